@@ -1,0 +1,116 @@
+"""The `brazen` command. Each subcommand imports what it needs only once it is chosen."""
+
+import argparse
+import importlib.util
+import math
+import os
+import signal
+import sys
+from pathlib import Path
+
+import brazen
+from brazen.cli.run import run
+
+DTYPES = ("bfloat16", "float16", "float32")
+RUN_USAGE = "brazen run [PYTHON OPTIONS] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
+
+
+def _positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _temperature(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+
+
+def _require_mlx_lm() -> None:
+    if importlib.util.find_spec("mlx_lm") is None:
+        raise ValueError("This command needs mlx-lm. Install it with: pip install 'brazen[lm]'")
+
+
+def _info(options: argparse.Namespace) -> None:
+    from brazen.cli.info import print_info
+
+    print_info()
+
+
+def _generate(options: argparse.Namespace) -> None:
+    _require_mlx_lm()
+    from brazen.cli.generate import generate
+
+    generate(options)
+
+
+def _convert(options: argparse.Namespace) -> None:
+    _require_mlx_lm()
+    from brazen.cli.convert import convert
+
+    convert(options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="brazen", description="Run MLX programs and language models, fast, on Linux."
+    )
+    parser.add_argument("--version", action="version", version=f"brazen {brazen.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str, **settings: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, **settings)  # type: ignore[arg-type]
+
+    running = add_command("run", "run a Python program with Brazen as its mlx", usage=RUN_USAGE)
+    running.set_defaults(action=lambda _: running.error("name a script or a module to run"))
+
+    generating = add_command("generate", "answer a prompt with a language model")
+    generating.set_defaults(action=_generate)
+    add = generating.add_argument
+    add("prompt", metavar="PROMPT", help="the text to answer, or - to read standard input")
+    add("--model", required=True, help="a Hugging Face name, a model folder or a .gguf file")
+    add("--bits", type=int, choices=(2, 3, 4, 5, 6, 8), help="quantize the weights while loading")
+    add("--max-tokens", type=_positive_integer, default=256, metavar="N", help="default: 256")
+    add("--dtype", choices=DTYPES, help="the activations' type (default: the model's)")
+    add("--temperature", type=_temperature, default=0.0, metavar="T", help="default: 0, greedy")
+    add("--raw", action="store_true", help="continue the prompt as it is, without a chat template")
+
+    converting = add_command("convert", "turn a GGUF file into a model folder, or the reverse")
+    converting.set_defaults(action=_convert)
+    add = converting.add_argument
+    add("source", metavar="SOURCE", help="a .gguf file, a model folder or a Hugging Face name")
+    add("destination", metavar="DESTINATION", type=Path, help="a new folder or a new .gguf file")
+    add("--type", type=str.lower, help="to GGUF: the matrices' type, such as q4_k, q8_0 or f16")
+    add("--dtype", choices=DTYPES, help="to a folder: the activations' type (default: 16-bit)")
+
+    add_command("info", "show the version, processor and back ends").set_defaults(action=_info)
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Carry out a command line and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # All that follows `run` is Python's to parse.
+    if arguments[:1] == ["run"] and arguments[1:] not in ([], ["-h"], ["--help"]):
+        run(arguments[1:])
+    options = _parser().parse_args(arguments)
+    try:
+        options.action(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python's last flush must not fail on it again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        if os.environ.get("BRAZEN_TRACEBACK") == "1":
+            raise
+        print(f"brazen: {str(error) or type(error).__name__}", file=sys.stderr)
+        return 1
+    return 0

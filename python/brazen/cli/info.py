@@ -1,0 +1,21 @@
+"""`brazen info`: what this installation runs on."""
+
+import brazen
+import brazen.core as mx
+
+
+def print_info() -> None:
+    """Print the version, the processor and its use, and each back end's state."""
+    device = mx.device_info()
+    rows = {
+        "version": brazen.__version__,
+        "MLX API level": mx.__version__,
+        "processor": f"{device['device_name']} ({device['architecture']})",
+        "instruction set": device["instruction_set"],
+        "threads": device["threads"],
+        "memory": f"{device['total_memory'] / 1e9:.1f} GB",
+        **{f"{name} back end": state for name, state in mx.backends().items()},
+    }
+    width = max(map(len, rows))
+    for label, value in rows.items():
+        print(f"{label:{width}}  {value}")
