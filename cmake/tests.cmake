@@ -1,0 +1,19 @@
+# The C++ tests and examples.
+
+enable_testing()
+find_package(GTest QUIET)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+if(GTest_FOUND AND test_sources)
+  add_executable(brazen_tests ${test_sources})
+  target_link_libraries(brazen_tests PRIVATE brazen brazen_options GTest::gtest_main)
+  target_compile_options(brazen_tests PRIVATE -O0)
+  add_test(NAME library COMMAND brazen_tests)
+endif()
+
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cpp)
+foreach(source ${example_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE brazen)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
