@@ -19,19 +19,34 @@ namespace brazen::python {
 
 using namespace nb::literals;
 
+/// The handle inside an `array` object, or null for any other object.
+array* as_array(nb::handle object) noexcept;
+
+/// What `array(object, dtype)` gives in Python. It takes nested lists too.
+array array_from(nb::handle object, std::optional<Dtype> dtype = std::nullopt);
+
 /// Whether `to_array` takes the object: an array, a Python or NumPy scalar, anything with DLPack or
 /// the buffer protocol, or an object with `__mlx_array__`. Lists are not operands.
-bool is_operand(nb::handle object);
+bool is_operand(nb::handle object) noexcept;
 
-/// Converts an operand. A Python scalar is weak: it takes `weak_dtype` if that is of its own kind
-/// or a higher one (bool, integer, floating, complex).
+/// Converts an operand. Anything but one of our arrays is weak: it takes `weak_dtype` if that is of
+/// its own kind or a higher one (bool, integer, floating, complex). A Python integer must fit.
 array to_array(nb::handle object, std::optional<Dtype> weak_dtype = std::nullopt);
 
-/// Converts two operands; a Python scalar is weak against the other one's dtype.
+/// Converts two operands; if only one is an array, the other is weak against its dtype.
 std::pair<array, array> to_arrays(nb::handle a, nb::handle b);
 
-/// Reads a Stream, ThreadLocalStream, Device or DeviceType. Gives nothing for any other object.
+/// Whether the object is a Stream, ThreadLocalStream, Device or DeviceType.
+bool names_stream(nb::handle object) noexcept;
+
+/// Reads one of those, and throws if its device is missing. Gives nothing for any other object.
 std::optional<Stream> to_stream(nb::handle object);
+
+/// Reads a dtype object. Gives nothing for any other object.
+std::optional<Dtype> to_dtype(nb::handle object) noexcept;
+
+/// The one Python object that stands for `dtype`.
+nb::handle dtype_object(Dtype dtype) noexcept;
 
 /// Reads an integer, or a sequence of them. Gives false for any other object.
 bool to_integers(nb::handle object, Shape& values) noexcept;
@@ -126,14 +141,42 @@ struct type_caster<brazen::python::Operand> {
 
 template <>
 struct type_caster<brazen::python::StreamArgument> {
-  NB_TYPE_CASTER(brazen::python::StreamArgument,
-                 const_name("brazen.core.Stream | brazen.core.ThreadLocalStream | "
-                            "brazen.core.Device | brazen.core.DeviceType"))
+  using Value = brazen::python::StreamArgument;
+  template <class T>
+  using Cast = Value;
+  static constexpr auto Name = const_name(
+      "brazen.core.Stream | brazen.core.ThreadLocalStream | brazen.core.Device | "
+      "brazen.core.DeviceType");
+
+  template <class T>
+  static constexpr bool can_cast() {
+    return true;
+  }
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    object = source;
+    return source.is_none() || brazen::python::names_stream(source);
+  }
+  // A missing device is an error, and only this step may throw.
+  explicit operator Value() const {
+    return {object.is_none() ? std::nullopt : brazen::python::to_stream(object)};
+  }
+
+  handle object;
+};
+
+template <>
+struct type_caster<brazen::Dtype> {
+  NB_TYPE_CASTER(brazen::Dtype, const_name("brazen.core.Dtype"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (source.is_none()) return true;
-    value.stream = brazen::python::to_stream(source);
-    return value.stream.has_value();
+    const std::optional<brazen::Dtype> dtype = brazen::python::to_dtype(source);
+    value = dtype.value_or(brazen::float32);
+    return dtype.has_value();
+  }
+
+  static handle from_cpp(brazen::Dtype source, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    return brazen::python::dtype_object(source).inc_ref();
   }
 };
 

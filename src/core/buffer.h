@@ -47,6 +47,7 @@ class Buffer {
   std::byte* data() const { return block_->data; }
   int64_t bytes() const { return block_->bytes; }
   DeviceType device() const { return block_->device; }
+  bool is_borrowed() const { return block_->borrowed; }
   /// Whether this is the only reference, to memory that may be written.
   bool is_exclusive() const {
     return !block_->borrowed && block_->references.load(std::memory_order_acquire) == 1;
