@@ -1,0 +1,57 @@
+"""`brazen generate`: stream a model's answer to standard output, and its speed to standard error."""
+
+import argparse
+import contextlib
+import os
+import sys
+from typing import Any
+
+import brazen
+import brazen.core as mx
+
+
+def _prompt_tokens(tokenizer: Any, text: str, raw: bool) -> list[int]:
+    from jinja2 import TemplateError
+
+    if raw or not tokenizer.has_chat_template:
+        return tokenizer.encode(text)
+    try:
+        turn = {"role": "user", "content": text}
+        return tokenizer.apply_chat_template([turn], add_generation_prompt=True)
+    except TemplateError as error:
+        raise ValueError(f"The model's chat template fails ({error}). Try --raw.") from error
+
+
+def generate(options: argparse.Namespace) -> None:
+    """Load `options.model` and answer `options.prompt`."""
+    given = sys.stdin.buffer.read() if options.prompt == "-" else os.fsencode(options.prompt)
+    try:
+        text = given.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"The prompt is not UTF-8 text: see byte {error.start}.") from error
+
+    brazen.alias_mlx()
+    from mlx_lm import stream_generate
+    from mlx_lm.sample_utils import make_sampler
+
+    from brazen.lm import load
+
+    with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the answer alone.
+        model, tokenizer = load(options.model, options.bits, options.dtype)
+    prompt = _prompt_tokens(tokenizer, text, options.raw)
+    if not prompt:
+        raise ValueError("The prompt is empty, and this model needs at least one token.")
+
+    sampler = make_sampler(temp=options.temperature)
+    for step in stream_generate(model, tokenizer, prompt, options.max_tokens, sampler=sampler):
+        print(step.text, end="", flush=True)
+    print(flush=True)
+
+    device = mx.device_info()
+    print(
+        f"\nPrompt: {step.prompt_tokens} tokens, {step.prompt_tps:.1f} tok/s\n"
+        f"Answer: {step.generation_tokens} tokens, {step.generation_tps:.1f} tok/s\n"
+        f"Peak memory: {step.peak_memory:.3f} GB\n"
+        f"Ran on: {device['instruction_set']}, {device['threads']} threads",
+        file=sys.stderr,
+    )

@@ -1,0 +1,176 @@
+"""Read a GGUF file as an mlx-lm model, or rewrite it as a folder. Weights stay packed."""
+
+import os
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlx_lm import utils as mlx_lm_utils
+from mlx_lm.models.rope_utils import initialize_rope
+
+import brazen.core as mx
+from brazen.lm import architectures
+from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES
+from brazen.lm.metadata import Metadata
+from brazen.lm.rope import scaling_from_gguf
+from brazen.lm.tokenizer_from_gguf import write_tokenizer
+from brazen.utils import tree_flatten
+
+FLOAT_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+EMBEDDING = "token_embd.weight"
+
+
+class GGUFModel:
+    """A GGUF file in mlx-lm's terms: its `config` and its lazy `weights`."""
+
+    def __init__(self, path: str | os.PathLike[str], dtype: str | None = None) -> None:
+        if dtype not in (None, *FLOAT_TYPES.values()):
+            raise ValueError(f"The dtype {dtype!r} is none of {', '.join(FLOAT_TYPES.values())}.")
+        path = os.fspath(path)
+        tensors, values = mx.load(path, format="gguf", return_metadata=True, packed=True)
+        self.metadata = Metadata(values)
+        name = self.metadata.text("general.architecture")
+        self.architecture = architectures.find_architecture("gguf_name", name)
+        keys = self.metadata.section(name)
+        if EMBEDDING not in tensors or tensors[EMBEDDING].ndim != 2:
+            raise ValueError(f"The GGUF file has no matrix '{EMBEDDING}', so it is no whole model.")
+
+        vocabulary = tensors[EMBEDDING].shape[0]
+        self.config = architectures.config_from_gguf(self.architecture, keys, tensors, vocabulary)
+        divisors = None
+        if self.architecture.reads_rope_freqs and ROPE_FREQS in tensors:
+            divisors = np.array(tensors.pop(ROPE_FREQS).astype(mx.float32))
+        self.config["rope_scaling"] = scaling_from_gguf(keys, divisors, self.config)
+
+        types = mx.gguf_tensor_types(path)
+        matrix_types = Counter(types[n] for n, t in tensors.items() if t.ndim > 1 and n in types)
+        # bfloat16 cannot overflow, but it would cost a float16 file three bits of every weight.
+        is_float16 = matrix_types.most_common(1)[0][0] == "f16"
+        self.config["dtype"] = dtype or ("float16" if is_float16 else "bfloat16")
+        self._translate(tensors, types)
+
+    def _translate(self, tensors: dict[str, mx.array], types: dict[str, str]) -> None:
+        """Set `weights`, and each packed layer's entry under `quantization` in `config`."""
+        dtype = getattr(mx, self.config["dtype"])
+        head_size = self.config["head_dim"]
+        paths = architectures.module_paths(self.config["num_hidden_layers"])
+        self.weights: dict[str, mx.array] = {}
+        self._gguf_names = {path: name for name, path in paths.items()}
+        layers = {}
+        for name, tensor in tensors.items():
+            module, _, part = name.rpartition(".")
+            if module not in paths:
+                raise ValueError(f"The GGUF file has a tensor that we cannot place: '{name:.80}'.")
+            path = paths[module]
+            # A tensor of the wrong height is left for the check of shapes to report.
+            has_heads = tensor.ndim > 0 and tensor.shape[0] % head_size == 0
+            if self.architecture.pairs_neighbours and path.endswith(ROTATED_MODULES) and has_heads:
+                tensor = architectures.reorder_rotary_rows(tensor, head_size, to_neighbours=False)
+            if mx.issubdtype(tensor.dtype, mx.floating):
+                tensor = tensor.astype(dtype)
+            elif part == "weight" and tensor.ndim > 1 and tensor.dtype in (mx.uint8, mx.uint32):
+                mode = types[name]
+                layout = mx.quantization_format(mode)
+                layers[path] = {key: layout[key] for key in ("group_size", "bits")} | {"mode": mode}
+                if layout["raw_blocks"]:
+                    blocks = tensor.shape[-1] // layout["block_bytes"]
+                    self.weights[f"{path}.scales"] = mx.zeros(
+                        (*tensor.shape[:-2], 0, blocks), dtype
+                    )
+            elif name in types:
+                raise ValueError(f"The GGUF tensor '{name}' cannot have the type {types[name]}.")
+            self.weights[f"{path}.{part}"] = tensor
+        if layers:
+            usual = Counter(layer["mode"] for layer in layers.values()).most_common(1)[0][0]
+            default = next(layer for layer in layers.values() if layer["mode"] == usual)
+            self.config["quantization"] = default | layers
+
+    def _check_shapes(self, model: Any) -> None:
+        def gguf_name(name: str) -> str:
+            path, _, part = name.rpartition(".")
+            return f"{self._gguf_names.get(path, path)}.{part}"
+
+        expected = dict(tree_flatten(model.parameters()))
+        for name in sorted(expected.keys() | self.weights.keys(), reverse=True):
+            if name not in self.weights:
+                raise ValueError(f"The GGUF file lacks the tensor '{gguf_name(name)}'.")
+            if name not in expected:
+                raise ValueError(
+                    f"The GGUF tensor '{gguf_name(name)}' has no place in a "
+                    f"{self.architecture.gguf_name} model."
+                )
+            if self.weights[name].shape != expected[name].shape:
+                raise ValueError(
+                    f"The GGUF tensor '{gguf_name(name)}' has shape {self.weights[name].shape}, "
+                    f"and the file's settings call for {expected[name].shape}."
+                )
+
+    @property
+    def needs_own_rope(self) -> bool:
+        """Whether the file scales RoPE and mlx-lm's class for it would not."""
+        return bool(self.config["rope_scaling"]) and not self.architecture.mlx_lm_scales_rope
+
+    def build(self) -> Any:
+        """The mlx-lm model. Its weights are read when they are first evaluated."""
+        # mlx-lm's loader builds the layers from a folder that holds a configuration alone.
+        with tempfile.TemporaryDirectory() as folder:
+            mlx_lm_utils.save_config(dict(self.config), Path(folder, "config.json"))
+            model, _ = mlx_lm_utils.load_model(Path(folder), lazy=True, strict=False)
+        self._check_shapes(model)
+        model.load_weights(list(self.weights.items()))
+        if self.needs_own_rope:
+            config = self.config
+            for layer in model.layers:
+                layer.self_attn.rope = initialize_rope(
+                    config["head_dim"], config["rope_theta"], False, config["rope_scaling"]
+                )
+        return model
+
+    def write_settings(self, folder: Path) -> None:
+        """Write all of a model folder but its weights."""
+        if stops := write_tokenizer(self.metadata, folder):
+            self.config["eos_token_id"] = stops
+        mlx_lm_utils.save_config(dict(self.config), folder / "config.json")
+
+
+def load_gguf(
+    path: str | os.PathLike[str], dtype: str | None = None
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Load a GGUF file as mlx-lm's model, tokenizer and configuration. The weights are lazy.
+
+    `dtype` names the activations' type. It is bfloat16 by default, or float16 for a float16 file.
+    """
+    source = GGUFModel(path, dtype)
+    model = source.build()
+    with tempfile.TemporaryDirectory() as folder:
+        source.write_settings(Path(folder))
+        stops = source.config.get("eos_token_id")
+        tokenizer = mlx_lm_utils.load_tokenizer(Path(folder), eos_token_ids=stops)
+    return model, tokenizer, source.config
+
+
+def gguf_to_folder(
+    path: str | os.PathLike[str], folder: str | os.PathLike[str], dtype: str | None = None
+) -> None:
+    """Write a GGUF file's weights, not requantized, as a new folder that mlx-lm loads."""
+    folder = Path(folder).resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} exists already. Remove it or choose another name.")
+    source = GGUFModel(path, dtype)
+    if source.needs_own_rope:
+        raise ValueError(
+            f"mlx-lm ignores RoPE scaling in {source.architecture.gguf_name} folders, so this one "
+            "would give wrong answers. `brazen generate` runs the file itself."
+        )
+    model = source.build()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".brazen-") as scratch:
+        # A level down, since the temporary folder itself is closed to other users.
+        staged = Path(scratch, "model")
+        staged.mkdir()
+        source.write_settings(staged)
+        source.weights.clear()  # So that each shard is freed once it is written.
+        mlx_lm_utils.save_model(staged, model, donate_model=True)
+        staged.rename(folder)

@@ -1,0 +1,87 @@
+"""GGUF metadata as plain Python values, checked as they are read."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import brazen.core as mx
+
+REQUIRED: Any = object()
+
+
+class Metadata:
+    """A file's keys. Each getter raises ValueError if its key is absent or has another kind."""
+
+    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+        self._values = values
+        self.prefix = prefix
+
+    def section(self, name: str) -> "Metadata":
+        """The keys that start with `name` and a dot."""
+        return Metadata(self._values, f"{self.prefix}{name}.")
+
+    def __contains__(self, key: str) -> bool:
+        return self.prefix + key in self._values
+
+    def _get(self, key: str, default: Any, wanted: str, is_valid: Any) -> Any:
+        if key not in self:
+            if default is REQUIRED:
+                raise ValueError(f"The GGUF file lacks the key '{self.prefix}{key}'.")
+            return default
+        value = self._values[self.prefix + key]
+        if isinstance(value, mx.array):
+            value = value.tolist()
+        if not is_valid(value):
+            raise ValueError(
+                f"The GGUF key '{self.prefix}{key}' should be {wanted}, but is {value!r:.60}."
+            )
+        return value
+
+    def integer(self, key: str, default: Any = REQUIRED, low: int = 1, high: int = 2**31) -> int:
+        """A whole number from `low` up to, and not including, `high`."""
+        wanted = f"a whole number from {low} to {high - 1}"
+        return self._get(key, default, wanted, lambda v: type(v) is int and low <= v < high)
+
+    def number(self, key: str, default: Any = REQUIRED) -> float:
+        """A finite number, not below zero, as the shortest decimal that gives the same float32."""
+        value = self._get(
+            key,
+            default,
+            "a finite number of 0 or more",
+            lambda v: type(v) in (int, float) and math.isfinite(v) and v >= 0,
+        )
+        return value if value is None else float(str(np.float32(value)))
+
+    def flag(self, key: str, default: bool) -> bool:
+        """A boolean."""
+        return bool(self._get(key, default, "a boolean", lambda v: v in (0, 1)))
+
+    def text(self, key: str, default: Any = REQUIRED) -> str:
+        """A string."""
+        return self._get(key, default, "a string", lambda v: isinstance(v, str))
+
+    def items(self, key: str, kind: type, default: Any = REQUIRED, count: int = -1) -> list[Any]:
+        """A list of `kind`, with `count` items if that is given."""
+
+        def is_valid(value: Any) -> bool:
+            # An array holds one kind throughout.
+            is_list = isinstance(value, list) and all(type(item) is kind for item in value[:1])
+            return is_list and count in (-1, len(value))
+
+        amount = "" if count < 0 else f"{count} "
+        return self._get(key, default, f"a list of {amount}{kind.__name__} values", is_valid)
+
+
+def typed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Python values in the types that llama.cpp expects, ready for `save_gguf`."""
+    scalars = {bool: mx.bool_, int: mx.uint32, float: mx.float32}
+    elements = {int: mx.int32, float: mx.float32}
+
+    def convert(value: Any) -> Any:
+        is_list = isinstance(value, list) and len(value) > 0
+        dtype = elements.get(type(value[0])) if is_list else scalars.get(type(value))
+        return value if dtype is None else mx.array(value, dtype)
+
+    return {key: convert(value) for key, value in values.items() if value is not None}

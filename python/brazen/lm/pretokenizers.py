@@ -1,0 +1,73 @@
+"""The rules for cutting text into words before byte-level BPE, which GGUF files only name."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Regex, pre_tokenizers
+
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = rf"{_WORDS}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+QWEN2 = rf"{_WORDS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*"
+    rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+)
+CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+
+# No two rules below cut this text alike.
+PROBE = "I'VE it's camelCase 1234567 a1 x+=y;\n\n/ (hi)  2 \t z \u4e2d\u6587a \r\n  end  "
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Patterns that each cut the pieces of the one before. The first name is the one we write."""
+
+    names: tuple[str, ...]
+    patterns: tuple[str, ...]
+    # A word that is in the vocabulary is one token, whatever the merges would make of it.
+    whole_words: bool = False
+    adds_bos: bool = False
+
+    def build(self) -> Any:
+        """The rule as a pre-tokenizer of the `tokenizers` library."""
+        cuts = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in self.patterns]
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        return pre_tokenizers.Sequence([*cuts, to_bytes])
+
+
+RULES = (
+    Rule(("llama-bpe", "llama3", "llama-v3", "falcon3"), (LLAMA3,), True, adds_bos=True),
+    Rule(("dbrx", "smaug-bpe"), (LLAMA3,)),
+    Rule(("qwen2", "deepseek-r1-qwen", "megrez"), (QWEN2,)),
+    Rule(("tekken",), (TEKKEN,), whole_words=True, adds_bos=True),
+    Rule(("smollm", "starcoder", "refact", "command-r", "minerva-7b"), (r"\p{N}", GPT2)),
+    Rule(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
+    Rule(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", CJK, r"\p{N}")),
+)
+
+
+def rule_named(name: str) -> Rule:
+    """The rule for a value of `tokenizer.ggml.pre`."""
+    for rule in RULES:
+        if name in rule.names:
+            return rule
+    known = ", ".join(name for rule in RULES for name in rule.names)
+    raise ValueError(f"The pre-tokenizer {name!r:.60} is not supported. These are: {known}.")
+
+
+def rule_of(tokenizer: Any) -> Rule:
+    """The rule that a tokenizer follows. Equal rules have many spellings, so this tries it out."""
+
+    def pieces(pre_tokenizer: Any) -> list[str]:
+        return [piece for piece, _ in pre_tokenizer.pre_tokenize_str(PROBE)]
+
+    theirs = pieces(tokenizer.pre_tokenizer) if tokenizer.pre_tokenizer else None
+    matches = [rule for rule in RULES if pieces(rule.build()) == theirs]
+    if not matches:
+        raise ValueError("The model's pre-tokenizer is none of those that can be written to GGUF.")
+    return min(matches, key=lambda rule: rule.whole_words != tokenizer.model.ignore_merges)
