@@ -39,7 +39,7 @@ OPTIONS = {
     "LLAMA_ALL_WARNINGS": "OFF",
 }
 
-# Flag parsing, chat templates and the HTTP client take much of the build and none of the timed work.
+# Flag parsing, chat templates and the HTTP client take much of the build and are never timed.
 SKIP_OPTIMISING_UTILITIES = """\
 cmake_language(DEFER CALL target_compile_options llama-common PRIVATE -O0)
 cmake_language(DEFER CALL target_compile_options cpp-httplib PRIVATE -O0)

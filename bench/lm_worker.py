@@ -82,11 +82,10 @@ def measure(path: Path, prompt_tokens: int, decoded_tokens: int) -> dict:
     times, memory = [], []
     start = time.perf_counter()
     # The first token belongs to the prompt's time, as in mlx-lm's own report.
-    for _, logprobs in generate_step(
-        prompt, model, max_tokens=decoded_tokens + 1, prompt_cache=cache
-    ):  # noqa: B007
+    for step in generate_step(prompt, model, max_tokens=decoded_tokens + 1, prompt_cache=cache):
         times.append(time.perf_counter())
         memory.append((resident_bytes() - after_imports, sum(layer.nbytes for layer in cache)))
+        _, logprobs = step
     if logprobs.dtype != mx.bfloat16 or not mx.isfinite(logprobs).all().item():
         raise SystemExit(f"The model's output is not finite bfloat16: {logprobs}")
     device = mx.device_info()

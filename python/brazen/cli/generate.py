@@ -1,4 +1,4 @@
-"""`brazen generate`: stream a model's answer to standard output, and its speed to standard error."""
+"""`brazen generate`: stream an answer to standard output, and its speed to standard error."""
 
 import argparse
 import contextlib

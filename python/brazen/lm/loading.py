@@ -13,7 +13,7 @@ from brazen.lm.from_gguf import load_gguf
 
 
 def is_gguf(source: str | os.PathLike[str]) -> bool:
-    """Whether `source` stands for a GGUF file. Any file does, since stores rename them to hashes."""
+    """Whether `source` stands for a GGUF file. Any file does: caches name them by hash."""
     path = Path(source)
     return path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir())
 

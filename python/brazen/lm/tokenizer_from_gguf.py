@@ -109,7 +109,7 @@ def _framing(tokens: list[str], first: int | None, last: int | None) -> Any:
 
 
 def write_tokenizer(metadata: Metadata, folder: Path) -> list[int]:
-    """Write the file's tokenizer and chat template into `folder`. Returns the ids that end a text."""
+    """Write the tokenizer and chat template into `folder`. Returns the ids that end a text."""
     keys = metadata.section("tokenizer.ggml")
     kind = keys.text("model")
     if kind not in BUILDERS:
