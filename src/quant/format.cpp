@@ -52,6 +52,9 @@ constexpr Format kFormats[] = {
     gguf<BlockQ6K>(30, "q6_k", Encoding::q6_k, 6, 14),
     gguf<BlockIq4Nl>(31, "iq4_nl", Encoding::iq4_nl, 4, 20),
     gguf<BlockIq4Xs>(32, "iq4_xs", Encoding::iq4_xs, 4, 23),
+    affine(33, 32, 1),
+    affine(34, 64, 1),
+    affine(35, 128, 1),
 };
 static_assert(std::ranges::all_of(kFormats,
                                   [](const Format& row) { return row.id == &row - kFormats; }));

@@ -7,7 +7,7 @@
 //   Scales::in_blocks   w
 //   Scales::affine      w, scales, biases
 //   Scales::e8m0        w, scales
-//   Scales::e4m3        w, scales, and optionally a float32 global scale with one element
+//   Scales::e4m3        w, scales (builders apply a global scale with other ops)
 //
 // They stand for a float array W of shape (..., rows, columns), packed along its last axis: w is
 // (..., rows, format.packed_length(columns)) in format.packed_dtype(), and scales and biases are
