@@ -1,0 +1,320 @@
+// The block interpreter. It cuts the output into tiles of a few hundred elements, and runs one
+// vector loop per instruction over each, so that intermediate values stay in the first-level cache.
+
+#include <algorithm>
+#include <bit>
+
+#include "core/backend.h"
+#include "core/ops/graph.h"
+#include "cpu/block.h"
+#include "cpu/convert.h"
+#include "cpu/copy.h"
+#include "cpu/pool.h"
+
+namespace brazen::cpu {
+namespace {
+
+using scalar::Function;
+using Sources = std::span<const Tensor* const>;
+
+/// A thread's registers, each of which holds one value for a tile. They fit a 32 KB first-level
+/// cache beside the lines that are streaming through it.
+constexpr int64_t kRegisterBytes = 24 * 1024;
+/// Long enough to hide a loop's call, and short enough that memory traffic overlaps arithmetic.
+constexpr int64_t kMaxTile = 512;
+/// Tiles hold whole vectors where they can.
+constexpr int64_t kTileMultiple = 16;
+
+constexpr int kMaxValues = Program::kMaxInputs + Program::kMaxInstructions;
+/// The slot that stands for the output's memory. Inputs have the first slots.
+constexpr int kOutputSlot = kMaxValues;
+
+/// A program as calls of loops on numbered slots.
+class Steps {
+ public:
+  Steps(const Program& program, Sources inputs, Dtype result) {
+    const int first = static_cast<int>(inputs.size());
+    const int end = first + static_cast<int>(program.code.size());
+    if (first > Program::kMaxInputs || end > kMaxValues || end == first ||
+        program.code.back().dtype != result) {
+      fail("elementwise", "The program does not fit the kernel.");
+    }
+    for (int i = 0; i < first; ++i) define(i, inputs[i]->dtype, i);
+    int last_use[kMaxValues];
+    for (int value = first; value < end; ++value) {
+      const Program::Instruction& instruction = program.code[value - first];
+      for (int i = 0; i < instruction.arity; ++i) last_use[instruction.operands[i]] = value;
+    }
+    uint64_t taken = (uint64_t{1} << first) - 1;
+    for (int value = first; value < end; ++value) {
+      const Program::Instruction& instruction = program.code[value - first];
+      define(value, instruction.dtype, std::countr_one(taken));
+      taken |= uint64_t{1} << slots_[value];
+      translate(instruction, slots_[value], value + 1 == end);
+      for (const int operand : std::span(instruction.operands, instruction.arity)) {
+        if (operand >= first && last_use[operand] == value) {
+          taken &= ~(uint64_t{1} << slots_[operand]);
+        }
+      }
+    }
+  }
+
+  int slot_count() const { return slot_count_; }
+  /// Bytes in the widest element that a slot holds.
+  int64_t width() const { return width_; }
+  int size() const { return count_; }
+
+  void run(void* const* slots, int64_t elements) const {
+    for (const Step& step : std::span(steps_, count_)) {
+      step.loop(slots[step.out], slots[step.a], slots[step.b], slots[step.c], elements);
+    }
+  }
+
+ private:
+  struct Step {
+    BlockLoop loop;
+    int out, a, b, c;
+  };
+
+  void define(int value, Dtype dtype, int slot) {
+    dtypes_[value] = dtype;
+    slots_[value] = slot;
+    slot_count_ = std::max(slot_count_, slot + 1);
+    width_ = std::max(width_, size_of(dtype));
+  }
+
+  void add(BlockLoop loop, int out, int operand) {
+    steps_[count_++] = {loop, out, operand, operand, operand};
+  }
+
+  /// An instruction may come from a file, and a loop trusts the widths of its operands.
+  void check(const Program::Instruction& instruction) const {
+    if (instruction.function < 0 || instruction.function >= scalar::kFunctionCount) {
+      fail("elementwise", "There is no scalar function number ", instruction.function, ".");
+    }
+    const auto function = static_cast<Function>(instruction.function);
+    const scalar::Signature& signature = scalar::signature_of(function);
+    bool fits = instruction.arity == signature.arity;
+    if (fits && function != Function::astype) {
+      const Dtype dtype = dtypes_[instruction.operands[instruction.arity - 1]];
+      fits =
+          signature.rule.takes.has(dtype) && signature.rule.result_for(dtype) == instruction.dtype;
+      for (int i = 0; i < instruction.arity; ++i) {
+        const bool is_condition = function == Function::where && i == 0;
+        fits = fits && dtypes_[instruction.operands[i]] == (is_condition ? bool_ : dtype);
+      }
+    }
+    if (!fits) fail(signature.name, "The operands do not fit the function.");
+  }
+
+  void translate(const Program::Instruction& instruction, int slot, bool is_last) {
+    check(instruction);
+    const ConversionLoops& conversions = conversion_loops();
+    const auto function = static_cast<Function>(instruction.function);
+    const int* operands = instruction.operands;
+    const int last = operands[instruction.arity - 1];
+    const Dtype from = dtypes_[last];
+    const Dtype to = instruction.dtype;
+    const bool is_narrow = to != compute_dtype(to);
+    const int out = is_last && !is_narrow ? kOutputSlot : slot;
+
+    if (function != Function::astype) {
+      steps_[count_++] = {loop_for(function, from), out, slots_[operands[0]],
+                          slots_[operands[instruction.arity / 2]], slots_[last]};
+      // Storing rounds by itself, and tests and choices give values that need no rounding.
+      const bool is_exact =
+          function == Function::where || scalar::signature_of(function).rule.result.has_value();
+      if (is_narrow && !is_last && !is_exact)
+        add(conversions.cast[compute_dtype(to)][to], out, out);
+    } else if (is_last && compute_dtype(from) == compute_dtype(to)) {
+      return add(conversions.store[to], kOutputSlot, slots_[last]);
+    } else {
+      add(conversions.cast[compute_dtype(from)][to], out, slots_[last]);
+    }
+    if (is_last && is_narrow) add(conversions.store[to], kOutputSlot, out);
+  }
+
+  Dtype dtypes_[kMaxValues];
+  int slots_[kMaxValues];
+  Step steps_[2 * kMaxValues];
+  int count_ = 0;
+  int slot_count_ = 0;
+  int64_t width_ = 4;
+};
+
+/// Cuts a shape into tiles: each is a stretch of one axis, with the whole of the axes after it.
+class Tiling {
+ public:
+  Tiling(Sources inputs, const Tensor& output, int64_t capacity) : shape(output.shape) {
+    for (const Tensor* input : inputs) {
+      if (!broadcasts_to(input->shape, shape)) {
+        fail("elementwise", "Shape ", input->shape, " does not broadcast to ", shape, ".");
+      }
+      strides.push_back(broadcast_strides(input->shape, input->strides, shape));
+    }
+    collapse(shape, strides);
+    axis = static_cast<int>(shape.size()) - 1;
+    while (axis > 0 && inner * shape[axis] <= capacity) inner *= shape[axis--];
+    stretches = ceil_div(shape[axis], capacity / inner);
+    stretch = ceil_div(shape[axis], stretches);
+    if (inner == 1) stretch = round_up(stretch, kTileMultiple);
+    stretches = ceil_div(shape[axis], stretch);
+    count = stretches * product(std::span(shape.data(), axis));
+  }
+
+  /// Whether an input's elements in a tile are neighbours in memory.
+  bool is_dense(int input) const {
+    int64_t expected = 1;
+    for (int i = static_cast<int>(shape.size()) - 1; i >= axis; --i) {
+      if (strides[input][i] != expected && shape[i] != 1) return false;
+      expected *= shape[i];
+    }
+    return true;
+  }
+
+  /// Widens `length` entries of axis `first` of an input, and gives the end of what it wrote.
+  std::byte* gather(std::byte* out, const std::byte* source, Dtype dtype, const Strides& steps,
+                    size_t first, int64_t length) const {
+    const size_t remaining = shape.size() - first;
+    if (remaining > 2) {
+      for (int64_t i = 0; i < length; ++i) {
+        out = gather(out, source + i * steps[first] * size_of(dtype), dtype, steps, first + 1,
+                     shape[first + 1]);
+      }
+      return out;
+    }
+    const int64_t rows = remaining == 2 ? length : 1;
+    const int64_t columns = remaining == 2 ? shape.back() : length;
+    conversion_loops().load[dtype](out, source, rows, columns, steps[first], steps.back());
+    return out + rows * columns * size_of(compute_dtype(dtype));
+  }
+
+  Shape shape;
+  SmallVector<Strides, Program::kMaxInputs> strides;
+  int axis;
+  int64_t inner = 1;  ///< Elements in one entry of `axis`.
+  int64_t stretch;    ///< Entries of `axis` in a full tile.
+  int64_t stretches;  ///< Tiles along `axis`.
+  int64_t count;
+};
+
+/// Brings one input's tiles into its slot.
+class Reader {
+ public:
+  Reader(const Tiling& tiling, const Tensor& input, int index)
+      : tiling_(&tiling),
+        input_(&input),
+        strides_(&tiling.strides[index]),
+        is_dense_(tiling.is_dense(index)) {}
+
+  /// Moves to the start of the tiled axis, at that position of the axes before it.
+  void seek(int64_t outer) {
+    row_ = offset_of(outer, std::span(tiling_->shape.data(), tiling_->axis), *strides_);
+  }
+
+  /// Gives the widened tile: in the input's own memory if possible, and otherwise in `scratch`.
+  void* read(int64_t start, int64_t length, std::byte* scratch) {
+    const Dtype dtype = input_->dtype;
+    std::byte* source = input_->data + (row_ + start * (*strides_)[tiling_->axis]) * size_of(dtype);
+    if (is_dense_ && dtype == compute_dtype(dtype)) return source;
+    // A scalar, or a row that is broadcast, is still there from the last tile.
+    if (source == held_ && length <= held_length_) return scratch;
+    if (is_dense_) {
+      conversion_loops().load[dtype](scratch, source, 1, length * tiling_->inner, 0, 1);
+    } else {
+      tiling_->gather(scratch, source, dtype, *strides_, tiling_->axis, length);
+    }
+    held_ = source;
+    held_length_ = length;
+    return scratch;
+  }
+
+ private:
+  const Tiling* tiling_;
+  const Tensor* input_;
+  const Strides* strides_;
+  bool is_dense_;
+  int64_t row_ = 0;
+  const std::byte* held_ = nullptr;
+  int64_t held_length_ = 0;
+};
+
+/// A program that is checked and ready to run, so that nothing can fail after donation.
+class Interpreter {
+ public:
+  Interpreter(const Program& program, Sources inputs, const Tensor& output)
+      : inputs_(inputs),
+        steps_(program, inputs, output.dtype),
+        capacity_(std::min(kMaxTile, kRegisterBytes / (steps_.slot_count() * steps_.width()) /
+                                         kTileMultiple * kTileMultiple)),
+        tiling_(inputs, output, capacity_) {}
+
+  /// `output` is row-major.
+  void run(const Tensor& output) const {
+    const int64_t cost = tiling_.stretch * tiling_.inner * steps_.size() / 2;
+    parallel_for(tiling_.count, grain_for(cost),
+                 [&](int64_t begin, int64_t end) { run_tiles(output, begin, end); });
+  }
+
+ private:
+  void run_tiles(const Tensor& output, int64_t begin, int64_t end) const {
+    alignas(64) std::byte registers[kRegisterBytes];
+    const int64_t register_bytes = capacity_ * steps_.width();
+    void* slots[kOutputSlot + 1];
+    for (int i = 0; i < steps_.slot_count(); ++i) slots[i] = registers + i * register_bytes;
+    SmallVector<Reader, Program::kMaxInputs> readers;
+    for (size_t i = 0; i < inputs_.size(); ++i) readers.push_back(Reader(tiling_, *inputs_[i], i));
+
+    const int64_t axis_length = tiling_.shape[tiling_.axis];
+    int64_t start = begin % tiling_.stretches * tiling_.stretch;
+    for (int64_t tile = begin, outer = begin / tiling_.stretches; tile < end; ++outer, start = 0) {
+      for (Reader& reader : readers) reader.seek(outer);
+      for (; start < axis_length && tile < end; start += tiling_.stretch, ++tile) {
+        const int64_t length = std::min(tiling_.stretch, axis_length - start);
+        for (size_t i = 0; i < readers.size(); ++i) {
+          slots[i] = readers[i].read(start, length, registers + i * register_bytes);
+        }
+        slots[kOutputSlot] =
+            output.data + (outer * axis_length + start) * tiling_.inner * output.itemsize();
+        steps_.run(slots, length * tiling_.inner);
+      }
+    }
+  }
+
+  Sources inputs_;
+  Steps steps_;
+  int64_t capacity_;  ///< Elements in a register.
+  Tiling tiling_;
+};
+
+void elementwise_kernel(Task& task) {
+  SmallVector<const Tensor*, Program::kMaxInputs> inputs;
+  for (int i = 0; i < task.input_count(); ++i) inputs.push_back(&task.input(i));
+  const Interpreter interpreter(task.program(), inputs, task.output());
+  bool donated = false;
+  for (int i = 0; i < task.input_count() && !donated; ++i) donated = task.donate(i);
+  interpreter.run(donated ? task.output() : task.allocate());
+}
+
+const RegisterKernel kElementwise(op::kElementwise, DeviceType::cpu, elementwise_kernel);
+
+}  // namespace
+
+void convert(const Tensor& source, const Tensor& destination) {
+  if (destination.size() == 0) return;
+  if (source.dtype == destination.dtype) return copy(source, destination);
+  if (!destination.is_row_major()) return copy(converted(source, destination.dtype), destination);
+  Program program;
+  program.code.push_back({static_cast<int64_t>(Function::astype), destination.dtype, 1, {0}});
+  const Tensor* const inputs[] = {&source};
+  Interpreter(program, inputs, destination).run(destination);
+}
+
+Tensor converted(const Tensor& tensor, Dtype dtype) {
+  if (tensor.dtype == dtype) return row_major(tensor);
+  Tensor result = Tensor::empty(tensor.shape, dtype);
+  convert(tensor, result);
+  return result;
+}
+
+}  // namespace brazen::cpu

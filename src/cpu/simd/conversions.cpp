@@ -1,0 +1,94 @@
+// Loops that widen, narrow and cast blocks.
+
+#include "cpu/block.h"
+#include "cpu/simd/vec.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+namespace {
+
+template <class T>
+constexpr bool kHalf = is_half(dtype_of<T>);
+
+template <class T>
+BRAZEN_INLINE Computed<T> widened(const T* source) {
+  // `view` can put any byte in a boolean array.
+  if constexpr (std::is_same_v<T, bool>) return *reinterpret_cast<const uint8_t*>(source) != 0;
+  return *source;
+}
+
+template <class T>
+void load_block(void* out, const void* source, int64_t rows, int64_t columns, int64_t row_stride,
+                int64_t column_stride) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* __restrict from = static_cast<const T*>(source) + row * row_stride;
+    Computed<T>* __restrict to = static_cast<Computed<T>*>(out) + row * columns;
+    if (column_stride == 0) {
+      const Computed<T> value = widened(from);
+      for (int64_t i = 0; i < columns; ++i) to[i] = value;
+    } else if (column_stride != 1 || columns < 4) {
+      for (int64_t i = 0; i < columns; ++i) to[i] = widened(from + i * column_stride);
+    } else if constexpr (kHalf<T> || std::is_same_v<T, float>) {
+      convert_row(from, to, columns);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i] = widened(from + i);
+    }
+  }
+}
+
+template <class T>
+void store_block(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const auto* from = static_cast<const Computed<T>*>(a);
+  T* to = static_cast<T*>(out);
+  if constexpr (kHalf<T>) {
+    convert_row(from, to, count);
+  } else {
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(from[i]);
+  }
+}
+
+template <class Half>
+BRAZEN_INLINE F32 rounded(F32 value) {
+  if constexpr (std::is_same_v<Half, bfloat16_t>) return round_to_bfloat16(value);
+  Half stored[kLanes];
+  narrow(stored, value);
+  return widen(stored);
+}
+
+template <class From, class To>
+void cast_block(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const auto* from = static_cast<const From*>(a);
+  auto* to = static_cast<Computed<To>*>(out);
+  if constexpr (!kHalf<To>) {
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+  } else if constexpr (std::is_same_v<From, float>) {
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) store(to + i, rounded<To>(load<F32>(from + i)));
+    if (i < count) narrow_first(to + i, count - i, rounded<To>(widen_first(from + i, count - i)));
+  } else {
+    conversion_loops().cast[dtype_of<From>][float32](out, a, b, c, count);
+    conversion_loops().cast[float32][dtype_of<To>](out, out, b, c, count);
+  }
+}
+
+constexpr ConversionLoops make_loops() {
+  ConversionLoops loops;
+  const auto add_dtype = [&]<class T>() {
+    loops.load[dtype_of<T>] = load_block<T>;
+    loops.store[dtype_of<T>] = store_block<T>;
+    ComputeTypes::each(
+        [&]<class From>() { loops.cast[dtype_of<From>][dtype_of<T>] = cast_block<From, T>; });
+  };
+  ComputeTypes::each(add_dtype);
+  NarrowTypes::each(add_dtype);
+  return loops;
+}
+
+constexpr ConversionLoops kLoops = make_loops();
+
+}  // namespace
+
+const ConversionLoops& conversion_loops() { return kLoops; }
+
+}  // namespace brazen::cpu::BRAZEN_ISA

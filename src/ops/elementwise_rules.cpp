@@ -1,0 +1,92 @@
+// The rules of op::kElementwise, from the partial derivatives in the scalar table.
+
+#include <numbers>
+
+#include "brazen/elementwise.h"
+#include "core/ops/graph.h"
+#include "ops/elementwise.h"
+#include "ops/rules.h"
+
+namespace brazen {
+namespace {
+
+constexpr std::nullopt_t kZero = std::nullopt;
+
+/// `sigmoid`, extended to complex numbers.
+array logistic_of(const array& a) {
+  return a.dtype() == complex64 ? reciprocal(exp(-a) + 1) : sigmoid(a);
+}
+
+using Partials = OptionalArray (*)(size_t operand, const array& g, const array& a, const array& b,
+                                   const array& y);
+
+#define BRAZEN_PARTIALS(first, second, third, ...)                                        \
+  [](size_t operand, [[maybe_unused]] const array& g, [[maybe_unused]] const array& a,    \
+     [[maybe_unused]] const array& b, [[maybe_unused]] const array& y) -> OptionalArray { \
+    if (operand == 0) return first;                                                       \
+    if (operand == 1) return second;                                                      \
+    return third;                                                                         \
+  }
+constexpr Partials kPartials[] = {
+#define BRAZEN_SCALAR(name, arity, rule, builder, doc, value, ...) \
+  BRAZEN_PARTIALS(__VA_ARGS__, kZero, kZero, kZero),
+#include "core/scalar/table.inc"
+#undef BRAZEN_SCALAR
+};
+
+/// `g` times the derivative of a call with respect to one operand.
+OptionalArray partial(const Call& call, size_t operand, const array& g) {
+  const int64_t function = call.params.as<op::ElementwiseParams>().function;
+  if (function < 0 || function >= scalar::kFunctionCount) {
+    fail("elementwise", "There is no scalar function number ", function, ".");
+  }
+  return kPartials[function](operand, g, call.inputs.front(), call.inputs.back(), call.output());
+}
+
+Derivatives elementwise_vjp(const Call& call, std::span<const array> cotangents,
+                            const InputMask& wanted) {
+  // A cotangent is multiplied by the conjugate of the derivative.
+  const array g = conjugate(cotangents[0]);
+  Derivatives results(call.inputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!wanted[i]) continue;
+    if (const OptionalArray term = partial(call, i, g)) results[i] = conjugate(*term);
+  }
+  return results;
+}
+
+Derivatives elementwise_jvp(const Call& call, const Derivatives& tangents) {
+  OptionalArray total;
+  for (size_t i = 0; i < tangents.size(); ++i) {
+    if (!tangents[i]) continue;
+    if (const OptionalArray term = partial(call, i, *tangents[i])) {
+      total = total ? *total + *term : *term;
+    }
+  }
+  return {total};
+}
+
+Shape elementwise_shape(const Params& /*params*/, std::span<const array> inputs) {
+  Shape shape;
+  for (const array& input : inputs) {
+    shape = broadcast_shapes("elementwise", shape, free_shape(input));
+  }
+  return shape;
+}
+
+Arrays elementwise_vmap(const Call& call, const Batch& batch) {
+  Inputs inputs = batch.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (batch.batched[i]) inputs[i] = batch.aligned(static_cast<int>(i), call.output().ndim());
+  }
+  Shape shape = elementwise_shape(call.params, inputs);
+  return {call.reapply(std::move(inputs), std::move(shape))};
+}
+
+const RegisterRules kElementwise(op::kElementwise, {.vjp = elementwise_vjp,
+                                                    .jvp = elementwise_jvp,
+                                                    .vmap = elementwise_vmap,
+                                                    .shape = elementwise_shape});
+
+}  // namespace
+}  // namespace brazen
