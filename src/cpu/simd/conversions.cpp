@@ -25,6 +25,8 @@ void load_block(void* out, const void* source, int64_t rows, int64_t columns, in
     if (column_stride == 0) {
       const Computed<T> value = widened(from);
       for (int64_t i = 0; i < columns; ++i) to[i] = value;
+    } else if (column_stride == -1) {
+      for (int64_t i = 0; i < columns; ++i) to[i] = widened(from - i);
     } else if (column_stride != 1 || columns < 4) {
       for (int64_t i = 0; i < columns; ++i) to[i] = widened(from + i * column_stride);
     } else if constexpr (kHalf<T> || std::is_same_v<T, float>) {

@@ -1,0 +1,243 @@
+// Reductions. Each pass folds pieces of one axis, whose lengths are fixed, until one value is left.
+// So sums form a tree, whose error grows with its depth, and threads change nothing.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/backend.h"
+#include "cpu/convert.h"
+#include "cpu/copy.h"
+#include "cpu/patches.h"
+
+namespace brazen::cpu {
+namespace {
+
+using op::Combine;
+
+/// Entries that one pass folds: along a line, where vector lanes share them, and across rows.
+constexpr int64_t kLinePiece = 8 * kBlockLength;
+constexpr int64_t kRowPiece = 128;
+/// Fewer elements than this are not worth a call of a vector loop.
+constexpr int64_t kShortRun = 16;
+
+/// The input with its axes in the order of memory, and merged where that is possible.
+struct Arrangement {
+  explicit Arrangement(const Task& task) {
+    const Tensor& input = task.input(0);
+    SmallVector<bool, 8> reduces(input.ndim(), false);
+    for (const int64_t axis : task.params().list_after<op::ReduceParams>()) {
+      reduces[normalize_axis("reduce", axis, input.ndim())] = true;
+    }
+    const Axes order = memory_order(input);
+    values = input.view({}, {});
+    for (const int axis : order) add_axis(input.shape[axis], input.strides[axis], reduces[axis]);
+
+    Strides steps(input.ndim(), 0);
+    int64_t step = 1;
+    for (size_t i = order.size(); i-- > 0;) {
+      if (reduces[order[i]]) continue;
+      steps[order[i]] = step;
+      step *= input.shape[order[i]];
+    }
+    Shape shape;
+    for (int axis = 0; axis < input.ndim(); ++axis) {
+      if (reduces[axis] && task.params<op::ReduceParams>().keepdims == 0) continue;
+      shape.push_back(reduces[axis] ? 1 : input.shape[axis]);
+      result_strides.push_back(steps[axis]);
+    }
+    if (shape != task.output().shape) fail("reduce", "The output does not fit the input.");
+  }
+
+  Tensor values;
+  Axes reduced;
+  /// Lays the output's axes over results that are row-major in the arranged order.
+  Strides result_strides;
+
+ private:
+  /// Axes by falling stride, with broadcast ones first.
+  static Axes memory_order(const Tensor& tensor) {
+    const auto rank = [&](int axis) {
+      const int64_t stride = tensor.strides[axis];
+      return std::pair(stride == 0 ? INT64_MIN : -std::abs(stride), axis);
+    };
+    Axes order;
+    for (int axis = 0; axis < tensor.ndim(); ++axis) order.push_back(axis);
+    std::ranges::sort(order, {}, rank);
+    return order;
+  }
+
+  void add_axis(int64_t length, int64_t stride, bool reduces) {
+    if (length == 1) return;
+    const bool last_reduces = !reduced.empty() && reduced.back() == values.ndim() - 1;
+    if (values.ndim() > 0 && reduces == last_reduces && values.strides.back() == length * stride) {
+      values.shape.back() *= length;
+      values.strides.back() = stride;
+      return;
+    }
+    if (reduces) reduced.push_back(values.ndim());
+    values.shape.push_back(length);
+    values.strides.push_back(stride);
+  }
+};
+
+/// Vectors run along the axis, unless another is closer in memory or the axis is too short.
+Cut cut_for(const Tensor& values, int axis) {
+  int other = values.ndim() - 1;
+  while (other >= 0 && (other == axis || values.shape[other] == 1)) --other;
+  const int64_t columns = other >= 0 ? values.shape[other] : 0;
+  const bool is_short = values.shape[axis] < kShortRun;
+  if (other > axis && (is_short || columns >= kShortRun / 2)) {
+    return {axis, kRowPiece, other, kBlockLength};
+  }
+  // These columns are gathered once for each entry, so they must stay in the cache.
+  if (is_short && columns >= kShortRun) return {axis, kRowPiece, other, kBlockLength / 8};
+  return {axis, kLinePiece};
+}
+
+/// One pass: gives row-major values of the compute dtype, with an entry for each piece.
+Tensor fold_pieces(Combine combine, const Tensor& values, int axis) {
+  const Cut cut = cut_for(values, axis);
+  const Dtype dtype = values.dtype;
+  Shape shape = values.shape;
+  shape[axis] = ceil_div(shape[axis], cut.piece);
+  Tensor totals = Tensor::empty(shape, compute_dtype(dtype));
+  const int64_t stride = values.strides[axis];
+  const int64_t step = stride * values.itemsize();
+
+  if (cut.has_columns()) {
+    const BlockLoop loop = loop_for(kCombineFunctions[static_cast<int>(combine)], dtype);
+    const int64_t column_stride = values.strides[cut.column_axis];
+    for_each_patch(values, totals.strides, cut, [&](const Patch& patch) {
+      Block scratch;
+      void* total = totals.data + patch.target * totals.itemsize();
+      conversion_loops().load[dtype](total, patch.source, 1, patch.columns, 0, column_stride);
+      for (int64_t i = 1; i < patch.length; ++i) {
+        const void* row =
+            read_block(patch.source + i * step, dtype, patch.columns, column_stride, scratch);
+        loop(total, total, row, nullptr, patch.columns);
+      }
+    });
+    return totals;
+  }
+
+  const auto fold = reduction_loops().combine[static_cast<int>(combine)][totals.dtype].fold;
+  const Slot identity = identity_of(combine, dtype);
+  const bool is_wide = totals.itemsize() == sizeof(Slot);
+  for_each_patch(values, totals.strides, cut, [&](const Patch& patch) {
+    Block scratch;
+    void* total = totals.data + patch.target * totals.itemsize();
+    is_wide ? std::memcpy(total, &identity, 8) : std::memcpy(total, &identity, 4);
+    for (int64_t i = 0; i < patch.length; i += kBlockLength) {
+      const int64_t count = std::min(kBlockLength, patch.length - i);
+      fold(total, read_block(patch.source + i * step, dtype, count, stride, scratch), count);
+    }
+  });
+  return totals;
+}
+
+/// Gives fresh row-major values of the compute dtype, in which the reduced axes have length 1.
+Tensor fold_axes(Combine combine, const Arrangement& arranged) {
+  Tensor values = arranged.values;
+  if (values.size() == 0 || arranged.reduced.empty()) {
+    Shape shape = values.shape;
+    for (const int axis : arranged.reduced) shape[axis] = 1;
+    Tensor totals = Tensor::empty(shape, compute_dtype(values.dtype));
+    const Slot identity = identity_of(combine, values.dtype);
+    if (values.size() == 0) values = Tensor::wrap(&identity, {}, totals.dtype).broadcast_to(shape);
+    convert(values, totals);
+    return totals;
+  }
+  while (true) {
+    // The longest axis goes first, since it leaves the least.
+    const int axis =
+        *std::ranges::max_element(arranged.reduced, {}, [&](int i) { return values.shape[i]; });
+    if (values.shape[axis] == 1) return values;
+    values = fold_pieces(combine, values, axis);
+  }
+}
+
+void divide_in_place(const Tensor& totals, int64_t divisor) {
+  const BlockLoop divide = loop_for(scalar::Function::divide, totals.dtype);
+  if (divide == nullptr) fail("mean", "Cannot be applied to ", totals.dtype, ".");
+  Slot value;
+  conversion_loops().cast[int64][totals.dtype](&value, &divisor, nullptr, nullptr, 1);
+  Block divisors;
+  read_block(value.bytes, totals.dtype, std::min(kBlockLength, totals.size()), 0, divisors);
+  parallel_for(totals.size(), kGrain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += kBlockLength) {
+      void* block = totals.data + i * totals.itemsize();
+      divide(block, block, &divisors, nullptr, std::min(kBlockLength, end - i));
+    }
+  });
+}
+
+void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
+  const Tensor laid_out = results.view(task.output().shape, arranged.result_strides);
+  if (laid_out.dtype == task.output().dtype && laid_out.is_row_major()) {
+    task.alias(laid_out.view(laid_out.shape, row_major_strides(laid_out.shape)));
+  } else {
+    convert(laid_out, task.allocate());
+  }
+}
+
+void reduce_kernel(Task& task) {
+  const Combine combine = task.params<op::ReduceParams>().combine;
+  const bool is_mean = combine == Combine::mean;
+  if (!is_mean && (combine < Combine::sum || combine > Combine::min)) {
+    fail("reduce", "There is no reduction number ", static_cast<int64_t>(combine), ".");
+  }
+  const Arrangement arranged(task);
+  const Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
+  if (is_mean) divide_in_place(totals, arranged.values.size() / totals.size());
+  deliver(task, arranged, totals);
+}
+
+/// Finds where on `axis` each of `extremes` first occurs.
+void locate(const Tensor& values, int axis, const Tensor& extremes, const Tensor& indices) {
+  const SearchLoops& search = reduction_loops().search[extremes.dtype];
+  const int64_t stride = values.strides[axis];
+  const int64_t step = stride * values.itemsize();
+  Cut cut = cut_for(values, axis);
+  cut.piece = values.shape[axis];
+  for_each_patch(values, indices.strides, cut, [&](const Patch& patch) {
+    Block scratch;
+    const void* extreme = extremes.data + patch.target * extremes.itemsize();
+    uint32_t* index = indices.as<uint32_t>() + patch.target;
+    std::fill_n(index, patch.columns, 0);
+    if (cut.has_columns()) {
+      for (int64_t i = patch.length; i-- > 0;) {
+        const void* row = read_block(patch.source + i * step, values.dtype, patch.columns,
+                                     values.strides[cut.column_axis], scratch);
+        search.mark(index, row, extreme, patch.columns, i);
+      }
+      return;
+    }
+    for (int64_t i = 0; i < patch.length; i += kBlockLength) {
+      const int64_t count = std::min(kBlockLength, patch.length - i);
+      const void* block = read_block(patch.source + i * step, values.dtype, count, stride, scratch);
+      if (const int64_t found = search.find(block, count, extreme); found < count) {
+        *index = i + found;
+        return;
+      }
+    }
+  });
+}
+
+void arg_reduce_kernel(Task& task) {
+  const bool is_max = task.params<op::ReduceParams>().combine == Combine::max;
+  const Arrangement arranged(task);
+  if (arranged.reduced.size() > 1 || arranged.values.size() == 0) {
+    fail(is_max ? "argmax" : "argmin", "Needs one axis that is not empty.");
+  }
+  if (arranged.reduced.empty()) return fill_zeros(task.allocate());
+  const Tensor extremes = fold_axes(is_max ? Combine::max : Combine::min, arranged);
+  const Tensor indices = Tensor::empty(extremes.shape, uint32);
+  locate(arranged.values, arranged.reduced[0], extremes, indices);
+  deliver(task, arranged, indices);
+}
+
+const RegisterKernel kReduce(op::kReduce, DeviceType::cpu, reduce_kernel);
+const RegisterKernel kArgReduce(op::kArgReduce, DeviceType::cpu, arg_reduce_kernel);
+
+}  // namespace
+}  // namespace brazen::cpu
