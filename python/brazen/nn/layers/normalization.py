@@ -1,0 +1,189 @@
+"""Layers that rescale their input to zero mean or unit variance. Channels are the last axis."""
+
+from typing import Any, Self
+
+import brazen.core as mx
+from brazen.nn.layers._common import require_positive, widened
+from brazen.nn.layers.base import Module
+
+
+def _standardized(x: mx.array, axes: tuple[int, ...], eps: float) -> mx.array:
+    wide = widened(x)
+    centred = wide - mx.mean(wide, axis=axes, keepdims=True)
+    y = centred * mx.rsqrt(mx.mean(mx.square(centred), axis=axes, keepdims=True) + eps)
+    return y if wide is x else y.astype(x.dtype)
+
+
+def _scaled_and_shifted(layer: Module, x: mx.array) -> mx.array:
+    return layer["weight"] * x + layer["bias"] if "weight" in layer else x
+
+
+class LayerNorm(Module):
+    """Standardizes the last axis, then applies a learned weight and bias if `affine`."""
+
+    def __init__(
+        self, dims: int, eps: float = 1e-5, affine: bool = True, bias: bool = True
+    ) -> None:
+        super().__init__()
+        require_positive(self, eps=eps)
+        if affine:
+            self.weight = mx.ones((dims,))
+            if bias:
+                self.bias = mx.zeros((dims,))
+        self.eps = eps
+        self.dims = dims
+
+    def _extra_repr(self) -> str:
+        return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return mx.fast.layer_norm(x, self.get("weight"), self.get("bias"), self.eps)
+
+
+class RMSNorm(Module):
+    """Divides the last axis by its root mean square, then applies a learned weight."""
+
+    def __init__(self, dims: int, eps: float = 1e-5) -> None:
+        super().__init__()
+        require_positive(self, eps=eps)
+        self.weight = mx.ones((dims,))
+        self.eps = eps
+
+    def _extra_repr(self) -> str:
+        return f"{self.weight.shape[0]}, eps={self.eps}"
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return mx.fast.rms_norm(x, self["weight"], self.eps)
+
+
+class InstanceNorm(Module):
+    """Standardizes each channel of each example over the axes between the first and the last."""
+
+    def __init__(self, dims: int, eps: float = 1e-5, affine: bool = False) -> None:
+        super().__init__()
+        require_positive(self, eps=eps)
+        if affine:
+            self.weight = mx.ones((dims,))
+            self.bias = mx.zeros((dims,))
+        self.dims = dims
+        self.eps = eps
+
+    def _extra_repr(self) -> str:
+        return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
+
+    def __call__(self, x: mx.array) -> mx.array:
+        if x.ndim < 3:
+            raise ValueError(f"[InstanceNorm] The input needs 3 or more axes, but is {x.shape}.")
+        return _scaled_and_shifted(self, _standardized(x, tuple(range(1, x.ndim - 1)), self.eps))
+
+
+class GroupNorm(Module):
+    """Standardizes each group of channels of each example.
+
+    Channel c is in group c % num_groups. With `pytorch_compatible`, groups are runs of
+    neighbouring channels instead.
+    """
+
+    def __init__(
+        self,
+        num_groups: int,
+        dims: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        pytorch_compatible: bool = False,
+    ) -> None:
+        super().__init__()
+        require_positive(self, num_groups=num_groups, dims=dims, eps=eps)
+        if dims % num_groups:
+            raise ValueError(f"[GroupNorm] Cannot split {dims} channels into {num_groups} groups.")
+        if affine:
+            self.bias = mx.zeros((dims,))
+            self.weight = mx.ones((dims,))
+        self.num_groups = num_groups
+        self.dims = dims
+        self.eps = eps
+        self.pytorch_compatible = pytorch_compatible
+
+    def _extra_repr(self) -> str:
+        return (
+            f"{self.num_groups}, {self.dims}, eps={self.eps}, affine={'weight' in self}, "
+            f"pytorch_compatible={self.pytorch_compatible}"
+        )
+
+    def __call__(self, x: mx.array) -> mx.array:
+        batch, groups = x.shape[0], self.num_groups
+        if self.pytorch_compatible:
+            y = _standardized(x.reshape(batch, -1, groups, x.shape[-1] // groups), (1, 3), self.eps)
+        else:
+            y = _standardized(x.reshape(batch, -1, groups), (1,), self.eps)
+        return _scaled_and_shifted(self, y.reshape(x.shape))
+
+
+class BatchNorm(Module):
+    """Standardizes each channel over all other axes.
+
+    With `track_running_stats`, training keeps moving averages of the statistics as frozen
+    parameters, and evaluation uses those instead of the batch's own.
+    """
+
+    _STATISTICS = ("running_mean", "running_var")
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        super().__init__()
+        require_positive(self, eps=eps)
+        self.num_features = num_features
+        self.eps = eps
+        self.momentum = momentum
+        self.track_running_stats = track_running_stats
+        if affine:
+            self.weight = mx.ones((num_features,))
+            self.bias = mx.zeros((num_features,))
+        if track_running_stats:
+            self.running_mean = mx.zeros((num_features,))
+            self.running_var = mx.ones((num_features,))
+            self._no_grad.update(self._STATISTICS)
+
+    def unfreeze(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Module.unfreeze`, but the running statistics stay frozen."""
+        super().unfreeze(*args, **kwargs)
+        self._no_grad.update(self._STATISTICS)
+        return self
+
+    def _extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, "
+            f"affine={'weight' in self}, track_running_stats={self.track_running_stats}"
+        )
+
+    def _track(self, name: str, observed: mx.array, input_dtype: mx.Dtype) -> None:
+        average = (1 - self.momentum) * widened(self[name]) + self.momentum * observed
+        self[name] = average.astype(mx.result_type(self[name].dtype, input_dtype))
+
+    def __call__(self, x: mx.array) -> mx.array:
+        if not 2 <= x.ndim <= 4:
+            raise ValueError(f"[BatchNorm] The input needs 2 to 4 axes, but is {x.shape}.")
+        if self.track_running_stats and not self.training:
+            y = (x - self.running_mean) * mx.rsqrt(self.running_var + self.eps)
+            return _scaled_and_shifted(self, y)
+
+        count = x.size // max(x.shape[-1], 1)
+        if self.training and count == 1:
+            raise ValueError(
+                f"[BatchNorm] Training needs more than one value per channel, but got {x.shape}."
+            )
+        axes = tuple(range(x.ndim - 1))
+        wide = widened(x)
+        mean, variance = mx.mean(wide, axis=axes), mx.var(wide, axis=axes)
+        if self.track_running_stats:
+            self._track("running_mean", mean, x.dtype)
+            # The average estimates the population's variance, so it takes the unbiased form.
+            self._track("running_var", variance * (count / (count - 1)), x.dtype)
+        y = (wide - mean) * mx.rsqrt(variance + self.eps)
+        return _scaled_and_shifted(self, y if wide is x else y.astype(x.dtype))
