@@ -1,0 +1,34 @@
+#pragma once
+
+// Encoders for every format. Each works on one group, gives the same bytes on every machine, and
+// writes `format.block_bytes` of them to `packed`.
+
+#include <optional>
+
+#include "quant/codes.h"
+#include "quant/format.h"
+
+namespace brazen::quant {
+
+/// The most values in a group of any format.
+inline constexpr int kMaxGroupSize = 256;
+
+/// Stands for `scale * level + offset`.
+struct Line {
+  float scale = 0;
+  float offset = 0;
+};
+
+/// MLX's affine encoding. The codes are chosen before the caller narrows the scale and the bias.
+Line encode_affine(const Format& format, const float* values, Byte* packed);
+
+/// MLX's mxfp4, mxfp8 and nvfp4. Gives the group's scale. `source` is the dtype that the values
+/// were widened from, in which MLX rounds some steps.
+Byte encode_small_floats(const Format& format, const float* values, Dtype source,
+                         std::optional<float> global_scale, Byte* packed);
+
+/// One block of a GGUF type, chosen for a low squared error. Values past the type's range
+/// saturate. With a NaN or an infinity among them, the whole block decodes as NaN.
+void encode_block(const Format& format, const float* values, Byte* packed);
+
+}  // namespace brazen::quant
