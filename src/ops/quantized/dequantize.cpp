@@ -1,0 +1,146 @@
+// Decoding a whole weight, or some of its rows.
+
+#include "brazen/creation.h"
+#include "brazen/elementwise.h"
+#include "brazen/indexing.h"
+#include "brazen/quantized.h"
+#include "brazen/shape.h"
+#include "core/ops/quantized.h"
+#include "ops/quantized/weights.h"
+
+namespace brazen {
+namespace {
+
+using quant::Weights;
+
+Weights weights_in(const Params& params, std::span<const array> parts) {
+  return {quant::format_with_id("dequantize", params.as<op::DequantizeParams>().format), parts};
+}
+
+Shape dequantize_shape(const Params& params, std::span<const array> inputs) {
+  return weights_in(params, inputs).checked_shape("dequantize");
+}
+
+Derivatives dequantize_vjp(const Call& call, std::span<const array> cotangents,
+                           const InputMask& wanted) {
+  const Weights weights(call, 0);
+  Derivatives results(call.inputs.size());
+  if (weights.wants_cotangents(wanted)) weights.set_cotangents(cotangents[0], results);
+  return results;
+}
+
+Derivatives dequantize_jvp(const Call& call, const Derivatives& tangents) {
+  const auto tangent = Weights(call, 0).tangent(tangents);
+  if (!tangent) return Derivatives(1);
+  return {tangent->decode(call.output().dtype())};
+}
+
+Arrays dequantize_vmap(const Call& call, const Batch& batch) {
+  return {Weights(call, 0).batched(batch).decode(call.output().dtype())};
+}
+
+/// MLX applies the global scale to each group's scale, and only then multiplies the elements.
+array decode_with_global_scale(const Weights& weights, const array& global_scale) {
+  constexpr uint8_t kE4m3One = 0x38;
+  const array& scales = weights.parts()[1];
+  const Inputs unscaled{weights.packed(), broadcast_to(array(kE4m3One), scales.shape())};
+  const array elements = Weights(weights.format(), unscaled).decode(float32);
+  const array factors = from_fp8(scales, float32) * quant::global_factor(global_scale);
+  return reshape(in_groups(elements, weights.format()) * expand_dims(factors, -1), weights.shape());
+}
+
+Shape embedding_shape(const Params& params, std::span<const array> inputs) {
+  const Shape matrix = weights_in(params, inputs.subspan(1)).checked_shape("quantized_embedding");
+  if (matrix.size() != 2) {
+    fail("quantized_embedding", "The weight must have two axes, but has shape ",
+         free_shape(inputs[1]), ".");
+  }
+  return join(free_shape(inputs[0]), {matrix[1]});
+}
+
+array look_up(const array& ids, const Weights& weights, Dtype dtype) {
+  Inputs inputs = weights.after({ids});
+  Params params = Params::of(op::DequantizeParams{weights.format().id});
+  Shape shape = embedding_shape(params, inputs);
+  if (dtype == float64 || weights.has_float64_scales()) {
+    const array flat = flatten(atleast_1d(ids));
+    const Weights rows = weights.map([&](const array& part) { return take(part, flat, 0); });
+    return reshape(rows.decode(dtype), shape);
+  }
+  return make_node(op::kQuantizedEmbedding, std::move(shape), dtype, std::move(inputs),
+                   std::move(params));
+}
+
+/// Works on the rows that were looked up, so that the cost does not grow with the table's width
+/// times its length.
+Derivatives embedding_vjp(const Call& call, std::span<const array> cotangents,
+                          const InputMask& wanted) {
+  const Weights weights(call, 1);
+  Derivatives results(call.inputs.size());
+  if (!weights.wants_cotangents(wanted)) return results;
+  const array ids = reshape(call.inputs[0], {call.inputs[0].size()});
+  const Weights rows = weights.map([&](const array& part) { return take(part, ids, 0); });
+  rows.set_cotangents(reshape(astype(cotangents[0], float32), rows.shape()), results);
+  for (const int input : {2, 3}) {
+    results[input] =
+        scatter_add(zeros(call.inputs[input].shape()), {ids}, expand_dims(*results[input], 1), {0});
+  }
+  return results;
+}
+
+Derivatives embedding_jvp(const Call& call, const Derivatives& tangents) {
+  const auto tangent = Weights(call, 1).tangent(tangents);
+  if (!tangent) return Derivatives(1);
+  return {look_up(call.inputs[0], *tangent, call.output().dtype())};
+}
+
+Arrays embedding_vmap(const Call& call, const Batch& batch) {
+  const Weights weights(call, 1);
+  const Dtype dtype = call.output().dtype();
+  if (batch.only(0)) {
+    return {
+        look_up(batch.inputs[0], {weights.format(), std::span(batch.inputs).subspan(1)}, dtype)};
+  }
+  // An id that is out of range takes zero bytes, which decode to zeros in every format.
+  const array ids = reshape(batch.full(0), {batch.size, call.inputs[0].size(), 1});
+  const Weights rows =
+      weights.batched(batch).map([&](const array& part) { return take_along_axis(part, ids, 1); });
+  return {reshape(rows.decode(dtype), join({batch.size}, call.output().shape()))};
+}
+
+const RegisterRules kDequantize(op::kDequantize, {.vjp = dequantize_vjp,
+                                                  .jvp = dequantize_jvp,
+                                                  .vmap = dequantize_vmap,
+                                                  .shape = dequantize_shape});
+const RegisterRules kEmbedding(op::kQuantizedEmbedding, {.vjp = embedding_vjp,
+                                                         .jvp = embedding_jvp,
+                                                         .vmap = embedding_vmap,
+                                                         .shape = embedding_shape});
+
+}  // namespace
+
+array dequantize(const array& w, const OptionalArray& scales, const OptionalArray& biases,
+                 std::optional<int> group_size, std::optional<int> bits, std::string_view mode,
+                 const OptionalArray& global_scale, std::optional<Dtype> dtype) {
+  constexpr std::string_view kOp = "dequantize";
+  const Weights weights(kOp, quant::resolve_format(kOp, mode, group_size, bits), w, scales, biases);
+  if (dtype) quant::require_floating(kOp, "The dtype", *dtype);
+  if (!global_scale) return weights.decode(dtype.value_or(weights.dtype()));
+  const array scalar = scalar_global_scale(kOp, weights.format(), *global_scale);
+  return astype(decode_with_global_scale(weights, scalar), dtype.value_or(float32));
+}
+
+array quantized_embedding(const array& indices, const array& w, const OptionalArray& scales,
+                          const OptionalArray& biases, std::optional<int> group_size,
+                          std::optional<int> bits, std::string_view mode,
+                          std::optional<Dtype> dtype) {
+  constexpr std::string_view kOp = "quantized_embedding";
+  const Weights weights(kOp, quant::resolve_format(kOp, mode, group_size, bits), w, scales, biases);
+  if (dtype) quant::require_floating(kOp, "The dtype", *dtype);
+  if (!is_integer(indices.dtype())) {
+    fail(kOp, "The indices must be integers, not ", indices.dtype(), ".");
+  }
+  return look_up(indices, weights, dtype.value_or(weights.dtype()));
+}
+
+}  // namespace brazen

@@ -1,0 +1,112 @@
+#include "core/ops/quantize.h"
+
+#include "brazen/creation.h"
+#include "brazen/elementwise.h"
+#include "brazen/quantized.h"
+#include "brazen/reduce.h"
+#include "brazen/shape.h"
+#include "ops/quantized/weights.h"
+
+namespace brazen {
+namespace {
+
+using quant::Format;
+
+const Format& format_of(const Call& call) {
+  return quant::format_with_id("quantize", call.params.as<op::QuantizeParams>().format);
+}
+
+Arrays encode(const Format& format, const array& w, const OptionalArray& global_scale) {
+  Inputs inputs{w};
+  if (global_scale) inputs.push_back(*global_scale);
+  const Params params = Params::of(op::QuantizeParams{format.id});
+  const Shape rows = dims(w.shape(), 0, -1);
+  const Shape packed = join(rows, {format.packed_length(w.shape(-1))});
+  if (!format.has_scales()) return {make_node(op::kQuantize, packed, uint8, inputs, params)};
+
+  std::vector<Spec> outputs{{packed, uint32}};
+  const Spec scales{join(rows, {w.shape(-1) / format.group_size}),
+                    format.has_biases() ? w.dtype() : uint8};
+  outputs.insert(outputs.end(), format.has_biases() ? 2 : 1, scales);
+  return brazen::make_tuple(op::kQuantize, outputs, inputs, params);
+}
+
+/// Shares `cotangent` among the values of each group that equal `extreme`.
+array spread_over(const array& groups, const array& extreme, const array& cotangent) {
+  const array hits = astype(groups == extreme, groups.dtype());
+  return hits * (cotangent / sum(hits, -1, true));
+}
+
+/// Codes are piecewise constant. Affine scales and biases follow a group's extremes.
+Derivatives quantize_vjp(const Call& call, std::span<const array> cotangents,
+                         const InputMask& /*wanted*/) {
+  const Format& format = format_of(call);
+  if (!format.has_biases()) return Derivatives(call.inputs.size());
+  const array groups = in_groups(call.inputs[0], format);
+  const array low = min(groups, -1, true);
+  const array high = max(groups, -1, true);
+  const array of_scale = expand_dims(cotangents[1], -1);
+  const array of_bias = expand_dims(cotangents[2], -1);
+  if (format.bits == 1) {
+    return {
+        reshape(spread_over(groups, high, of_scale) + spread_over(groups, low, of_bias - of_scale),
+                call.inputs[0].shape())};
+  }
+  // The bias is the edge, and the scale is the edge over a whole number. A group too small for that
+  // has a zero bias and a constant scale.
+  const array scale = expand_dims(stop_gradient(call.outputs[1]), -1);
+  const array bias = expand_dims(stop_gradient(call.outputs[2]), -1);
+  const array zero = scalar_like(0, bias);
+  const array of_edge =
+      where(bias == 0, zero, of_bias) + of_scale * where(bias == 0, zero, scale / bias);
+  const array edge = where(abs(low) > abs(high), low, high);
+  return {reshape(spread_over(groups, edge, of_edge), call.inputs[0].shape())};
+}
+
+Arrays quantize_vmap(const Call& call, const Batch& batch) {
+  const Format& format = format_of(call);
+  if (batch.inputs.size() == 1) return encode(format, batch.inputs[0], std::nullopt);
+  if (batch.only(0)) return encode(format, batch.inputs[0], batch.inputs[1]);
+  if (batch.size == 0) return encode(format, batch.full(0), std::nullopt);
+
+  // The kernel takes one global scale.
+  const Arrays matrices = unstack(batch.full(0));
+  const Arrays global_scales = unstack(batch.inputs[1]);
+  Arrays packed;
+  Arrays scales;
+  for (int64_t i = 0; i < batch.size; ++i) {
+    const Arrays parts = encode(format, matrices[i], global_scales[i]);
+    packed.push_back(parts[0]);
+    scales.push_back(parts[1]);
+  }
+  return {stack(packed), stack(scales)};
+}
+
+const RegisterRules kQuantize(op::kQuantize, {.vjp = quantize_vjp, .vmap = quantize_vmap});
+
+}  // namespace
+
+Arrays quantize(const array& w, std::optional<int> group_size, std::optional<int> bits,
+                std::string_view mode, const OptionalArray& global_scale) {
+  constexpr std::string_view kOp = "quantize";
+  const Format& format = quant::resolve_format(kOp, mode, group_size, bits);
+  quant::require_floating(kOp, "The weight", w.dtype());
+  if (w.ndim() < 2) fail(kOp, "The weight needs two axes or more, but has shape ", w.shape(), ".");
+  if (w.shape(-1) % format.group_size != 0) {
+    fail(kOp, "The last axis of shape ", w.shape(), " is not a multiple of the group size, ",
+         format.group_size, ", of mode '", mode, "'.");
+  }
+  OptionalArray scalar;
+  if (global_scale) scalar = scalar_global_scale(kOp, format, *global_scale);
+
+  Arrays parts = encode(format, w.dtype() == float64 ? astype(w, float32) : w, scalar);
+  if (format.has_biases())
+    return {parts[0], astype(parts[1], w.dtype()), astype(parts[2], w.dtype())};
+  if (!format.has_scales()) {
+    const int64_t groups = w.shape(-1) / format.group_size;
+    parts.push_back(zeros(join(dims(w.shape(), 0, -2), {0, groups}), w.dtype()));
+  }
+  return parts;
+}
+
+}  // namespace brazen
