@@ -1,0 +1,130 @@
+#include "cpu/index_walk.h"
+
+#include <algorithm>
+
+#include "core/backend.h"
+#include "cpu/pool.h"
+
+namespace brazen::cpu {
+namespace {
+
+// Offsets found at a time: enough to hide the indirect calls, and 4 KiB of the first-level cache.
+constexpr int64_t kBlock = 512;
+
+// A thread's share of the last axis spans whole cache lines, and repays finding its offset.
+constexpr int64_t kLastAxisGrain = 256;
+
+}  // namespace
+
+template <class T>
+void IndexWalk::add_offsets(const Lookup& lookup, int64_t first, int64_t step, int64_t count,
+                            int64_t* offsets) {
+  const T* indices = reinterpret_cast<const T*>(lookup.data) + first;
+  const auto length = static_cast<uint64_t>(lookup.length);
+  const int64_t stride = lookup.stride;
+  for (int64_t i = 0; i < count; ++i) {
+    const T index = indices[i * step];
+    auto position = static_cast<uint64_t>(index);
+    if constexpr (std::is_signed_v<T>) position += index < 0 ? length : 0;
+    const bool found = position < length && offsets[i] != kNoElement;
+    offsets[i] = found ? offsets[i] + static_cast<int64_t>(position) * stride : kNoElement;
+  }
+}
+
+IndexWalk::IndexWalk(const Params& params, const Tensor& table, const Tensor& values,
+                     std::span<const Tensor> indices)
+    : shape_(values.shape), strides_{Strides(values.shape.size(), 0), values.strides} {
+  const Shape sources = params.list_after<op::IndexingParams>();
+  for (int axis = 0; axis < table.ndim(); ++axis) {
+    if (sources[axis] != op::kIndexed) {
+      if (table.shape[axis] != 1) strides_[kTable][sources[axis]] += table.strides[axis];
+      continue;
+    }
+    const Tensor& index = indices[lookups_.size()];
+    const AddOffsets add = visit_dtype(index.dtype, [&]<class T>() -> AddOffsets {
+      if constexpr (is_integer(dtype_of<T>)) return add_offsets<T>;
+      fail("index", "Indices must be integers, not ", index.dtype, ".");
+    });
+    lookups_.push_back({index.data, table.shape[axis], table.strides[axis], add});
+    strides_.push_back(broadcast_strides(index.shape, index.strides, shape_));
+  }
+  collapse(shape_, strides_);
+  origins_.resize(strides_.size(), 0);
+  has_rows_ = strides_[kTable].back() == 1 && strides_[kValues].back() == 1 &&
+              std::all_of(strides_.begin() + kFirstIndex, strides_.end(),
+                          [](const Strides& strides) { return strides.back() == 0; });
+}
+
+void IndexWalk::walk(int64_t begin, int64_t end, const void* context,
+                     void (*visit)(const void*, const Run&)) const {
+  const size_t last = shape_.size() - 1;
+  Shape position(shape_.size(), 0);
+  Shape at = origins_;
+  const auto move = [&](size_t axis, int64_t steps) {
+    position[axis] += steps;
+    for (size_t i = 0; i < at.size(); ++i) at[i] += steps * strides_[i][axis];
+  };
+  int64_t rest = begin;
+  for (size_t axis = shape_.size(); axis-- > 0 && rest != 0; rest /= shape_[axis]) {
+    move(axis, rest % shape_[axis]);
+  }
+
+  const int64_t table_stride = strides_[kTable][last];
+  int64_t offsets[kBlock];
+  while (begin < end) {
+    int64_t count = std::min(end - begin, shape_[last] - position[last]);
+    if (!has_rows_) count = std::min(count, kBlock);
+    const int64_t wanted = has_rows_ ? 1 : count;
+    const int64_t first = at[kTable];
+    for (int64_t i = 0; i < wanted; ++i) offsets[i] = first + i * table_stride;
+    for (size_t i = 0; i < lookups_.size(); ++i) {
+      const size_t operand = kFirstIndex + i;
+      lookups_[i].add_offsets(lookups_[i], at[operand], strides_[operand][last], wanted, offsets);
+    }
+    visit(context, {count, offsets, at[kValues], strides_[kValues][last]});
+
+    begin += count;
+    move(last, count);
+    for (size_t axis = last; axis > 0 && position[axis] == shape_[axis]; --axis) {
+      move(axis, -shape_[axis]);
+      move(axis - 1, 1);
+    }
+  }
+}
+
+IndexWalk::Split IndexWalk::disjoint_split() const {
+  Split best{0, 1, 1};
+  const int ndim = static_cast<int>(shape_.size());
+  // The outermost axis that occupies every thread keeps runs long.
+  for (int axis = 0; axis < ndim && best.length / best.grain < thread_count(); ++axis) {
+    if (strides_[kTable][axis] == 0) continue;
+    const int64_t length = shape_[axis];
+    const int64_t grain =
+        std::max(grain_for(size() / length), axis == ndim - 1 ? kLastAxisGrain : 1);
+    if (length / grain > best.length / best.grain) best = {axis, length, grain};
+  }
+  return best;
+}
+
+IndexWalk IndexWalk::part(const Split& split, int64_t begin, int64_t end) const {
+  IndexWalk result = *this;
+  if (end - begin == split.length) return result;
+  result.shape_[split.axis] = end - begin;
+  for (size_t i = 0; i < origins_.size(); ++i)
+    result.origins_[i] += begin * strides_[i][split.axis];
+  return result;
+}
+
+Shape checked_domain(const Op& op, const Task& task) {
+  SmallVector<const Shape*> shapes;
+  for (int i = 0; i < task.input_count(); ++i) shapes.push_back(&task.input(i).shape);
+  return op::indexing_domain(op, task.params(), shapes);
+}
+
+std::vector<Tensor> inputs_from(const Task& task, int first) {
+  std::vector<Tensor> inputs;
+  for (int i = first; i < task.input_count(); ++i) inputs.push_back(task.input(i));
+  return inputs;
+}
+
+}  // namespace brazen::cpu
