@@ -1,0 +1,183 @@
+// Lends an array's memory to other libraries: the buffer protocol, NumPy, DLPack and pickle.
+//
+// Every export holds an `array` handle of its own. So it keeps its values when the Python object is
+// repointed, as by `x += 1`, and no later op reuses its memory.
+
+#include <nanobind/stl/pair.h>
+
+#include <memory>
+#include <stdexcept>
+
+#include "array_object.h"
+#include "brazen/shape.h"
+#include "brazen/storage.h"
+#include "dlpack_types.h"
+
+namespace brazen::python {
+namespace {
+
+/// By dtype number. bfloat16 has no code, so it gets a name that no reader can mistake for one.
+constexpr const char* kFormats[kDtypeCount] = {"?", "B", "H", "I", "Q", "b",        "h",
+                                               "i", "q", "e", "f", "d", "bfloat16", "Zf"};
+
+array evaluated_copy(const array& a) {
+  array result = array::uninitialized(a.shape(), a.dtype());
+  a.copy_elements(result.data(), a.dtype());
+  return result;
+}
+
+/// Evaluates. An array such as `zeros(8)` stores one element for all, and a write through a view
+/// would change them all, so the object is first given memory for each.
+array prepare_export(array& self) {
+  array original = self;
+  const Strides& strides = original.strides();
+  bool repeats = false;
+  for (int axis = 0; axis < original.ndim(); ++axis) {
+    repeats = repeats || (strides[axis] == 0 && original.shape(axis) > 1);
+  }
+  if (!repeats) return original;
+  array spread = contiguous(original);
+  spread.eval();
+  if (self.is(original)) self = spread;
+  return spread;
+}
+
+/// What a Py_buffer points to.
+struct LentBuffer {
+  explicit LentBuffer(array a) : value(std::move(a)), shape(value.shape()), steps(value.strides()) {
+    for (int64_t& step : steps) step *= value.itemsize();
+  }
+
+  void describe(Py_buffer& view) {
+    view.buf = value.data();
+    view.len = value.nbytes();
+    view.itemsize = value.itemsize();
+    view.readonly = static_cast<int>(is_borrowed(value));
+    view.ndim = value.ndim();
+    view.format = const_cast<char*>(kFormats[static_cast<int>(value.dtype())]);
+    view.shape = shape.data();
+    view.strides = steps.data();
+    view.suboffsets = nullptr;
+  }
+
+  array value;
+  Shape shape;
+  Strides steps;  ///< In bytes.
+};
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  view->obj = nullptr;
+  return guarded(-1, [&] {
+    const auto asks = [flags](int request) { return (flags & request) == request; };
+    auto lent = std::make_unique<LentBuffer>(prepare_export(self_array(self)));
+    lent->describe(*view);
+
+    const bool needs_rows = !asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS);
+    if ((needs_rows || asks(PyBUF_ANY_CONTIGUOUS)) &&
+        PyBuffer_IsContiguous(view, needs_rows ? 'C' : 'A') == 0) {
+      lent = std::make_unique<LentBuffer>(evaluated_copy(lent->value));
+      lent->describe(*view);
+      view->readonly = 1;  // A write to the copy would be lost.
+    }
+    if (asks(PyBUF_F_CONTIGUOUS) && PyBuffer_IsContiguous(view, 'F') == 0) {
+      throw nb::buffer_error("[array] The memory is not in column-major order.");
+    }
+    if (asks(PyBUF_WRITABLE) && view->readonly != 0) {
+      throw nb::buffer_error("[array] The memory is borrowed or strided, and cannot be written.");
+    }
+    if (!asks(PyBUF_FORMAT)) view->format = nullptr;
+    if (!asks(PyBUF_STRIDES)) view->strides = nullptr;
+    if (!asks(PyBUF_ND)) {
+      view->ndim = 1;
+      view->shape = nullptr;
+    }
+    view->internal = lent.release();
+    view->obj = Py_NewRef(self);
+    return 0;
+  });
+}
+
+void release_buffer(PyObject* /*self*/, Py_buffer* view) {
+  delete static_cast<LentBuffer*>(view->internal);
+}
+
+nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
+  if (self_array(self.ptr()).dtype() == bfloat16) {
+    throw nb::type_error("[array] NumPy has no bfloat16. Convert with astype(float32) first.");
+  }
+  const nb::object asarray = nb::module_::import_("numpy").attr("asarray");
+  const nb::object view = asarray(checked(PyMemoryView_FromObject(self.ptr())));
+  nb::object result = asarray(view, dtype);
+  if (copy.is_none()) return result;
+  const bool copied = !result.attr("dtype").equal(view.attr("dtype"));
+  if (nb::bool_(copy)) return copied ? result : result.attr("copy")();
+  if (!copied) return result;
+  throw std::invalid_argument("[array] Another dtype needs a copy, and copy=False forbids one.");
+}
+
+constexpr std::pair<int, int> kDlpackCpu{nb::device::cpu::value, 0};
+
+nb::object to_dlpack(array& self, nb::handle /*stream*/, nb::handle max_version,
+                     std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
+  if (device.value_or(kDlpackCpu) != kDlpackCpu) {
+    throw nb::buffer_error("[__dlpack__] The memory can be exported only for the CPU.");
+  }
+  array value = prepare_export(self);
+  // Consumers ignore DLPack's read-only flag, and borrowed memory can be a read-only file mapping.
+  if (copy.value_or(is_borrowed(value))) value = evaluated_copy(value);
+
+  const nb::capsule owner(new array(value),
+                          [](void* held) noexcept { delete static_cast<array*>(held); });
+  const SmallVector<size_t> shape(value.shape().begin(), value.shape().end());
+  nb::ndarray<nb::array_api> tensor(value.data(), shape.size(), shape.data(), owner,
+                                    value.strides().data(), to_dlpack_type(value.dtype()),
+                                    kDlpackCpu.first);
+  return tensor.cast().attr("__dlpack__")("max_version"_a = max_version);
+}
+
+nb::object to_bytes(array a) {
+  nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, a.nbytes()));
+  a.copy_elements(PyBytes_AS_STRING(bytes.ptr()), a.dtype());
+  return bytes;
+}
+
+// The pickled state is MLX's, so its pickles load too: a NumPy array, with bfloat16 as its bits,
+// and the dtype's number.
+
+nb::tuple get_state(const array& a) {
+  const nb::object bits = checked(new_array_object(a.dtype() == bfloat16 ? view(a, uint16) : a));
+  return nb::make_tuple(to_numpy(bits, nb::none(), nb::none()), static_cast<int>(a.dtype()));
+}
+
+void set_state(array* self, const nb::tuple& state) {
+  int number = 0;
+  if (state.size() != 2 || !is_foreign_array(state[0]) || !nb::try_cast(state[1], number) ||
+      number < 0 || number >= kDtypeCount) {
+    throw std::invalid_argument("[array] The pickled state is not a NumPy array and a dtype.");
+  }
+  const auto dtype = static_cast<Dtype>(number);
+  const array bits = from_foreign_array(state[0], dtype == bfloat16 ? uint16 : dtype);
+  new (self) array(dtype == bfloat16 ? view(bits, bfloat16) : bits);
+}
+
+void bind_export(nb::module_& /*core*/) {
+  array_class()
+      .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const array& /*self*/) { return kDlpackCpu; })
+      .def("__bytes__", [](const array& a) { return to_bytes(a); })
+      .def("__getstate__", get_state)
+      .def("__setstate__", set_state);
+}
+
+const Bindings kExport(bind_export);
+
+}  // namespace
+
+void add_buffer_slots(Slots& slots) {
+  slots.push_back(slot(Py_bf_getbuffer, get_buffer));
+  slots.push_back(slot(Py_bf_releasebuffer, release_buffer));
+}
+
+}  // namespace brazen::python

@@ -1,0 +1,191 @@
+// Arrays from other libraries' memory, through DLPack or the buffer protocol.
+
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+
+#include "array_object.h"
+#include "brazen/elementwise.h"
+#include "brazen/shape.h"
+#include "dlpack_types.h"
+
+namespace brazen::python {
+namespace {
+
+using Foreign = nb::ndarray<nb::ro>;
+
+constexpr nb::dlpack::dtype kComplex128{static_cast<uint8_t>(nb::dlpack::dtype_code::Complex), 128,
+                                        1};
+
+/// Memory that we can read in place.
+struct Source {
+  Foreign memory;
+  Dtype dtype;  ///< For complex128, that of the parts.
+};
+
+/// Gives nothing if the elements are unknown to us, unaligned, or in the other byte order.
+std::optional<Source> open_in_place(nb::handle object) {
+  Foreign memory;
+  if (!nb::try_cast(object, memory, /*convert=*/false)) return std::nullopt;
+  if (memory.device_type() != nb::device::cpu::value &&
+      memory.device_type() != nb::device::cuda_host::value) {
+    throw std::invalid_argument("[array] Cannot read a " + type_name_of(object) +
+                                " whose memory is on another device. Move it to the CPU first.");
+  }
+  const std::optional<Dtype> dtype =
+      memory.dtype() == kComplex128 ? float64 : from_dlpack_type(memory.dtype());
+  if (!dtype || reinterpret_cast<uintptr_t>(memory.data()) % size_of(*dtype) != 0) {
+    return std::nullopt;
+  }
+  return Source{std::move(memory), *dtype};
+}
+
+/// NumPy's bfloat16 comes from the ml_dtypes package, and neither protocol carries it.
+bool is_numpy_bfloat16(nb::handle object) {
+  const nb::object dtype = nb::getattr(object, "dtype", nb::none());
+  return nb::getattr(dtype, "name", nb::none()).equal(nb::str("bfloat16"));
+}
+
+/// Has NumPy rewrite what `open_in_place` cannot read.
+Source open_through_numpy(nb::handle object) {
+  // Asking the object itself raises its own reason, such as that a tensor tracks gradients.
+  if (PyObject_CheckBuffer(object.ptr()) == 0) object.attr("__dlpack__")();
+
+  const nb::object values = nb::module_::import_("numpy").attr("asarray")(object);
+  const nb::object dtype = values.attr("dtype");
+  const bool is_bfloat16 = is_numpy_bfloat16(values);
+  const nb::object native = is_bfloat16 ? values.attr("view")("uint16").attr("copy")()
+                                        : values.attr("astype")(dtype.attr("newbyteorder")("="));
+  std::optional<Source> source = open_in_place(native);
+  if (!source) {
+    throw std::runtime_error("[array] No dtype holds elements of type " +
+                             std::string(nb::str(dtype).c_str()) + ".");
+  }
+  if (is_bfloat16) source->dtype = bfloat16;
+  return std::move(*source);
+}
+
+/// For complex128, the two parts make a further, last axis.
+array borrow(const Source& source, std::function<void()> release) {
+  const Foreign& memory = source.memory;
+  Shape shape(memory.shape_ptr(), memory.shape_ptr() + memory.ndim());
+  Strides strides(memory.stride_ptr(), memory.stride_ptr() + memory.ndim());
+  if (memory.dtype() == kComplex128) {
+    for (int64_t& stride : strides) stride *= 2;
+    shape.push_back(2);
+    strides.push_back(1);
+  }
+  return array::borrow(const_cast<void*>(memory.data()), shape, strides, source.dtype,
+                       std::move(release));
+}
+
+array copy_as(const Source& source, Dtype dtype) {
+  const array borrowed = borrow(source, [] {});
+  if (source.memory.dtype() != kComplex128) {
+    array result = array::uninitialized(borrowed.shape(), dtype);
+    borrowed.copy_elements(result.data(), dtype);
+    return result;
+  }
+  const Shape& shape = borrowed.shape();
+  const array result = array::uninitialized(Shape(shape.begin(), shape.end() - 1), complex64);
+  borrowed.copy_elements(result.data(), float32);
+  return astype(result, dtype);
+}
+
+/// Foreign memory that no array uses any more. The last array can die on a thread that holds the
+/// evaluation lock, which must not wait for the interpreter's, so Python frees these later.
+class Retired {
+ public:
+  static void add(Foreign* memory) {
+    const std::scoped_lock lock(instance().mutex_);
+    instance().memory_.emplace_back(memory);
+    // If Python's queue is full, the next `free_all` gets this one too.
+    if (Py_IsInitialized() != 0) Py_AddPendingCall(free_all, nullptr);
+  }
+
+  static int free_all(void* /*unused*/) {
+    std::vector<std::unique_ptr<Foreign>> taken;  // Outlives the lock: freeing can run any code.
+    const std::scoped_lock lock(instance().mutex_);
+    taken.swap(instance().memory_);
+    return 0;
+  }
+
+ private:
+  static Retired& instance() {
+    static auto* const retired = new Retired;  // Never destroyed, as Python is gone by then.
+    return *retired;
+  }
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Foreign>> memory_;
+};
+
+array without_copy(const char* op, nb::handle object, std::optional<Dtype> dtype) {
+  if (const array* own = as_array(object)) {
+    if (dtype.value_or(own->dtype()) == own->dtype()) return *own;
+  } else if (const auto source = is_foreign_array(object) ? open_in_place(object) : std::nullopt) {
+    const Dtype wanted = dtype.value_or(source->dtype == float64 ? float32 : source->dtype);
+    if (wanted == source->dtype && source->memory.dtype() != kComplex128) {
+      Retired::free_all(nullptr);
+      return borrow(*source, [memory = new Foreign(source->memory)] { Retired::add(memory); });
+    }
+  }
+  throw std::invalid_argument(std::string("[") + op + "] Cannot convert this " +
+                              type_name_of(object) +
+                              " without a copy, and copy=False forbids one.");
+}
+
+array convert_or_share(const char* op, nb::handle object, std::optional<Dtype> dtype,
+                       std::optional<bool> copy) {
+  if (copy == false) return without_copy(op, object, dtype);
+  const array result = array_from(object, dtype);
+  const array* own = as_array(object);
+  if (!copy || own == nullptr || !result.is(*own)) return result;
+  // Only a write through a NumPy view can tell the copy from the original.
+  return reshape(concatenate({flatten(result), slice_axis(flatten(result), 0, 0, 0)}),
+                 result.shape());
+}
+
+void bind_import(nb::module_& core) {
+  core.def(
+      "asarray",
+      [](nb::handle a, std::optional<Dtype> dtype, std::optional<bool> copy) {
+        return convert_or_share("asarray", a, dtype, copy);
+      },
+      "a"_a, "dtype"_a = nb::none(), nb::kw_only(), "copy"_a = nb::none(),
+      "Convert to an array. With copy=False it shares the memory, which must then not change.");
+  core.def(
+      "from_dlpack",
+      [](nb::handle x, std::optional<bool> copy) {
+        if (!is_foreign_array(x)) throw nb::next_overload();
+        return convert_or_share("from_dlpack", x, std::nullopt, copy);
+      },
+      nb::arg(), nb::kw_only(), "copy"_a = nb::none(),
+      nb::sig("def from_dlpack(x: typing.Any, /, *, copy: bool | None = None) -> array"),
+      "Convert another library's array. With copy=False it shares the memory.");
+}
+
+const Bindings kImport(bind_import);
+
+}  // namespace
+
+bool is_foreign_array(nb::handle object) noexcept {
+  return PyObject_CheckBuffer(object.ptr()) != 0 ||
+         PyCapsule_IsValid(object.ptr(), "dltensor") != 0 ||
+         PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0 ||
+         nb::type_lookup(object.type(), "__dlpack__").is_valid();
+}
+
+array from_foreign_array(nb::handle object, std::optional<Dtype> dtype, Cast cast) {
+  std::optional<Source> source = open_in_place(object);
+  if (!source) source = open_through_numpy(object);
+
+  Dtype own = source->dtype == float64 ? float32 : source->dtype;
+  if (source->memory.dtype() == kComplex128) own = complex64;
+  const bool cast_applies = dtype && (cast == Cast::always || kind_of(*dtype) >= kind_of(own));
+  return copy_as(*source, cast_applies ? *dtype : own);
+}
+
+}  // namespace brazen::python
