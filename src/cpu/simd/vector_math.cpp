@@ -1,7 +1,8 @@
 // Loops over the functions of vector_math.h.
 
+#include "cpu/simd/vector_math.h"
+
 #include "cpu/block.h"
-#include "cpu/simd/vec.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
@@ -17,9 +18,40 @@ void unary_loop(void* out, const void* a, const void* /*b*/, const void* /*c*/, 
   if (i < count) narrow_first(y + i, count - i, kFunction(widen_first(x + i, count - i)));
 }
 
+template <F32 (*kFunction)(F32, F32)>
+void binary_loop(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const auto* x = static_cast<const float*>(a);
+  const auto* y = static_cast<const float*>(b);
+  auto* z = static_cast<float*>(out);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store(z + i, kFunction(load<F32>(x + i), load<F32>(y + i)));
+  }
+  if (const int64_t rest = count - i; rest > 0) {
+    // Spare lanes hold 2, which takes the quickest path through `power`.
+    narrow_first(z + i, rest, kFunction(widen_first(x + i, rest, 2), widen_first(y + i, rest, 2)));
+  }
+}
+
 constexpr FunctionLoops make_loops() {
   FunctionLoops loops;
   loops[Function::exp][float32] = unary_loop<exp>;
+  loops[Function::expm1][float32] = unary_loop<expm1>;
+  loops[Function::log][float32] = unary_loop<log>;
+  loops[Function::log2][float32] = unary_loop<log2>;
+  loops[Function::log10][float32] = unary_loop<log10>;
+  loops[Function::log1p][float32] = unary_loop<log1p>;
+  loops[Function::sigmoid][float32] = unary_loop<sigmoid>;
+  loops[Function::erf][float32] = unary_loop<erf>;
+  loops[Function::erfinv][float32] = unary_loop<erfinv>;
+  loops[Function::sin][float32] = unary_loop<sin>;
+  loops[Function::cos][float32] = unary_loop<cos>;
+  loops[Function::tan][float32] = unary_loop<tan>;
+  loops[Function::sinh][float32] = unary_loop<sinh>;
+  loops[Function::cosh][float32] = unary_loop<cosh>;
+  loops[Function::tanh][float32] = unary_loop<tanh>;
+  loops[Function::power][float32] = binary_loop<power>;
+  loops[Function::logaddexp][float32] = binary_loop<logaddexp>;
   return loops;
 }
 
