@@ -67,6 +67,8 @@ class Task {
 
   int input_count() const { return static_cast<int>(operands_.size()); }
   const Tensor& input(int index) const;
+  /// One of the outputs of the tuple node that is the only input.
+  const Tensor& projected(int64_t index) const;
   int output_count() const;
   /// Has its shape and dtype from the start.
   const Tensor& output(int index = 0) const { return slot(index); }

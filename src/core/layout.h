@@ -48,6 +48,9 @@ Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shap
 std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides,
                                        const Shape& target);
 
+/// Whether every element of a layout lies in [0, size).
+bool stays_inside(const Shape& shape, const Strides& strides, int64_t offset, int64_t size);
+
 /// Drops axes of length 1 and merges neighbours that every operand steps through evenly. `shape`
 /// and each entry of `strides` are rewritten, and keep at least one axis.
 void collapse(Shape& shape, std::span<Strides> strides);

@@ -16,8 +16,9 @@ using Inputs = SmallVector<array, 4>;
 /// One run of a transformed function. While it is open, the nodes that depend on its arguments keep
 /// their inputs, even if they are evaluated.
 struct TraceState {
-  uint64_t id;  ///< Traces that opened earlier have smaller ids.
+  uint64_t id = 0;  ///< Traces that opened earlier have smaller ids.
   std::atomic<bool> open{true};
+  Arrays evaluated;  ///< Nodes to detach when it closes. Guarded by the lock in trace.cpp.
 };
 
 /// A value in the graph: an op applied to inputs, or, once evaluated and detached, plain data.
@@ -25,6 +26,8 @@ struct Node {
   std::atomic<int32_t> references{1};
   /// Set once `value` holds data, and never cleared.
   std::atomic<bool> available{false};
+  /// Depends on a placeholder, so it can never be evaluated.
+  bool symbolic = false;
   /// How many `async_eval` calls that name this node have yet to finish.
   std::atomic<int32_t> queued{0};
   /// Creation order. Inputs come before their users, so sorting by it orders a graph.
@@ -47,13 +50,16 @@ struct Node {
   /// The scheduler's notes, valid while `visit` is the number of the plan being made.
   struct Marks {
     uint64_t visit = 0;
-    Node* user = nullptr;
-    int32_t uses = 0;
-    int32_t index = 0;
+    union {
+      int32_t index = 0;
+      Node* next;  ///< Links nodes that are being destroyed or are free.
+    };
   } marks;
 
   bool is_available() const { return available.load(std::memory_order_acquire); }
   bool is_traced() const { return trace && trace->open.load(std::memory_order_acquire); }
+  /// Forgets how an evaluated node was made, which releases its inputs.
+  void detach();
 
   static void* operator new(size_t bytes);
   static void operator delete(void* memory) noexcept;
@@ -68,6 +74,9 @@ Arrays make_tuple(const Op& op, const std::vector<Spec>& outputs, Inputs inputs,
 
 /// An evaluated array that holds `value`.
 array make_leaf(Tensor value);
+
+/// Whether an array stands for any argument of a function that `compile` or `vmap` is tracing.
+inline bool depends_on_placeholder(const array& a) { return a.node()->symbolic; }
 
 /// The sequence number that the next node will get.
 uint64_t next_sequence();

@@ -1,0 +1,172 @@
+// Host memory: small blocks come from malloc, and large ones from the arena, which is the cache.
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+
+#include "brazen/memory.h"
+#include "core/arena.h"
+#include "core/buffer.h"
+#include "core/error.h"
+#include "core/layout.h"
+#include "core/sanitizer.h"
+#include "core/system.h"
+
+namespace brazen {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+// From here on, rounding to pages wastes an eighth at most. A sanitizer can only guard malloc.
+constexpr int64_t kLargeBytes = kAddressSanitizer ? INT64_MAX : 8 * Arena::kPage;
+
+struct Host {
+  std::atomic<int64_t> active{0};
+  std::atomic<int64_t> peak{0};
+  const int64_t largest_block = memory_and_swap();
+
+  std::mutex lock;  // Guards the rest.
+  Arena arena;
+  int64_t memory_limit = usable_memory() / 10 * 8;
+  int64_t cache_limit = memory_limit;
+  int64_t high_water = 0;  // As `peak`, but since the cache was last cleared.
+
+  void count(int64_t bytes) {
+    const int64_t now = active.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+    int64_t seen = peak.load(std::memory_order_relaxed);
+    while (now > seen && !peak.compare_exchange_weak(seen, now, std::memory_order_relaxed)) {
+    }
+  }
+
+  void enforce_limits() { arena.trim_to(std::min(cache_limit, memory_limit - active)); }
+
+  std::byte* take_pages(int64_t bytes) {
+    const std::lock_guard guard(lock);
+    const int64_t needed = active + bytes;
+    high_water = std::max(high_water, needed);
+    if (std::byte* data = arena.take_resident(bytes)) return data;
+    // Nothing cached is large enough. Fragments may add an eighth to the footprint, plus a little
+    // so that small programs never trim.
+    const int64_t footprint = high_water + high_water / 8 + (int64_t{16} << 20);
+    arena.trim_to(std::min(footprint, memory_limit) - needed);
+    if (std::byte* data = arena.take_fresh(bytes)) return data;
+    arena.trim_to(0);
+    return arena.take_fresh(bytes);
+  }
+};
+
+// Never destroyed, since arrays may outlive static destructors.
+Host& host() {
+  static Host* const instance = [] {
+    const auto unlock = [] { host().lock.unlock(); };
+    pthread_atfork([] { host().lock.lock(); }, unlock, unlock);
+    return new Host;
+  }();
+  return *instance;
+}
+
+void destroy_small(Buffer::Block* block) noexcept {
+  host().active.fetch_sub(block->bytes, std::memory_order_relaxed);
+  std::free(block);
+}
+
+void destroy_large(Buffer::Block* block) noexcept {
+  Host& memory = host();
+  const std::lock_guard guard(memory.lock);
+  memory.active.fetch_sub(block->bytes, std::memory_order_relaxed);
+  memory.arena.give_back(block->data, round_up(block->bytes, Arena::kPage));
+  memory.enforce_limits();
+  std::free(block);
+}
+
+struct BorrowedBlock : Buffer::Block {
+  std::function<void()> release;
+};
+
+int64_t replace_limit(std::string_view op, int64_t Host::* limit, int64_t bytes) {
+  if (bytes < 0) fail(op, "The limit must not be negative, but is ", bytes, ".");
+  Host& memory = host();
+  const std::lock_guard guard(memory.lock);
+  const int64_t previous = std::exchange(memory.*limit, bytes);
+  memory.enforce_limits();
+  return previous;
+}
+
+}  // namespace
+
+Buffer Buffer::allocate(int64_t bytes) {
+  Host& memory = host();
+  const auto refuse = [&] {
+    fail<std::runtime_error>("malloc", "Cannot allocate ", bytes, " bytes: ", memory.active.load(),
+                             " are in use, and the machine has ", memory.largest_block, ".");
+  };
+  if (bytes < 0 || bytes > memory.largest_block) refuse();
+
+  // A small block's data follows its header, in the same allocation.
+  const bool large = bytes >= kLargeBytes;
+  constexpr int64_t kHeader = round_up(sizeof(Block), kAlignment);
+  void* header = nullptr;
+  if (kAddressSanitizer) {
+    if (posix_memalign(&header, kAlignment, kHeader + bytes) != 0) refuse();
+  } else {
+    header = std::malloc(large ? sizeof(Block) : sizeof(Block) + kAlignment + bytes);
+    if (header == nullptr) refuse();
+  }
+  auto* block =
+      new (header) Block{.bytes = bytes, .destroy = large ? destroy_large : destroy_small};
+  if (large) {
+    block->data = memory.take_pages(round_up(bytes, Arena::kPage));
+    if (block->data == nullptr) {
+      std::free(header);
+      refuse();
+    }
+  } else {
+    const auto end = reinterpret_cast<int64_t>(block + 1);
+    block->data = reinterpret_cast<std::byte*>(block + 1) + (round_up(end, kAlignment) - end);
+  }
+  memory.count(bytes);
+  return Buffer(block);
+}
+
+Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> release) {
+  const auto destroy = [](Block* block) noexcept {
+    auto* borrowed = static_cast<BorrowedBlock*>(block);
+    if (borrowed->release) borrowed->release();
+    delete borrowed;
+  };
+  return Buffer(new BorrowedBlock{
+      {.data = static_cast<std::byte*>(data), .bytes = bytes, .destroy = destroy, .borrowed = true},
+      std::move(release)});
+}
+
+int64_t get_active_memory() { return host().active; }
+int64_t get_peak_memory() { return host().peak; }
+void reset_peak_memory() { host().peak = 0; }
+
+int64_t get_cache_memory() {
+  const std::lock_guard guard(host().lock);
+  return host().arena.resident_bytes();
+}
+
+void clear_cache() {
+  Host& memory = host();
+  const std::lock_guard guard(memory.lock);
+  memory.arena.trim_to(0);
+  memory.high_water = 0;
+}
+
+int64_t set_cache_limit(int64_t bytes) {
+  return replace_limit("set_cache_limit", &Host::cache_limit, bytes);
+}
+
+int64_t get_memory_limit() {
+  const std::lock_guard guard(host().lock);
+  return host().memory_limit;
+}
+
+int64_t set_memory_limit(int64_t bytes) {
+  return replace_limit("set_memory_limit", &Host::memory_limit, bytes);
+}
+
+}  // namespace brazen

@@ -1,0 +1,291 @@
+// Runs plans, one at a time: on the calling thread for `eval`, and on a background thread for
+// `async_eval`. The thread pool is one resource anyway, and one runner makes any array safe to
+// evaluate from any thread.
+
+#include "core/engine.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "brazen/eval.h"
+#include "brazen/memory.h"
+#include "core/plan.h"
+#include "core/trace.h"
+
+namespace brazen {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+// Often enough for Ctrl-C, and rare enough that waiting for an interpreter's lock costs little.
+constexpr auto kPollInterval = std::chrono::milliseconds(200);
+
+constinit EvalHooks hooks;
+
+/// The time that a caller's thread spends computing or waiting.
+class Visit {
+ public:
+  Visit() : hooks_(hooks), state_(hooks_.enter != nullptr ? hooks_.enter() : nullptr) {}
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  // An interpreter that is shutting down ends the thread here, by unwinding it.
+  ~Visit() noexcept(false) {
+    if (hooks_.leave != nullptr) hooks_.leave(state_);
+  }
+
+  void poll() const {
+    if (hooks_.poll != nullptr) hooks_.poll(state_);
+  }
+
+ private:
+  const EvalHooks hooks_;
+  void* const state_;
+};
+
+struct Engine {
+  std::mutex lock;
+  std::condition_variable changed;  // For callers.
+  std::condition_variable work;     // For the background thread.
+  bool running = false;             // Some thread has the turn.
+  int callers_waiting = 0;          // They go before the background thread.
+  std::deque<Arrays> queue;
+  uint64_t submitted = 0, finished = 0;
+  bool has_thread = false;
+
+  // These belong to the thread that has the turn.
+  Plan plan;
+  uint64_t plans_made = 0;
+
+  template <class Predicate>
+  void wait(std::unique_lock<std::mutex>& guard, const Visit* visit, const Predicate& done) {
+    while (!done()) {
+      if (changed.wait_for(guard, kPollInterval, done) || visit == nullptr) continue;
+      guard.unlock();
+      visit->poll();
+      guard.lock();
+    }
+  }
+
+  void take_turn(const Visit* visit) {
+    std::unique_lock guard(lock);
+    while (running) {
+      ++callers_waiting;
+      const bool free = changed.wait_for(guard, kPollInterval, [this] { return !running; });
+      --callers_waiting;
+      if (free || visit == nullptr) continue;
+      guard.unlock();
+      visit->poll();
+      guard.lock();
+    }
+    running = true;
+  }
+
+  void end_turn() {
+    const std::lock_guard guard(lock);
+    running = false;
+    changed.notify_all();
+    if (!queue.empty()) work.notify_one();
+  }
+
+  void drain(const Visit* visit) {
+    std::unique_lock guard(lock);
+    wait(guard, visit, [this, target = submitted] { return finished >= target; });
+  }
+};
+
+Engine* current = nullptr;
+
+void install_fork_handlers() {
+  // Handlers prepare in reverse order, and a running kernel may need the allocator's lock.
+  get_active_memory();
+  pthread_atfork(
+      [] {
+        current->take_turn(nullptr);
+        current->lock.lock();
+      },
+      [] {
+        current->lock.unlock();
+        current->end_turn();
+      },
+      [] {
+        // The child has no background thread. What was queued is simply not evaluated yet.
+        for (const Arrays& job : current->queue) {
+          for (const array& output : job) output.node()->queued = 0;
+        }
+        current = new Engine;
+      });
+}
+
+// Never destroyed, since its thread outlives static destructors.
+Engine& engine() {
+  [[maybe_unused]] static const bool started = [] {
+    current = new Engine;
+    install_fork_handlers();
+    return true;
+  }();
+  return *current;
+}
+
+/// The right to read and change the graph's structure.
+class Turn {
+ public:
+  explicit Turn(const Visit& visit) : visit_(visit) { engine().take_turn(&visit_); }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (held_) engine().end_turn();
+  }
+
+  /// Lets the host poll, and other threads evaluate.
+  void pause() {
+    held_ = false;
+    engine().end_turn();
+    visit_.poll();
+    engine().take_turn(&visit_);
+    held_ = true;
+  }
+
+ private:
+  const Visit& visit_;
+  bool held_ = true;
+};
+
+void run_step(const Plan& plan, const Plan::Step& step) {
+  Node& node = *step.node;
+  Task task(node, plan.operands(step), plan.program(step));
+  bool all_empty = true;
+  for (int i = 0; i < task.output_count(); ++i) all_empty &= task.output(i).size() == 0;
+
+  try {
+    if (all_empty) {
+      for (int i = 0; i < task.output_count(); ++i) task.allocate(i);
+    } else if (const Kernel kernel = node.op->kernels[static_cast<int>(node.stream.device.type)]) {
+      kernel(task);
+    } else {
+      fail<std::runtime_error>("eval", node.op->name, " has no kernel for this device.");
+    }
+  } catch (...) {
+    node.value.buffer = {};
+    for (Tensor& output : node.tuple) output.buffer = {};
+    throw;
+  }
+  node.available.store(true, std::memory_order_release);
+  if (!detach_when_trace_closes(node)) node.detach();
+}
+
+/// The caller has the turn. Given `turn`, it is given up now and then.
+void run(std::span<const array> arrays, Turn* turn) {
+  bool stale = true;
+  while (std::exchange(stale, false)) {
+    Engine& state = engine();
+    const uint64_t number = ++state.plans_made;
+    state.plan.make(arrays);
+    const std::span<const Plan::Step> steps = state.plan.steps();
+    const bool polls = turn != nullptr && steps.size() > 1;
+    Clock::time_point last_poll = polls ? Clock::now() : Clock::time_point();
+    for (size_t i = 0; i < steps.size() && !stale; ++i) {
+      run_step(state.plan, steps[i]);
+      if (polls && Clock::now() - last_poll > kPollInterval) {
+        turn->pause();
+        last_poll = Clock::now();
+        stale = &engine() != &state || state.plans_made != number;
+      }
+    }
+  }
+}
+
+[[noreturn]] void serve(Engine& state) {
+  pthread_setname_np(pthread_self(), "brazen-eval");
+  std::unique_lock guard(state.lock);
+  while (true) {
+    state.work.wait(guard, [&] {
+      return !state.queue.empty() && !state.running && state.callers_waiting == 0;
+    });
+    state.running = true;
+    Arrays job = std::move(state.queue.front());
+    state.queue.pop_front();
+    guard.unlock();
+    try {
+      run(job, nullptr);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs the array runs into it again
+    }
+    for (const array& output : job) --output.node()->queued;
+    job.clear();  // Before the next plan, whose donations these handles would prevent.
+    guard.lock();
+    state.running = false;
+    ++state.finished;
+    state.changed.notify_all();
+  }
+}
+
+/// Whether any of the arrays has yet to be computed.
+bool needs_work(std::string_view op, std::span<const array> arrays) {
+  bool needed = false;
+  for (const array& output : arrays) {
+    if (depends_on_placeholder(output)) {
+      fail(op,
+           "Cannot evaluate an array that stands for an argument of compile or vmap: it has "
+           "a shape but no value. Return it from the function, or list the state that it was "
+           "stored in "
+           "under compile's inputs and outputs.");
+    }
+    needed |= !output.node()->is_available();
+  }
+  return needed;
+}
+
+}  // namespace
+
+void evaluate(std::span<const array> arrays) {
+  if (!needs_work("eval", arrays)) return;
+  const Visit visit;
+  const auto in_background = [](const array& a) {
+    return a.node()->queued > 0 && !a.is_available();
+  };
+  if (std::ranges::any_of(arrays, in_background)) {
+    std::unique_lock guard(engine().lock);
+    engine().wait(guard, &visit, [&] { return std::ranges::none_of(arrays, in_background); });
+    guard.unlock();
+    if (!needs_work("eval", arrays)) return;
+  }
+  Turn turn(visit);
+  run(arrays, &turn);
+}
+
+void with_graph_at_rest(const std::function<void()>& inspect) {
+  const Visit visit;
+  const Turn turn(visit);
+  inspect();
+}
+
+void eval(const Arrays& arrays) { evaluate(arrays); }
+
+void async_eval(const Arrays& arrays) {
+  if (!needs_work("async_eval", arrays)) return;
+  Engine& state = engine();
+  const std::lock_guard guard(state.lock);
+  if (!state.has_thread) {
+    std::thread([&state] { serve(state); }).detach();
+    state.has_thread = true;
+    std::atexit([] { engine().drain(nullptr); });
+  }
+  state.queue.push_back(arrays);
+  for (const array& output : arrays) ++output.node()->queued;
+  ++state.submitted;
+  state.work.notify_one();
+}
+
+void synchronize() {
+  const Visit visit;
+  engine().drain(&visit);
+}
+
+void set_eval_hooks(const EvalHooks& new_hooks) { hooks = new_hooks; }
+
+}  // namespace brazen

@@ -1,0 +1,232 @@
+#include "core/plan.h"
+
+#include <algorithm>
+
+#include "core/ops/graph.h"
+#include "core/ops/shape.h"
+
+namespace brazen {
+namespace {
+
+// All the inputs of a fused kernel are alive at once, so a long sum of large products must not
+// become one kernel.
+constexpr int64_t kLargeBytes = int64_t{1} << 20;
+constexpr int32_t kMaxLargeInputs = 6;
+
+// Below this many bytes of results in all, the order of steps cannot matter much to memory.
+constexpr int64_t kReorderBytes = int64_t{64} << 20;
+
+bool is_elementwise(const Node& node) { return node.op == &op::kElementwise; }
+
+bool is_large(const Node& node) { return node.value.nbytes() >= kLargeBytes; }
+
+bool is_view(const Node& node) {
+  const Op* op = node.op;
+  return op == &op::kReshape || op == &op::kTranspose || op == &op::kBroadcast ||
+         op == &op::kSlice || op == &op::kProjection || op == &op::kIdentity ||
+         op == &op::kStopGradient;
+}
+
+/// The memory that evaluating a node is expected to take.
+int64_t new_bytes(const Node& node) {
+  if (is_view(node)) return 0;
+  int64_t bytes = node.value.nbytes();
+  for (const Tensor& output : node.tuple) bytes += output.nbytes();
+  return std::min(bytes, INT64_MAX >> 24);  // Sums over a whole plan must not overflow.
+}
+
+}  // namespace
+
+void Plan::make(std::span<const array> outputs) {
+  // One count for all plans, since nodes keep their marks. Only one plan is made at a time.
+  static uint64_t visits = 0;
+  visit_ = ++visits;
+  entries_.clear();
+  steps_.clear();
+  operands_.clear();
+  programs_.clear();
+
+  collect(outputs);
+  form_groups();
+  emit_steps();
+  hoist_shrinking_steps();
+}
+
+void Plan::collect(std::span<const array> outputs) {
+  const auto enter = [this](Node* node) {
+    return node->marks.visit != visit_ && !node->is_available();
+  };
+  const auto finish = [this](Node* node) {
+    node->marks.visit = visit_;
+    node->marks.index = static_cast<int32_t>(entries_.size());
+    entries_.push_back({node});
+  };
+  for (const array& output : outputs) walker_.walk(output.node(), enter, finish);
+}
+
+/// An elementwise node joins a group if only that group can ever read it, so it is never stored.
+bool Plan::try_to_join(Entry& entry, int32_t large_inputs) {
+  const Node& node = *entry.node;
+  if (entry.user_group < 0 || node.references.load(std::memory_order_acquire) != entry.uses) {
+    return false;
+  }
+  Entry& group = entries_[entry.user_group];
+  // A value that the group broadcasts would be computed many times over.
+  if (!is_elementwise(*group.node) || group.node->value.size() != node.value.size() ||
+      group.node->stream.device != node.stream.device) {
+    return false;
+  }
+  const auto inputs = static_cast<int32_t>(group.inputs + node.inputs.size() - entry.uses);
+  large_inputs += group.large_inputs - (is_large(node) ? entry.uses : 0);
+  if (group.instructions == Program::kMaxInstructions || inputs > Program::kMaxInputs ||
+      large_inputs > kMaxLargeInputs) {
+    return false;
+  }
+  ++group.instructions;
+  group.inputs = inputs;
+  group.large_inputs = large_inputs;
+  entry.group = entry.user_group;
+  entry.next_member = std::exchange(group.first_member, node.marks.index);
+  return true;
+}
+
+void Plan::form_groups() {
+  // Users come first, so that a node's turn comes when all of its uses are known.
+  for (auto index = static_cast<int32_t>(entries_.size()); index-- > 0;) {
+    Entry& entry = entries_[index];
+    const Node& node = *entry.node;
+    entry.group = entry.first_member = index;
+    if (is_elementwise(node)) {
+      entry.instructions = 1;
+      entry.inputs = static_cast<int32_t>(node.inputs.size());
+      for (const array& input : node.inputs) {
+        entry.large_inputs += entry_of(input.node()) != nullptr && is_large(*input.node());
+      }
+      try_to_join(entry, entry.large_inputs);
+    }
+    for (const array& handle : node.inputs) {
+      if (Entry* input = entry_of(handle.node())) {
+        const bool alone = input->uses++ == 0 || input->user_group == entry.group;
+        input->user_group = alone ? entry.group : kSeveral;
+      }
+    }
+  }
+}
+
+void Plan::emit_steps() {
+  for (Entry& entry : entries_) {
+    if (entry.group != entry.node->marks.index) continue;
+    Step step{entry.node, static_cast<int32_t>(operands_.size()), 0, kNone};
+    if (is_elementwise(*entry.node)) {
+      step.program = static_cast<int32_t>(programs_.size());
+      emit_program(entry);
+    } else {
+      for (const array& input : entry.node->inputs) operands_.push_back({input.node(), 1});
+    }
+    step.operand_count = static_cast<int32_t>(operands_.size()) - step.first_operand;
+    entry.slot = static_cast<int32_t>(steps_.size());
+    steps_.push_back(step);
+  }
+}
+
+void Plan::emit_program(const Entry& last) {
+  const auto first = static_cast<ptrdiff_t>(operands_.size());
+  auto& code = programs_.emplace_back().code;
+  for (int32_t index = last.first_member; index != kNone; index = entries_[index].next_member) {
+    const Node& node = *entries_[index].node;
+    Program::Instruction instruction{
+        node.params.as<op::ElementwiseParams>().function, node.value.dtype, 0, {}};
+    if (node.inputs.size() > std::size(instruction.operands)) {
+      fail("eval", "An elementwise op has ", node.inputs.size(), " inputs.");
+    }
+    for (const array& handle : node.inputs) {
+      int& operand = instruction.operands[instruction.arity++];
+      if (const Entry* input = entry_of(handle.node()); input && input->group == last.group) {
+        operand = ~input->slot;  // Renumbered below, when the number of inputs is known.
+        continue;
+      }
+      auto found = std::ranges::find(operands_.begin() + first, operands_.end(), handle.node(),
+                                     &Task::Operand::node);
+      if (found == operands_.end()) found = operands_.insert(found, {handle.node(), 0});
+      ++found->uses;
+      operand = static_cast<int>(found - operands_.begin() - first);
+    }
+    entries_[index].slot = static_cast<int32_t>(code.size());
+    code.push_back(instruction);
+  }
+  const auto input_count = static_cast<int>(std::ssize(operands_) - first);
+  for (Program::Instruction& instruction : code) {
+    for (int& operand : instruction.operands) {
+      if (operand < 0) operand = input_count + ~operand;
+    }
+  }
+}
+
+/// Depth-first order computes nothing before it is needed, but it can leave a large value waiting
+/// for a last, small use: in a backward pass, each activation waits for its weight's gradient. So a
+/// step runs as soon as it can if it is a view, or if one of its inputs can pay for it. A value can
+/// pay for half of its own size, which bounds the memory that running early can cost.
+void Plan::hoist_shrinking_steps() {
+  int64_t total = 0;
+  for (const Step& step : steps_) total += new_bytes(*step.node);
+  if (total < kReorderBytes || steps_.size() < 3) return;
+
+  struct State {
+    int32_t waiting = 0;  // Inputs that have not run.
+    int32_t owner = 0;    // The step whose memory this one's result is in.
+    int64_t credit = 0;
+    bool placed = false;
+    SmallVector<int32_t, 2> users;
+  };
+  const auto count = static_cast<int32_t>(steps_.size());
+  std::vector<State> states(count);
+  const auto for_each_producer = [&](int32_t index, const auto& visit) {
+    for (const Task::Operand& operand : operands(steps_[index])) {
+      if (const Entry* producer = entry_of(operand.node)) visit(states[producer->slot]);
+    }
+  };
+  for (int32_t index = 0; index < count; ++index) {
+    State& state = states[index];
+    const Node& node = *steps_[index].node;
+    const Entry* viewed =
+        is_view(node) && !node.inputs.empty() ? entry_of(node.inputs[0].node()) : nullptr;
+    state.owner = viewed != nullptr ? states[viewed->slot].owner : index;
+    state.credit = new_bytes(node) / 2;
+    for_each_producer(index, [&](State& producer) {
+      ++state.waiting;
+      producer.users.push_back(index);
+    });
+  }
+
+  const auto pay_for = [&](int32_t index) {
+    const int64_t cost = new_bytes(*steps_[index].node);
+    bool paid = cost == 0;
+    for_each_producer(index, [&](const State& producer) {
+      int64_t& credit = states[producer.owner].credit;
+      if (paid || credit < cost) return;
+      credit -= cost;
+      paid = true;
+    });
+    return paid;
+  };
+  std::vector<Step> order;
+  std::vector<int32_t> ready;
+  const auto place = [&](int32_t first) {
+    for (ready = {first}; !ready.empty();) {
+      const int32_t index = ready.back();
+      ready.pop_back();
+      if (std::exchange(states[index].placed, true)) continue;
+      order.push_back(steps_[index]);
+      for (const int32_t user : states[index].users) {
+        if (--states[user].waiting == 0 && pay_for(user)) ready.push_back(user);
+      }
+    }
+  };
+  for (int32_t index = 0; index < count; ++index) {
+    if (states[index].waiting == 0 && is_view(*steps_[index].node)) place(index);
+  }
+  for (int32_t index = 0; index < count; ++index) place(index);
+  steps_ = std::move(order);
+}
+
+}  // namespace brazen

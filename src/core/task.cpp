@@ -1,0 +1,96 @@
+#include <cstring>
+#include <functional>
+
+#include "core/backend.h"
+#include "core/node.h"
+
+namespace brazen {
+
+Task::Task(Node& node, std::span<const Operand> operands, const Program* program)
+    : node_(node),
+      operands_(operands),
+      program_(program),
+      backend_(backend_for(node.stream.device.type)) {}
+
+const Params& Task::params() const { return node_.params; }
+
+const Tensor& Task::input(int index) const {
+  if (index < 0 || index >= input_count()) fail(node_.op->name, "Input ", index, " is missing.");
+  return operands_[index].node->value;
+}
+
+const Tensor& Task::projected(int64_t index) const {
+  if (operands_.empty() || index < 0 || index >= std::ssize(operands_[0].node->tuple)) {
+    fail(node_.op->name, "The input has no output ", index, ".");
+  }
+  return operands_[0].node->tuple[index];
+}
+
+int Task::output_count() const {
+  return node_.tuple.empty() ? 1 : static_cast<int>(node_.tuple.size());
+}
+
+Tensor& Task::slot(int index) const {
+  if (index < 0 || index >= output_count()) fail(node_.op->name, "Output ", index, " is missing.");
+  return node_.tuple.empty() ? node_.value : node_.tuple[index];
+}
+
+const Tensor& Task::allocate(int output) {
+  Tensor& out = slot(output);
+  out.strides = row_major_strides(out.shape);
+  if (out.size() <= 1 && node_.tuple.empty() && node_.stream.device.type == DeviceType::cpu) {
+    out.data = node_.scalar;
+  } else {
+    out.buffer = backend_->allocate(out.nbytes());
+    out.data = out.buffer.data();
+  }
+  return out;
+}
+
+bool Task::donate(int input_index, int output) {
+  const Tensor& in = input(input_index);
+  const Operand& operand = operands_[input_index];
+  Tensor& out = slot(output);
+  // A traced node keeps its inputs for its derivative. A slice must not keep a far larger buffer.
+  const bool free = in.buffer && !node_.is_traced() &&
+                    operand.node->references.load(std::memory_order_acquire) == operand.uses &&
+                    in.buffer.is_exclusive() && in.buffer.bytes() <= 2 * in.nbytes();
+  if (!free || in.size() != out.size() || in.itemsize() != out.itemsize() || !in.is_row_major()) {
+    return false;
+  }
+  out.strides = row_major_strides(out.shape);
+  out.data = in.data;
+  out.buffer = in.buffer;
+  return true;
+}
+
+const Tensor& Task::donate_or_copy(int input_index, int output) {
+  if (!donate(input_index, output)) backend_->copy(input(input_index), allocate(output));
+  return slot(output);
+}
+
+void Task::alias(const Tensor& source, int output) {
+  Tensor& out = slot(output);
+  if (source.buffer) {
+    out.strides = source.strides;
+    out.data = source.data;
+    out.buffer = source.buffer;
+    return;
+  }
+  // The source is held in an input's node, which is about to go.
+  for (const Operand& operand : operands_) {
+    const std::byte* held = operand.node->scalar;
+    const std::less<> before;
+    if (!node_.tuple.empty() || before(source.data, held) ||
+        !before(source.data, held + sizeof(node_.scalar))) {
+      continue;
+    }
+    std::memcpy(node_.scalar, held, sizeof(node_.scalar));
+    out.strides = source.strides;
+    out.data = node_.scalar + (source.data - held);
+    return;
+  }
+  backend_->copy(source, allocate(output));
+}
+
+}  // namespace brazen

@@ -1,0 +1,189 @@
+#include "cpu/pool.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "core/error.h"
+#include "core/system.h"
+
+namespace brazen::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+// Outlasts the gaps between one token's kernels; waking a sleeper takes about 50 microseconds.
+constexpr auto kSpinTime = std::chrono::microseconds(1000);
+constexpr int kMaxThreads = 1024;
+
+constinit thread_local int own_index = 0;
+
+/// Spins until `done()`, or for kSpinTime. It yields often, because with more threads than cores
+/// the one being waited for may need this core.
+template <class Predicate>
+bool spin_until(const Predicate& done) {
+  Clock::time_point deadline;
+  for (bool first = true;; first = false) {
+    for (int i = 0; i < 256; ++i) {
+      if (done()) return true;
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+    if (first) deadline = Clock::now() + kSpinTime;
+    if (Clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+}
+
+/// A job is a count of tasks, which threads claim one by one. The caller waits only for tasks that
+/// were claimed, never for a worker to turn up.
+class Pool {
+ public:
+  using Body = void (*)(const void*, int64_t);
+
+  /// False if another job is running, and nothing was done.
+  bool try_run(int64_t count, Body body, const void* context) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!std::exchange(started_, true)) start_workers();
+    body_ = body;
+    context_ = context;
+    count_ = count;
+    unfinished_.store(count, std::memory_order_relaxed);
+    unclaimed_.store(count);
+    if (sleepers_.load() > 0) wake(work_);
+
+    run_claimed_tasks();
+    const auto finished = [this] { return unfinished_.load() == 0; };
+    if (!spin_until(finished)) sleep_until(done_, caller_sleeps_, finished);
+
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  void start_workers() {
+    // Signals are for the program's own threads.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    try {
+      for (int index = 1; index < thread_count(); ++index) {
+        std::thread([this, index] { serve(index); }).detach();
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  [[noreturn]] void serve(int index) {
+    pthread_setname_np(pthread_self(), "brazen-pool");
+    own_index = index;
+    const auto has_work = [this] { return unclaimed_.load() > 0; };
+    while (true) {
+      if (!spin_until(has_work)) sleep_until(work_, sleepers_, has_work);
+      run_claimed_tasks();
+    }
+  }
+
+  void run_claimed_tasks() {
+    int64_t left = unclaimed_.load(std::memory_order_relaxed);
+    while (left > 0) {
+      if (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+      // The job cannot end while this task is unfinished, so its fields are safe to read.
+      try {
+        if (!failed_.load(std::memory_order_relaxed)) body_(context_, count_ - left);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+      if (unfinished_.fetch_sub(1) == 1 && caller_sleeps_.load() > 0) wake(done_);
+      left = unclaimed_.load(std::memory_order_relaxed);
+    }
+  }
+
+  template <class Predicate>
+  void sleep_until(std::condition_variable& signal, std::atomic<int>& count,
+                   const Predicate& done) {
+    std::unique_lock guard(lock_);
+    ++count;
+    signal.wait(guard, done);
+    --count;
+  }
+
+  void wake(std::condition_variable& signal) {
+    // A sleeper that has counted itself holds the lock until it is really waiting.
+    {
+      const std::lock_guard guard(lock_);
+    }
+    signal.notify_all();
+  }
+
+  // What idle workers poll has a cache line to itself, with the job that they then read.
+  alignas(64) std::atomic<int64_t> unclaimed_{0};
+  Body body_ = nullptr;
+  const void* context_ = nullptr;
+  int64_t count_ = 0;
+  std::atomic<bool> failed_{false};
+
+  alignas(64) std::atomic<int64_t> unfinished_{0};
+
+  alignas(64) std::atomic<bool> busy_{false};
+  bool started_ = false;
+  std::exception_ptr error_;
+
+  alignas(64) std::atomic<int> sleepers_{0};
+  std::atomic<int> caller_sleeps_{0};
+  std::mutex lock_;
+  std::condition_variable work_, done_;
+};
+
+// Never destroyed, since its threads outlive static destructors.
+Pool& pool() {
+  static Pool* instance = [] {
+    pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });  // A child has no workers.
+    return new Pool;
+  }();
+  return *instance;
+}
+
+int choose_thread_count() {
+  const char* setting = std::getenv("BRAZEN_THREADS");
+  if (setting == nullptr || *setting == '\0') return std::min(usable_processors(), kMaxThreads);
+  const std::string_view text = setting;
+  int count = 0;
+  const char* end = std::from_chars(text.begin(), text.end(), count).ptr;
+  if (end != text.end() || count < 1 || count > kMaxThreads) {
+    fail("threads", "BRAZEN_THREADS must be a number from 1 to ", kMaxThreads, ", but is '", text,
+         "'.");
+  }
+  return count;
+}
+
+}  // namespace
+
+int thread_count() {
+  static const int count = choose_thread_count();
+  return count;
+}
+
+int thread_index() { return own_index; }
+
+void run_tasks(int64_t count, void (*body)(const void* context, int64_t task),
+               const void* context) {
+  if (count > 1 && thread_count() > 1 && pool().try_run(count, body, context)) return;
+  for (int64_t task = 0; task < count; ++task) body(context, task);
+}
+
+}  // namespace brazen::cpu
