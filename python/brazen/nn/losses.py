@@ -49,7 +49,7 @@ def cross_entropy(
     """The cross entropy of softmax(logits) along `axis` with class indices or probabilities.
 
     `weights` scale each example. `label_smoothing` moves that share of each target evenly onto
-    all classes. With indices, nothing else of the logits' size is stored.
+    all classes. With indices, no probabilities or one-hot targets are stored.
     """
     if not 0 <= label_smoothing < 1:
         raise ValueError(
@@ -58,6 +58,9 @@ def cross_entropy(
     if not -logits.ndim <= axis < logits.ndim:
         raise ValueError(f"[cross_entropy] Logits of shape {logits.shape} have no axis {axis}.")
     axis %= logits.ndim
+    # Unshifted, both terms are as large as the logits, and rounding them swamps a small loss.
+    # The gradient needs only the shifted values, so these can take the originals' memory.
+    logits = logits - mx.stop_gradient(mx.max(logits, axis=axis, keepdims=True))
     if targets.shape == logits.shape:
         score = mx.sum(logits * targets, axis=axis)
     elif targets.shape == logits.shape[:axis] + logits.shape[axis + 1 :]:

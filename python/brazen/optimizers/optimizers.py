@@ -356,7 +356,7 @@ class Muon(_MomentOptimizer):
         if direction.ndim < 2:
             return parameter - self.learning_rate * direction
         matrix = direction.flatten(1)
-        rate = self.learning_rate * math.sqrt(max(1, matrix.shape[0] / matrix.shape[1]))
+        rate = self.learning_rate * math.sqrt(max(1, direction.shape[-2] / direction.shape[-1]))
         return parameter - rate * _orthogonalized(matrix, self.ns_steps).reshape(direction.shape)
 
 

@@ -243,7 +243,7 @@ class Module(dict[str, Any]):
 
         `recurse` takes in the modules below. If `strict`, some module must have each key.
         """
-        modules = self.modules() if recurse else [self]
+        modules: list[Module] = self.modules() if recurse else [self]
         names = _member_names("freeze", modules, keys, strict)
         for module in modules:
             module._no_grad.update(module._own_parameter_paths() if keys is None else names)
@@ -253,7 +253,7 @@ class Module(dict[str, Any]):
         self, *, recurse: bool = True, keys: str | list[str] | None = None, strict: bool = False
     ) -> Self:
         """Undo `freeze`, with the same arguments."""
-        modules = self.modules() if recurse else [self]
+        modules: list[Module] = self.modules() if recurse else [self]
         names = _member_names("unfreeze", modules, keys, strict)
         for module in modules:
             if keys is None:
@@ -272,6 +272,11 @@ class Module(dict[str, Any]):
     def eval(self) -> Self:
         """Leave training mode: dropout stops, and batch norm uses its running statistics."""
         return self.train(False)
+
+
+# For `_replace`: the op and the noun that its errors name, and the type that it replaces.
+_PARAMETERS = ("update", "parameter", mx.array)
+_MODULES = ("update_modules", "module", Module)
 
 
 def _member_names(op: str, modules: list[Module], keys: Any, strict: bool) -> list[str]:
@@ -309,18 +314,12 @@ def _nest_like(tree: Any, flat: dict[str, Any]) -> Any:
 
     def pick(node: Any, path: str) -> Any:
         if isinstance(node, dict):
-            picked = {key: pick(child, f"{path}.{key}") for key, child in node.items()}
-            return {key: value for key, value in picked.items() if value is not _KEEP}
+            return {key: pick(child, f"{path}.{key}") for key, child in node.items()}
         if isinstance(node, list):
             return [pick(child, f"{path}.{index}") for index, child in enumerate(node)]
-        return flat.get(path[1:], _KEEP)
+        return flat.get(path[1:], {})
 
     return pick(tree, "")
-
-
-_KEEP = object()  # Holds the place of a list entry that is to stay as it is.
-_PARAMETERS = ("update", "parameter", mx.array)
-_MODULES = ("update_modules", "module", Module)
 
 
 def _replace(
@@ -328,8 +327,9 @@ def _replace(
 ) -> None:
     """Overwrite the leaves of one kind in `target` with what `source` holds in their places."""
     op, noun, leaf_type = kind
-    if not isinstance(source, (dict, list)):
-        if strict:
+    if not isinstance(source, (dict, list)) or not isinstance(target, (dict, list)):
+        is_placeholder = type(source) is dict and not source
+        if strict and not is_placeholder:
             raise ValueError(
                 f"[{op}] Cannot put a {type(source).__name__} in the place of "
                 f"'{path[1:] or 'the module'}', which is a {type(target).__name__}."
@@ -347,8 +347,5 @@ def _replace(
                 raise ValueError(f"[{op}] The module has no {noun} '{f'{path}.{key}'[1:]}'.")
         elif isinstance(new, leaf_type) and isinstance(target[key], leaf_type):
             target[key] = new
-        elif isinstance(new, Module) and not isinstance(target[key], dict | list):
-            if strict:
-                raise ValueError(f"[{op}] '{f'{path}.{key}'[1:]}' is not a module.")
         else:
             _replace(target[key], new, kind, strict, f"{path}.{key}")

@@ -26,9 +26,8 @@ class _Convolution(Module):
                 f"into {groups} groups."
             )
         kernel = per_axis(self, "kernel_size", kernel_size, self._rank)
-        self.weight = fan_in_uniform(
-            in_channels * math.prod(kernel), out_channels, *kernel, in_channels // groups
-        )
+        window = (*kernel, in_channels // groups)
+        self.weight = fan_in_uniform(math.prod(window), out_channels, *window)
         if bias:
             self.bias = mx.zeros((out_channels,))
         for name, value in settings.items():

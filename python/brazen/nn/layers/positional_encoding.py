@@ -63,7 +63,7 @@ def _partial_freqs(dims: int, base: float, factor: float) -> mx.array:
         raise ValueError(f"[RoPE] dims must be even, but is {dims}.")
     pair = mx.arange(dims // 2)
     # An infinite period is no rotation.
-    return mx.where(pair < round(factor * dims) // 2, base ** (2 * pair / dims), math.inf)
+    return mx.where(pair < int(factor * dims) / 2, base ** (2 * pair / dims), math.inf)
 
 
 class SinusoidalPositionalEncoding(Module):

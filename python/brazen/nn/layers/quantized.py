@@ -29,7 +29,12 @@ def quantize(
     `class_predicate(path, module)` picks them; by default, all that have that method. It may
     return a dict of arguments for `to_quantized`, which then stand in for the ones given here.
     """
-    shared = {"group_size": group_size, "bits": bits, "mode": mode}
+    shared = {
+        "group_size": group_size,
+        "bits": bits,
+        "mode": mode,
+        "quantize_input": quantize_input,
+    }
 
     def convert(path: str, module: Module) -> Module:
         can_convert = hasattr(module, "to_quantized")
@@ -44,7 +49,7 @@ def quantize(
             raise ValueError(
                 f"[quantize] class_predicate must return a bool or a dict, but gave {choice!r}."
             )
-        options = {**shared, "quantize_input": quantize_input} if choice is True else dict(choice)
+        options = dict(choice if isinstance(choice, dict) else shared)
         # Layers from other packages may not know this argument.
         if not options.get("quantize_input"):
             options.pop("quantize_input", None)
