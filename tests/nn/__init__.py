@@ -1,0 +1,1 @@
+"""Tests of nn, optimizers and utils."""
