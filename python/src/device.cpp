@@ -4,7 +4,7 @@
 #include <nanobind/stl/variant.h>
 
 #include <map>
-#include <stdexcept>
+#include <memory>
 
 #include "array_object.h"
 #include "brazen/eval.h"
@@ -41,32 +41,26 @@ class StreamContext {
  public:
   explicit StreamContext(StreamArgument argument) : stream_(*argument.stream) {}
 
-  void enter() {
-    outer_.push_back({default_device(), default_stream(stream_.device)});
-    set_default_device(stream_.device);
-    set_default_stream(stream_);
-  }
-
+  void enter() { scopes_.push_back(std::make_shared<StreamScope>(stream_)); }
   void leave() {
-    if (outer_.empty()) return;
-    set_default_device(outer_.back().device);
-    set_default_stream(outer_.back().stream);
-    outer_.pop_back();
+    if (!scopes_.empty()) scopes_.pop_back();
   }
 
  private:
-  struct Defaults {
-    Device device;
-    Stream stream;
-  };
-
   Stream stream_;
-  std::vector<Defaults> outer_;  ///< A stack, since one object can be entered inside itself.
+  /// A stack, since one object can be entered inside itself.
+  std::vector<std::shared_ptr<StreamScope>> scopes_;
 };
 
 StreamContext make_context(StreamArgument argument) {
   if (!argument.stream) throw nb::type_error("[stream] Needs a stream or a device, not None.");
   return StreamContext(argument);
+}
+
+/// A missing device has no facts, and programs probe for one this way.
+auto facts_about(std::optional<Device> given) {
+  const Device device = given.value_or(default_device());
+  return is_available(device) ? device_info(device) : decltype(device_info(device)){};
 }
 
 template <class T>
@@ -138,10 +132,8 @@ void bind_devices(nb::module_& core) {
   core.def("set_default_device", set_default_device, "device"_a, "Change the default device.");
   core.def("is_available", is_available, "device"_a, "Whether ops can run on the device.");
   core.def("device_count", device_count, "device_type"_a, "How many such devices there are.");
-  core.def(
-      "device_info",
-      [](std::optional<Device> d) { return device_info(d.value_or(default_device())); },
-      "d"_a = nb::none(), "Facts about a device, by default the default one.");
+  core.def("device_info", facts_about, "d"_a = nb::none(),
+           "Facts about a device, by default the default one.");
   core.def("backends", backends, "For each back end, 'available' or the reason why it is not.");
 
   core.def("default_stream", default_stream, "device"_a, "This thread's stream on the device.");
