@@ -28,7 +28,8 @@ namespace brazen::op {
 inline constinit Op kDequantize{"Dequantize"};
 
 /// Inputs: ids of any integer dtype and shape, and weights with two axes. Gives (ids..., columns):
-/// the rows that kDequantize would, and zeros for an id that is negative or past the last row.
+/// the rows that kDequantize would, where a negative id counts from the end, and zeros for an
+/// id outside [-rows, rows).
 inline constinit Op kQuantizedEmbedding{"QuantizedEmbedding"};
 
 /// For both of the above.

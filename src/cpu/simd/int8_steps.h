@@ -1,0 +1,35 @@
+#pragma once
+
+// One step of a product with int8 activations, which the one-token and the tiled kernels share so
+// that a token's result does not depend on how many others come with it.
+
+#include "cpu/simd/decoders.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+
+/// Floats within 2^22 of this are one apart. So an integer sum that starts from its bits is already
+/// the float kOrigin + sum, and needs no conversion. A step's sum is at most 64 * 255 * 127 < 2^21.
+inline constexpr float kOrigin = 0x1.8p23F;
+
+/// One step of one token.
+template <int kStep>
+struct Int8Step {
+  int8_t codes[kStep];  ///< In the decoder's order.
+  uint32_t start;       ///< kOrigin's bits, less what the weights' zero adds to the integer sum.
+  float scale;
+  float sum;  ///< Of the rounded values, for the weights' bias.
+};
+
+/// Adds a step to `total`, given its integer sums, which began at `x.start`.
+///
+/// kOrigin has two significant bits, and the weights' scale may have at most 22. Their product is
+/// then exact, so one fused operation both takes the origin away and scales.
+template <bool kBiased, int kStep>
+BRAZEN_INLINE F32 add_step(F32 total, U32 sums, const Factors& w, const Int8Step<kStep>& x) {
+  const F32 scaled = kLanes > 4 ? fma(as<F32>(sums), w.scale, w.scale * -kOrigin)
+                                : (as<F32>(sums) - kOrigin) * w.scale;
+  total = fma(scaled, splat(x.scale), total);
+  return kBiased ? fma(w.bias, splat(x.sum), total) : total;
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA

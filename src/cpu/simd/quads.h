@@ -1,0 +1,165 @@
+#pragma once
+
+// Arithmetic on quads: four bytes in each 32-bit lane.
+
+#include "cpu/simd/vec.h"
+
+// Loops over the codes of a block must unroll, so that every shift and offset is a constant.
+#define BRAZEN_UNROLL _Pragma("GCC unroll 64")
+
+namespace brazen::cpu::BRAZEN_ISA {
+
+using Bytes = Vec<uint8_t, 4 * kLanes>;
+using Pairs = Vec<int16_t, 2 * kLanes>;
+
+constexpr uint32_t in_every_byte(uint32_t byte) { return byte * 0x01010101U; }
+
+BRAZEN_INLINE U32 broadcast_word(const void* source) { return load<uint32_t>(source) + U32{}; }
+
+/// Takes bits [from, from + count) of each byte to [to, to + count), and clears the others.
+BRAZEN_INLINE U32 move_bits(U32 quad, int from, int count, int to = 0) {
+  return (from >= to ? quad >> (from - to) : quad << (to - from)) &
+         in_every_byte(((1U << count) - 1) << to);
+}
+
+#if BRAZEN_LANES > 4
+/// Within each 16 bytes, byte i becomes byte `indices[i]`, or zero if that is 128 or more.
+BRAZEN_INLINE U32 shuffle_bytes(U32 bytes, U32 indices) {
+#if BRAZEN_LANES == 16
+  return as<U32>(_mm512_shuffle_epi8(as<__m512i>(bytes), as<__m512i>(indices)));
+#else
+  return as<U32>(_mm256_shuffle_epi8(as<__m256i>(bytes), as<__m256i>(indices)));
+#endif
+}
+
+/// The number of each lane's first byte among its 16.
+BRAZEN_INLINE U32 lane_starts() { return (as<U32>(lane_numbers()) & 3U) * 4U; }
+#endif
+
+/// Byte `index` of each lane, as a number.
+BRAZEN_INLINE U32 byte_of(U32 quad, int index) {
+  if (index == 3) return quad >> 24;
+#if BRAZEN_LANES > 4
+  if (index != 0) return shuffle_bytes(quad, lane_starts() + (0x80808000U + index));
+#endif
+  return (quad >> (8 * index)) & 0xffU;
+}
+
+/// Byte `index` of each lane, in all four of its bytes.
+BRAZEN_INLINE U32 spread_byte(U32 quad, int index) {
+#if BRAZEN_LANES > 4
+  return shuffle_bytes(quad, in_every_byte(1) * (lane_starts() + static_cast<uint32_t>(index)));
+#else
+  const U32 pair = byte_of(quad, index) | byte_of(quad, index) << 8;
+  return pair | pair << 16;
+#endif
+}
+
+/// Replaces each byte, which must be under 16, by that entry of the table.
+BRAZEN_INLINE U32 look_up(const uint8_t (&table)[16], U32 quad) {
+#if BRAZEN_LANES == 16
+  return shuffle_bytes(as<U32>(_mm512_broadcast_i32x4(load<__m128i>(table))), quad);
+#elif BRAZEN_LANES == 8
+  return shuffle_bytes(as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(table))), quad);
+#elif defined(__aarch64__) && !defined(__clang__)
+  return as<U32>(__builtin_shuffle(load<Bytes>(table), as<Bytes>(quad)));
+#else
+  // Without a byte shuffle, each entry is put where its index is.
+  Bytes found{};
+  BRAZEN_UNROLL
+  for (uint8_t i = 0; i < 16; ++i) found |= as<Bytes>(as<Bytes>(quad) == i) & table[i];
+  return as<U32>(found);
+#endif
+}
+
+BRAZEN_INLINE F32 to_float(U32 integers) { return __builtin_convertvector(as<I32>(integers), F32); }
+
+/// The float16 in the low (0) or high (1) half of each lane.
+BRAZEN_INLINE F32 half_of(U32 word, int index) {
+  if (index == 1) word >>= 16;
+#if BRAZEN_LANES == 16
+  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(as<__m512i>(word)));
+#elif BRAZEN_LANES == 8
+  const auto halves = as<__m256i>(index == 1 ? word : word & 0xffffU);
+  return _mm256_cvtph_ps(
+      _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+#else
+  const U32 magnitude = word & 0x7fffU;
+  const U32 normal = (magnitude << 13) + ((127U - 15U) << 23);
+  U32 bits = as<I32>(magnitude) < 0x400 ? as<U32>(to_float(magnitude) * 0x1p-24F) : normal;
+  bits |= as<U32>(as<I32>(magnitude) >= 0x7c00) & 0x7f800000U;
+  return as<F32>(bits | (word & 0x8000U) << 16);
+#endif
+}
+
+/// The E4M3 float in byte `index` of each lane.
+BRAZEN_INLINE F32 e4m3_of(U32 quad, int index) {
+  // The arithmetic shift leaves the sign in place and the other bits under a float's.
+  const U32 placed = as<U32>(as<I32>(quad << (24 - 8 * index)) >> 4);
+  const U32 fields = placed & 0x07f00000U;
+  const auto normal = as<F32>(fields + (120U << 23));
+  // This undoes the leading one that a subnormal lacks, and exceeds `normal` for any other code.
+  const F32 magnitude = min(normal, fma(normal, splat(2), splat(-0x1p-6F)));
+  return as<F32>(as<U32>(magnitude) | (placed & 0x80000000U) | as<U32>(fields == 0x07f00000U));
+}
+
+/// Adds up the products of quads of unsigned codes, none above `kLargest`, with quads of signed
+/// activations, none of which is -128.
+///
+/// Start from zero, `add` at most `kRun` quads, and `flush` into 32-bit sums.
+template <int kLargest>
+struct QuadDot {
+#if BRAZEN_LANES == 16
+  /// Whether `add` works on 32-bit sums, which then need no flushing.
+  static constexpr bool kDirect = true;
+  /// The products are of the codes less this.
+  static constexpr int kCentre = 0;
+  static constexpr int kRun = 64;
+
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
+    // With the intrinsic, GCC copies the sums to another register and back around each use.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    return sums;
+  }
+#else
+  // Products are summed in pairs, in 16 bits. Two of the widest codes fit only when centred.
+  static constexpr bool kDirect = false;
+  static constexpr int kCentre = kLargest > 128 ? 128 : 0;
+  static constexpr int kRun =
+      std::bit_floor(32767U / (2 * 127 * (kLargest > 128 ? 128 : kLargest)));
+
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
+    if (kCentre != 0) codes ^= in_every_byte(0x80);
+#if BRAZEN_LANES == 8
+    const auto left = as<__m256i>(codes);
+    const auto right = as<__m256i>(x);
+    const auto products = as<Pairs>(
+        kCentre != 0 ? _mm256_maddubs_epi16(_mm256_abs_epi8(left), _mm256_sign_epi8(right, left))
+                     : _mm256_maddubs_epi16(left, right));
+#else
+    const auto low_bytes = [](U32 quad) { return as<Pairs>(quad << 8 & 0xff00ff00U) >> 8; };
+    const Pairs products =
+        (kCentre != 0 ? low_bytes(codes) : as<Pairs>(codes) & 0xff) * low_bytes(x) +
+        (as<Pairs>(codes) >> 8) * (as<Pairs>(x) >> 8);
+#endif
+    sums = as<U32>(as<Pairs>(sums) + products);
+#if BRAZEN_LANES == 8
+    // Stops the compiler from regrouping a run into a tree, whose terms would not fit in registers.
+    if (kRun > 2) asm("" : "+x"(sums));
+#endif
+    return sums;
+  }
+#endif
+
+  BRAZEN_INLINE static U32 flush(U32 total, U32 sums) {
+#if BRAZEN_LANES == 16
+    return total + sums;
+#elif BRAZEN_LANES == 8
+    return total + as<U32>(_mm256_madd_epi16(as<__m256i>(sums), _mm256_set1_epi16(1)));
+#else
+    return total + as<U32>((as<I32>(sums << 16) >> 16) + (as<I32>(sums) >> 16));
+#endif
+  }
+};
+
+}  // namespace brazen::cpu::BRAZEN_ISA
