@@ -35,7 +35,8 @@ Shape join(const Shape& front, const Shape& back) {
 
 int normalize_axis(std::string_view op, int64_t axis, int ndim) {
   if (axis < -ndim || axis >= ndim) {
-    fail(op, "Axis ", axis, " is out of bounds for an array with ", ndim, " dimensions.");
+    fail<std::out_of_range>(op, "Axis ", axis, " is out of bounds for an array with ", ndim,
+                            " dimensions.");
   }
   return static_cast<int>(axis < 0 ? axis + ndim : axis);
 }
