@@ -35,20 +35,23 @@ using AttentionMask = std::variant<std::monostate, Causal, array>;
 ///
 /// The inputs are shaped (batch, heads, positions, features), and the heads of `k` and `v` must
 /// divide those of `q`. `sinks` gives each query head one more score, whose value is zero. A
-/// positive `window_size` limits each query to that many keys, ending at its own.
+/// positive `window_size` hides the keys that are that far or farther from the query's own. A query
+/// that sees no key gives zeros. Every call is fused, whatever `force_fused` says.
 array scaled_dot_product_attention(const array& q, const array& k, const array& v, float scale,
                                    int window_size = -1, const AttentionMask& mask = {},
                                    const OptionalArray& sinks = std::nullopt,
                                    bool force_fused = false);
 
-/// logsumexp(logits) - logits[targets], over the last axis.
+/// logsumexp(logits) - logits[targets], over the last axis, as float32.
 array cross_entropy(const array& logits, const array& targets);
 
 /// Runs the gated delta rule over time, and gives the outputs and the last state.
 ///
 /// `q` and `k` are (batch, time, key heads, key width), `v` is (batch, time, heads, width), `gamma`
 /// and `beta` are (batch, time, heads), and the state is (batch, heads, width, key width). Each
-/// step does `S *= gamma; S += beta * (v - S k) k^T` and outputs `S q`.
+/// step does `S *= gamma; S += beta * (v - S k) k^T` and outputs `S q`; `gamma` may have a last
+/// axis of the key width. Where `mask`, shaped (batch, time), is false, the step is left out and
+/// gives 0.
 Arrays gated_delta_update(const array& q, const array& k, const array& v, const array& gamma,
                           const array& beta, const OptionalArray& initial_state = std::nullopt,
                           const OptionalArray& mask = std::nullopt);

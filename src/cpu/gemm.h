@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "core/tensor.h"
 
@@ -67,5 +68,11 @@ struct Gemm {
 
 /// Runs on the pool or, called from inside a task, on that thread alone. Any size may be zero.
 void gemm(const Gemm& product);
+
+/// Runs `count` independent products of about `work` multiply-adds each, sharing out either the
+/// products or the parts of each. `body(i, run)` must call `run` with product i.
+using GemmRunner = void (*)(const Gemm&);
+void for_each_gemm(int64_t count, int64_t work,
+                   const std::function<void(int64_t, GemmRunner)>& body);
 
 }  // namespace brazen::cpu

@@ -1,0 +1,99 @@
+#include "brazen/fast.h"
+
+#include <nanobind/stl/variant.h>
+
+#include <stdexcept>
+
+#include "bind.h"
+
+namespace brazen::python {
+namespace {
+
+array rope(const array& a, int dims, bool traditional, std::optional<float> base, float scale,
+           const array& offset, const OptionalArray& freqs) {
+  return fast::rope(a, dims, traditional, base, scale, offset, freqs);
+}
+
+array attention(const array& q, const array& k, const array& v, float scale, int window_size,
+                const std::variant<std::monostate, std::string, array>& mask,
+                const OptionalArray& sinks, bool force_fused) {
+  fast::AttentionMask chosen;
+  if (const array* values = std::get_if<array>(&mask)) chosen = *values;
+  if (const std::string* name = std::get_if<std::string>(&mask)) {
+    if (*name != "causal") {
+      throw std::invalid_argument(
+          "[scaled_dot_product_attention] The mask must be 'causal' or an array, but is '" + *name +
+          "'.");
+    }
+    chosen = fast::Causal{};
+  }
+  return fast::scaled_dot_product_attention(q, k, v, scale, window_size, chosen, sinks,
+                                            force_fused);
+}
+
+[[noreturn]] void refuse(const std::string& function, const std::string& kernel) {
+  throw std::runtime_error("[" + function + "] Cannot run the kernel '" + kernel +
+                           "': Brazen does not run custom GPU kernels. Write it with array ops.");
+}
+
+using Text = const std::string&;
+using Names = const std::vector<std::string>&;
+
+void bind_custom_kernels(nb::module_& module) {
+  // Programs make Metal kernels when they are imported, and call them only if Metal is there.
+  module.def(
+      "metal_kernel",
+      [](Text name, Names, Names, Text, Text, bool, bool, nb::handle) {
+        return nb::cpp_function(
+            [name](const nb::args&, const nb::kwargs&) { refuse("metal_kernel", name); });
+      },
+      "name"_a, "input_names"_a, "output_names"_a, "source"_a, "header"_a = "",
+      "ensure_row_contiguous"_a = true, "atomic_outputs"_a = false,
+      "compile_options"_a = nb::none(), "Gives a function that raises RuntimeError when called.");
+  module.def(
+      "cuda_kernel",
+      [](Text name, Names, Names, Text, Text, bool, int) { refuse("cuda_kernel", name); }, "name"_a,
+      "input_names"_a, "output_names"_a, "source"_a, "header"_a = "",
+      "ensure_row_contiguous"_a = true, "shared_memory"_a = 0, "Raises RuntimeError.");
+  using Any = nb::handle;
+  module.def(
+      "precompiled_cuda_kernel",
+      [](Text name, Any, Any, Any, Any, Any, Any, Any, int, Any, bool, Any) {
+        refuse("precompiled_cuda_kernel", name);
+      },
+      nb::kw_only(), "name"_a, "compiled_source"_a, "inputs"_a, "output_shapes"_a,
+      "output_dtypes"_a, "scalars"_a, "grid"_a, "threadgroup"_a, "shared_memory"_a = 0,
+      "init_value"_a = nb::none(), "ensure_row_contiguous"_a = false, "stream"_a = nb::none(),
+      "Raises RuntimeError.");
+}
+
+void bind_fast(nb::module_& core) {
+  nb::module_ module = submodule(core, "fast");
+  def_op(module, "rms_norm", fast::rms_norm,
+         "x / sqrt(mean(x^2) + eps) * weight, over the last axis.", "x"_a, "weight"_a.none(),
+         "eps"_a);
+  def_op(module, "layer_norm", fast::layer_norm,
+         "(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over the last axis.", "x"_a,
+         "weight"_a.none(), "bias"_a.none(), "eps"_a);
+  def_op(module, "rope", rope,
+         "Turns pairs of the first dims features by angles that grow with position.", "a"_a,
+         "dims"_a, nb::kw_only(), "traditional"_a, "base"_a.none(), "scale"_a, "offset"_a,
+         "freqs"_a = nb::none());
+  def_op(module, "scaled_dot_product_attention", attention,
+         "softmax(scale * q @ k.T + mask) @ v for grouped heads, without storing the scores.",
+         "q"_a, "k"_a, "v"_a, nb::kw_only(), "scale"_a, "window_size"_a = -1, "mask"_a = nb::none(),
+         "sinks"_a = nb::none(), "force_fused"_a = false);
+  def_op(module, "cross_entropy", fast::cross_entropy,
+         "logsumexp(logits) - logits[targets] over the last axis, as float32.", "logits"_a,
+         "targets"_a);
+  def_positional_op(module, "gated_delta_update", fast::gated_delta_update,
+                    "Runs the gated delta rule over time; gives the outputs and the last state.",
+                    "q"_a, "k"_a, "v"_a, "gamma"_a, "beta"_a, "initial_state"_a = nb::none(),
+                    "mask"_a = nb::none());
+  bind_custom_kernels(module);
+}
+
+const Bindings kFast(bind_fast);
+
+}  // namespace
+}  // namespace brazen::python

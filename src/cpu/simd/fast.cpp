@@ -1,0 +1,245 @@
+#include "cpu/fast_kernels.h"
+#include "cpu/simd/lanes.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+namespace {
+
+constexpr float kInfinity = __builtin_inff();
+
+/// Folds `step(sum, cursor)` over a row, in four chains to hide their latency, and joins those.
+template <class Step, class Join>
+BRAZEN_INLINE F32 fold_row(int64_t length, F32 start, Step step, Join join) {
+  F32 sums[4] = {start, start, start, start};
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= length; at += 4 * kLanes) {
+    BRAZEN_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i] = step(sums[i], Cursor<false>{at + i * kLanes, kLanes});
+  }
+#pragma GCC unroll 1
+  for (; at + kLanes <= length; at += kLanes) sums[0] = step(sums[0], Cursor<false>{at, kLanes});
+  if (at < length) sums[1] = step(sums[1], Cursor<true>{at, length - at});
+  return join(join(sums[0], sums[1]), join(sums[2], sums[3]));
+}
+
+template <class Step>
+BRAZEN_INLINE float sum_row(int64_t length, Step step) {
+  return sum_lanes(fold_row(length, F32{}, step, [](F32 a, F32 b) { return a + b; }));
+}
+
+/// A row is normalised as (x - mean) * scale.
+struct Moments {
+  float mean, scale;
+};
+
+template <class T>
+Moments moments_of(const Norm& norm, const T* x) {
+  const auto length = static_cast<float>(norm.length);
+  float mean = 0;
+  if (norm.centered) {
+    mean = sum_row(norm.length, [&](F32 sum, auto at) { return sum + at.get(x); }) / length;
+  }
+  const float squares = sum_row(norm.length, [&](F32 sum, auto at) {
+    const F32 deviation = at.get(x, mean) - mean;
+    return fma(deviation, deviation, sum);
+  });
+  return {mean, 1 / __builtin_sqrtf(squares / length + norm.eps)};
+}
+
+void norm(const Norm& norm, const std::byte* input, std::byte* output) {
+  visit_float(norm.dtype, [&]<class T>() {
+    const auto* x = reinterpret_cast<const T*>(input);
+    const auto* weight = reinterpret_cast<const T*>(norm.weight);
+    const auto* bias = reinterpret_cast<const T*>(norm.bias);
+    auto* out = reinterpret_cast<T*>(output);
+    const Moments moments = moments_of(norm, x);
+    for_each_vector(norm.length, [=](auto at) {
+      F32 value = (at.get(x) - moments.mean) * moments.scale;
+      if (weight != nullptr) value *= at.get(weight);
+      if (bias != nullptr) value += at.get(bias);
+      at.put(out, value);
+    });
+  });
+}
+
+void norm_backward(const Norm& norm, const std::byte* input, const std::byte* cotangent,
+                   std::byte* output) {
+  visit_float(norm.dtype, [&]<class T>() {
+    const auto* x = reinterpret_cast<const T*>(input);
+    const auto* weight = reinterpret_cast<const T*>(norm.weight);
+    const Moments moments = moments_of(norm, x);
+    const auto normalized = [=](auto at) {
+      return (at.get(x, moments.mean) - moments.mean) * moments.scale;
+    };
+    const auto weighted = [=](auto at) {
+      const F32 value = at.get(reinterpret_cast<const T*>(cotangent));
+      return weight != nullptr ? value * at.get(weight) : value;
+    };
+    F32 along{};
+    F32 total{};
+    for_each_vector(norm.length, [&](auto at) {
+      const F32 value = weighted(at);
+      along = fma(value, normalized(at), along);
+      total += value;
+    });
+    const auto length = static_cast<float>(norm.length);
+    const float slope = sum_lanes(along) / length;
+    const float shift = norm.centered ? sum_lanes(total) / length : 0;
+    for_each_vector(norm.length, [=](auto at) {
+      at.put(reinterpret_cast<T*>(output),
+             (weighted(at) - shift - normalized(at) * slope) * moments.scale);
+    });
+  });
+}
+
+void turn_table(const double* rates, int64_t count, double position, float* cosines, float* sines) {
+  using Doubles = Vec<double, kLanes / 2>;
+  using Floats = Vec<float, kLanes / 2>;
+  // Adding 1.5 * 2^52, or 1.5 * 2^23, rounds to an integer.
+  constexpr double kDoubleRounder = 0x1.8p52;
+  constexpr float kRounder = 0x1.8p23F;
+  // Whole turns are dropped in double precision, so late positions are as exact as early ones.
+  for (int64_t i = 0; i < count; i += kLanes / 2) {
+    const Doubles turns = load<Doubles>(rates + i) * position;
+    const Doubles fraction = turns - ((turns + kDoubleRounder) - kDoubleRounder);
+    store(sines + i, __builtin_convertvector(fraction, Floats));
+  }
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const F32 quarters = load<F32>(sines + i) * 4.0F;
+    const F32 shifted = quarters + kRounder;
+    const F32 angle = (quarters - (shifted - kRounder)) * 0x1.921fb6p0F;
+    const F32 square = angle * angle;
+    // For |angle| <= pi / 4, the next terms of the two series are under 2^-28.
+    F32 sine = splat(1.0F / 362880);
+    for (const float term : {-1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F}) {
+      sine = fma(sine, square, splat(term));
+    }
+    sine *= angle;
+    F32 cosine = splat(-1.0F / 3628800);
+    for (const float term : {1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F}) {
+      cosine = fma(cosine, square, splat(term));
+    }
+    // Each quarter turn takes (cosine, sine) to (-sine, cosine).
+    const U32 quadrant = as<U32>(shifted);
+    const auto odd = (quadrant & 1U) != 0;
+    store(cosines + i, as<U32>(odd ? sine : cosine) ^ (((quadrant + 1U) & 2U) << 30));
+    store(sines + i, as<U32>(odd ? cosine : sine) ^ ((quadrant & 2U) << 30));
+  }
+}
+
+void rotate(const Rotation& rotation, int64_t rows, const std::byte* input, int64_t stride,
+            std::byte* output) {
+  visit_float(rotation.dtype, [&]<class T>() {
+    const int64_t dims = rotation.dims;
+    const int64_t half = dims / 2;
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* x = reinterpret_cast<const T*>(input) + row * stride;
+      T* out = reinterpret_cast<T*>(output) + row * rotation.width;
+      const float* cosines = rotation.cosines + row * rotation.table_stride;
+      const float* sines = rotation.sines + row * rotation.table_stride;
+      if (rotation.traditional) {
+        for_each_vector(dims, [=](auto at) {
+          const F32 pairs = at.get(x);
+          at.put(out, fma(pairs, load<F32>(cosines + at.at),
+                          swap_neighbours(pairs) * load<F32>(sines + at.at)));
+        });
+      } else {
+        for_each_vector(half, [=](auto at) {
+          const F32 first = at.get(x);
+          const F32 second = at.get(x + half);
+          const auto cosine = load<F32>(cosines + at.at);
+          const auto sine = load<F32>(sines + at.at);
+          at.put(out, fma(first, cosine, -(second * sine)));
+          at.put(out + half, fma(second, cosine, first * sine));
+        });
+      }
+      if (dims < rotation.width) {
+        std::memcpy(out + dims, x + dims, (rotation.width - dims) * sizeof(T));
+      }
+    }
+  });
+}
+
+/// What to subtract from a row before `exp`: its largest element, unless that is infinite.
+template <class T>
+float shift_of(const T* row, int64_t length) {
+  const float largest = max_lanes(fold_row(
+      length, splat(-kInfinity),
+      [&](F32 top, auto at) { return max(at.get(row, -kInfinity), top); },
+      [](F32 a, F32 b) { return max(a, b); }));
+  return largest - largest == 0 ? largest : 0;
+}
+
+float cross_entropy(Dtype dtype, const std::byte* input, int64_t length, int64_t target) {
+  return visit_float(dtype, [&]<class T>() {
+    const auto* row = reinterpret_cast<const T*>(input);
+    const float shift = shift_of(row, length);
+    const float total = sum_row(length, [&](F32 sum, auto at) {
+      // The next row arrives from memory while this one computes.
+      prefetch(row + at.at, length * int64_t{sizeof(T)});
+      return sum + exp(at.get(row, -kInfinity) - shift);
+    });
+    const float picked = target < 0 ? 0 : widen_first(row + target, 1)[0];
+    return __builtin_logf(total) + (shift - picked);
+  });
+}
+
+void cross_entropy_backward(Dtype dtype, const std::byte* input, int64_t length, int64_t target,
+                            float cotangent, float* scratch, std::byte* output) {
+  visit_float(dtype, [&]<class T>() {
+    const auto* row = reinterpret_cast<const T*>(input);
+    const float shift = shift_of(row, length);
+    const float total = sum_row(length, [&](F32 sum, auto at) {
+      prefetch(row + at.at, length * int64_t{sizeof(T)});
+      const F32 weight = exp(at.get(row, -kInfinity) - shift);
+      store(scratch + at.at, weight);
+      return sum + weight;
+    });
+    if (target >= 0) scratch[target] -= total;
+    const float factor = cotangent / total;
+    for_each_vector(length, [=](auto at) {
+      at.put(reinterpret_cast<T*>(output), load<F32>(scratch + at.at) * factor);
+    });
+  });
+}
+
+void delta_step(const DeltaStep& parameters, int64_t rows, float* state, float* out) {
+  const DeltaStep step = parameters;
+  // A vector of rows at a time, so that their sums across lanes are taken together.
+  for_each_vector(rows, [&](auto group) {
+    float* first = state + group.at * step.key_width;
+    const auto decayed = [&](auto at, const float* row) {
+      return at.get(row) * (step.decay_per_feature ? at.get(step.decay) : splat(*step.decay));
+    };
+    F32 sums[kLanes] = {};
+    for (int64_t i = 0; i < group.count; ++i) {
+      const float* row = first + i * step.key_width;
+      F32 sum{};
+      for_each_vector(step.key_width,
+                      [&](auto at) { sum = fma(decayed(at, row), at.get(step.key), sum); });
+      sums[i] = sum;
+    }
+    const F32 corrections = (group.get(step.value) - sum_each(sums)) * step.beta;
+    for (int64_t i = 0; i < group.count; ++i) {
+      float* row = first + i * step.key_width;
+      const F32 correction = splat(corrections[i]);
+      F32 sum{};
+      for_each_vector(step.key_width, [&](auto at) {
+        const F32 updated = fma(at.get(step.key), correction, decayed(at, row));
+        at.put(row, updated);
+        sum = fma(updated, at.get(step.query), sum);
+      });
+      sums[i] = sum;
+    }
+    group.put(out, sum_each(sums));
+  });
+}
+
+}  // namespace
+
+const FastKernels& fast_kernels() {
+  static constexpr FastKernels kTable{norm,          norm_backward,          turn_table, rotate,
+                                      cross_entropy, cross_entropy_backward, delta_step};
+  return kTable;
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA

@@ -1,0 +1,374 @@
+#include "cpu/gemm_kernels.h"
+#include "cpu/simd/lanes.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+namespace {
+
+// A tile's sums, one row of b and one element of a fill the registers: 29 of 32, or 15 of 16.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int kPanel = kTileVectors * kLanes;
+constexpr int64_t kLineBytes = 64;
+// Products that wait on memory gain nothing from taller tiles.
+constexpr int kStreamRows = 4;
+
+BRAZEN_INLINE float* column_of(const Panels& panels, uint64_t column) {
+  return panels.data + static_cast<int64_t>(column / kPanel) * panels.panel_stride +
+         column % kPanel;
+}
+
+template <class T>
+void pack_rows(const T* source, int64_t stride, int64_t rows, int64_t columns, Panels to) {
+  for (int64_t row = 0; row < rows; ++row, source += stride, to.data += to.row_stride) {
+    for_each_vector(columns, [&](auto at) { store(column_of(to, at.at), at.get(source)); });
+  }
+}
+
+template <class T>
+void pack_columns(const T* source, int64_t stride, int64_t rows, int64_t columns, Panels to) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const T* first = source + column * stride;
+    const int64_t width = at_most(columns - column, kLanes);
+    float* out = column_of(to, column);
+    for_each_vector(rows, [&](auto at) {
+      F32 square[kLanes];
+      if (width == kLanes && at.count == kLanes) {
+        BRAZEN_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          square[i] = widen(first + i * stride + at.at);
+          prefetch(first + i * stride + at.at, kLanes * stride * int64_t{sizeof(T)});
+        }
+      } else {
+        F32 edge[kLanes] = {};
+        for (int64_t i = 0; i < width; ++i) edge[i] = at.get(first + i * stride);
+        BRAZEN_UNROLL
+        for (int i = 0; i < kLanes; ++i) square[i] = edge[i];
+      }
+      transpose_lanes(square);
+      BRAZEN_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (i < at.count) store(out + (at.at + i) * to.row_stride, square[i]);
+      }
+    });
+  }
+}
+
+/// Up to a vector of elements that lie `stride` apart, followed by zeros.
+template <class T>
+[[gnu::noinline]] F32 widen_strided(const T* source, int64_t stride, int64_t count) {
+  T gathered[kLanes] = {};
+  for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
+  return widen(gathered);
+}
+
+void pack(const Matrix& source, int64_t rows, int64_t columns, const Panels& to) {
+  visit_float(source.dtype, [&]<class T>() {
+    const T* data = reinterpret_cast<const T*>(source.data);
+    const int64_t step = source.column_stride;
+    if (step == 1 || columns == 1) return pack_rows(data, source.row_stride, rows, columns, to);
+    if (source.row_stride == 1) return pack_columns(data, step, rows, columns, to);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        store(column_of(to, column) + row * to.row_stride,
+              widen_strided(data + row * source.row_stride + column * step, step,
+                            at_most(columns - column, kLanes)));
+      }
+    }
+  });
+}
+
+void scale(float* values, int64_t row_stride, int64_t rows, int64_t columns, float factor) {
+  for (int64_t row = 0; row < rows; ++row, values += row_stride) {
+    for (int64_t i = 0; i < columns; i += kLanes) store(values + i, load<F32>(values + i) * factor);
+  }
+}
+
+template <class T>
+void write_row(const float* sums, float factor, int64_t count, T* out, int64_t stride) {
+  if (stride == 1) {
+    return for_each_vector(count, [&](auto at) { at.put(out, load<F32>(sums + at.at) * factor); });
+  }
+  for (int64_t at = 0; at < count; at += kLanes) {
+    T narrowed[kLanes];
+    narrow(narrowed, load<F32>(sums + at) * factor);
+    for (int64_t i = 0; i < at_most(count - at, kLanes); ++i) out[(at + i) * stride] = narrowed[i];
+  }
+}
+
+void finish(const Gemm& product, int64_t row, int64_t rows, int64_t column, int64_t columns,
+            const float* sums, int64_t sums_stride) {
+  visit_float(product.out.dtype, [&]<class T>() {
+    const int64_t step = product.out.column_stride;
+    for (int64_t r = row; r < row + rows; ++r, sums += sums_stride) {
+      T* out = reinterpret_cast<T*>(product.out.data) + r * product.out.row_stride + column * step;
+      if (product.addend.data == nullptr) {
+        write_row(sums, product.alpha, columns, out, step);
+        continue;
+      }
+      constexpr int64_t kPiece = 512;
+      for (int64_t at = 0; at < columns; at += kPiece) {
+        const int64_t count = at_most(columns - at, kPiece);
+        alignas(64) float total[kPiece];
+        pack(product.addend.from(r, column + at), 1, count, {total, 0, kPanel});
+        for (int64_t i = 0; i < count; i += kLanes) {
+          store(total + i, fma(load<F32>(sums + at + i), splat(product.alpha),
+                               load<F32>(total + i) * product.beta));
+        }
+        write_row(total, 1, count, out + at * step, step);
+      }
+    }
+  });
+}
+
+/// The right-hand matrix of a tile, packed and in the cache.
+struct PackedRight {
+  static constexpr int kMaxRows = kTileRows;
+  static constexpr bool kPadded = true;
+
+  Panels panels;
+  Lookahead* lookahead;
+
+  const float* start(int64_t column) const { return column_of(panels, column); }
+  int64_t row_stride() const { return panels.row_stride; }
+  BRAZEN_INLINE void reading(const float* /*address*/) const {}
+  BRAZEN_INLINE void between_steps() const {
+    Lookahead* next = lookahead;
+    if (next == nullptr || next->rows <= 0) return;
+    prefetch(next->row, next->offset);
+    prefetch(next->row, next->offset + kLineBytes);
+    next->offset += 2 * kLineBytes;
+    if (next->offset < next->row_bytes) return;
+    next->offset = 0;
+    if (--next->rows > 0) next->row += next->stride_bytes;
+  }
+};
+
+/// The right-hand matrix of a tile, as its owner stores it.
+template <class T>
+struct StreamedRight {
+  static constexpr int kMaxRows = kStreamRows;
+  static constexpr bool kPadded = false;
+
+  const T* data;
+  int64_t stride, bytes_ahead;
+
+  const T* start(int64_t column) const { return data + column; }
+  int64_t row_stride() const { return stride; }
+  BRAZEN_INLINE void reading(const T* address) const { prefetch(address, bytes_ahead); }
+  BRAZEN_INLINE void between_steps() const {}
+};
+
+/// The register tile at (row, column). A partial one is one vector wide, and ends b's rows.
+template <int kRows, int kVectors, bool kPartial, class Right>
+[[gnu::noinline]] void tile(const BlockProduct& product, const Right& right, int64_t row,
+                            int64_t column) {
+  // Often enough to fetch a strip of a during the one before it, and rarely enough to be free.
+  constexpr int64_t kStepsPerLookahead = 16;
+  const int64_t a_row = product.a_row_stride;
+  const int64_t a_step = product.a_column_stride;
+  const int64_t b_step = right.row_stride();
+  const int64_t c_row = product.c_row_stride;
+  const float* a = product.a + row * a_row;
+  const auto* b = right.start(column);
+  float* c = product.c + row * c_row + column;
+
+  F32 sums[kRows][kVectors];
+  BRAZEN_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    BRAZEN_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = F32{};
+      if (Right::kPadded && j * sizeof(F32) % kLineBytes == 0) prefetch(c + i * c_row + j * kLanes);
+    }
+  }
+  for (int64_t left = product.depth; left > 0;) {
+    right.between_steps();
+    // The last run takes the remainder too, which also keeps the compiler from unrolling it whole.
+    const int64_t steps = left < 2 * kStepsPerLookahead ? left : kStepsPerLookahead;
+    left -= steps;
+    for (int64_t step = steps; step > 0; --step) {
+      F32 line[kVectors];
+      BRAZEN_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        line[j] = Cursor<kPartial>{j * kLanes, product.columns - column}.get(b);
+        if (j * kLanes * sizeof(*b) % kLineBytes == 0) right.reading(b + j * kLanes);
+      }
+      BRAZEN_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const F32 factor = splat(a[i * a_row]);
+        BRAZEN_UNROLL
+        for (int j = 0; j < kVectors; ++j) sums[i][j] = fma(factor, line[j], sums[i][j]);
+      }
+      a += a_step;
+      b += b_step;
+    }
+  }
+  const bool accumulate = product.accumulate;
+  BRAZEN_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    BRAZEN_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      float* out = c + i * c_row + j * kLanes;
+      store(out, accumulate ? sums[i][j] + load<F32>(out) : sums[i][j]);
+    }
+  }
+}
+
+/// Covers `rows` (at most kRows) rows with tiles, the widest first.
+template <int kRows, class Right>
+BRAZEN_INLINE void tile_row(const BlockProduct& product, const Right& right, int64_t row,
+                            int64_t rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return tile_row<kRows - 1>(product, right, row, rows);
+  }
+  const int64_t end = Right::kPadded ? round_up(product.columns, kLanes) : product.columns;
+  int64_t column = 0;
+  for (; column + kPanel <= end; column += kPanel) {
+    tile<kRows, kTileVectors, false>(product, right, row, column);
+  }
+  if (kTileVectors > 2 && column + 2 * kLanes <= end) {
+    tile<kRows, 2, false>(product, right, row, column);
+    column += 2 * kLanes;
+  }
+  if (column + kLanes <= end) {
+    tile<kRows, 1, false>(product, right, row, column);
+    column += kLanes;
+  }
+  if (column < end) tile<kRows, 1, !Right::kPadded>(product, right, row, column);
+}
+
+template <class Right>
+void cover_with_tiles(const BlockProduct& product, const Right& right) {
+  constexpr int kRows = Right::kMaxRows;
+  for (int64_t row = 0; row < product.rows;) {
+    // A very short tile cannot hide the latency of its sums, so the last two share the rows evenly.
+    const int64_t left = product.rows - row;
+    const int64_t rows = left <= kRows ? left : at_most((left + 1) / 2, kRows);
+    tile_row<kRows>(product, right, row, rows);
+    row += rows;
+  }
+}
+
+void multiply(const BlockProduct& product, const Panels& b, Lookahead* lookahead) {
+  cover_with_tiles(product, PackedRight{b, lookahead});
+}
+
+void multiply_streamed(const BlockProduct& product, const Matrix& b, int64_t rows_ahead) {
+  visit_float(b.dtype, [&]<class T>() {
+    cover_with_tiles(product, StreamedRight<T>{reinterpret_cast<const T*>(b.data), b.row_stride,
+                                               rows_ahead * b.row_stride * int64_t{sizeof(T)}});
+  });
+}
+
+// As many as let `sum_each` finish a whole tile of dot products at once.
+constexpr int kDotColumns = kLanes / kStreamRows;
+
+/// The dot products of `rows` (at most kRows) rows of a with kDotColumns columns of b.
+template <int kRows, class T>
+BRAZEN_INLINE void dot_tile(const BlockProduct& product, int64_t row, int64_t rows, int64_t column,
+                            const T* const (&b)[kDotColumns], int64_t bytes_ahead) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return dot_tile<kRows - 1>(product, row, rows, column, b, bytes_ahead);
+  }
+  const float* a = product.a + row * product.a_row_stride;
+  F32 sums[kLanes];
+  BRAZEN_UNROLL
+  for (int i = 0; i < kLanes; ++i) sums[i] = F32{};
+  for_each_vector(product.depth, [&](auto at) BRAZEN_INLINE_LAMBDA {
+    F32 line[kDotColumns];
+    BRAZEN_UNROLL
+    for (int j = 0; j < kDotColumns; ++j) {
+      line[j] = at.get(b[j]);
+      prefetch(b[j] + at.at, bytes_ahead);
+    }
+    BRAZEN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const F32 factor = load<F32>(a + i * product.a_row_stride + at.at);
+      BRAZEN_UNROLL
+      for (int j = 0; j < kDotColumns; ++j) {
+        sums[i * kDotColumns + j] = fma(factor, line[j], sums[i * kDotColumns + j]);
+      }
+    }
+  });
+  float totals[kLanes];
+  store(totals, sum_each(sums));
+  BRAZEN_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    std::memcpy(product.c + (row + i) * product.c_row_stride + column, totals + i * kDotColumns,
+                kDotColumns * sizeof(float));
+  }
+}
+
+template <class T>
+void dots(const BlockProduct product, const T* data, int64_t stride) {
+  // Far enough to cover the latency of memory, in whole tiles.
+  constexpr int64_t kBytesAhead = 4096;
+  constexpr int64_t kTileBytes = kDotColumns * sizeof(T);
+  const int64_t bytes_ahead =
+      ceil_div(kBytesAhead, product.depth * kTileBytes + 1) * stride * kTileBytes;
+  for (int64_t column = 0; column < product.columns; column += kDotColumns) {
+    // Past the end, the last column is used again, and lands in the padding.
+    const T* b[kDotColumns];
+    BRAZEN_UNROLL
+    for (int j = 0; j < kDotColumns; ++j) {
+      b[j] = data + at_most(column + j, product.columns - 1) * stride;
+    }
+    for (int64_t row = 0; row < product.rows; row += kStreamRows) {
+      dot_tile<kStreamRows>(product, row, product.rows - row, column, b, bytes_ahead);
+    }
+  }
+}
+
+void multiply_dots(const BlockProduct& product, const Matrix& b) {
+  visit_float(b.dtype, [&]<class T>() {
+    dots(product, reinterpret_cast<const T*>(b.data), b.column_stride);
+  });
+}
+
+using F64 = Vec<double, kLanes / 2>;
+
+BRAZEN_INLINE F64 fma_doubles(F64 a, F64 b, F64 c) {
+#if BRAZEN_LANES == 16
+  return _mm512_fmadd_pd(a, b, c);
+#elif BRAZEN_LANES == 8
+  return _mm256_fmadd_pd(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+void multiply_doubles(int64_t rows, int64_t columns, int64_t depth, const double* a,
+                      const double* b, double* c) {
+  const int64_t stride = round_up(columns, kRowPadding);
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t row = 0; row < rows; row += kTileRows) {
+      F64 sums[kTileRows][2] = {};
+      for (int64_t step = 0; step < depth; ++step) {
+        const double* line = b + step * stride + column;
+        BRAZEN_UNROLL
+        for (int i = 0; i < kTileRows; ++i) {
+          const F64 factor = a[at_most(row + i, rows - 1) * depth + step] - F64{};
+          sums[i][0] = fma_doubles(factor, load<F64>(line), sums[i][0]);
+          sums[i][1] = fma_doubles(factor, load<F64>(line + kLanes / 2), sums[i][1]);
+        }
+      }
+      BRAZEN_UNROLL
+      for (int i = 0; i < kTileRows; ++i) {
+        if (row + i >= rows) break;
+        double* out = c + (row + i) * stride + column;
+        store(out, load<F64>(out) + sums[i][0]);
+        store(out + kLanes / 2, load<F64>(out + kLanes / 2) + sums[i][1]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const GemmKernels& gemm_kernels() {
+  static constexpr GemmKernels kTable{
+      kPanel, pack, scale, finish, multiply, multiply_streamed, multiply_dots, multiply_doubles};
+  return kTable;
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA

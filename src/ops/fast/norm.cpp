@@ -1,0 +1,112 @@
+#include "brazen/fast.h"
+#include "brazen/reduce.h"
+#include "core/ops/fast.h"
+#include "ops/fast/precision.h"
+#include "ops/rules.h"
+
+namespace brazen::fast {
+namespace {
+
+std::string_view name_for(const op::NormParams& params) {
+  return params.centered != 0 ? "layer_norm" : "rms_norm";
+}
+
+Shape norm_shape(const Params& words, std::span<const array> inputs) {
+  const auto params = words.as<op::NormParams>();
+  const Shape& shape = free_shape(inputs[0]);
+  if (shape.empty()) fail(name_for(params), "The input needs at least one axis.");
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    const Shape& row = free_shape(inputs[i]);
+    if (row.size() != 1 || row[0] != shape.back()) {
+      fail(name_for(params), i == 1 && params.has_weight != 0 ? "The weight" : "The bias",
+           " must have shape (", shape.back(), ",), but has ", row, ".");
+    }
+  }
+  return shape;
+}
+
+/// Rows with no weight or bias applied, and what each was multiplied by.
+struct Normalized {
+  array rows, scale;
+};
+
+Normalized normalize(const op::NormParams& params, const array& x) {
+  array rows = widened(x);
+  if (params.centered != 0) rows = rows - mean(rows, -1, true);
+  const array scale = rsqrt(mean(square(rows), -1, true) + params.eps);
+  return {rows * scale, scale};
+}
+
+array composed_norm(const op::NormParams& params, std::span<const array> inputs) {
+  array result = normalize(params, inputs[0]).rows;
+  if (params.has_weight != 0) result = result * inputs[1];
+  if (params.has_bias != 0) result = result + inputs.back();
+  return astype(result, inputs[0].dtype());
+}
+
+array make_norm(const array& x, const OptionalArray& weight, const OptionalArray& bias, double eps,
+                bool centered) {
+  const op::NormParams params{eps, centered, weight.has_value(), bias.has_value()};
+  // As in MLX, a bias takes part in promotion only beside a weight.
+  Dtype dtype = weight ? promote_types(x.dtype(), weight->dtype()) : x.dtype();
+  if (weight && bias) dtype = promote_types(dtype, bias->dtype());
+  require_floating(name_for(params), dtype);
+
+  Inputs inputs{astype(x, dtype)};
+  if (weight) inputs.push_back(astype(*weight, dtype));
+  if (bias) inputs.push_back(astype(*bias, dtype));
+  Params words = Params::of(params);
+  Shape shape = norm_shape(words, inputs);
+  if (dtype == float64) return composed_norm(params, inputs);
+  return make_node(op::kNorm, std::move(shape), dtype, std::move(inputs), std::move(words));
+}
+
+Arrays norm_composite(const Call& call, const Arrays& inputs) {
+  return {composed_norm(call.params.as<op::NormParams>(), inputs)};
+}
+
+Derivatives norm_vjp(const Call& call, std::span<const array> cotangents, const InputMask& wanted) {
+  const auto params = call.params.as<op::NormParams>();
+  const array& x = call.inputs[0];
+  const array& cotangent = cotangents[0];
+  Derivatives result(call.inputs.size());
+  if (wanted[0]) {
+    Inputs inputs{x};
+    if (params.has_weight != 0) inputs.push_back(call.inputs[1]);
+    inputs.push_back(cotangent);
+    result[0] = make_node(op::kNormBackward, x.shape(), x.dtype(), std::move(inputs), call.params);
+  }
+  if (params.has_weight != 0 && wanted[1]) {
+    result[1] =
+        cotangent * make_norm(x, std::nullopt, std::nullopt, params.eps, params.centered != 0);
+  }
+  if (params.has_bias != 0 && wanted.back()) result.back() = cotangent;
+  return result;
+}
+
+Arrays norm_backward_composite(const Call& call, const Arrays& inputs) {
+  const auto params = call.params.as<op::NormParams>();
+  const auto [rows, scale] = normalize(params, inputs[0]);
+  array weighted = widened(inputs.back());
+  if (params.has_weight != 0) weighted = weighted * inputs[1];
+  array result = weighted - rows * mean(weighted * rows, -1, true);
+  if (params.centered != 0) result = result - mean(weighted, -1, true);
+  return {astype(result * scale, inputs[0].dtype())};
+}
+
+const RegisterRules kNorm(op::kNorm,
+                          {.vjp = norm_vjp, .composite = norm_composite, .shape = norm_shape});
+const RegisterRules kNormBackward(op::kNormBackward, {.composite = norm_backward_composite});
+
+}  // namespace
+
+array rms_norm(const array& x, const OptionalArray& weight, float eps) {
+  return make_norm(x, weight, std::nullopt, eps, false);
+}
+
+array layer_norm(const array& x, const OptionalArray& weight, const OptionalArray& bias,
+                 float eps) {
+  return make_norm(x, weight, bias, eps, true);
+}
+
+}  // namespace brazen::fast
