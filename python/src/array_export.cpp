@@ -26,22 +26,6 @@ array evaluated_copy(const array& a) {
   return result;
 }
 
-/// Evaluates. An array such as `zeros(8)` stores one element for all, and a write through a view
-/// would change them all, so the object is first given memory for each.
-array prepare_export(array& self) {
-  array original = self;
-  const Strides& strides = original.strides();
-  bool repeats = false;
-  for (int axis = 0; axis < original.ndim(); ++axis) {
-    repeats = repeats || (strides[axis] == 0 && original.shape(axis) > 1);
-  }
-  if (!repeats) return original;
-  array spread = contiguous(original);
-  spread.eval();
-  if (self.is(original)) self = spread;
-  return spread;
-}
-
 /// What a Py_buffer points to.
 struct LentBuffer {
   explicit LentBuffer(array a) : value(std::move(a)), shape(value.shape()), steps(value.strides()) {
@@ -69,7 +53,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   return guarded(-1, [&] {
     const auto asks = [flags](int request) { return (flags & request) == request; };
-    auto lent = std::make_unique<LentBuffer>(prepare_export(self_array(self)));
+    auto lent = std::make_unique<LentBuffer>(self_array(self));
     lent->describe(*view);
 
     const bool needs_rows = !asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS);
@@ -117,12 +101,12 @@ nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
 
 constexpr std::pair<int, int> kDlpackCpu{nb::device::cpu::value, 0};
 
-nb::object to_dlpack(array& self, nb::handle /*stream*/, nb::handle max_version,
+nb::object to_dlpack(const array& self, nb::handle /*stream*/, nb::handle max_version,
                      std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
   if (device.value_or(kDlpackCpu) != kDlpackCpu) {
     throw nb::buffer_error("[__dlpack__] The memory can be exported only for the CPU.");
   }
-  array value = prepare_export(self);
+  array value = self;
   // Consumers ignore DLPack's read-only flag, and borrowed memory can be a read-only file mapping.
   if (copy.value_or(is_borrowed(value))) value = evaluated_copy(value);
 

@@ -25,10 +25,22 @@ struct Source {
   Dtype dtype;  ///< For complex128, that of the parts.
 };
 
+bool has_dlpack(nb::handle object) noexcept {
+  return nb::type_lookup(object.type(), "__dlpack__").is_valid();
+}
+
 /// Gives nothing if the elements are unknown to us, unaligned, or in the other byte order.
 std::optional<Source> open_in_place(nb::handle object) {
+  // Some buffers, such as those of ctypes, leave out the strides that nanobind reads.
+  const bool is_plain_buffer = PyObject_CheckBuffer(object.ptr()) != 0 && !has_dlpack(object);
+  const nb::object exporter =
+      is_plain_buffer ? nb::steal(PyMemoryView_FromObject(object.ptr())) : nb::borrow(object);
+  if (!exporter.is_valid()) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
   Foreign memory;
-  if (!nb::try_cast(object, memory, /*convert=*/false)) return std::nullopt;
+  if (!nb::try_cast(exporter, memory, /*convert=*/false)) return std::nullopt;
   if (memory.device_type() != nb::device::cpu::value &&
       memory.device_type() != nb::device::cuda_host::value) {
     throw std::invalid_argument("[array] Cannot read a " + type_name_of(object) +
@@ -82,6 +94,10 @@ array borrow(const Source& source, std::function<void()> release) {
 }
 
 array copy_as(const Source& source, Dtype dtype) {
+  if (source.dtype == bool_) {
+    // NumPy lets any nonzero byte mean true, and our kernels take only 1.
+    return astype(copy_as({source.memory, uint8}, bool_), dtype);
+  }
   const array borrowed = borrow(source, [] {});
   if (source.memory.dtype() != kComplex128) {
     array result = array::uninitialized(borrowed.shape(), dtype);
@@ -174,8 +190,7 @@ const Bindings kImport(bind_import);
 bool is_foreign_array(nb::handle object) noexcept {
   return PyObject_CheckBuffer(object.ptr()) != 0 ||
          PyCapsule_IsValid(object.ptr(), "dltensor") != 0 ||
-         PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0 ||
-         nb::type_lookup(object.type(), "__dlpack__").is_valid();
+         PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0 || has_dlpack(object);
 }
 
 array from_foreign_array(nb::handle object, std::optional<Dtype> dtype, Cast cast) {

@@ -81,6 +81,7 @@ NB_MODULE(core, core) {
   core.doc() = "Lazy arrays, the ops on them, and transforms of functions.";
   // Programs keep arrays in globals and daemon threads until the very end, which is no leak.
   nb::set_leak_warnings(false);
+  nb::set_implicit_cast_warnings(false);  // `device == 1` is false, not suspect.
 
   bind_constants(core);
   bind_dtypes(core);

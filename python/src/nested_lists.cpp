@@ -35,7 +35,10 @@ Shape leading_shape(PyObject* object) {
 /// Checks that nested lists are rectangular, and finds what they hold.
 class Survey {
  public:
-  explicit Survey(PyObject* lists) : shape(leading_shape(lists)) { visit(lists, 0); }
+  explicit Survey(PyObject* lists) : shape(leading_shape(lists)) {
+    require_walkable(lists);
+    visit(lists, 0);
+  }
 
   Dtype default_dtype() const {
     if (!kind || *kind == Kind::floating) return float32;
@@ -49,6 +52,17 @@ class Survey {
   bool holds_arrays = false;
 
  private:
+  /// Lists that share their rows can stand for more items than could ever be visited.
+  static void require_walkable(PyObject* object) {
+    constexpr double kMaxItems = 0x1p36;  // As Python floats, these would take over a terabyte.
+    double count = 1;
+    for (auto items = items_of(object); items && !items->empty();
+         items = items_of(items->front())) {
+      count *= static_cast<double>(items->size());
+    }
+    if (count > kMaxItems) throw std::runtime_error("[array] The lists hold over 2^36 items.");
+  }
+
   void visit(PyObject* object, size_t depth) {
     if (const auto items = items_of(object)) {
       require(depth < shape.size() && items->size() == shape[depth], depth);

@@ -20,6 +20,7 @@ OptionalArray apply(Binary function, PyObject* a, PyObject* b) {
   if (left != nullptr && right != nullptr) return function(*left, *right);
 
   PyObject* other = left != nullptr ? b : a;
+  if (left == nullptr && right == nullptr) return std::nullopt;  // Never initialised.
   if (other == Py_None) return std::nullopt;
   if (!is_operand(other)) {
     throw std::invalid_argument("[array] An operator cannot combine an array with a " +
@@ -51,18 +52,13 @@ PyObject* unary(PyObject* self) {
 }
 
 template <Binary kFunction>
-array call(const array& a, const array& b) {
-  return kFunction(a, b);
-}
-
-template <Binary kFunction>
 PyObject* binary(PyObject* a, PyObject* b) {
-  return combine(call<kFunction>, a, b);
+  return combine(kFunction, a, b);
 }
 
 template <Binary kFunction>
 PyObject* in_place(PyObject* self, PyObject* other) {
-  return assign(call<kFunction>, self, other);
+  return assign(kFunction, self, other);
 }
 
 template <binaryfunc kSlot>
@@ -70,10 +66,22 @@ PyObject* without_modulus(PyObject* a, PyObject* b, PyObject* modulus) {
   return modulus == Py_None ? kSlot(a, b) : Py_NewRef(Py_NotImplemented);
 }
 
+/// Declining would let NumPy compute the product instead, outside the graph.
 template <binaryfunc kSlot>
 PyObject* arrays_only(PyObject* a, PyObject* b) {
-  const bool both = as_array(a) != nullptr && as_array(b) != nullptr;
-  return both ? kSlot(a, b) : Py_NewRef(Py_NotImplemented);
+  if (as_array(a) != nullptr && as_array(b) != nullptr) return kSlot(a, b);
+  return PyErr_Format(PyExc_TypeError, "[array] @ needs two arrays, not %s and %s.",
+                      Py_TYPE(a)->tp_name, Py_TYPE(b)->tp_name);
+}
+
+/// As in MLX, the operators refuse floats with a ValueError, whatever the functions raise.
+template <Binary kFunction>
+array on_bits(const array& a, const array& b) {
+  if (is_inexact(a.dtype()) || is_inexact(b.dtype())) {
+    throw std::invalid_argument("[array] Bitwise operators need integers or booleans, not " +
+                                std::string(name_of(promote_types(a.dtype(), b.dtype()))) + ".");
+  }
+  return kFunction(a, b);
 }
 
 array divide_in_place(const array& a, const array& b) {
@@ -86,8 +94,8 @@ array divide_in_place(const array& a, const array& b) {
 
 PyObject* compare(PyObject* self, PyObject* other, int relation) {
   // In the order of Py_LT to Py_GE.
-  static constexpr Binary kRelations[] = {call<less>,      call<less_equal>, call<equal>,
-                                          call<not_equal>, call<greater>,    call<greater_equal>};
+  static constexpr Binary kRelations[] = {less,      less_equal, equal,
+                                          not_equal, greater,    greater_equal};
   if ((relation == Py_EQ || relation == Py_NE) && !is_operand(other)) {
     return PyBool_FromLong(relation == Py_NE);
   }
@@ -116,11 +124,11 @@ void add_operator_slots(Slots& slots) {
   add_both_forms<multiply>(slots, Py_nb_multiply, Py_nb_inplace_multiply);
   add_both_forms<floor_divide>(slots, Py_nb_floor_divide, Py_nb_inplace_floor_divide);
   add_both_forms<remainder>(slots, Py_nb_remainder, Py_nb_inplace_remainder);
-  add_both_forms<bitwise_and>(slots, Py_nb_and, Py_nb_inplace_and);
-  add_both_forms<bitwise_or>(slots, Py_nb_or, Py_nb_inplace_or);
-  add_both_forms<bitwise_xor>(slots, Py_nb_xor, Py_nb_inplace_xor);
-  add_both_forms<left_shift>(slots, Py_nb_lshift, Py_nb_inplace_lshift);
-  add_both_forms<right_shift>(slots, Py_nb_rshift, Py_nb_inplace_rshift);
+  add_both_forms<on_bits<bitwise_and>>(slots, Py_nb_and, Py_nb_inplace_and);
+  add_both_forms<on_bits<bitwise_or>>(slots, Py_nb_or, Py_nb_inplace_or);
+  add_both_forms<on_bits<bitwise_xor>>(slots, Py_nb_xor, Py_nb_inplace_xor);
+  add_both_forms<on_bits<left_shift>>(slots, Py_nb_lshift, Py_nb_inplace_lshift);
+  add_both_forms<on_bits<right_shift>>(slots, Py_nb_rshift, Py_nb_inplace_rshift);
   slots.insert(slots.end(),
                {
                    slot(Py_nb_true_divide, binary<divide>),

@@ -89,9 +89,10 @@ array linspace(double start, double stop, int64_t count, bool endpoint, Dtype dt
   if (count < 0)
     fail("linspace", "The number of samples must not be negative, but is ", count, ".");
   const auto intervals = static_cast<double>(std::max<int64_t>(1, endpoint ? count - 1 : count));
-  // Weighting the ends, rather than adding steps, gives both of them exactly.
-  const array t = arange(count, float64) / intervals;
-  return astype((1.0 - t) * start + t * stop, dtype);
+  // Whole steps stay exact this way, which matters once an integer dtype truncates them.
+  const array index = arange(count, float64);
+  const array samples = index * ((stop - start) / intervals) + start;
+  return astype(where(index == intervals, array(stop, float64), samples), dtype);
 }
 
 array eye(int64_t n, std::optional<int64_t> m, int64_t k, Dtype dtype) {

@@ -125,10 +125,9 @@ array tile(const array& a, const Shape& repeats) {
 }
 
 array roll(const array& a, const Shape& shifts, const AxisSet& axes) {
-  if (!axes.listed) {
-    return reshape(roll(flatten(a), shifts, Axes(shifts.size(), 0)), a.shape());
-  }
-  const Axes& listed = *axes.listed;
+  if (!axes.listed) return reshape(roll(flatten(a), shifts, 0), a.shape());
+  const Axes listed =
+      axes.listed->size() == 1 ? Axes(shifts.size(), axes.listed->front()) : *axes.listed;
   if (shifts.size() != 1 && shifts.size() != listed.size()) {
     fail("roll", "The shifts ", shifts, " do not match the axes ", listed, ".");
   }
