@@ -2,6 +2,7 @@
 
 #include "core/ops/graph.h"
 #include "core/sanitizer.h"
+#include "core/trace.h"
 
 namespace brazen {
 namespace {
@@ -97,13 +98,18 @@ array make_node(const Op& op, Shape shape, Dtype dtype, Inputs inputs, Params pa
 
 Arrays make_tuple(const Op& op, const std::vector<Spec>& outputs, Inputs inputs, Params params) {
   const array tuple = make_node(op, {}, bool_, std::move(inputs), std::move(params));
-  Arrays projections;
-  projections.reserve(outputs.size());
   for (const Spec& spec : outputs) {
-    const auto index = static_cast<int64_t>(projections.size());
     tuple.node()->tuple.push_back({.dtype = spec.dtype, .shape = spec.shape});
-    projections.push_back(make_node(op::kProjection, spec.shape, spec.dtype, {tuple},
-                                    Params::of(op::ProjectionParams{index})));
+  }
+  return project(tuple);
+}
+
+Arrays project(const array& tuple) {
+  Arrays projections;
+  projections.reserve(tuple.node()->tuple.size());
+  for (const Tensor& output : tuple.node()->tuple) {
+    projections.push_back(make_node(op::kProjection, output.shape, output.dtype, {tuple},
+                                    Params::of(op::ProjectionParams{std::ssize(projections)})));
   }
   return projections;
 }

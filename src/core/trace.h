@@ -20,16 +20,19 @@ class Trace {
   /// A node with no value.
   array placeholder(const Shape& shape, Dtype dtype) const;
 
+  bool is_older_than(const Node& node) const { return node.sequence >= first_sequence_; }
+
   /// Whether a node may depend on this trace's arguments. If so, its op and inputs are safe to
   /// read.
-  bool may_contain(const Node& node) const {
-    return node.sequence >= first_sequence_ && node.is_traced();
-  }
+  bool may_contain(const Node& node) const { return is_older_than(node) && node.is_traced(); }
 
  private:
   std::shared_ptr<TraceState> state_;
   uint64_t first_sequence_;
 };
+
+/// A new projection for each output of a tuple node.
+Arrays project(const array& tuple);
 
 /// For a node that was just evaluated: if its trace is open, leaves detaching it to the trace.
 bool detach_when_trace_closes(Node& node);

@@ -1,0 +1,140 @@
+#include "retire.h"
+#include "transformed.h"
+
+namespace brazen::python {
+namespace {
+
+/// Spells out a tree's structure and constants. Each item starts with its kind and its length, so
+/// that different trees never give the same text: 0 is not 0.0, and True is not 1.
+class KeyWriter {
+ public:
+  /// Constants in captured state are left out, as a compiled function never sees them change.
+  void add_tree(nb::handle tree, bool with_constants) {
+    const auto on_leaf = [&](nb::handle leaf, nb::handle, nb::handle) {
+      if (as_array(leaf) != nullptr) return add('a', 0);
+      if (with_constants && !add_constant(leaf)) {
+        refuse("compile",
+               std::string(
+                   "Arguments must be trees of arrays, numbers, strings and None, but one is ") +
+                   nb::inst_name(leaf).c_str() + ".");
+      }
+    };
+    walk_tree(tree, {.leaf = on_leaf,
+                     .container = [this](nb::handle container) { add_container(container); }});
+  }
+
+  void add(char kind, int64_t number) {
+    text_ += kind;
+    text_.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  void add_text(char kind, nb::handle text) {
+    const auto view = nb::cast<std::string_view>(text);
+    add(kind, std::ssize(view));
+    text_ += view;
+  }
+
+  bool add_constant(nb::handle value) {
+    PyObject* object = value.ptr();
+    if (PyFloat_Check(object)) {
+      add('f', std::bit_cast<int64_t>(PyFloat_AsDouble(object)));
+    } else if (PyUnicode_Check(object)) {
+      add_text('s', value);
+    } else if (value.is_none() || PyLong_Check(object)) {
+      add_text('r', nb::repr(value));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void add_container(nb::handle container) {
+    add('t', reinterpret_cast<intptr_t>(container.type().ptr()));
+    add('n', static_cast<int64_t>(nb::len(container)));
+    if (!PyDict_Check(container.ptr())) return;
+    for (const auto [key, member] : nb::borrow<nb::dict>(container)) {
+      if (!add_constant(key)) add_text('k', nb::repr(key));
+    }
+  }
+
+  std::string text_;
+};
+
+/// Puts placeholders into captured state while the function is traced.
+class Substitution {
+ public:
+  Substitution(const TreeSlots& slots, Arrays::const_iterator first) : slots_(slots) {
+    slots.write(first);
+  }
+  Substitution(const Substitution&) = delete;
+  Substitution& operator=(const Substitution&) = delete;
+  ~Substitution() {
+    try {
+      slots_.restore();
+    } catch (nb::python_error& error) {  // The function shortened a list that it captured.
+      error.discard_as_unraisable("compile");
+    }
+  }
+
+ private:
+  const TreeSlots& slots_;
+};
+
+void extend(Arrays& arrays, const Arrays& more) {
+  arrays.insert(arrays.end(), more.begin(), more.end());
+}
+
+/// `captured` is the pair of trees (inputs, outputs).
+nb::object call_compiled(nb::handle function, const CompileCache& cache, nb::tuple captured,
+                         const nb::args& args, const nb::kwargs& kwargs) {
+  if (!compile_enabled()) return function(*args, **kwargs);
+  const nb::tuple arguments = nb::make_tuple(args, kwargs);
+  const TreeSlots state_read(captured[0]);
+  TreeSlots state_written(captured[1]);
+  KeyWriter key;
+  key.add_tree(arguments, true);
+  key.add_tree(captured, false);
+
+  Arrays inputs = tree_arrays(arguments);
+  const auto argument_count = std::ssize(inputs);
+  extend(inputs, state_read.arrays());
+
+  const auto trace = [&](const Arrays& placeholders) {
+    const Substitution substitution(state_read, placeholders.begin() + argument_count);
+    const nb::object result = call_with(function, arguments, placeholders.begin());
+    // An optimizer's first step adds to its state, which repeating the graph would not do.
+    const size_t count_before = std::exchange(state_written, TreeSlots(captured[1])).size();
+    CompileCache::Result traced{tree_arrays(result), share_across_threads(tree_outline(result)),
+                                state_written.size() == count_before};
+    extend(traced.outputs, state_written.arrays());
+    return traced;
+  };
+  const CompileCache::Result result = cache.call(trace, inputs, key.text());
+  state_written.write(result.outputs.end() - static_cast<ptrdiff_t>(state_written.size()));
+  return rebuild_tree(*static_cast<const nb::object*>(result.notes.get()), result.outputs.begin());
+}
+
+void bind_compile(nb::module_& core) {
+  const nb::class_<CompileCache> cache_class(core, "_CompileCache");
+  core.def(
+      "compile",
+      [](const nb::callable& function, nb::handle inputs, nb::handle outputs, bool shapeless) {
+        static const nb::handle body = python_function(call_compiled);
+        return wrap(body, function, CompileCache(shapeless), nb::make_tuple(inputs, outputs));
+      },
+      "fun"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none(), "shapeless"_a = false,
+      "A function that runs `fun` once for each kind of arguments, and then repeats its graph. "
+      "`inputs` and `outputs` are trees of state that it reads and writes.");
+  core.def(
+      "disable_compile", [] { set_compile_enabled(false); },
+      "Makes compiled functions run as they are written.");
+  core.def("enable_compile", [] { set_compile_enabled(true); }, "Undoes `disable_compile`.");
+}
+
+const Bindings kCompile(bind_compile);
+
+}  // namespace
+}  // namespace brazen::python

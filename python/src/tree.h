@@ -1,0 +1,62 @@
+#pragma once
+
+// Trees: lists, tuples and dicts, nested to any depth, whose other members are leaves.
+
+#include <functional>
+#include <vector>
+
+#include "bind.h"
+
+namespace brazen::python {
+
+inline bool is_list_or_tuple(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+/// What a walk over a tree reports. Each hook may be left empty.
+struct TreeVisitor {
+  /// `parent` is the container that holds the leaf under `key`, and is null for the root.
+  std::function<void(nb::handle leaf, nb::handle parent, nb::handle key)> leaf;
+  /// Called before a container's members.
+  std::function<void(nb::handle container)> container;
+};
+void walk_tree(nb::handle tree, const TreeVisitor& visitor);
+
+/// The arrays in a tree, in order. If `op` is given, any other leaf is an error that names it.
+Arrays tree_arrays(nb::handle tree, const char* op = nullptr);
+
+/// A copy of a tree, with each leaf replaced. Named tuples keep their type; other subclasses of the
+/// containers keep theirs, and their attributes, only if `keep_types`.
+nb::object map_tree(nb::handle tree, const std::function<nb::object(nb::handle)>& replace,
+                    bool keep_types = false);
+
+/// A copy of a tree whose arrays are, in order, those from `first` on.
+nb::object rebuild_tree(nb::handle tree, Arrays::const_iterator first, bool keep_types = false);
+
+/// A tree's structure and other leaves, for `rebuild_tree`, without keeping its arrays alive.
+nb::object tree_outline(nb::handle tree, bool keep_types = false);
+
+/// The places in a tree that hold arrays, `random.state` among them, for reading and writing in
+/// place.
+class TreeSlots {
+ public:
+  explicit TreeSlots(nb::handle tree);
+
+  size_t size() const { return slots_.size(); }
+  /// What the places held when they were found.
+  const Arrays& arrays() const { return arrays_; }
+  void write(Arrays::const_iterator first) const;
+  /// Puts back the very objects that were found.
+  void restore() const;
+
+ private:
+  struct Slot {
+    nb::object leaf, parent, key;
+  };
+  static bool is_assignable(const Slot& slot);
+
+  std::vector<Slot> slots_;
+  Arrays arrays_;
+};
+
+}  // namespace brazen::python

@@ -1,0 +1,189 @@
+#include "transforms/tape.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/engine.h"
+#include "core/ops/graph.h"
+#include "core/walk.h"
+
+namespace brazen {
+namespace {
+
+// Keeping a value this small costs less than building and computing it on every call.
+constexpr int64_t kFoldedBytes = 4096;
+
+class Recorder {
+ public:
+  Recorder(const Trace& trace, const Arrays& inputs, Invariants invariants)
+      : trace_(trace), invariants_(invariants) {
+    for (const array& input : inputs) seen_[input.node()] = {add_value(input), true};
+    result_.tape.input_count = result_.tape.value_count;
+  }
+
+  Recording finish(const Arrays& outputs) {
+    Walker walker;
+    for (const array& output : outputs) {
+      walker.walk(
+          output.node(), [this](Node* node) { return enters(*node); },
+          [this](Node* node) { visit(*node); });
+      result_.tape.outputs.push_back(number_of(output));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct Seen {
+    int32_t number = -1;  // For a tuple, its first output's. Unset for a constant that is unused.
+    bool varies = false;
+  };
+
+  bool enters(const Node& node) const {
+    const bool pending =
+        invariants_ == Invariants::recorded && trace_.is_older_than(node) && !node.is_available();
+    return (pending || trace_.may_contain(node)) && node.op != &op::kPlaceholder &&
+           !seen_.contains(&node);
+  }
+
+  int32_t add_value(const array& value) {
+    result_.values.emplace_back(value);
+    return result_.tape.value_count++;
+  }
+
+  int32_t number_of(const array& value) {
+    Seen& seen = seen_[value.node()];
+    if (seen.number < 0) {
+      seen.number = add_value(value);
+      result_.tape.constants.push_back({seen.number, value});
+    }
+    return seen.number;
+  }
+
+  bool is_worth_recording(const Node& node) const {
+    int64_t bytes = node.value.nbytes();
+    for (const Tensor& output : node.tuple) bytes = std::max(bytes, output.nbytes());
+    return invariants_ == Invariants::recorded && !node.params.payload && bytes > kFoldedBytes;
+  }
+
+  void visit(Node& node) {
+    Seen seen;
+    if (node.op == &op::kProjection) {
+      seen = seen_[node.inputs[0].node()];
+      if (seen.number >= 0) {
+        seen.number += static_cast<int32_t>(node.params.as<op::ProjectionParams>().index);
+      }
+    } else {
+      for (const array& input : node.inputs) seen.varies |= seen_[input.node()].varies;
+      if (seen.varies || is_worth_recording(node)) seen.number = add_instruction(node, seen.varies);
+    }
+    seen_[&node] = seen;
+  }
+
+  int32_t add_instruction(Node& node, bool varies) {
+    Tape::Instruction instruction{.op = node.op,
+                                  .params = node.params,
+                                  .stream = node.stream,
+                                  .is_tuple = !node.tuple.empty(),
+                                  .varies = varies};
+    for (const array& input : node.inputs) instruction.operands.push_back(number_of(input));
+    instruction.first_result = result_.tape.value_count;
+    // Rules need all of a tuple's outputs, even those that the function dropped.
+    const array handle = array::share(&node);
+    for (const array& output : instruction.is_tuple ? project(handle) : Arrays{handle}) {
+      instruction.results.push_back({free_shape(output), output.dtype()});
+      add_value(output);
+    }
+    result_.tape.code.push_back(std::move(instruction));
+    return result_.tape.code.back().first_result;
+  }
+
+  const Trace& trace_;
+  Invariants invariants_;
+  std::unordered_map<const Node*, Seen> seen_;
+  Recording result_;
+};
+
+Inputs results_of(const Recording& recording, const Tape::Instruction& instruction) {
+  Inputs results;
+  for (size_t i = 0; i < instruction.results.size(); ++i) {
+    results.push_back(*recording.values[instruction.first_result + i]);
+  }
+  return results;
+}
+
+}  // namespace
+
+Recording record(const Trace& trace, const Arrays& inputs, const Arrays& outputs,
+                 Invariants invariants) {
+  Recorder recorder(trace, inputs, invariants);
+  if (invariants == Invariants::constant) return recorder.finish(outputs);
+  // Nodes outside the trace lose their inputs when they are evaluated.
+  Recording recording;
+  with_graph_at_rest([&] { recording = recorder.finish(outputs); });
+  return recording;
+}
+
+void apply(const Tape::Instruction& instruction, Inputs operands,
+           std::vector<OptionalArray>& values, bool reshaped) {
+  const StreamScope scope(instruction.stream);
+  const Op& op = *instruction.op;
+  if (instruction.is_tuple) {
+    std::ranges::move(make_tuple(op, instruction.results, std::move(operands), instruction.params),
+                      values.begin() + instruction.first_result);
+    return;
+  }
+  const Spec& spec = instruction.results[0];
+  Shape shape =
+      reshaped && instruction.varies ? op.rules->shape(instruction.params, operands) : spec.shape;
+  values[instruction.first_result] =
+      make_node(op, std::move(shape), spec.dtype, std::move(operands), instruction.params);
+}
+
+std::vector<OptionalArray> Tape::initial_values(const Arrays& inputs) const {
+  std::vector<OptionalArray> values(inputs.begin(), inputs.end());
+  values.resize(value_count);
+  for (const Constant& constant : constants) values[constant.number] = constant.value;
+  return values;
+}
+
+Arrays Tape::replay(const Arrays& inputs, bool reshaped) const {
+  std::vector<OptionalArray> values = initial_values(inputs);
+  for (const Instruction& instruction : code) {
+    apply(instruction, pick<Inputs>(values, instruction.operands), values, reshaped);
+  }
+  return pick<Arrays>(values, outputs);
+}
+
+bool Tape::has_shape_rules() const {
+  return std::ranges::all_of(code, [](const Instruction& instruction) {
+    return !instruction.varies ||
+           (!instruction.is_tuple && instruction.op->rules->shape != nullptr);
+  });
+}
+
+RecordedCall::RecordedCall(const Recording& recording, const Tape::Instruction& instruction)
+    : scope_(instruction.stream),
+      inputs_(pick<Inputs>(recording.values, instruction.operands)),
+      outputs_(results_of(recording, instruction)),
+      call_{*instruction.op, instruction.params, inputs_, outputs_} {}
+
+Function RecordedCall::composite_of(const InputMask& chosen) const {
+  return [this, chosen](const Arrays& replacements) {
+    Arrays inputs(inputs_.begin(), inputs_.end());
+    auto next = replacements.begin();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (chosen[i]) inputs[i] = *next++;
+    }
+    return rules().composite(call_, inputs);
+  };
+}
+
+Arrays RecordedCall::inputs_in(const InputMask& chosen) const {
+  Arrays inputs;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (chosen[i]) inputs.push_back(inputs_[i]);
+  }
+  return inputs;
+}
+
+}  // namespace brazen
