@@ -1,0 +1,118 @@
+#include "io/load.h"
+
+#include <algorithm>
+
+#include "core/backend.h"
+#include "core/node.h"
+#include "cpu/pool.h"
+#include "ops/rules.h"
+
+namespace brazen::io {
+namespace {
+
+// A piece stays in a core's cache between reading and decoding, and repays its system calls.
+constexpr int64_t kPieceBytes = int64_t{512} << 10;
+// Threads take several pieces in a row, so that no two wait on the fault of one huge page.
+constexpr int64_t kPiecesInRun = 4;
+constexpr uint64_t kMaxElements = uint64_t{1} << 56;
+
+/// Has no inputs. Its payload fills one output or a tuple.
+constinit Op load_op{"Load"};
+
+struct LoadPayload : Payload {
+  LoadPayload(SharedSource from, Fill how) : source(std::move(from)), fill(std::move(how)) {}
+
+  SharedSource source;  ///< Keeps the file open until the last of its arrays is evaluated.
+  Fill fill;
+};
+
+void load_kernel(Task& task) {
+  // An exported function can name this op, but cannot bring a payload.
+  const auto* payload = dynamic_cast<const LoadPayload*>(task.params().payload.get());
+  if (payload == nullptr) fail<std::runtime_error>("load", "There is no file to read.");
+  const bool on_host = &task.backend() == backend_for(DeviceType::cpu);
+  std::vector<Tensor> host;
+  host.reserve(task.output_count());
+  for (int i = 0; i < task.output_count(); ++i) {
+    const Tensor& output = task.allocate(i);
+    host.push_back(on_host ? output : Tensor::empty(output.shape, output.dtype));
+  }
+  payload->fill(*payload->source, host);
+  if (on_host) return;
+  for (int i = 0; i < task.output_count(); ++i) task.backend().copy(host[i], task.output(i));
+}
+
+const RegisterKernel kLoadKernel(load_op, load_kernel);
+const RegisterRules kLoadRules(load_op, {.zero_derivative = true});
+
+}  // namespace
+
+Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, Fill fill) {
+  if (!source->is_lasting()) {
+    Arrays arrays;
+    std::vector<Tensor> host;
+    for (const Spec& spec : outputs) {
+      arrays.push_back(array::uninitialized(spec.shape, spec.dtype));
+      host.push_back(arrays.back().node()->value);
+    }
+    fill(*source, host);
+    return arrays;
+  }
+  Params params;
+  params.payload = std::make_shared<LoadPayload>(source, std::move(fill));
+  if (outputs.size() > 1) return make_tuple(load_op, outputs, {}, std::move(params));
+  return {make_node(load_op, outputs[0].shape, outputs[0].dtype, {}, std::move(params))};
+}
+
+array load_plain(const SharedSource& source, int64_t offset, const Spec& spec) {
+  const auto fill = [offset](const Source& from, std::span<const Tensor> outputs) {
+    const Tensor& output = outputs[0];
+    read_in_pieces(from, offset, output.nbytes(), output.data);
+    if (output.dtype == bool_) normalize_bools(output.data, output.size());
+  };
+  return load_with(source, {spec}, fill)[0];
+}
+
+void for_each_piece(const Source& source, int64_t items, int64_t item_bytes,
+                    const std::function<void(int64_t first, int64_t count)>& body) {
+  const int64_t piece = kPieceBytes / item_bytes;
+  const auto run = [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += piece) {
+      body(first, std::min(piece, end - first));
+    }
+  };
+  if (source.is_lasting()) {
+    cpu::parallel_for(items, kPiecesInRun * piece, run);
+  } else {
+    run(0, items);
+  }
+}
+
+void read_in_pieces(const Source& source, int64_t offset, int64_t bytes, std::byte* destination) {
+  for_each_piece(source, bytes, 1, [&](int64_t first, int64_t count) {
+    source.read(offset + first, count, destination + first);
+  });
+}
+
+void normalize_bools(std::byte* data, int64_t count) {
+  std::transform(data, data + count, data,
+                 [](std::byte value) { return std::min(value, std::byte{1}); });
+}
+
+Shape checked_shape(const Source& source, std::string_view name,
+                    std::span<const uint64_t> lengths) {
+  if (lengths.size() > kMaxDims) {
+    source.reject(quote(name), " has ", lengths.size(), " axes, and the limit is ", kMaxDims, ".");
+  }
+  // An empty axis does not excuse the others, since strides are their products.
+  uint64_t elements = 1;
+  for (const uint64_t length : lengths) {
+    if (__builtin_mul_overflow(elements, std::max<uint64_t>(length, 1), &elements) ||
+        elements > kMaxElements) {
+      source.reject("The shape of ", quote(name), " is impossibly large.");
+    }
+  }
+  return {lengths.begin(), lengths.end()};
+}
+
+}  // namespace brazen::io
