@@ -29,16 +29,24 @@ bool has_dlpack(nb::handle object) noexcept {
   return nb::type_lookup(object.type(), "__dlpack__").is_valid();
 }
 
+/// The object that nanobind can safely read in this one's place, or None.
+nb::object exporter_of(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) {
+    // PyTorch keeps conjugation and negation as flags on a tensor, and DLPack drops them.
+    const bool has_flags = nb::hasattr(object, "resolve_conj");
+    return has_flags ? object.attr("resolve_conj")().attr("resolve_neg")() : nb::borrow(object);
+  }
+  if (has_dlpack(object)) return nb::borrow(object);
+  // Some buffers, such as those of ctypes, leave out their strides, and a memoryview adds them.
+  if (PyObject* view = PyMemoryView_FromObject(object.ptr())) return nb::steal(view);
+  PyErr_Clear();
+  return nb::none();
+}
+
 /// Gives nothing if the elements are unknown to us, unaligned, or in the other byte order.
 std::optional<Source> open_in_place(nb::handle object) {
-  // Some buffers, such as those of ctypes, leave out the strides that nanobind reads.
-  const bool is_plain_buffer = PyObject_CheckBuffer(object.ptr()) != 0 && !has_dlpack(object);
-  const nb::object exporter =
-      is_plain_buffer ? nb::steal(PyMemoryView_FromObject(object.ptr())) : nb::borrow(object);
-  if (!exporter.is_valid()) {
-    PyErr_Clear();
-    return std::nullopt;
-  }
+  const nb::object exporter = exporter_of(object);
+  if (exporter.is_none()) return std::nullopt;
   Foreign memory;
   if (!nb::try_cast(exporter, memory, /*convert=*/false)) return std::nullopt;
   if (memory.device_type() != nb::device::cpu::value &&
@@ -62,7 +70,7 @@ bool is_numpy_bfloat16(nb::handle object) {
 
 /// Has NumPy rewrite what `open_in_place` cannot read.
 Source open_through_numpy(nb::handle object) {
-  // Asking the object itself raises its own reason, such as that a tensor tracks gradients.
+  // Asking the object itself raises its own reason for refusing.
   if (PyObject_CheckBuffer(object.ptr()) == 0) object.attr("__dlpack__")();
 
   const nb::object values = nb::module_::import_("numpy").attr("asarray")(object);
@@ -156,7 +164,7 @@ array without_copy(const char* op, nb::handle object, std::optional<Dtype> dtype
 array convert_or_share(const char* op, nb::handle object, std::optional<Dtype> dtype,
                        std::optional<bool> copy) {
   if (copy == false) return without_copy(op, object, dtype);
-  const array result = array_from(object, dtype);
+  array result = array_from(object, dtype);
   const array* own = as_array(object);
   if (!copy || own == nullptr || !result.is(*own)) return result;
   // Only a write through a NumPy view can tell the copy from the original.

@@ -60,7 +60,7 @@ bool is_dtype_of_kind(Dtype dtype, nb::handle kinds) {
 }
 
 DtypeCategory to_category(nb::handle object) {
-  DtypeCategory category{};
+  auto category = DtypeCategory::generic;
   if (nb::try_cast(object, category, /*convert=*/false)) return category;
   throw std::invalid_argument("[issubdtype] Expected a dtype or a dtype category, not " +
                               type_name_of(object) + ".");

@@ -120,6 +120,17 @@ def test_numpy_bfloat16_imports():
         assert (a.dtype, a.tolist()) == (mx.bfloat16, value.astype(float).tolist())
 
 
+def test_lazy_conjugation_is_applied():
+    class Flagged(OnlyDlpack):
+        def resolve_conj(self):
+            return Flagged(self.source.conj())
+
+        def resolve_neg(self):
+            return self
+
+    assert mx.array(Flagged(np.array([1 + 2j]))).tolist() == [1 - 2j]
+
+
 def test_a_refusing_producer_gives_its_own_reason():
     class Refusing:
         def __dlpack__(self, **options):
