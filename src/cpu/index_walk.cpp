@@ -16,18 +16,19 @@ constexpr int64_t kLastAxisGrain = 256;
 
 }  // namespace
 
-template <class T>
-void IndexWalk::add_offsets(const Lookup& lookup, int64_t first, int64_t step, int64_t count,
+template <class T, bool kIsFirst>
+void IndexWalk::add_offsets(const Lookup& lookup, Steps indices, Steps table, int64_t count,
                             int64_t* offsets) {
-  const T* indices = reinterpret_cast<const T*>(lookup.data) + first;
+  const T* values = reinterpret_cast<const T*>(lookup.data) + indices.first;
   const auto length = static_cast<uint64_t>(lookup.length);
   const int64_t stride = lookup.stride;
   for (int64_t i = 0; i < count; ++i) {
-    const T index = indices[i * step];
+    const T index = values[i * indices.step];
     auto position = static_cast<uint64_t>(index);
     if constexpr (std::is_signed_v<T>) position += index < 0 ? length : 0;
-    const bool found = position < length && offsets[i] != kNoElement;
-    offsets[i] = found ? offsets[i] + static_cast<int64_t>(position) * stride : kNoElement;
+    const int64_t base = kIsFirst ? table.first + i * table.step : offsets[i];
+    const bool found = position < length && (kIsFirst || base != kNoElement);
+    offsets[i] = found ? base + static_cast<int64_t>(position) * stride : kNoElement;
   }
 }
 
@@ -42,7 +43,9 @@ IndexWalk::IndexWalk(const Params& params, const Tensor& table, const Tensor& va
     }
     const Tensor& index = indices[lookups_.size()];
     const AddOffsets add = visit_dtype(index.dtype, [&]<class T>() -> AddOffsets {
-      if constexpr (is_integer(dtype_of<T>)) return add_offsets<T>;
+      if constexpr (is_integer(dtype_of<T>)) {
+        return lookups_.empty() ? add_offsets<T, true> : add_offsets<T, false>;
+      }
       fail("index", "Indices must be integers, not ", index.dtype, ".");
     });
     lookups_.push_back({index.data, table.shape[axis], table.strides[axis], add});
@@ -69,17 +72,17 @@ void IndexWalk::walk(int64_t begin, int64_t end, const void* context,
     move(axis, rest % shape_[axis]);
   }
 
-  const int64_t table_stride = strides_[kTable][last];
+  const auto steps = [&](size_t operand) { return Steps{at[operand], strides_[operand][last]}; };
   int64_t offsets[kBlock];
   while (begin < end) {
     int64_t count = std::min(end - begin, shape_[last] - position[last]);
     if (!has_rows_) count = std::min(count, kBlock);
     const int64_t wanted = has_rows_ ? 1 : count;
-    const int64_t first = at[kTable];
-    for (int64_t i = 0; i < wanted; ++i) offsets[i] = first + i * table_stride;
+    if (lookups_.empty()) {
+      for (int64_t i = 0; i < wanted; ++i) offsets[i] = at[kTable] + i * strides_[kTable][last];
+    }
     for (size_t i = 0; i < lookups_.size(); ++i) {
-      const size_t operand = kFirstIndex + i;
-      lookups_[i].add_offsets(lookups_[i], at[operand], strides_[operand][last], wanted, offsets);
+      lookups_[i].add_offsets(lookups_[i], steps(kFirstIndex + i), steps(kTable), wanted, offsets);
     }
     visit(context, {count, offsets, at[kValues], strides_[kValues][last]});
 

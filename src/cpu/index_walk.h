@@ -52,7 +52,11 @@ class IndexWalk {
 
  private:
   struct Lookup;
-  using AddOffsets = void (*)(const Lookup&, int64_t first, int64_t step, int64_t count,
+  /// Evenly spaced offsets.
+  struct Steps {
+    int64_t first, step;
+  };
+  using AddOffsets = void (*)(const Lookup&, Steps indices, Steps table, int64_t count,
                               int64_t* offsets);
   /// An index input, and the table axis that it indexes.
   struct Lookup {
@@ -63,8 +67,10 @@ class IndexWalk {
   /// Where the operands are in `strides_` and `origins_`.
   enum Operand : uint8_t { kTable, kValues, kFirstIndex };
 
-  template <class T>
-  static void add_offsets(const Lookup& lookup, int64_t first, int64_t step, int64_t count,
+  /// Adds one index's part to `offsets`. The first index adds it to `table` instead, to save a
+  /// pass.
+  template <class T, bool kIsFirst>
+  static void add_offsets(const Lookup& lookup, Steps indices, Steps table, int64_t count,
                           int64_t* offsets);
   void walk(int64_t begin, int64_t end, const void* context,
             void (*visit)(const void*, const Run&)) const;
