@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
+#include <forward_list>
 
 #include "core/backend.h"
 #include "core/ops/graph.h"
@@ -24,6 +26,10 @@ constexpr int64_t kRegisterBytes = 24 * 1024;
 constexpr int64_t kMaxTile = 512;
 /// Tiles hold whole vectors where they can.
 constexpr int64_t kTileMultiple = 16;
+
+constexpr int64_t kLineBytes = 64;
+/// Smaller results, with their inputs, tend to be in the second-level cache already.
+constexpr int64_t kStreamingBytes = int64_t{1} << 20;
 
 constexpr int kMaxValues = Program::kMaxInputs + Program::kMaxInstructions;
 /// The slot that stands for the output's memory. Inputs have the first slots.
@@ -64,8 +70,11 @@ class Steps {
   int64_t width() const { return width_; }
   int size() const { return count_; }
 
-  void run(void* const* slots, int64_t elements) const {
+  /// Calls `between()` before each step.
+  template <class Between>
+  void run(void* const* slots, int64_t elements, Between between) const {
     for (const Step& step : std::span(steps_, count_)) {
+      between();
       step.loop(slots[step.out], slots[step.a], slots[step.b], slots[step.c], elements);
     }
   }
@@ -198,11 +207,31 @@ class Tiling {
   int64_t count;
 };
 
+/// Asks for the memory after a tile, a share before each step. Only the first and last steps touch
+/// memory, so without this it would idle while the others compute.
+class Lookahead {
+ public:
+  Lookahead(int64_t tile_bytes, int steps)
+      : tile_bytes_(tile_bytes), lines_(ceil_div(tile_bytes, kLineBytes * steps)) {}
+
+  void follow(const void* tile) { next_ = static_cast<const std::byte*>(tile) + tile_bytes_; }
+  void fetch_share() {
+    for (int64_t i = 0; i < lines_; ++i, next_ += kLineBytes) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  int64_t tile_bytes_;
+  int64_t lines_;
+  const std::byte* next_ = nullptr;
+};
+
 /// Brings one input's tiles into its slot.
 class Reader {
  public:
-  Reader(const Tiling& tiling, const Tensor& input, int index)
-      : tiling_(&tiling),
+  Reader(const Tiling& tiling, const Tensor& input, int index, int steps)
+      : lookahead(tiling.is_dense(index) ? tiling.stretch * tiling.inner * input.itemsize() : 0,
+                  steps),
+        tiling_(&tiling),
         input_(&input),
         strides_(&tiling.strides[index]),
         is_dense_(tiling.is_dense(index)) {}
@@ -216,6 +245,7 @@ class Reader {
   void* read(int64_t start, int64_t length, std::byte* scratch) {
     const Dtype dtype = input_->dtype;
     std::byte* source = input_->data + (row_ + start * (*strides_)[tiling_->axis]) * size_of(dtype);
+    lookahead.follow(source);
     if (is_dense_ && dtype == compute_dtype(dtype)) return source;
     // A scalar, or a row that is broadcast, is still there from the last tile.
     if (source == held_ && length <= held_length_) return scratch;
@@ -228,6 +258,8 @@ class Reader {
     held_length_ = length;
     return scratch;
   }
+
+  Lookahead lookahead;
 
  private:
   const Tiling* tiling_;
@@ -263,8 +295,12 @@ class Interpreter {
     void* slots[kOutputSlot + 1];
     for (int i = 0; i < steps_.slot_count(); ++i) slots[i] = registers + i * register_bytes;
     SmallVector<Reader, Program::kMaxInputs> readers;
-    for (size_t i = 0; i < inputs_.size(); ++i) readers.push_back(Reader(tiling_, *inputs_[i], i));
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      readers.push_back(Reader(tiling_, *inputs_[i], i, steps_.size()));
+    }
+    Lookahead written(tiling_.stretch * tiling_.inner * output.itemsize(), steps_.size());
 
+    const bool streams = output.nbytes() >= kStreamingBytes && steps_.size() > 1;
     const int64_t axis_length = tiling_.shape[tiling_.axis];
     int64_t start = begin % tiling_.stretches * tiling_.stretch;
     for (int64_t tile = begin, outer = begin / tiling_.stretches; tile < end; ++outer, start = 0) {
@@ -276,7 +312,12 @@ class Interpreter {
         }
         slots[kOutputSlot] =
             output.data + (outer * axis_length + start) * tiling_.inner * output.itemsize();
-        steps_.run(slots, length * tiling_.inner);
+        written.follow(slots[kOutputSlot]);
+        steps_.run(slots, length * tiling_.inner, [&] {
+          if (!streams) return;
+          for (Reader& reader : readers) reader.lookahead.fetch_share();
+          written.fetch_share();
+        });
       }
     }
   }
@@ -287,9 +328,21 @@ class Interpreter {
   Tiling tiling_;
 };
 
+/// Whether a tile would take one element from each of hundreds of cache lines, which a transposing
+/// copy uses in full.
+bool is_transposed(const Tensor& input) {
+  return input.ndim() >= 2 && input.dim(-1) >= kMaxTile / 4 &&
+         std::abs(input.stride(-1)) * input.itemsize() >= kLineBytes &&
+         std::ranges::find(input.strides, 1) != input.strides.end();
+}
+
 void elementwise_kernel(Task& task) {
   SmallVector<const Tensor*, Program::kMaxInputs> inputs;
-  for (int i = 0; i < task.input_count(); ++i) inputs.push_back(&task.input(i));
+  std::forward_list<Tensor> copies;
+  for (int i = 0; i < task.input_count(); ++i) {
+    const Tensor& input = task.input(i);
+    inputs.push_back(is_transposed(input) ? &copies.emplace_front(row_major(input)) : &input);
+  }
   const Interpreter interpreter(task.program(), inputs, task.output());
   bool donated = false;
   for (int i = 0; i < task.input_count() && !donated; ++i) donated = task.donate(i);

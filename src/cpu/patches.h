@@ -78,34 +78,42 @@ struct Patch {
 /// Runs `body(patch)` for every patch of a tensor that is not empty, on the pool. The target's
 /// stride on the cut axis steps from one piece to the next.
 template <class Body>
-void for_each_patch(const Tensor& source, Strides target_strides, const Cut& cut,
+void for_each_patch(const Tensor& source, const Strides& target_strides, const Cut& cut,
                     const Body& body) {
+  // How each of these moves from one patch to the next.
+  enum { kSource, kTarget, kFirstEntry, kFirstColumn };
   Shape grid = source.shape;
-  Strides source_strides = source.strides;
-  Strides first_entry(grid.size(), 0);
-  Strides first_column(grid.size(), 0);
+  Strides steps[] = {source.strides, target_strides, Strides(grid.size(), 0),
+                     Strides(grid.size(), 0)};
   const int64_t length = grid[cut.axis];
   grid[cut.axis] = ceil_div(length, cut.piece);
-  source_strides[cut.axis] *= cut.piece;
-  first_entry[cut.axis] = cut.piece;
+  steps[kSource][cut.axis] *= cut.piece;
+  steps[kFirstEntry][cut.axis] = cut.piece;
   const int64_t columns = cut.has_columns() ? grid[cut.column_axis] : 1;
   if (cut.has_columns()) {
     grid[cut.column_axis] = ceil_div(columns, cut.width);
-    source_strides[cut.column_axis] *= cut.width;
-    target_strides[cut.column_axis] *= cut.width;
-    first_column[cut.column_axis] = cut.width;
+    steps[kSource][cut.column_axis] *= cut.width;
+    steps[kTarget][cut.column_axis] *= cut.width;
+    steps[kFirstColumn][cut.column_axis] = cut.width;
   }
+  collapse(grid, steps);
+
   // Folding is cheaper than the elementwise work that the grain is measured in.
   const int64_t cost = std::min(length, cut.piece) * std::min(columns, cut.width) / 2;
   parallel_for(product(grid), grain_for(cost + 8), [&](int64_t begin, int64_t end) {
-    Odometer<4> at(
-        grid,
-        {source_strides.data(), target_strides.data(), first_entry.data(), first_column.data()},
-        begin);
-    for (int64_t i = begin; i < end; ++i, at.next()) {
-      body(Patch{source.data + at.offset(0) * source.itemsize(), at.offset(1),
-                 std::min(cut.piece, length - at.offset(2)),
-                 std::min(cut.width, columns - at.offset(3)), i});
+    const int64_t run = grid.back();
+    const int64_t itemsize = source.itemsize();
+    const int64_t inner[] = {steps[0].back(), steps[1].back(), steps[2].back(), steps[3].back()};
+    Odometer<4> outer({grid.data(), grid.size() - 1},
+                      {steps[0].data(), steps[1].data(), steps[2].data(), steps[3].data()},
+                      begin / run);
+    for (int64_t i = begin % run; begin < end; i = 0, outer.next()) {
+      for (; i < run && begin < end; ++i, ++begin) {
+        const auto at = [&](int which) { return outer.offset(which) + i * inner[which]; };
+        body(Patch{source.data + at(kSource) * itemsize, at(kTarget),
+                   std::min(cut.piece, length - at(kFirstEntry)),
+                   std::min(cut.width, columns - at(kFirstColumn)), begin});
+      }
     }
   });
 }

@@ -12,6 +12,9 @@ namespace {
 
 using op::Combine;
 
+/// The processor's own prefetcher stops at the end of each page.
+constexpr int kPrefetchBytes = 4096;
+
 template <class T>
 constexpr int kWidth = kLanes * 4 / sizeof(T);
 
@@ -53,6 +56,9 @@ void fold_block(void* total, const void* values, int64_t count) {
       V lanes = load<V>(x);
       // Combining four vectors among themselves first keeps the chain of latencies short.
       for (i = kN; i + 4 * kN <= count; i += 4 * kN) {
+        for (int line = 0; line < 4 * sizeof(V); line += 64) {
+          __builtin_prefetch(reinterpret_cast<const char*>(x + i) + kPrefetchBytes + line, 0, 2);
+        }
         const V low = combine(load<V>(x + i), load<V>(x + i + kN));
         const V high = combine(load<V>(x + i + 2 * kN), load<V>(x + i + 3 * kN));
         lanes = combine(lanes, combine(low, high));

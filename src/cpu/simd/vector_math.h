@@ -67,10 +67,27 @@ BRAZEN_INLINE F32 except(F32 result, I32 rare, Function function) {
 struct Doubles {
   F64 low, high;
 };
+// GCC 12 would take a vector that is wider than a register through memory.
 BRAZEN_INLINE Doubles to_doubles(F32 x) {
-  return as<Doubles>(__builtin_convertvector(x, Vec<double>));
+#if BRAZEN_LANES == 16
+  return {_mm512_cvtps_pd(_mm512_castps512_ps256(x)),
+          _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
+#elif BRAZEN_LANES == 8
+  return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+#else
+  return {F64{x[0], x[1]}, F64{x[2], x[3]}};
+#endif
 }
-BRAZEN_INLINE F32 to_floats(Doubles x) { return __builtin_convertvector(as<Vec<double>>(x), F32); }
+BRAZEN_INLINE F32 to_floats(Doubles x) {
+#if BRAZEN_LANES == 16
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(x.low)), _mm512_cvtpd_ps(x.high),
+                            1);
+#elif BRAZEN_LANES == 8
+  return _mm256_set_m128(_mm256_cvtpd_ps(x.high), _mm256_cvtpd_ps(x.low));
+#else
+  return __builtin_convertvector(as<Vec<double> >(x), F32);
+#endif
+}
 
 /// Applies a function of doubles, and rounds once.
 template <class Function, class... Operands>
