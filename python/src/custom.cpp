@@ -1,5 +1,6 @@
 // `custom_function` and `checkpoint`.
 
+#include "brazen/creation.h"
 #include "retire.h"
 #include "transformed.h"
 
@@ -24,6 +25,25 @@ struct CustomCall {
     }));
   }
 
+  /// A vjp rule may answer for each argument, whether it is an array or not, and give None for
+  /// zero.
+  Arrays cotangents_in(const nb::object& answer, const Arrays& primals) const {
+    const nb::object args = arguments[0];
+    const bool by_argument =
+        nb::len(args) > 1 && is_list_or_tuple(answer) && nb::len(answer) == nb::len(args);
+    if (!by_argument) return tree_arrays(answer);
+    Arrays found;
+    for (size_t i = 0; i < nb::len(args); ++i) {
+      const size_t count = tree_arrays(args[i]).size();
+      if (count == 0) continue;
+      for (const array& cotangent : tree_arrays(answer[i])) found.push_back(cotangent);
+      for (size_t n = 0; answer[i].is_none() && n < count && found.size() < primals.size(); ++n) {
+        found.push_back(zeros_like(primals[found.size()]));
+      }
+    }
+    return found;
+  }
+
   nb::object call_rule(nb::handle rule, const Arrays& primals, const nb::tuple& more) const {
     const nb::object rebuilt = rebuild_tree(arguments, primals.begin(), true);
     return rule(bare(rebuilt[0]), *more, **nb::object(rebuilt[1]));
@@ -34,10 +54,9 @@ CustomRules rules_of(const std::shared_ptr<CustomCall>& call) {
   CustomRules rules;
   if (!call->vjp.is_none()) {
     rules.vjp = [call](const Arrays& primals, const Arrays& cotangents, const Arrays& outputs) {
-      return tree_arrays(
-          call->call_rule(call->vjp, primals,
-                          nb::make_tuple(rebuild_tree(call->result, cotangents.begin()),
-                                         rebuild_tree(call->result, outputs.begin()))));
+      const nb::tuple results = nb::make_tuple(rebuild_tree(call->result, cotangents.begin()),
+                                               rebuild_tree(call->result, outputs.begin()));
+      return call->cotangents_in(call->call_rule(call->vjp, primals, results), primals);
     };
   }
   if (!call->jvp.is_none()) {

@@ -5,6 +5,7 @@
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
+#include "core/ops/shape.h"
 #include "transforms/tape.h"
 
 namespace brazen {
@@ -194,8 +195,17 @@ std::pair<Arrays, Arrays> vjp(const Function& function, const Arrays& primals,
                               const Arrays& cotangents) {
   const Trace trace;
   const auto [outputs, recording] = watch(trace, function, primals);
-  require_matching("vjp", cotangents, outputs, "output");
-  return {outputs, backward(recording, cotangents)};
+  Arrays seeds = cotangents;
+  // An output that comes straight from stop_gradient need not be given a cotangent.
+  for (size_t i = 0; i < outputs.size() && i <= seeds.size() && seeds.size() < outputs.size();
+       ++i) {
+    const Node& node = *outputs[i].node();
+    if (trace.may_contain(node) && node.op == &op::kStopGradient) {
+      seeds.insert(seeds.begin() + static_cast<ptrdiff_t>(i), zeros_like(outputs[i]));
+    }
+  }
+  require_matching("vjp", seeds, outputs, "output");
+  return {outputs, backward(recording, seeds)};
 }
 
 std::pair<Arrays, Arrays> jvp(const Function& function, const Arrays& primals,
