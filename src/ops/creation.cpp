@@ -103,7 +103,9 @@ array eye(int64_t n, std::optional<int64_t> m, int64_t k, Dtype dtype) {
 array identity(int64_t n, Dtype dtype) { return eye(n, n, 0, dtype); }
 
 array tri(int64_t n, std::optional<int64_t> m, int64_t k, Dtype dtype) {
-  const auto [rows, columns] = grid("tri", n, m.value_or(n), k);
+  // As in NumPy and MLX, a negative length counts as none.
+  const auto [rows, columns] =
+      grid("tri", std::max<int64_t>(n, 0), std::max<int64_t>(m.value_or(n), 0), k);
   return astype(rows >= columns, dtype);
 }
 

@@ -97,15 +97,15 @@ array concatenate(const Arrays& arrays, int axis) {
 
 array stack(const Arrays& arrays, int axis) {
   if (arrays.empty()) fail("stack", "There are no arrays to stack.");
-  axis = normalize_axis("stack", axis, arrays[0].ndim() + 1);
-  Arrays parts;
-  parts.reserve(arrays.size());
   for (const array& a : arrays) {
     if (free_shape(a) != free_shape(arrays[0])) {
       fail("stack", "Shapes ", arrays[0].shape(), " and ", a.shape(), " differ.");
     }
-    parts.push_back(expand_dims(a, axis));
   }
+  axis = normalize_axis("stack", axis, arrays[0].ndim() + 1);
+  Arrays parts;
+  parts.reserve(arrays.size());
+  for (const array& a : arrays) parts.push_back(expand_dims(a, axis));
   return concatenate(parts, axis);
 }
 

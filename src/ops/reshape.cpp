@@ -98,8 +98,8 @@ array flatten(const array& a, int start_axis, int end_axis) {
 }
 
 array unflatten(const array& a, int axis, const Shape& shape) {
-  axis = normalize_axis("unflatten", axis, a.ndim());
   if (shape.empty()) fail("unflatten", "The shape to split the axis into is empty.");
+  axis = normalize_axis("unflatten", axis, a.ndim());
   require_lengths("unflatten", shape);
   // Resolved against the axis alone, since in an empty array the total size says nothing.
   const Shape parts = resolve("unflatten", {free_shape(a)[axis]}, shape);

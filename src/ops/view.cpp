@@ -116,10 +116,11 @@ array transpose(const array& a, const AxisSet& axes) {
   Axes order = in_order(a.ndim());
   if (!axes.listed) {
     std::ranges::reverse(order);
-  } else if (normalize_axes("transpose", axes, a.ndim()) != order) {
+  } else if (axes.listed->size() != order.size()) {
     fail("transpose", "The axes ", *axes.listed, " do not cover an array with ", a.ndim(),
          " dimensions.");
   } else {
+    normalize_axes("transpose", axes, a.ndim());  // Each must be in range, and appear once.
     std::ranges::transform(*axes.listed, order.begin(),
                            [&](int axis) { return axis < 0 ? axis + a.ndim() : axis; });
   }

@@ -1,5 +1,7 @@
 """Compares short pieces of code between Brazen and the MLX wheel."""
 
+import pytest
+
 from harness.case import ALL
 from support.mlx_wheel import assert_matches_wheel
 
@@ -29,3 +31,15 @@ def assert_agrees(snippet, raises=False):
 
 def lines(text):
     return [line.strip() for line in text.strip().splitlines()]
+
+
+def agreement_test(valid, invalid, setup=""):
+    """A test of each line: the valid ones give the wheel's results, the others its error types."""
+    rows = [pytest.param(line, False, id=line) for line in lines(valid)]
+    rows += [pytest.param(line, True, id=line) for line in lines(invalid)]
+
+    @pytest.mark.parametrize(("snippet", "raises"), rows)
+    def test(snippet, raises):
+        assert_agrees(setup + snippet, raises)
+
+    return test

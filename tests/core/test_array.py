@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis.extra import numpy as numpy_strategies
 
-from core.snippets import DTYPE_NAMES, assert_agrees, lines
+from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 from support.mlx_wheel import on_wheel
 
 VALID = """
@@ -81,14 +81,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID)
 
 
 @pytest.mark.parametrize("name", DTYPE_NAMES)

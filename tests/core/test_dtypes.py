@@ -6,7 +6,7 @@ import pickle
 import brazen.core as mx
 import pytest
 
-from core.snippets import DTYPE_NAMES, assert_agrees, lines
+from core.snippets import DTYPE_NAMES, agreement_test
 
 CATEGORIES = "complexfloating floating inexact signedinteger unsignedinteger integer number generic"
 KINDS = ["bool", "signed integer", "unsigned integer", "integral", "real floating"]
@@ -50,14 +50,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(SETUP + snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID, SETUP)
 
 
 @pytest.mark.parametrize("name", DTYPE_NAMES)

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
-from core.snippets import DTYPE_NAMES, assert_agrees, lines
+from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 NUMPY_NAMES = [name for name in DTYPE_NAMES if name != "bfloat16"]
 
@@ -50,14 +50,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID)
 
 
 @pytest.mark.parametrize("name", DTYPE_NAMES)

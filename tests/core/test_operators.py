@@ -4,7 +4,7 @@ import brazen.core as mx
 import numpy as np
 import pytest
 
-from core.snippets import DTYPE_NAMES, assert_agrees, lines
+from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 ARITHMETIC = ["+", "-", "*", "/", "//", "%", "**"]
 BITWISE = ["&", "|", "^", "<<", ">>"]
@@ -52,14 +52,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID)
 
 
 @pytest.mark.parametrize("symbol", ARITHMETIC + COMPARISONS)

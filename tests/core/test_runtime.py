@@ -5,7 +5,7 @@ import threading
 import brazen.core as mx
 import pytest
 
-from core.snippets import assert_agrees, lines
+from core.snippets import agreement_test
 
 VALID = """
     [repr(x) for x in (mx.cpu, mx.Device(mx.gpu, 1), mx.default_device(), mx.Device(mx.cpu).type)]
@@ -35,14 +35,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
-from core.snippets import DTYPE_NAMES, assert_agrees, lines
+from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 VALID = """
     m.reshape(3, 2), m.reshape((3, -1)), m.reshape([6]), m.T.reshape(-1), array([1]).reshape(())
@@ -59,7 +59,7 @@ VALID = """
     mx.linspace(0, 1), mx.linspace(2, -1, 4, False), mx.linspace(0, 10, 4, dtype=mx.int32)
     mx.linspace(3, 5, 1), mx.linspace(0, 1, 0), mx.linspace(0, 1, 2, True, None, mx.cpu)
     mx.eye(2), mx.eye(2, 3, 1), mx.eye(3, k=-1), mx.eye(2, 3, 5), mx.eye(0), mx.identity(2, None)
-    mx.tri(2), mx.tri(2, 3, -1, mx.bool_), mx.tril(t), mx.triu(t, 1), mx.tril(m, -9)
+    mx.tri(-1, 2), mx.tri(2), mx.tri(2, 3, -1, mx.bool_), mx.tril(t), mx.triu(t, 1), mx.tril(m, -9)
 """
 
 INVALID = """
@@ -82,6 +82,7 @@ INVALID = """
     m.transpose(0)
     m.transpose(())
     m.transpose(0, 2)
+    m.transpose(0, 1, 2)
     m.swapaxes(0, 2)
     m.moveaxis(0, 2)
     mx.flip(m, 2)
@@ -104,6 +105,7 @@ INVALID = """
     mx.stack([])
     mx.stack([v, h])
     mx.stack([1, 2])
+    mx.stack([v, h], 5)
     mx.stack([v, v], 2)
     mx.repeat(v, -1)
     mx.repeat(v, 2, 1)
@@ -132,14 +134,7 @@ INVALID = """
 """
 
 
-@pytest.mark.parametrize("snippet", lines(VALID))
-def test_valid_calls_match_the_wheel(snippet):
-    assert_agrees(snippet)
-
-
-@pytest.mark.parametrize("snippet", lines(INVALID))
-def test_invalid_calls_raise_as_the_wheel(snippet):
-    assert_agrees(snippet, raises=True)
+test_calls_match_the_wheel = agreement_test(VALID, INVALID)
 
 
 @pytest.mark.parametrize("name", [name for name in DTYPE_NAMES if name != "bool_"])
