@@ -32,14 +32,14 @@ template <class T>
 nb::object to_python(const std::vector<T>& items) {
   nb::list list;
   for (const T& item : items) list.append(to_python(item));
-  return std::move(list);
+  return list;
 }
 
 template <class T>
 nb::object to_python(const std::map<std::string, T>& items) {
   nb::dict dict;
   for (const auto& [key, value] : items) dict[to_python(key)] = to_python(value);
-  return std::move(dict);
+  return dict;
 }
 
 nb::object to_python(const GgufValue& value) {

@@ -59,6 +59,13 @@ class Sink {
   int64_t position_ = 0;
 };
 
+/// Adds a number's bytes to a header that is being put together.
+template <class T>
+  requires std::is_arithmetic_v<T>
+void append_number(std::string& bytes, T value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
+}
+
 /// Evaluates an array, and gives its elements in row-major host memory that lives at least as long
 /// as both the array and the result.
 Tensor row_major_elements(const array& a);

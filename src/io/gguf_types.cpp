@@ -1,0 +1,157 @@
+#include "io/gguf_types.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/error.h"
+#include "quant/blocks.h"
+#include "quant/format.h"
+
+namespace brazen::io {
+namespace {
+
+using quant::Byte;
+
+struct BlockMxfp4 {
+  static constexpr int kLength = 32;
+  Byte scale;
+  Byte codes[16];
+
+  float value(int i) const {
+    return quant::from_e8m0(scale) * quant::from_e2m1(quant::planar_field<4, 16>(codes, i));
+  }
+};
+
+template <class Block>
+Block copy_of(const std::byte* stored) {
+  Block block;
+  std::memcpy(&block, stored, sizeof(Block));
+  return block;
+}
+
+template <class Block>
+void to_float16(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
+  const auto block = copy_of<Block>(stored);
+  float16_t* values = arrays[0].as<float16_t>() + index * Block::kLength;
+  for (int i = 0; i < Block::kLength; ++i) values[i] = block.value(i);
+}
+
+/// GGUF's byte i holds codes i and i + 16. In a stream it holds codes 2i and 2i + 1.
+void to_stream(const Byte (&codes)[16], int64_t index, const Tensor& weight) {
+  Byte* stream = weight.as<Byte>() + index * sizeof(codes);
+  for (int i = 0; i < 8; ++i) {
+    stream[i] = (codes[2 * i] & 0x0F) | (codes[2 * i + 1] << 4);
+    stream[i + 8] = (codes[2 * i] >> 4) | (codes[2 * i + 1] & 0xF0);
+  }
+}
+
+void q4_0_to_affine(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
+  const auto block = copy_of<quant::BlockQ4_0>(stored);
+  to_stream(block.codes, index, arrays[0]);
+  arrays[1].as<float16_t>()[index].bits = block.scale;
+  arrays[2].as<float16_t>()[index] = -8 * quant::from_half(block.scale);
+}
+
+void q4_1_to_affine(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
+  const auto block = copy_of<quant::BlockQ4_1>(stored);
+  to_stream(block.codes, index, arrays[0]);
+  arrays[1].as<float16_t>()[index].bits = block.scale;
+  arrays[2].as<float16_t>()[index].bits = block.bias;
+}
+
+void q8_0_to_affine(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
+  const auto block = copy_of<quant::BlockQ8_0>(stored);
+  std::ranges::transform(block.codes, arrays[0].as<Byte>() + index * sizeof(block.codes),
+                         [](signed char code) { return static_cast<Byte>(code + 128); });
+  arrays[1].as<float16_t>()[index].bits = block.scale;
+  arrays[2].as<float16_t>()[index] = -128 * quant::from_half(block.scale);
+}
+
+void mxfp4_to_mode(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
+  const auto block = copy_of<BlockMxfp4>(stored);
+  to_stream(block.codes, index, arrays[0]);
+  arrays[1].as<Byte>()[index] = block.scale;
+}
+
+TensorType plain(uint32_t id, std::string_view name, Dtype dtype) {
+  return {id, name, 1, size_of(dtype), dtype};
+}
+
+template <class Block>
+TensorType blocks(uint32_t id, std::string_view name, UnpackBlock to_mode, int64_t code_bytes) {
+  return {id, name, Block::kLength, sizeof(Block), {}, to_float16<Block>, to_mode, code_bytes};
+}
+
+/// The type whose rows are those of the quantization mode of the same name.
+template <class Block>
+TensorType mode(std::string_view name, UnpackBlock to_affine = nullptr) {
+  const quant::Format& format = *quant::default_format(name);
+  return blocks<Block>(format.gguf_type, name, to_affine, format.group_size * format.bits / 8);
+}
+
+std::span<const TensorType> tensor_types() {
+  static const TensorType kTypes[] = {
+      plain(0, "f32", float32),
+      plain(1, "f16", float16),
+      plain(24, "i8", int8),
+      plain(25, "i16", int16),
+      plain(26, "i32", int32),
+      plain(27, "i64", int64),
+      plain(28, "f64", float64),
+      plain(30, "bf16", bfloat16),
+      mode<quant::BlockQ4_0>("q4_0", q4_0_to_affine),
+      mode<quant::BlockQ4_1>("q4_1", q4_1_to_affine),
+      mode<quant::BlockQ5_0>("q5_0"),
+      mode<quant::BlockQ5_1>("q5_1"),
+      mode<quant::BlockQ8_0>("q8_0", q8_0_to_affine),
+      mode<quant::BlockQ2K>("q2_k"),
+      mode<quant::BlockQ3K>("q3_k"),
+      mode<quant::BlockQ4K>("q4_k"),
+      mode<quant::BlockQ5K>("q5_k"),
+      mode<quant::BlockQ6K>("q6_k"),
+      mode<quant::BlockIq4Nl>("iq4_nl"),
+      mode<quant::BlockIq4Xs>("iq4_xs"),
+      blocks<BlockMxfp4>(kMxfp4, "mxfp4", mxfp4_to_mode, sizeof(BlockMxfp4::codes)),
+  };
+  return kTypes;
+}
+
+template <class Key, class Field>
+const TensorType* find_type(const Key& key, Field TensorType::* field) {
+  for (const TensorType& type : tensor_types()) {
+    if (type.*field == key) return &type;
+  }
+  return nullptr;
+}
+
+constexpr std::pair<uint32_t, std::string_view> kUnsupported[] = {
+    {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
+    {19, "IQ1_S"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {29, "IQ1_M"},  {34, "TQ1_0"},
+    {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"},
+};
+
+}  // namespace
+
+const TensorType* tensor_type_with_id(uint32_t id) { return find_type(id, &TensorType::id); }
+const TensorType* tensor_type_named(std::string_view name) {
+  return find_type(name, &TensorType::name);
+}
+const TensorType* tensor_type_of(Dtype dtype) { return find_type(dtype, &TensorType::dtype); }
+
+std::string describe_unsupported_type(uint32_t id) {
+  for (const auto& [known, name] : kUnsupported) {
+    if (known == id) return cat(id, " (", name, ")");
+  }
+  return cat(id);
+}
+
+void pack_mxfp4(const std::byte* codes, std::byte scale, std::byte* block) {
+  const auto* stream = reinterpret_cast<const Byte*>(codes);
+  block[0] = scale;
+  for (int i = 0; i < 16; ++i) {
+    block[1 + i] = static_cast<std::byte>(quant::stream_code(stream, 4, i) |
+                                          quant::stream_code(stream, 4, i + 16) << 4);
+  }
+}
+
+}  // namespace brazen::io
