@@ -119,8 +119,8 @@ IndexWalk IndexWalk::part(const Split& split, int64_t begin, int64_t end) const 
 }
 
 Shape checked_domain(const Op& op, const Task& task) {
-  SmallVector<const Shape*> shapes;
-  for (int i = 0; i < task.input_count(); ++i) shapes.push_back(&task.input(i).shape);
+  SmallVector<Shape, 4> shapes;
+  for (int i = 0; i < task.input_count(); ++i) shapes.push_back(task.input(i).shape);
   return op::indexing_domain(op, task.params(), shapes);
 }
 

@@ -11,6 +11,11 @@ namespace {
 using Run = IndexWalk::Run;
 
 template <class T>
+bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression): std::isnan takes no complex numbers
+}
+
+template <class T>
 bool is_before(T a, T b) {
   if constexpr (std::is_same_v<T, complex64_t>) {
     return a.real() < b.real() || (a.real() == b.real() && a.imag() < b.imag());
@@ -25,7 +30,7 @@ T combine(T old, T update) {
     return update;
   } else if constexpr (kMode == ScatterMode::max || kMode == ScatterMode::min) {
     const bool wins = kMode == ScatterMode::max ? is_before(old, update) : is_before(update, old);
-    return (wins && old == old) || update != update ? update : old;
+    return (wins && !is_nan(old)) || is_nan(update) ? update : old;
   } else {
     // Unsigned arithmetic wraps where signed would overflow.
     using Number = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;

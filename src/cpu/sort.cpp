@@ -28,7 +28,7 @@ Bits float_key(Bits bits, Bits infinity) {
 template <class T>
 uint64_t key_of(T value) {
   if constexpr (std::is_same_v<T, complex64_t>) {
-    if (value != value) return UINT64_MAX;
+    if (std::isnan(value.real()) || std::isnan(value.imag())) return UINT64_MAX;
     return key_of(value.real()) << 32 | key_of(value.imag());
   } else if constexpr (is_half(dtype_of<T>)) {
     return float_key(value.bits, T(INFINITY).bits);

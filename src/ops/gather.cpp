@@ -22,8 +22,8 @@ Inputs inputs_of(Inputs operands, const Addressing& addressing) {
 }
 
 Shape domain_of(const Op& op, const Params& params, std::span<const array> inputs) {
-  SmallVector<const Shape*> shapes;
-  for (const array& input : inputs) shapes.push_back(&free_shape(input));
+  SmallVector<Shape, 4> shapes;
+  for (const array& input : inputs) shapes.push_back(free_shape(input));
   return op::indexing_domain(op, params, shapes);
 }
 

@@ -65,11 +65,11 @@ Addressing blocks(std::string_view op, const array& a, const Arrays& starts, con
     fail(op, "A block of shape ", sizes, " does not fit in shape ", a.shape(), ".");
   }
   normalize_axes(op, axes, ndim);
-  SmallVector<const array*> start_on(ndim, nullptr);
+  std::vector<OptionalArray> start_on(ndim);
   Shape start_shape;
   for (size_t i = 0; i < axes.size(); ++i) {
     require_integer_indices(op, starts[i]);
-    start_on[normalize_axis(op, axes[i], ndim)] = &starts[i];
+    start_on[normalize_axis(op, axes[i], ndim)] = starts[i];
     start_shape = broadcast_shapes(op, start_shape, starts[i].shape());
   }
 
@@ -79,7 +79,7 @@ Addressing blocks(std::string_view op, const array& a, const Arrays& starts, con
     const auto offsets = [&] {
       return with_trailing_axes(arange(sizes[axis], int64), ndim - 1 - axis);
     };
-    if (start_on[axis] != nullptr) {
+    if (start_on[axis]) {
       const array start = with_trailing_axes(*start_on[axis], ndim);
       addressing.indices.push_back(
           sizes[axis] == 1 ? start : block_positions(start, offsets(), a.shape(axis)));

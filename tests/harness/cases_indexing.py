@@ -177,5 +177,10 @@ CASES = [
         ALL,
     ),
     Case("indexing.unique", mx.unique, np.unique, ROWS, REALS, traceable=False),
-    Case("indexing.unique_size", lambda a: mx.unique(a, 2), lambda a: np.unique(a)[:2], ROWS[:4]),
+    Case(
+        "indexing.unique_size",
+        lambda a: mx.unique(a, 2),
+        lambda a: np.resize(np.unique(a), 2),
+        ROWS[:4],
+    ),
 ]

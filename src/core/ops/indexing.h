@@ -33,7 +33,7 @@ inline constinit Op kGather{"Gather"};
 inline constinit Op kScatter{"Scatter"};
 
 /// The domain's shape, from those of all the inputs. Fails if they do not fit the parameters.
-Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape* const> inputs);
+Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape> inputs);
 
 /// For each true element of a boolean input, how many come before it on the last axis. A false one
 /// gives the lowest value of the output's dtype, int32 or int64, which is out of range as an index.
