@@ -78,7 +78,7 @@ def test_convert_there_and_back(command, model_file, tmp_path):
         ("generate --model absent.gguf hi", 1, "There is no file absent.gguf"),
         ("generate --model ./absent hi", 1, "There is no folder ./absent"),
         ("generate --model . hi", 1, "not a model folder"),
-        ("generate --model page.gguf hi", 1, "HTML"),
+        ("generate --model page.gguf hi", 1, "a web page"),
         ("generate --model model.gguf \udcff", 1, "not UTF-8"),
         ("generate --model model.gguf --max-tokens 0 hi", 2, "not a positive whole number"),
         ("generate --model model.gguf --temperature nan hi", 2, "not a number of 0 or more"),
