@@ -100,8 +100,11 @@ class Scanner {
     };
     // A piece's own product could overflow where the running one does not.
     if (lines >= kEnoughLines || length < 4 * kLinePiece || combine_ == Combine::prod) {
+      const bool is_dense =
+          dtype_ == wide_ && source_.strides[axis_] == 1 && target_.strides[axis_] == 1;
       return for_each_patch(source_, target_.strides, {axis_, length}, [&](const Patch& patch) {
         Slot carry = identity;
+        if (is_dense) return scan_(out_of(patch), patch.source, length, &carry);
         scan_piece(patch, out_of(patch), carry);
       });
     }

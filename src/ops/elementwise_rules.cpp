@@ -40,6 +40,7 @@ OptionalArray partial(const Call& call, size_t operand, const array& g) {
   if (function < 0 || function >= scalar::kFunctionCount) {
     fail("elementwise", "There is no scalar function number ", function, ".");
   }
+  if (call.output().dtype() == bool_) return kZero;
   return kPartials[function](operand, g, call.inputs.front(), call.inputs.back(), call.output());
 }
 

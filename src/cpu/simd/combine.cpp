@@ -64,6 +64,11 @@ void fold_block(void* total, const void* values, int64_t count) {
         lanes = combine(lanes, combine(low, high));
       }
       for (; i + kN <= count; i += kN) lanes = combine(lanes, load<V>(x + i));
+      if constexpr (kCombine == Combine::max || kCombine == Combine::min) {
+        // Meeting a value twice does no harm, and the scalar loop's branches are unpredictable.
+        lanes = combine(lanes, load<V>(x + count - kN));
+        i = count;
+      }
       result = combine(result, fold<T, kN>(lanes, combine));
     }
   } else {

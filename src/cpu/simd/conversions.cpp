@@ -19,6 +19,16 @@ BRAZEN_INLINE Computed<T> widened(const T* source) {
 template <class T>
 void load_block(void* out, const void* source, int64_t rows, int64_t columns, int64_t row_stride,
                 int64_t column_stride) {
+  // With rows this short, the inner loop does better down the columns.
+  constexpr int64_t kShortRow = 8;
+  if (columns < kShortRow && rows > columns) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const T* from = static_cast<const T*>(source) + column * column_stride;
+      Computed<T>* to = static_cast<Computed<T>*>(out) + column;
+      for (int64_t row = 0; row < rows; ++row) to[row * columns] = widened(from + row * row_stride);
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     const T* __restrict from = static_cast<const T*>(source) + row * row_stride;
     Computed<T>* __restrict to = static_cast<Computed<T>*>(out) + row * columns;
@@ -27,7 +37,7 @@ void load_block(void* out, const void* source, int64_t rows, int64_t columns, in
       for (int64_t i = 0; i < columns; ++i) to[i] = value;
     } else if (column_stride == -1) {
       for (int64_t i = 0; i < columns; ++i) to[i] = widened(from - i);
-    } else if (column_stride != 1 || columns < 4) {
+    } else if (column_stride != 1) {
       for (int64_t i = 0; i < columns; ++i) to[i] = widened(from + i * column_stride);
     } else if constexpr (kHalf<T> || std::is_same_v<T, float>) {
       convert_row(from, to, columns);
