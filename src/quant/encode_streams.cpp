@@ -98,10 +98,12 @@ Byte encode_small_floats(const Format& format, const float* values, Dtype source
   const bool power_of_two = format.scales == Scales::e8m0;
   const Byte scale_code = power_of_two ? to_e8m0(ratio) : to_e4m3(ratio * gain);
   const float scale = power_of_two ? from_e8m0(scale_code) : from_e4m3(scale_code);
+  // The elements then keep only their signs.
+  const bool vanishes = rounded_to(source, scale) == 0;
 
   Byte codes[kMaxGroupSize];
   for (int i = 0; i < format.group_size; ++i) {
-    const float element = scale == 0 ? 0 : rounded_to(source, values[i] / scale) * gain;
+    const float element = vanishes ? values[i] * 0 : rounded_to(source, values[i] / scale) * gain;
     codes[i] = format.bits == 4 ? to_e2m1(element) : to_e4m3(element);
   }
   pack_stream(format, codes, packed);
