@@ -192,9 +192,9 @@ class HeaderWriter {
     const std::optional<int64_t> alignment = alignment_of(metadata);
     if (!alignment) fail(kOp, kAlignmentRule);
     bytes_ = kMagic;
-    append_number(bytes_, kVersion);
-    append_number<uint64_t>(bytes_, tensors.size());
-    append_number<uint64_t>(bytes_, metadata.size());
+    append_value(bytes_, kVersion);
+    append_value<uint64_t>(bytes_, tensors.size());
+    append_value<uint64_t>(bytes_, metadata.size());
     for (const auto& [key, value] : metadata) {
       key_ = key;
       put_string(key);
@@ -203,11 +203,10 @@ class HeaderWriter {
     int64_t offset = 0;
     for (const TensorInfo& tensor : tensors) {
       put_string(tensor.name);
-      append_number<uint32_t>(bytes_, tensor.shape.size());
-      for (size_t axis = tensor.shape.size(); axis-- > 0;)
-        append_number(bytes_, tensor.shape[axis]);
-      append_number(bytes_, tensor.type->id);
-      append_number(bytes_, offset);
+      append_value<uint32_t>(bytes_, tensor.shape.size());
+      for (size_t axis = tensor.shape.size(); axis-- > 0;) append_value(bytes_, tensor.shape[axis]);
+      append_value(bytes_, tensor.type->id);
+      append_value(bytes_, offset);
       offset = round_up(offset + tensor.bytes(), *alignment);
     }
     if (std::ssize(bytes_) > kMaxHeaderBytes || values_ > kMaxValues ||
@@ -223,7 +222,7 @@ class HeaderWriter {
   static constexpr std::string_view kOp = "save_gguf";
 
   void put_string(std::string_view text) {
-    append_number<uint64_t>(bytes_, text.size());
+    append_value<uint64_t>(bytes_, text.size());
     bytes_ += text;
   }
 
@@ -235,9 +234,9 @@ class HeaderWriter {
            "arrays of one axis, nested at most ", kMaxDepth, " deep.");
     }
     // The items of a list share the type that it states.
-    if (count && depth == 0) append_number(bytes_, kListType);
-    append_number(bytes_, type);
-    if (count) append_number(bytes_, *count);
+    if (count && depth == 0) append_value(bytes_, kListType);
+    append_value(bytes_, type);
+    if (count) append_value(bytes_, *count);
   }
 
   void put_numbers(const array& numbers, int depth) {

@@ -59,10 +59,10 @@ class Sink {
   int64_t position_ = 0;
 };
 
-/// Adds a number's bytes to a header that is being put together.
+/// Adds the bytes of a number or a record to a header that is being put together.
 template <class T>
-  requires std::is_arithmetic_v<T>
-void append_number(std::string& bytes, T value) {
+  requires std::is_trivially_copyable_v<T>
+void append_value(std::string& bytes, const T& value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
 }
 
