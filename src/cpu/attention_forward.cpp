@@ -154,6 +154,8 @@ class FewQueries {
     const Queries run = attention_.queries(pair, 0, count_);
     Workspace queries(count_ * attention_.key_stride);
     attention_.load_queries(run, queries.data());
+    products.arrange_for_dots(queries.data(), attention_.key_stride, count_, attention_.key_width,
+                              k_.dtype);
     alignas(64) float scores[kMaxQueries * kChunkKeys];
 
     for (int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) {

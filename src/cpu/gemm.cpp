@@ -125,6 +125,7 @@ void multiply_skinny(const Gemm& product, int threads) {
 
   const bool by_dots =
       product.b.row_stride == 1 && (product.b.column_stride != 1 || product.n == 1);
+  if (by_dots) kernels.arrange_for_dots(a, a_stride, m, k, product.b.dtype);
   // Dense columns can be shared out finely. Dense rows are best read in long runs, as long as the
   // sums stay in the first-level cache.
   const int64_t wanted =

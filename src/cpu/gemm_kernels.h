@@ -66,8 +66,10 @@ struct GemmKernels {
   void (*multiply)(const BlockProduct& product, const Panels& b, Lookahead* lookahead);
   /// For a few rows of a, and a b with dense rows that is read once, where it lies.
   void (*multiply_streamed)(const BlockProduct& product, const Matrix& b, int64_t rows_ahead);
-  /// The same for a b with dense columns. The rows of a are dense and padded with zeros, and c is
-  /// overwritten.
+  /// Puts dense rows, padded with zeros, in the order in which `multiply_dots` reads that dtype.
+  void (*arrange_for_dots)(float* a, int64_t row_stride, int64_t rows, int64_t depth,
+                           Dtype b_dtype);
+  /// For a few arranged rows of a, and a b with dense columns that is read once. It overwrites c.
   void (*multiply_dots)(const BlockProduct& product, const Matrix& b);
 
   /// c += a b on dense rows of doubles, those of b and c padded.

@@ -130,7 +130,8 @@ struct PackedRight {
 
   const float* start(int64_t column) const { return column_of(panels, column); }
   int64_t row_stride() const { return panels.row_stride; }
-  BRAZEN_INLINE void reading(const float* /*address*/) const {}
+  template <int kCount>
+  BRAZEN_INLINE void reading(const float* /*first*/) const {}
   BRAZEN_INLINE void between_steps() const {
     Lookahead* next = lookahead;
     if (next == nullptr || next->rows <= 0) return;
@@ -154,7 +155,13 @@ struct StreamedRight {
 
   const T* start(int64_t column) const { return data + column; }
   int64_t row_stride() const { return stride; }
-  BRAZEN_INLINE void reading(const T* address) const { prefetch(address, bytes_ahead); }
+  template <int kCount>
+  BRAZEN_INLINE void reading(const T* first) const {
+    BRAZEN_UNROLL
+    for (int64_t at = 0; at < kCount * int64_t{sizeof(T)}; at += kLineBytes) {
+      prefetch(first, bytes_ahead + at);
+    }
+  }
   BRAZEN_INLINE void between_steps() const {}
 };
 
@@ -188,11 +195,14 @@ template <int kRows, int kVectors, bool kPartial, class Right>
     left -= steps;
     for (int64_t step = steps; step > 0; --step) {
       F32 line[kVectors];
+      if constexpr (kVectors == 1) line[0] = Cursor<kPartial>{0, product.columns - column}.get(b);
       BRAZEN_UNROLL
-      for (int j = 0; j < kVectors; ++j) {
-        line[j] = Cursor<kPartial>{j * kLanes, product.columns - column}.get(b);
-        if (j * kLanes * sizeof(*b) % kLineBytes == 0) right.reading(b + j * kLanes);
+      for (int j = 0; j + 1 < kVectors; j += 2) {
+        const VectorPair pair = widen_pair(b + j * kLanes);
+        line[j] = pair.first;
+        line[j + 1] = pair.second;
       }
+      right.template reading<kVectors * kLanes>(b);
       BRAZEN_UNROLL
       for (int i = 0; i < kRows; ++i) {
         const F32 factor = splat(a[i * a_row]);
@@ -206,6 +216,12 @@ template <int kRows, int kVectors, bool kPartial, class Right>
   const bool accumulate = product.accumulate;
   BRAZEN_UNROLL
   for (int i = 0; i < kRows; ++i) {
+    BRAZEN_UNROLL
+    for (int j = 0; j + 1 < kVectors && std::is_same_v<decltype(b), const bfloat16_t*>; j += 2) {
+      const VectorPair pair = interleave(sums[i][j], sums[i][j + 1]);
+      sums[i][j] = pair.first;
+      sums[i][j + 1] = pair.second;
+    }
     BRAZEN_UNROLL
     for (int j = 0; j < kVectors; ++j) {
       float* out = c + i * c_row + j * kLanes;
@@ -263,33 +279,49 @@ void multiply_streamed(const BlockProduct& product, const Matrix& b, int64_t row
 // As many as let `sum_each` finish a whole tile of dot products at once.
 constexpr int kDotColumns = kLanes / kStreamRows;
 
-/// The dot products of `rows` (at most kRows) rows of a with kDotColumns columns of b.
+/// The dot products of kRows rows of a with kDotColumns columns of b.
 template <int kRows, class T>
-BRAZEN_INLINE void dot_tile(const BlockProduct& product, int64_t row, int64_t rows, int64_t column,
-                            const T* const (&b)[kDotColumns], int64_t bytes_ahead) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return dot_tile<kRows - 1>(product, row, rows, column, b, bytes_ahead);
-  }
+BRAZEN_INLINE void dot_tile(const BlockProduct& product, int64_t row, int64_t column,
+                            const StreamedRight<T>& right) {
   const float* a = product.a + row * product.a_row_stride;
+  const T* b = right.data + column * right.stride;
   F32 sums[kLanes];
   BRAZEN_UNROLL
   for (int i = 0; i < kLanes; ++i) sums[i] = F32{};
-  for_each_vector(product.depth, [&](auto at) BRAZEN_INLINE_LAMBDA {
-    F32 line[kDotColumns];
-    BRAZEN_UNROLL
-    for (int j = 0; j < kDotColumns; ++j) {
-      line[j] = at.get(b[j]);
-      prefetch(b[j] + at.at, bytes_ahead);
-    }
+  const auto add = [&](const F32(&line)[kDotColumns], int64_t at) BRAZEN_INLINE_LAMBDA {
     BRAZEN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const F32 factor = load<F32>(a + i * product.a_row_stride + at.at);
+      const F32 factor = load<F32>(a + i * product.a_row_stride + at);
       BRAZEN_UNROLL
       for (int j = 0; j < kDotColumns; ++j) {
         sums[i * kDotColumns + j] = fma(factor, line[j], sums[i * kDotColumns + j]);
       }
     }
-  });
+  };
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= product.depth; at += 2 * kLanes) {
+    F32 first[kDotColumns];
+    F32 second[kDotColumns];
+    BRAZEN_UNROLL
+    for (int j = 0; j < kDotColumns; ++j) {
+      const VectorPair pair = widen_pair(b + j * right.stride + at);
+      first[j] = pair.first;
+      second[j] = pair.second;
+      right.template reading<2 * kLanes>(b + j * right.stride + at);
+    }
+    add(first, at);
+    add(second, at + kLanes);
+  }
+  for (; at < product.depth; at += kLanes) {
+    F32 line[kDotColumns];
+    const int64_t count = product.depth - at;
+    BRAZEN_UNROLL
+    for (int j = 0; j < kDotColumns; ++j) {
+      const T* rest = b + j * right.stride + at;
+      line[j] = count < kLanes ? widen_first(rest, count) : widen(rest);
+    }
+    add(line, at);
+  }
   float totals[kLanes];
   store(totals, sum_each(sums));
   BRAZEN_UNROLL
@@ -299,22 +331,56 @@ BRAZEN_INLINE void dot_tile(const BlockProduct& product, int64_t row, int64_t ro
   }
 }
 
+/// Covers columns [begin, end) of `rows` (at most kRows) rows with tiles of dot products.
+template <int kRows, class T>
+[[gnu::noinline]] void dot_tiles(const BlockProduct& shared, int64_t row, int64_t rows,
+                                 int64_t begin, int64_t end, const StreamedRight<T> right) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return dot_tiles<kRows - 1>(shared, row, rows, begin, end, right);
+  }
+  // A copy, which the stores to c cannot alias.
+  const BlockProduct product = shared;
+  for (int64_t column = begin; column < end; column += kDotColumns) {
+    dot_tile<kRows>(product, row, column, right);
+  }
+}
+
 template <class T>
-void dots(const BlockProduct product, const T* data, int64_t stride) {
-  // Far enough to cover the latency of memory, in whole tiles.
+void dots(const BlockProduct& product, const T* data, int64_t stride) {
+  // Whole tiles that cover the latency of memory. They also stay in the cache for all rows of a.
   constexpr int64_t kBytesAhead = 4096;
-  constexpr int64_t kTileBytes = kDotColumns * sizeof(T);
-  const int64_t bytes_ahead =
-      ceil_div(kBytesAhead, product.depth * kTileBytes + 1) * stride * kTileBytes;
-  for (int64_t column = 0; column < product.columns; column += kDotColumns) {
-    // Past the end, the last column is used again, and lands in the padding.
-    const T* b[kDotColumns];
-    BRAZEN_UNROLL
-    for (int j = 0; j < kDotColumns; ++j) {
-      b[j] = data + at_most(column + j, product.columns - 1) * stride;
-    }
+  const int64_t run =
+      kDotColumns * ceil_div(kBytesAhead, product.depth * kDotColumns * int64_t{sizeof(T)} + 1);
+  const StreamedRight<T> right{data, stride, run * stride * int64_t{sizeof(T)}};
+  const int64_t whole = product.columns / kDotColumns * kDotColumns;
+  for (int64_t column = 0; column < whole; column += run) {
     for (int64_t row = 0; row < product.rows; row += kStreamRows) {
-      dot_tile<kStreamRows>(product, row, product.rows - row, column, b, bytes_ahead);
+      dot_tiles<kStreamRows>(product, row, product.rows - row, column, at_most(column + run, whole),
+                             right);
+    }
+  }
+  // Each column that is left over fills a tile with copies of itself, of which one is kept.
+  for (int64_t column = whole; column < product.columns; ++column) {
+    for (int64_t row = 0; row < product.rows; row += kStreamRows) {
+      float copies[kStreamRows * kDotColumns];
+      BlockProduct edge = product;
+      edge.a += row * product.a_row_stride;
+      edge.c = copies;
+      edge.c_row_stride = kDotColumns;
+      const int64_t rows = at_most(product.rows - row, kStreamRows);
+      dot_tiles<kStreamRows>(edge, 0, rows, 0, 1, StreamedRight<T>{data + column * stride, 0, 0});
+      for (int64_t i = 0; i < rows; ++i) {
+        product.c[(row + i) * product.c_row_stride + column] = copies[i * kDotColumns];
+      }
+    }
+  }
+}
+
+void arrange_for_dots(float* a, int64_t row_stride, int64_t rows, int64_t depth, Dtype b_dtype) {
+  if (b_dtype != bfloat16) return;
+  for (int64_t row = 0; row < rows; ++row, a += row_stride) {
+    for (int64_t at = 0; at + 2 * kLanes <= depth; at += 2 * kLanes) {
+      store(a + at, deinterleave(load<F32>(a + at), load<F32>(a + at + kLanes)));
     }
   }
 }
@@ -366,8 +432,9 @@ void multiply_doubles(int64_t rows, int64_t columns, int64_t depth, const double
 }  // namespace
 
 const GemmKernels& gemm_kernels() {
-  static constexpr GemmKernels kTable{
-      kPanel, pack, scale, finish, multiply, multiply_streamed, multiply_dots, multiply_doubles};
+  static constexpr GemmKernels kTable{kPanel,           pack,          scale,
+                                      finish,           multiply,      multiply_streamed,
+                                      arrange_for_dots, multiply_dots, multiply_doubles};
   return kTable;
 }
 

@@ -87,6 +87,37 @@ BRAZEN_INLINE F32 swap_neighbours(F32 value) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+/// Two vectors that hold consecutive elements, or the even and the odd ones among them.
+struct VectorPair {
+  F32 first, second;
+};
+
+BRAZEN_INLINE VectorPair deinterleave(F32 a, F32 b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) BRAZEN_INLINE_LAMBDA {
+    return VectorPair{__builtin_shufflevector(a, b, (2 * kLane)...),
+                      __builtin_shufflevector(a, b, (2 * kLane + 1)...)};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+BRAZEN_INLINE VectorPair interleave(F32 even, F32 odd) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) BRAZEN_INLINE_LAMBDA {
+    return VectorPair{
+        __builtin_shufflevector(even, odd, (kLane % 2 * kLanes + kLane / 2)...),
+        __builtin_shufflevector(even, odd, (kLane % 2 * kLanes + (kLanes + kLane) / 2)...)};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+/// Loads two vectors' worth. Bfloat16 comes as even and odd elements, which halves the work.
+template <class T>
+BRAZEN_INLINE VectorPair widen_pair(const T* source) {
+  if constexpr (std::is_same_v<T, bfloat16_t>) {
+    const auto words = load<U32>(source);
+    return {as<F32>(words << 16), as<F32>(words & 0xffff0000U)};
+  } else {
+    return {widen(source), widen(source + kLanes)};
+  }
+}
+
 /// Asks for a line in the second-level cache. The address need not be valid.
 BRAZEN_INLINE void prefetch(const void* base, int64_t bytes = 0) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the sum may lie outside any object
