@@ -3,13 +3,13 @@
 #include <nanobind/ndarray.h>
 
 #include <memory>
-#include <mutex>
 #include <stdexcept>
 
 #include "array_object.h"
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
 #include "dlpack_types.h"
+#include "retire.h"
 
 namespace brazen::python {
 namespace {
@@ -118,42 +118,13 @@ array copy_as(const Source& source, Dtype dtype) {
   return astype(result, dtype);
 }
 
-/// Foreign memory that no array uses any more. The last array can die on a thread that holds the
-/// evaluation lock, which must not wait for the interpreter's, so Python frees these later.
-class Retired {
- public:
-  static void add(Foreign* memory) {
-    const std::scoped_lock lock(instance().mutex_);
-    instance().memory_.emplace_back(memory);
-    // If Python's queue is full, the next `free_all` gets this one too.
-    if (Py_IsInitialized() != 0) Py_AddPendingCall(free_all, nullptr);
-  }
-
-  static int free_all(void* /*unused*/) {
-    std::vector<std::unique_ptr<Foreign>> taken;  // Outlives the lock: freeing can run any code.
-    const std::scoped_lock lock(instance().mutex_);
-    taken.swap(instance().memory_);
-    return 0;
-  }
-
- private:
-  static Retired& instance() {
-    static auto* const retired = new Retired;  // Never destroyed, as Python is gone by then.
-    return *retired;
-  }
-
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Foreign>> memory_;
-};
-
 array without_copy(const char* op, nb::handle object, std::optional<Dtype> dtype) {
   if (const array* own = as_array(object)) {
     if (dtype.value_or(own->dtype()) == own->dtype()) return *own;
   } else if (const auto source = is_foreign_array(object) ? open_in_place(object) : std::nullopt) {
     const Dtype wanted = dtype.value_or(source->dtype == float64 ? float32 : source->dtype);
     if (wanted == source->dtype && source->memory.dtype() != kComplex128) {
-      Retired::free_all(nullptr);
-      return borrow(*source, [memory = new Foreign(source->memory)] { Retired::add(memory); });
+      return borrow(*source, [memory = share_across_threads(source->memory)] {});
     }
   }
   throw std::invalid_argument(std::string("[") + op + "] Cannot convert this " +

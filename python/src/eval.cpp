@@ -5,7 +5,19 @@
 namespace brazen::python {
 namespace {
 
-Arrays arrays_in(const nb::args& trees) { return TreeSlots(trees).arrays(); }
+Arrays arrays_in(const nb::args& trees) {
+  Arrays arrays;
+  arrays.reserve(trees.size());
+  for (const nb::handle tree : trees) {
+    if (const array* bare = as_array(tree)) {
+      arrays.push_back(*bare);
+    } else {
+      const TreeSlots slots(tree);
+      arrays.insert(arrays.end(), slots.arrays().begin(), slots.arrays().end());
+    }
+  }
+  return arrays;
+}
 
 void bind_eval(nb::module_& core) {
   core.def(

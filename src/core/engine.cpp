@@ -57,18 +57,30 @@ struct Engine {
   std::deque<Arrays> queue;
   uint64_t submitted = 0, finished = 0;
   bool has_thread = false;
+  std::atomic<uint64_t> abandoned{0};  // Jobs up to this number stop at their next step.
 
   // These belong to the thread that has the turn.
   Plan plan;
   uint64_t plans_made = 0;
 
+  /// Lets the host poll during a wait. If it interrupts, so is the work that was being waited for,
+  /// whose arrays are then simply not evaluated yet.
+  void poll(std::unique_lock<std::mutex>& guard, const Visit& visit) {
+    const uint64_t last_job = submitted;
+    guard.unlock();
+    try {
+      visit.poll();
+    } catch (...) {
+      abandoned = last_job;
+      throw;
+    }
+    guard.lock();
+  }
+
   template <class Predicate>
   void wait(std::unique_lock<std::mutex>& guard, const Visit* visit, const Predicate& done) {
     while (!done()) {
-      if (changed.wait_for(guard, kPollInterval, done) || visit == nullptr) continue;
-      guard.unlock();
-      visit->poll();
-      guard.lock();
+      if (!changed.wait_for(guard, kPollInterval, done) && visit != nullptr) poll(guard, *visit);
     }
   }
 
@@ -78,10 +90,7 @@ struct Engine {
       ++callers_waiting;
       const bool free = changed.wait_for(guard, kPollInterval, [this] { return !running; });
       --callers_waiting;
-      if (free || visit == nullptr) continue;
-      guard.unlock();
-      visit->poll();
-      guard.lock();
+      if (!free && visit != nullptr) poll(guard, *visit);
     }
     running = true;
   }
@@ -179,7 +188,7 @@ void run_step(const Plan& plan, const Plan::Step& step) {
   if (!detach_when_trace_closes(node)) node.detach();
 }
 
-/// The caller has the turn. Given `turn`, it is given up now and then.
+/// This thread has the turn. A caller gives it up now and then; the background thread passes null.
 void run(std::span<const array> arrays, Turn* turn) {
   bool stale = true;
   while (std::exchange(stale, false)) {
@@ -190,6 +199,8 @@ void run(std::span<const array> arrays, Turn* turn) {
     const bool polls = turn != nullptr && steps.size() > 1;
     Clock::time_point last_poll = polls ? Clock::now() : Clock::time_point();
     for (size_t i = 0; i < steps.size() && !stale; ++i) {
+      if (turn == nullptr && state.abandoned.load(std::memory_order_relaxed) > state.finished)
+        return;
       run_step(state.plan, steps[i]);
       if (polls && Clock::now() - last_poll > kPollInterval) {
         turn->pause();

@@ -5,6 +5,7 @@
 
 #include "core/engine.h"
 #include "core/ops/graph.h"
+#include "core/scalar/function.h"
 #include "core/walk.h"
 
 namespace brazen {
@@ -36,6 +37,7 @@ class Recorder {
   struct Seen {
     int32_t number = -1;  // For a tuple, its first output's. Unset for a constant that is unused.
     bool varies = false;
+    bool computed = false;  // By an instruction.
   };
 
   bool enters(const Node& node) const {
@@ -73,8 +75,13 @@ class Recorder {
         seen.number += static_cast<int32_t>(node.params.as<op::ProjectionParams>().index);
       }
     } else {
-      for (const array& input : node.inputs) seen.varies |= seen_[input.node()].varies;
-      if (seen.varies || is_worth_recording(node)) seen.number = add_instruction(node, seen.varies);
+      for (const array& handle : node.inputs) {
+        const Seen& input = seen_[handle.node()];
+        seen.varies |= input.varies;
+        seen.computed |= input.computed;  // As a constant, a small view would keep its large input.
+      }
+      seen.computed |= seen.varies || is_worth_recording(node);
+      if (seen.computed) seen.number = add_instruction(node, seen.varies);
     }
     seen_[&node] = seen;
   }
@@ -137,6 +144,13 @@ void apply(const Tape::Instruction& instruction, Inputs operands,
       reshaped && instruction.varies ? op.rules->shape(instruction.params, operands) : spec.shape;
   values[instruction.first_result] =
       make_node(op, std::move(shape), spec.dtype, std::move(operands), instruction.params);
+}
+
+std::string_view label_of(const Op& op, const Params& params) {
+  if (&op != &op::kElementwise) return op.name;
+  const int64_t function = params.as<op::ElementwiseParams>().function;
+  return function >= 0 && function < scalar::kFunctionCount ? scalar::kSignatures[function].name
+                                                            : op.name;
 }
 
 std::vector<OptionalArray> Tape::initial_values(const Arrays& inputs) const {

@@ -63,6 +63,9 @@ Recording record(const Trace& trace, const Arrays& inputs, const Arrays& outputs
 void apply(const Tape::Instruction& instruction, Inputs operands,
            std::vector<OptionalArray>& values, bool reshaped = false);
 
+/// An op's name for people: for an elementwise op, its scalar function's.
+std::string_view label_of(const Op& op, const Params& params);
+
 /// The arrays with those numbers.
 template <class List, class Numbers>
 List pick(const std::vector<OptionalArray>& values, const Numbers& numbers) {

@@ -1,0 +1,219 @@
+import collections
+import functools
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import brazen.core as mx
+from brazen import nn, optimizers
+
+
+def counted(function, **options):
+    """The compiled function, and a list with an entry for each time that its body ran."""
+    runs = []
+
+    def body(*args, **kwargs):
+        runs.append(None)
+        return function(*args, **kwargs)
+
+    return mx.compile(body, **options), runs
+
+
+def test_body_runs_once_for_each_kind_of_arguments():
+    f, runs = counted(lambda x, scale=1: x * scale)
+    x = mx.ones(3)
+    calls = [(x,), (x + 1,), (mx.ones(4),), (x.astype(mx.int32),), (x, 2), (x, 2), (x, 3), (x,)]
+    counts = []
+    for args in calls:
+        assert f(*args).tolist() == (args[0] * (args[1:] or [1])[0]).tolist()
+        counts.append(len(runs))
+    assert counts == [1, 1, 2, 3, 4, 4, 5, 5]
+
+
+def test_constants_of_different_types_are_different_keys():
+    f = mx.compile(lambda x, c: x + c)
+    x = mx.array([True])
+    for c in (0, 0.0, True, 1, -1, -2):
+        assert (f(x, c).dtype, f(x, c).tolist()) == ((x + c).dtype, (x + c).tolist())
+    g = mx.compile(lambda x, c: 1 / (x * c))
+    assert [g(mx.array(1.0), c).item() for c in (0.0, -0.0)] == [np.inf, -np.inf]
+
+
+def test_structure_is_part_of_the_key():
+    f = mx.compile(lambda tree: tree)
+    x, y = mx.array(1), mx.array(2)
+    for tree in ([x, y], (x, y), [[x], y], [[x, y]], {"a": x, "b": y}, {"b": x, "a": y}, [x, "a"]):
+        assert repr(f(tree)) == repr(tree)
+    g = mx.compile(lambda a=x, b=x: a - 2 * b)
+    assert [g(a=y).item(), g(b=y).item()] == [0, -3]
+
+
+def test_results_may_be_any_tree():
+    Pair = collections.namedtuple("Pair", "first second")
+    f = mx.compile(lambda x: {"pair": Pair(x + 1, "text"), "none": None, "same": x})
+    for value in (1, 5):
+        result = f(mx.array(value))
+        assert isinstance(result["pair"], Pair)
+        assert result == {"pair": (value + 1, "text"), "none": None, "same": value}
+
+
+def test_other_arguments_are_refused():
+    with pytest.raises(ValueError, match="but one is object"):
+        mx.compile(lambda x: x)(object())
+
+
+def test_evaluating_an_argument_is_an_error():
+    with pytest.raises(ValueError, match="compile or vmap"):
+        mx.compile(lambda x: x.item())(mx.array(1))
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16])
+def test_fusion_rounds_as_separate_ops_do(dtype):
+    x, r = mx.random.normal((2, 5000), key=mx.random.key(0)).astype(dtype)
+    product = x * r
+    mx.eval(product)
+    assert mx.array_equal(mx.compile(lambda x, r: (x * r) * (1 / 3))(x, r), product * (1 / 3))
+
+
+def test_fused_chain_stores_only_its_result():
+    f = mx.compile(lambda x: mx.tanh(x * 2 + 1) * mx.sigmoid(x) + mx.exp(-x))
+    x = mx.ones(1 << 20)
+    mx.eval(x)
+    before = mx.get_active_memory()
+    mx.reset_peak_memory()
+    mx.eval(f(x))
+    assert mx.get_peak_memory() - before < 1.1 * x.nbytes
+
+
+def test_shapeless_graph_serves_other_shapes():
+    f, runs = counted(lambda x, y: (mx.sigmoid(x) * y).T.flatten().sum(0), shapeless=True)
+    for x, y in [((2, 3), (2, 3)), ((1, 5), (4, 5)), ((7, 2), (1, 1))]:
+        a, b = mx.zeros(x), mx.ones(y)
+        assert f(a, b).item() == 0.5 * np.prod(np.broadcast_shapes(x, y))
+    assert len(runs) == 1
+    with pytest.raises(ValueError, match="broadcast"):
+        f(mx.zeros((2, 3)), mx.zeros((2, 4)))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda i: mx.take(mx.array([10, 20, 30]), i).sum(),
+        lambda i: i.mean(),
+        lambda i: i / len(i),
+        lambda i: i + mx.arange(i.shape[0]),
+        lambda i: mx.ones_like(i),
+        lambda i: i[-1],
+        lambda i: mx.grad(lambda s: (s * i).sum())(mx.array(1.0)),
+    ],
+)
+def test_shapeless_never_keeps_a_stale_shape(f):
+    compiled = mx.compile(f, shapeless=True)
+    for indices in ([0], [0, 1, 2], [2, 1]):
+        assert compiled(mx.array(indices)).tolist() == f(mx.array(indices)).tolist()
+
+
+def test_captured_state():
+    state = {"total": mx.array(0), "fixed": (mx.array(10),)}
+
+    def add(x):
+        state["total"] = state["total"] + x + state["fixed"][0]
+        return x
+
+    f, runs = counted(add, inputs=state, outputs=state)
+    for _ in range(3):
+        f(mx.array(1))
+    state["fixed"] = (mx.array(100),)
+    f(mx.array(1))
+    assert (state["total"].item(), len(runs)) == (134, 1)
+
+
+def test_state_survives_an_error_in_the_function():
+    state = [mx.array(1)]
+
+    def broken():
+        state[0] = state[0] + 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        mx.compile(broken, inputs=state, outputs=state)()
+    assert state[0].item() == 1
+
+
+def test_random_state():
+    def draw():
+        return mx.random.uniform(shape=(2,))
+
+    compiled = mx.compile(draw, inputs=mx.random.state, outputs=mx.random.state)
+    sequences = []
+    for f in (draw, compiled):
+        mx.random.seed(7)
+        sequences.append([f().tolist(), draw().tolist(), f().tolist(), f().tolist()])
+    assert sequences[0] == sequences[1]
+
+
+def train(compile_step):
+    mx.random.seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.3), nn.Linear(8, 1))
+    optimizer = optimizers.Adam(0.01)
+    state = [model.state, optimizer.state, mx.random.state]
+
+    def step(x):
+        loss, gradients = nn.value_and_grad(model, lambda: model(x).square().mean())()
+        optimizer.update(model, gradients)
+        return loss
+
+    if compile_step:
+        step = mx.compile(step, inputs=state, outputs=state)
+    return [step(mx.ones((3, 4)) * i).item() for i in range(1, 6)]
+
+
+def test_training_step_over_captured_model_and_optimizer():
+    assert train(True) == train(False)
+
+
+def test_closure_over_a_traced_value_is_not_cached():
+    scale = []
+    scaled = mx.compile(lambda x: x * scale[0])
+
+    def loss(s):
+        scale[:] = [s]
+        return scaled(mx.array(3.0))
+
+    for s in (2.0, 5.0):
+        assert mx.value_and_grad(loss)(mx.array(s)) == (3 * s, 3)
+
+
+def test_graph_holds_no_large_constants():
+    f = mx.compile(lambda x: mx.zeros(1 << 22).at[0].add(x).sum())
+    before = mx.get_active_memory()
+    assert [f(mx.array(v)).item() for v in (1.0, 2.0)] == [1, 2]
+    assert mx.get_active_memory() - before < 1 << 16
+
+
+def test_disabling():
+    f, runs = counted(lambda x: x.item())
+    mx.disable_compile()
+    try:
+        assert [f(mx.array(1)), f(mx.array(2)), len(runs)] == [1, 2, 2]
+    finally:
+        mx.enable_compile()
+
+
+def test_keeps_the_name_and_is_collected():
+    class Owner:
+        def __init__(self):
+            self.step = mx.compile(functools.partial(self.run, 1))
+
+        def run(self, k, x):
+            return x + k
+
+    assert mx.compile(train).__name__ == "train"
+    owner = Owner()
+    assert owner.step(mx.array(1)).item() == 2
+    watcher = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert watcher() is None

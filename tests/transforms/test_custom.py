@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import brazen.core as mx
+from support.mlx_wheel import assert_matches_wheel
+
+
+def test_rules_are_called_as_the_wheel_calls_them():
+    def case(m):
+        mx = m.mx
+        seen = []
+
+        @mx.custom_function
+        def product(x, y, k=1):
+            return x * y * k
+
+        @product.vjp
+        def _(primals, cotangent, output, **options):
+            seen.append((primals, cotangent, output, options))
+            return 7 * cotangent, 9 * cotangent
+
+        @product.jvp
+        def _(primals, tangents):
+            seen.append((primals, tangents))
+            return 5 * tangents[0]
+
+        @product.vmap
+        def _(inputs, axes):
+            return inputs[0] + 100, axes[0]
+
+        s = mx.array(2.0)
+        results = [
+            product(s, s),
+            mx.grad(product, (0, 1))(s, s),
+            mx.grad(lambda x: product(x, s, k=3))(s),
+            mx.grad(lambda x: product(x, 2.0))(s),
+            mx.jvp(lambda x: product(x, s), [s], [s]),
+            mx.vmap(product, (1, None))(mx.arange(6.0).reshape(2, 3), s),
+        ]
+        return results, seen
+
+    assert_matches_wheel(case, raises=False)
+
+
+def straight_through():
+    f = mx.custom_function(mx.round)
+    f.vjp(lambda x, cotangent, output: cotangent * x)
+    return f
+
+
+def test_rule_survives_other_transforms():
+    f = straight_through()
+    x = mx.array([0.25, 1.75])
+    for g in (f, mx.vmap(f), mx.compile(f), mx.checkpoint(f), mx.compile(mx.vmap(f))):
+        assert g(x).tolist() == [0, 2]
+        assert mx.grad(lambda x, g=g: g(x).sum())(x).tolist() == x.tolist()
+    assert mx.vmap(mx.grad(f))(x).tolist() == x.tolist()
+    assert mx.grad(mx.grad(f))(x[0]).item() == 1
+    assert mx.jvp(f, [x], [x])[1][0].tolist() == [0, 0]
+
+
+def test_a_rule_with_the_wrong_answer_is_an_error():
+    f = mx.custom_function(mx.exp)
+    for answer, message in [
+        (mx.ones(5), "shape"),
+        ([mx.ones(2)] * 2, "2 arrays"),
+        (None, "0 arrays"),
+    ]:
+        f.vjp(lambda *_, answer=answer: answer)
+        with pytest.raises(ValueError, match=message):
+            mx.grad(lambda x: f(x).sum())(mx.ones(2))
+
+
+def test_checkpoint_differentiates_what_it_captures():
+    def loss(w, wrap):
+        return wrap(lambda x: {"y": mx.sin(x * w)})(w * 2)["y"].sum()
+
+    w = mx.array([0.3, 0.7])
+    np.testing.assert_allclose(mx.grad(loss)(w, mx.checkpoint), mx.grad(loss)(w, lambda f: f), 1e-6)
+
+
+def test_checkpoint_repeats_its_random_numbers():
+    def masked(x):
+        return x * mx.random.bernoulli(0.5, x.shape)
+
+    x = mx.ones(10_000)
+    (output,), (gradient,) = mx.vjp(mx.checkpoint(masked), [x], [x])
+    assert 0 < output.sum().item() < x.size
+    assert mx.array_equal(output, gradient)
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, mx.compile])
+def test_checkpoint_lowers_peak_memory(outer):
+    w = mx.eye(32)
+
+    def block(x):
+        for _ in range(8):
+            x = mx.sin(x @ w)
+        return x
+
+    def peak(wrap):
+        def loss(x):
+            for _ in range(8):
+                x = wrap(block)(x)
+            return x.sum()
+
+        x = mx.ones((8192, 32))
+        mx.eval(x)
+        before = mx.get_active_memory()
+        mx.reset_peak_memory()
+        mx.eval(outer(mx.grad(loss))(x))
+        return (mx.get_peak_memory() - before) / x.nbytes
+
+    # 64 saved products, against 8 block inputs and one block's 8 products.
+    assert peak(lambda f: f) >= 64
+    assert peak(mx.checkpoint) <= 24

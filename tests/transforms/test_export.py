@@ -1,0 +1,133 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import brazen.core as mx
+from brazen import nn
+from support.mlx_wheel import assert_matches_wheel
+
+STORED = Path(__file__).parent / "version1.brazenfn"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return str(tmp_path / "function.mlxfn")
+
+
+def test_calls_match_the_wheel(path):
+    def case(m, path):
+        mx = m.mx
+        v, s = mx.array([1.0, 2.0]), mx.array(2.0)
+
+        def attempt(call):
+            try:
+                return call()
+            except Exception as error:
+                return type(error).__name__
+
+        mx.export_function(path, lambda x, y: (x + y, x), v, y=s, metadata="notes")
+        f, metadata = mx.import_function(path, return_metadata=True)
+        results = [metadata, f(v, y=s), f((v,), {"y": s})]
+        for call in (
+            lambda: f(v, s),
+            lambda: f(s, y=s),
+            lambda: f(v, y=2.0),
+            lambda: mx.export_function(path, lambda x: x, 1.0),
+            lambda: mx.export_function(path, lambda x: {"a": x}, v),
+            lambda: mx.import_function(path + ".missing"),
+        ):
+            results.append(attempt(call))
+        with mx.exporter(path, lambda x, y=None: x if y is None else x * y) as exporter:
+            exporter(v)
+            exporter({"x": v, "y": s})
+            results.append(attempt(lambda: exporter(v)))
+        results.append(attempt(lambda: exporter(s)))
+        f = mx.import_function(path)
+        return [*results, f(v), f(y=s, x=v)]
+
+    assert_matches_wheel(case, path, raises=False)
+
+
+def small_model():
+    mx.random.seed(0)
+    model = nn.Sequential(nn.Embedding(9, 64), nn.RMSNorm(64), nn.Linear(64, 32), nn.GELU())
+    nn.quantize(model)
+    mx.eval(model)
+    return lambda tokens: mx.softmax(model(tokens), -1).max(-1)
+
+
+def test_a_model_round_trips_and_its_graphs_share_constants(path):
+    model = small_model()
+    sizes = []
+    with mx.exporter(path, model) as exporter:
+        for length in (1, 3):
+            exporter(mx.zeros(length, mx.int32))
+            sizes.append(Path(path).stat().st_size)
+    tokens = mx.array([4, 0, 8])
+    assert mx.array_equal(mx.import_function(path)(tokens)[0], model(tokens))
+    assert sizes[1] < 1.9 * sizes[0]
+
+
+def test_version_1_files_still_open():
+    """The file was written by version 0.1.0 from `small_model`, and is never regenerated."""
+    tokens = mx.array([4, 0, 8])
+    np.testing.assert_allclose(mx.import_function(STORED)(tokens)[0], small_model()(tokens), 1e-5)
+
+
+def test_an_imported_function_can_be_transformed(path):
+    custom = mx.custom_function(mx.sin)
+    custom.vjp(lambda x, cotangent, output: cotangent * mx.cos(x))
+    mx.export_function(path, mx.checkpoint(lambda x: custom(x) * 2), mx.array(0.0))
+    f = mx.import_function(path)
+    x = mx.array([0.0, 1.0])
+    np.testing.assert_allclose(mx.vmap(mx.grad(lambda x: f(x)[0]))(x), 2 * np.cos([0, 1]), 1e-6)
+
+
+def test_shapeless(path):
+    mx.export_function(path, lambda x: mx.exp(x).sum(-1), mx.zeros((2, 3)), shapeless=True)
+    assert mx.import_function(path)(mx.zeros((1, 5)))[0].tolist() == [5]
+    mx.export_function(path, lambda x: x / x.shape[0], mx.zeros(2), shapeless=True)
+    with pytest.raises(ValueError, match="read a shape"):
+        mx.import_function(path)(mx.zeros(3))
+
+
+def test_damage_is_an_error(path):
+    mx.export_function(path, lambda x: x * mx.array([1.0, 2.0]), mx.zeros(2))
+    whole = Path(path).read_bytes()
+    constant_bytes = 8
+    damaged = [whole[:length] for length in range(len(whole))]
+    for at in range(len(whole) - constant_bytes):
+        damaged.append(whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :])
+    for data in damaged:
+        with pytest.raises(RuntimeError, match="Cannot read"):
+            mx.import_function(io.BytesIO(data))
+
+
+def test_callback_gets_the_graph():
+    parts = []
+    mx.export_function(parts.append, lambda x, y: mx.exp(x) + y * 2, mx.zeros(2), y=mx.zeros(()))
+    by_type = {part["type"]: part for part in parts}
+    x, y = by_type["inputs"]["inputs"]
+    assert x[1:] == ((2,), mx.float32)
+    assert by_type["keyword_inputs"]["keywords"] == [("y", y[0])]
+    assert [value.item() for _, value in by_type["constants"]["constants"]] == [2]
+    assert [p["name"] for p in parts if p["type"] == "primitive"] == ["exp", "multiply", "add"]
+    assert by_type["primitive"]["outputs"] == by_type["outputs"]["outputs"]
+
+
+def test_dot_shows_the_graph_and_quotes_names():
+    x = mx.array([1.0, 2.0])
+    text = io.StringIO()
+    mx.export_to_dot(text, **{'say "hi"': mx.exp(x) + x})
+    assert text.getvalue().splitlines() == [
+        "digraph {",
+        '  n0 [shape=ellipse, label="float32 (2,)"];',
+        r'  n1 [shape=rectangle, label="exp\nfloat32 (2,)"];',
+        "  n0 -> n1;",
+        r'  n2 [shape=rectangle, label="say \"hi\"\nadd\nfloat32 (2,)"];',
+        "  n1 -> n2;",
+        "  n0 -> n2;",
+        "}",
+    ]
