@@ -92,8 +92,8 @@ nb::any import_from(nb::handle file, bool return_metadata) {
         const Arguments arguments = read_arguments("import_function", args, kwargs);
         return nb::tuple(nb::cast(imported(arguments.positional, arguments.named)));
       });
-  return nb::borrow<nb::any>(return_metadata ? nb::make_tuple(function, imported.metadata())
-                                             : function);
+  if (!return_metadata) return nb::borrow<nb::any>(function);
+  return nb::borrow<nb::any>(nb::make_tuple(function, imported.metadata()));
 }
 
 /// Collects a file's bytes, for a file object that takes text.
