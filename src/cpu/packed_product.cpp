@@ -59,8 +59,9 @@ void run_jobs(const ProductKernels& kernels, std::span<const Job> jobs) {
 
   // A task's first rows come from memory unprefetched, so tasks start large. They shrink as the
   // work runs out, so that the threads finish together.
-  const int64_t panels = ceil_div(like.rows, kPanelRows);
-  const int64_t panel_work = kPanelRows * like.columns * (tokens / job_count + kTokensPerRead);
+  const int64_t height = tokens > kFewTokens * job_count ? kPanelRows : kStreamRows;
+  const int64_t panels = ceil_div(like.rows, height);
+  const int64_t panel_work = height * like.columns * (tokens / job_count + kTokensPerRead);
   const int64_t fewest = ceil_div(kTaskWork, panel_work);
   const int64_t shares = int64_t{2} * thread_count();
   SmallVector<int64_t, 64> starts{0};
@@ -74,7 +75,7 @@ void run_jobs(const ProductKernels& kernels, std::span<const Job> jobs) {
       const Job& job = jobs[at / panels];
       const int64_t first = at % panels;
       const int64_t last = std::min(panels, first + starts[task + 1] - at);
-      kernels.multiply(*job.w, first * kPanelRows, std::min(like.rows, last * kPanelRows),
+      kernels.multiply(*job.w, first * height, std::min(like.rows, last * height),
                        arranged_for(job), job.out);
       at += last - first;
     }

@@ -35,8 +35,11 @@ struct FloatRows {
 /// Kernels go along a row this many values at a time: a whole number of any format's blocks.
 inline constexpr int64_t kSpan = 256;
 
-/// The most rows of weights that a product works on at once. Give it multiples of this.
+/// A product with more than kFewTokens tokens takes this many rows of weights at a time. With fewer
+/// it is bound by memory, and takes a vector's worth, which is at most kStreamRows.
 inline constexpr int64_t kPanelRows = 64;
+inline constexpr int64_t kStreamRows = 16;
+inline constexpr int64_t kFewTokens = 4;
 
 /// The most rows of activations, or tokens, that one call of a product takes.
 inline constexpr int64_t kMaxTokens = 288;

@@ -1,8 +1,9 @@
 #pragma once
 
-// One step of a product with int8 activations, which the one-token and the tiled kernels share so
+// One step of a product with int8 activations, which the streaming and the tiled kernels share so
 // that a token's result does not depend on how many others come with it.
 
+#include "cpu/quantized_kernels.h"
 #include "cpu/simd/decoders.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
@@ -20,10 +21,15 @@ struct Int8Step {
   float sum;  ///< Of the rounded values, for the weights' bias.
 };
 
+/// Arranged activations are Int8Steps: a span of each token in turn, then the next span of each.
+constexpr int64_t span_bytes(int step) {
+  return kSpan / step * (step + int64_t{sizeof(Int8Step<16>)} - 16);
+}
+
 /// Adds a step to `total`, given its integer sums, which began at `x.start`.
 ///
-/// kOrigin has two significant bits, and the weights' scale may have at most 22. Their product is
-/// then exact, so one fused operation both takes the origin away and scales.
+/// kOrigin has two significant bits, so its product with a scale of at most 22 is exact, and one
+/// fused operation both takes the origin away and scales. Only float32 scales need shortening.
 template <bool kBiased, int kStep>
 BRAZEN_INLINE F32 add_step(F32 total, U32 sums, const Factors& w, const Int8Step<kStep>& x) {
   const F32 scaled = kLanes > 4 ? fma(as<F32>(sums), w.scale, w.scale * -kOrigin)

@@ -103,6 +103,15 @@ BRAZEN_INLINE F32 e4m3_of(U32 quad, int index) {
   return as<F32>(as<U32>(magnitude) | (placed & 0x80000000U) | as<U32>(fields == 0x07f00000U));
 }
 
+/// Stops the compiler from regrouping a chain of sums into a tree, whose terms would not fit in the
+/// registers.
+BRAZEN_INLINE U32 in_order(U32 sum) {
+#ifdef __x86_64__
+  asm("" : "+v"(sum));
+#endif
+  return sum;
+}
+
 /// Adds up the products of quads of unsigned codes, none above `kLargest`, with quads of signed
 /// activations, none of which is -128.
 ///
@@ -119,6 +128,13 @@ struct QuadDot {
   BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
     // With the intrinsic, GCC copies the sums to another register and back around each use.
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    return sums;
+  }
+  /// For activations that are used once, and so are best broadcast by the instruction itself.
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0"
+        : "+v"(sums)
+        : "v"(codes), "m"(*reinterpret_cast<const int8_t (*)[4]>(x)));
     return sums;
   }
 #else
@@ -143,11 +159,10 @@ struct QuadDot {
         (as<Pairs>(codes) >> 8) * (as<Pairs>(x) >> 8);
 #endif
     sums = as<U32>(as<Pairs>(sums) + products);
-#if BRAZEN_LANES == 8
-    // Stops the compiler from regrouping a run into a tree, whose terms would not fit in registers.
-    if (kRun > 2) asm("" : "+x"(sums));
-#endif
-    return sums;
+    return kRun > 2 ? in_order(sums) : sums;
+  }
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x) {
+    return add(sums, codes, broadcast_word(x));
   }
 #endif
 

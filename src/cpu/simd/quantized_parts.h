@@ -7,7 +7,16 @@
 
 namespace brazen::cpu::BRAZEN_ISA {
 
-ProductKernels int8_product();
+// The members of ProductKernels and QuantizedKernels, which describe them.
+int64_t int8_token_bytes(const PackedMatrix& w);
+void arrange_int8(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
+                  std::byte* arranged);
+/// Takes one token or, with more than the portable vectors, up to kFewTokens.
+void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
+                        const std::byte* arranged, const FloatRows& out);
+/// Takes two tokens or more.
+void multiply_tiles(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
+                    const FloatRows& out);
 ProductKernels exact_product();
 void decode(const PackedMatrix& w, const Decoding& decoding);
 

@@ -37,36 +37,39 @@ BRAZEN_INLINE void transpose_pieces(const U32 (&in)[4], U32* out) {
 #undef BRAZEN_EACH_PIECE
 }
 
-/// One piece from each of rows 0, 4, 8 and so on.
-BRAZEN_INLINE U32 join_pieces(const std::byte* const* rows, int64_t offset) {
+/// One piece from each of four rows, or of as many as a vector has room for.
+BRAZEN_INLINE U32 join_pieces(const std::byte* row, [[maybe_unused]] int64_t gap) {
 #if BRAZEN_LANES == 16
-  __m512i joined = _mm512_castsi128_si512(load<__m128i>(rows[0] + offset));
-  joined = _mm512_inserti32x4(joined, load<__m128i>(rows[4] + offset), 1);
-  joined = _mm512_inserti32x4(joined, load<__m128i>(rows[8] + offset), 2);
-  return as<U32>(_mm512_inserti32x4(joined, load<__m128i>(rows[12] + offset), 3));
+  __m512i joined = _mm512_castsi128_si512(load<__m128i>(row));
+  joined = _mm512_inserti32x4(joined, load<__m128i>(row + gap), 1);
+  joined = _mm512_inserti32x4(joined, load<__m128i>(row + 2 * gap), 2);
+  return as<U32>(_mm512_inserti32x4(joined, load<__m128i>(row + 3 * gap), 3));
 #elif BRAZEN_LANES == 8
-  return as<U32>(
-      _mm256_set_m128i(load<__m128i>(rows[4] + offset), load<__m128i>(rows[0] + offset)));
+  return as<U32>(_mm256_set_m128i(load<__m128i>(row + gap), load<__m128i>(row)));
 #else
-  return load<U32>(rows[0] + offset);
+  return load<U32>(row);
 #endif
 }
 
 template <int kPieces>
-BRAZEN_INLINE void transpose(const std::byte* const* rows, int64_t offset, U32* words) {
+BRAZEN_INLINE void transpose(const std::byte* row, int64_t stride, U32* words) {
+  const int64_t gap = 4 * stride;
   U32 joined[kPieces][4];
   BRAZEN_UNROLL
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 4; ++i, row += stride) {
+    // Otherwise the compiler keeps a pointer for each row, most of them on the stack.
+    asm("" : "+r"(row));
 #if BRAZEN_LANES == 16
     if constexpr (kPieces > 1) {
       // Two pieces at a time take half the loads and fewer merges.
       BRAZEN_UNROLL
       for (int piece = 0; piece < kPieces; piece += 2) {
-        const auto join = [&, at = offset + piece * kPiece](int row) {
-          return _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(rows[row] + at)),
-                                    load<__m256i>(rows[row + 4] + at), 1);
+        const auto join = [gap](const std::byte* at) {
+          return _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(at)),
+                                    load<__m256i>(at + gap), 1);
         };
-        const __m512i upper = join(i), lower = join(i + 8);
+        const __m512i upper = join(row + piece * kPiece),
+                      lower = join(row + 2 * gap + piece * kPiece);
         joined[piece][i] = as<U32>(_mm512_shuffle_i32x4(upper, lower, 0x88));
         joined[piece + 1][i] = as<U32>(_mm512_shuffle_i32x4(upper, lower, 0xdd));
       }
@@ -74,50 +77,33 @@ BRAZEN_INLINE void transpose(const std::byte* const* rows, int64_t offset, U32* 
     }
 #endif
     BRAZEN_UNROLL
-    for (int piece = 0; piece < kPieces; ++piece) {
-      joined[piece][i] = join_pieces(rows + i, offset + piece * kPiece);
-    }
+    for (int piece = 0; piece < kPieces; ++piece)
+      joined[piece][i] = join_pieces(row + piece * kPiece, gap);
   }
   BRAZEN_UNROLL
   for (int piece = 0; piece < kPieces; ++piece) transpose_pieces(joined[piece], words + 4 * piece);
 }
 
-/// For the end of an array, past which a whole piece would reach.
+template <int kPieces = kPiecesAtOnce>
+BRAZEN_INLINE void transpose_all(const std::byte* row, int64_t stride, int64_t pieces, U32* words) {
+#pragma GCC unroll 1
+  for (; pieces >= kPieces; pieces -= kPieces, row += kPieces * kPiece, words += 4 * kPieces) {
+    transpose<kPieces>(row, stride, words);
+  }
+  if constexpr (kPieces > 1) transpose_all<kPieces / 2>(row, stride, pieces, words);
+}
+
+/// For rows that are too few, unevenly spaced, or so near the end that a piece would pass it.
 [[gnu::noinline]] void read_words_from_copy(const RowLanes& lanes, int64_t offset, int64_t bytes,
                                             U32* words) {
-  std::byte copies[kLanes][kMaxRead] = {};
-  RowLanes padded{{}, kMaxRead, kMaxRead, 0};
-  for (int lane = 0; lane < kLanes; ++lane) {
-    std::memcpy(copies[lane], lanes.rows[lane] + offset, bytes);
-    padded.rows[lane] = copies[lane];
+  alignas(kCacheLine) std::byte copies[kLanes * kMaxRead];
+  const int64_t stride = words_for(bytes) * 4;
+  std::memset(copies, 0, kLanes * stride);
+  for (int64_t lane = 0; lane < lanes.count; ++lane) {
+    const int64_t row = lanes.ids != nullptr ? lanes.ids[lane] : lane;
+    std::memcpy(copies + lane * stride, lanes.first + row * lanes.stride + offset, bytes);
   }
-  read_words(padded, 0, bytes, words);
-}
-
-/// With a line in flight for each row, this many bytes ahead cover the latency of memory.
-constexpr int64_t kPrefetchDistance = 256;
-
-BRAZEN_INLINE void prefetch(const RowLanes& lanes, int64_t offset, int64_t bytes) {
-  for (int64_t at = (offset + kCacheLine - 1) & -kCacheLine; at < offset + bytes;
-       at += kCacheLine) {
-    int64_t ahead = at + (lanes.length < kPrefetchDistance ? lanes.length : kPrefetchDistance);
-    if (ahead >= lanes.length) ahead += lanes.next - lanes.length;
-    BRAZEN_UNROLL
-    for (const std::byte* row : lanes.rows) __builtin_prefetch(row + ahead, 0, 2);
-  }
-}
-
-void point_lanes(RowLanes& lanes, const ByteRows& array, int64_t array_rows, int64_t length,
-                 const int64_t (&rows)[kLanes]) {
-  int64_t furthest = INT64_MIN;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const int64_t offset = rows[lane] * array.stride;
-    lanes.rows[lane] = array.data + offset;
-    furthest = offset > furthest ? offset : furthest;
-  }
-  lanes.length = length;
-  lanes.readable = (array.stride > 0 ? (array_rows - 1) * array.stride : 0) + length - furthest;
-  lanes.next = 0;
+  read_words({copies, stride, nullptr, kLanes, stride}, 0, bytes, words);
 }
 
 /// Element `index` of those in a word, for each kind of scale.
@@ -154,41 +140,55 @@ auto* reader_of_scales(const MatrixLanes& lanes) {
 
 }  // namespace
 
-void MatrixLanes::point_at(const PackedMatrix& w, int64_t first, int64_t count,
-                           const int64_t* ids) {
+void MatrixLanes::point_at(const PackedMatrix& w, int64_t first, int64_t count, int64_t spacing) {
+  const auto lanes_of = [&](const ByteRows& array, int64_t length) -> RowLanes {
+    // The bytes between the rows of a view belong to the same buffer.
+    const int64_t after =
+        array.stride * (array.stride > 0 ? w.rows - 1 - first - (kLanes - 1) * spacing : -first);
+    return {array.data + first * array.stride, array.stride * spacing, nullptr, count,
+            count == kLanes ? length + after : 0};
+  };
   matrix = &w;
-  int64_t rows[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = first + (lane < count ? lane : count - 1);
-  if (ids != nullptr) {
-    for (int64_t& row : rows) row = ids[row];
-  }
+  first_row = first;
+  row_spacing = spacing;
   const int64_t groups = w.columns >> __builtin_ctz(w.format->group_size);
-  point_lanes(codes, w.codes, w.rows, groups * w.format->block_bytes, rows);
-  const int64_t scale_bytes = groups * size_of(w.scale_dtype);
-  if (w.scales.data != nullptr) point_lanes(scales, w.scales, w.rows, scale_bytes, rows);
-  if (w.biases.data != nullptr) point_lanes(biases, w.biases, w.rows, scale_bytes, rows);
+  codes = lanes_of(w.codes, groups * w.format->block_bytes);
+  scales = lanes_of(w.scales, groups * size_of(w.scale_dtype));
+  biases = lanes_of(w.biases, groups * size_of(w.scale_dtype));
 }
 
-void MatrixLanes::prefetch_as_read() {
-  codes.next = kLanes * matrix->codes.stride;
-  scales.next = kLanes * matrix->scales.stride;
-  biases.next = kLanes * matrix->biases.stride;
+void MatrixLanes::point_at(const PackedMatrix& w, const int64_t* ids, int64_t count) {
+  const auto lanes_of = [&](const ByteRows& array) {
+    return RowLanes{array.data, array.stride, ids, count, 0};
+  };
+  matrix = &w;
+  codes = lanes_of(w.codes);
+  scales = lanes_of(w.scales);
+  biases = lanes_of(w.biases);
+}
+
+void MatrixLanes::store(F32 numbers, const FloatRows& out, int64_t token) const {
+  visit_floats(out.rows[token], out.dtype, [&]<class T>(T* row) {
+    T narrowed[kLanes];
+    narrow(narrowed, numbers);
+    for (int64_t lane = 0; lane < codes.count; ++lane)
+      row[first_row + lane * row_spacing] = narrowed[lane];
+  });
 }
 
 void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words) {
-  const int64_t end = offset + words_for(bytes) * 4;
-  if (end > lanes.readable) [[unlikely]] {
+  const int64_t pieces = static_cast<uint64_t>(bytes + kPiece - 1) / kPiece;
+  if (offset + pieces * kPiece > lanes.readable) [[unlikely]] {
     return read_words_from_copy(lanes, offset, bytes, words);
   }
-  if (lanes.next != 0) prefetch(lanes, offset, bytes);
-  const auto take = [&]<int kPieces>() {
-    for (; offset + kPieces * kPiece <= end; offset += kPieces * kPiece, words += 4 * kPieces) {
-      transpose<kPieces>(lanes.rows, offset, words);
-    }
-  };
-  if constexpr (kPiecesAtOnce >= 4) take.operator()<4>();
-  if constexpr (kPiecesAtOnce >= 2) take.operator()<2>();
-  take.operator()<1>();
+  // Reads need not be whole lines, so each line is prefetched by the read that reaches its start.
+  int64_t line = (offset + kCacheLine - 1) & -kCacheLine;
+  for (; lanes.ahead != 0 && line < offset + bytes; line += kCacheLine) {
+    const std::byte* next = lanes.first + line + lanes.ahead;
+    BRAZEN_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane, next += lanes.stride) __builtin_prefetch(next, 0, 2);
+  }
+  transpose_all(lanes.first + offset, lanes.stride, pieces, words);
 }
 
 void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, int step, F32* scales,
@@ -207,10 +207,8 @@ void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, int ste
 }
 
 void transpose_square(F32* vectors) {
-  const std::byte* rows[kLanes];
-  for (int i = 0; i < kLanes; ++i) rows[i] = reinterpret_cast<const std::byte*>(vectors + i);
   U32 words[kLanes];
-  transpose<kPiecesAtOnce>(rows, 0, words);
+  transpose<kPiecesAtOnce>(reinterpret_cast<const std::byte*>(vectors), sizeof(F32), words);
   for (int i = 0; i < kLanes; ++i) vectors[i] = as<F32>(words[i]);
 }
 

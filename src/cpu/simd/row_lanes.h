@@ -4,33 +4,83 @@
 
 #include "cpu/quantized_kernels.h"
 #include "cpu/simd/quads.h"
+#include "cpu/simd/quantized_parts.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 
 inline constexpr int kCacheLine = 64;
+/// In each of kLanes streams, this many bytes ahead cover the latency of memory.
+inline constexpr int64_t kPrefetchDistance = 4 * kCacheLine;
+
+/// Prefetches kLanes streams a little at a time, so that memory works while the arithmetic does.
+struct Prefetcher {
+  const std::byte* next;  ///< In the first stream.
+  int64_t stride;
+  int64_t turn = 0;
+
+  /// A turn takes a quarter of the streams, so there is one for every quarter of a line.
+  static constexpr int64_t kTurn = kCacheLine / 4;
+
+  BRAZEN_INLINE void advance(int64_t bytes) {
+#pragma GCC unroll 1
+    for (int64_t at = 0; at < bytes; at += kTurn) {
+      const std::byte* first = next + at + (turn++ & 3) * stride;
+      for (int lane = 0; lane < kLanes; lane += 4) __builtin_prefetch(first + lane * stride, 0, 2);
+    }
+    next += bytes;
+  }
+};
 
 /// A row of one array for each lane.
 struct RowLanes {
-  const std::byte* rows[kLanes];
-  int64_t length;    ///< The bytes in a row.
-  int64_t readable;  ///< The bytes from the start of every row that lie within the array.
-  int64_t next;      ///< How far on the rows that will be read next are, or 0 to prefetch nothing.
+  const std::byte* first;
+  int64_t stride;      ///< From one lane's row to the next lane's.
+  const int64_t* ids;  ///< If not null, a lane's row is this many strides from `first`.
+  int64_t count;       ///< The lanes that have a row. The others read zeros.
+  /// The bytes that can be read in place, from the start of each row, without leaving the array.
+  int64_t readable;
+  int64_t ahead = 0;  ///< Reading a line prefetches the one this many bytes on, unless this is 0.
 };
 
 /// A row of a packed matrix for each lane.
 struct MatrixLanes {
-  /// Takes rows [first, first + count) or, given `ids`, the rows at those positions in it. Spare
-  /// lanes repeat the last.
-  void point_at(const PackedMatrix& w, int64_t first, int64_t count, const int64_t* ids = nullptr);
+  /// Takes `count` rows that are `spacing` apart, from `first` on.
+  void point_at(const PackedMatrix& w, int64_t first, int64_t count, int64_t spacing = 1);
+  /// Takes the `count` rows that `ids` names.
+  void point_at(const PackedMatrix& w, const int64_t* ids, int64_t count);
 
-  /// Makes reading these rows prefetch, running on into the kLanes rows that follow them.
-  void prefetch_as_read();
+  /// Stores each lane's number in the column of one of `out`'s rows that matches the lane's row.
+  void store(F32 numbers, const FloatRows& out, int64_t token) const;
 
   const PackedMatrix* matrix;
+  int64_t first_row, row_spacing;
   RowLanes codes, scales, biases;
   /// Whether `read_scales` clears the last two bits of float32 scales (see int8_steps.h).
   bool shortens_scales = false;
 };
+
+/// Calls `body(lanes)` until it has seen rows [first, last), in the order that memory serves best.
+///
+/// Each lane goes through a stretch of rows of its own. The processor's prefetcher then has kLanes
+/// sequential streams to follow, and keeps far more misses in flight than it does for one.
+template <class Body>
+BRAZEN_INLINE void stream_rows(const PackedMatrix& w, int64_t first, int64_t last,
+                               const Body& body) {
+  MatrixLanes lanes;
+  while (first < last) {
+    const int64_t count = least(kLanes, last - first);
+    int64_t stretch = (last - first) / count;
+    // Streams that are a large power of two apart would compete for the same cache sets.
+    if (stretch % 4 == 0) --stretch;
+    for (int64_t row = first; row < first + stretch; ++row) {
+      lanes.point_at(w, row, count, stretch);
+      lanes.codes.ahead = kPrefetchDistance;
+      lanes.scales.ahead = lanes.biases.ahead = kPrefetchDistance / 2;
+      body(lanes);
+    }
+    first += stretch * count;
+  }
+}
 
 /// Words are read four at a time, so up to three spare ones follow those asked for.
 constexpr int64_t words_for(int64_t bytes) { return (bytes + 15) / 16 * 4; }

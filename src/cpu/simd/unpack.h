@@ -1,6 +1,6 @@
 #pragma once
 
-// The two kernels that are compiled for each decoder. All others work on what `unpack` gives.
+// Decodes packed weights to byte codes, for the kernels that serve every format alike.
 
 #include "cpu/simd/decoders.h"
 #include "cpu/simd/row_lanes.h"
@@ -13,12 +13,10 @@ struct Unpacked {
   Factors factors[kSpan / 16];  ///< One for each step.
 };
 
-struct FormatKernels {
+struct Unpacker {
   Coding coding;
   /// Decodes the `count` values, at most kSpan, that start at `first`.
   void (*unpack)(const MatrixLanes& lanes, int64_t first, int64_t count, Unpacked& out);
-  /// The products of whole rows with one token's Int8Steps. Null if the codes are not integers.
-  F32 (*dot)(const MatrixLanes& lanes, const std::byte* x);
   /// `coding.position` of each code in a run.
   uint8_t order[kOrderLength];
 
@@ -26,8 +24,9 @@ struct FormatKernels {
   int64_t position(int64_t i) const { return (i & -kOrderLength) + order[i & (kOrderLength - 1)]; }
 };
 
-/// The kernels for products, and those that give each value exactly.
-const FormatKernels& product_kernels(const quant::Format& format);
-const FormatKernels& value_kernels(const quant::Format& format);
+/// Gives integer codes wherever the format has them.
+const Unpacker& unpacker_for_products(const quant::Format& format);
+/// Gives codes that keep the sign of a zero too.
+const Unpacker& unpacker_for_values(const quant::Format& format);
 
 }  // namespace brazen::cpu::BRAZEN_ISA

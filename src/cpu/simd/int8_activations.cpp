@@ -1,0 +1,173 @@
+// Rounds activations to int8, and arranges them as a decoder's codes come.
+
+#include <utility>
+
+#include "cpu/simd/int8_steps.h"
+#include "cpu/simd/unpack.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+namespace {
+
+/// Puts bytes in a decoder's order.
+class Reorderer {
+ public:
+  explicit Reorderer(const uint8_t (&order)[kOrderLength]) {
+    for (int i = 0; i < kSize; ++i) {
+      const int wanted = order[i % kOrderLength];
+      const bool near = wanted / 16 == i % kOrderLength / 16;
+      from_same_[i] = kLanes == 4 ? wanted : near ? wanted % 16 : 128;
+      from_other_[i] = near ? 128 : wanted % 16;
+    }
+  }
+
+  /// `count` is rounded up to a whole number of vectors.
+  BRAZEN_INLINE void apply(int8_t* bytes, int64_t count) const {
+    for (; count > 0; count -= kSize, bytes += kSize) {
+#if BRAZEN_LANES > 4
+      const auto same = load<U32>(bytes);
+#if BRAZEN_LANES == 16
+      const U32 other =
+          __builtin_shufflevector(same, same, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11);
+#else
+      const U32 other = __builtin_shufflevector(same, same, 4, 5, 6, 7, 0, 1, 2, 3);
+#endif
+      store(bytes, shuffle_bytes(same, load<U32>(from_same_)) |
+                       shuffle_bytes(other, load<U32>(from_other_)));
+#else
+      int8_t before[kSize];
+      std::memcpy(before, bytes, kSize);
+      for (int i = 0; i < kSize; ++i) bytes[i] = before[from_same_[i]];
+#endif
+    }
+  }
+
+ private:
+  static constexpr int kSize = kLanes == 16 ? 64 : kOrderLength;
+  // A byte shuffle stays within 16 bytes, so it takes one from those and one from their neighbours.
+  uint8_t from_same_[kSize], from_other_[kSize];
+};
+
+/// Lane i of the result combines all the lanes of vector i. Overwrites the vectors.
+template <class Combine>
+BRAZEN_INLINE I32 fold_each(I32 (&vectors)[kLanes], Combine combine) {
+  constexpr int kRounds = std::countr_zero(unsigned{kLanes});
+  const auto join = [&]<int... kLane>(I32 a, I32 b, std::integer_sequence<int, kLane...>) {
+    return combine(__builtin_shufflevector(a, b, (2 * kLane)...),
+                   __builtin_shufflevector(a, b, (2 * kLane + 1)...));
+  };
+  BRAZEN_UNROLL
+  for (int round = 1; round <= kRounds; ++round) {
+    BRAZEN_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      if (i == kLanes >> round) break;
+      vectors[i] =
+          join(vectors[2 * i], vectors[2 * i + 1], std::make_integer_sequence<int, kLanes>());
+    }
+  }
+  return vectors[0];
+}
+
+/// Stores the low byte of each lane.
+BRAZEN_INLINE void store_bytes(int8_t* destination, I32 values) {
+#if BRAZEN_LANES == 16
+  store(destination, _mm512_cvtepi32_epi8(as<__m512i>(values)));
+#elif BRAZEN_LANES == 8
+  const auto wide = as<__m256i>(values);
+  const __m128i pairs =
+      _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+  store(destination, _mm_cvtsi128_si64(_mm_packs_epi16(pairs, pairs)));
+#else
+  store(destination,
+        __builtin_convertvector(__builtin_convertvector(values, Vec<int16_t>), Vec<int8_t>));
+#endif
+}
+
+/// Up to kLanes steps of one token, rounded. There is a lane for each step.
+template <int kStep>
+struct RoundedSteps {
+  static constexpr int kVectors = kStep / kLanes;
+
+  RoundedSteps(const float* values, int64_t steps) {
+    const auto larger = [](I32 a, I32 b) { return a > b ? a : b; };
+    I32 partial[kLanes];
+    for (int64_t step = steps; step < kLanes; ++step) partial[step] = I32{};
+    for (int64_t step = 0; step < steps; ++step) {
+      // As integers, magnitudes keep their order, and infinity and NaN come out on top.
+      partial[step] = as<I32>(abs(load<F32>(values + step * kStep)));
+      for (int i = kLanes; i < kStep; i += kLanes) {
+        partial[step] = larger(partial[step], as<I32>(abs(load<F32>(values + step * kStep + i))));
+      }
+    }
+    const I32 largest = fold_each(partial, larger);
+    // The floor keeps the scale and its inverse normal, even for a step of zeros.
+    const F32 range = max(as<F32>(largest), splat(0x1p-119F));
+    const F32 inverses = 127.0F / range;
+    scales = largest >= 0x7f800000 ? splat(__builtin_nanf("")) : range / 127.0F;
+
+    for (int64_t step = 0; step < steps; ++step) {
+      I32 sum{};
+      for (int64_t i = step * kStep; i < (step + 1) * kStep; i += kLanes) {
+        const F32 shifted = fma(load<F32>(values + i), splat(inverses[step]), splat(kOrigin));
+        const auto rounded = as<I32>(as<U32>(shifted) - as<uint32_t>(kOrigin));
+        store_bytes(codes + i, rounded);
+        sum = add(sum, rounded);
+      }
+      partial[step] = sum;
+    }
+    sums = fold_each(partial, add);
+  }
+
+  /// Wraps, as the sums of a step that is not finite may.
+  static constexpr auto add = [](I32 a, I32 b) { return as<I32>(as<U32>(a) + as<U32>(b)); };
+
+  alignas(kCacheLine) int8_t codes[kLanes * kStep];
+  F32 scales;
+  I32 sums;
+};
+
+template <int kStep>
+void arrange_steps(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
+                   std::byte* arranged) {
+  const Unpacker& unpacker = unpacker_for_products(*w.format);
+  const Coding& coding = unpacker.coding;
+  const Reorderer reorderer(unpacker.order);
+  const uint32_t zero = coding.zero - (coding.largest > 128 ? QuadDot<255>::kCentre : 0);
+  constexpr int64_t kSpanSteps = kSpan / kStep;
+  for (int64_t token = first; token < last; ++token) {
+    for (int64_t column = 0; column < w.columns; column += kLanes * kStep) {
+      const int64_t steps = least(kLanes, (w.columns - column) / kStep);
+      alignas(kCacheLine) float values[kLanes * kStep];
+      read_floats(x, token, column, steps * kStep, values);
+      RoundedSteps<kStep> rounded(values, steps);
+      if (coding.stream_bits != 8) reorderer.apply(rounded.codes, steps * kStep);
+      const U32 starts = as<uint32_t>(kOrigin) - zero * as<U32>(rounded.sums);
+      const F32 sums = to_float(as<U32>(rounded.sums)) * rounded.scales;
+      for (int64_t i = 0; i < steps; ++i) {
+        const uint64_t step = column / kStep + i;
+        auto& out = reinterpret_cast<Int8Step<kStep>*>(
+            arranged)[(step / kSpanSteps * x.count + token) * kSpanSteps + step % kSpanSteps];
+        std::memcpy(out.codes, rounded.codes + i * kStep, kStep);
+        out.start = starts[i];
+        out.scale = rounded.scales[i];
+        out.sum = sums[i];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int64_t int8_token_bytes(const PackedMatrix& w) {
+  return (w.columns + kSpan - 1) / kSpan * span_bytes(unpacker_for_products(*w.format).coding.step);
+}
+
+void arrange_int8(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
+                  std::byte* arranged) {
+  const int step = unpacker_for_products(*w.format).coding.step;
+  const auto arrange = step == 16   ? arrange_steps<16>
+                       : step == 32 ? arrange_steps<32>
+                                    : arrange_steps<64>;
+  arrange(w, x, first, last, arranged);
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA

@@ -1,0 +1,22 @@
+#include "cpu/simd/int8_streaming.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+
+void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
+                        const std::byte* arranged, const FloatRows& out) {
+  SumRows sum = SumRowsTable<1>::find(*w.format);
+#if BRAZEN_LANES > 4
+  if (out.count > 1)
+    sum = out.count == 2 ? SumRowsTable<2>::find(*w.format) : sum_rows_for_four(*w.format);
+#endif
+  stream_rows(w, first, last, [&](MatrixLanes& lanes) {
+    lanes.shortens_scales = true;
+    // With more tokens the kernel prefetches for itself, between its steps.
+    if (out.count > 1) lanes.codes.ahead = 0;
+    F32 totals[kFewTokens];
+    sum(lanes, arranged, out.count, totals);
+    for (int64_t token = 0; token < out.count; ++token) lanes.store(totals[token], out, token);
+  });
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA

@@ -1,0 +1,93 @@
+#pragma once
+
+// The product of packed weights with a few tokens of int8 activations. Memory bounds it, so the
+// codes go from the decoder to the multipliers in registers.
+
+#include "cpu/simd/decoder_table.h"
+#include "cpu/simd/int8_steps.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+
+/// Sums whole rows for kTokens tokens. If there are fewer, the last is repeated.
+template <class Decoder, int kTokens>
+class RowSums {
+ public:
+  RowSums(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens)
+      : next_span_(reinterpret_cast<const Step*>(arranged)),
+        tokens_(tokens),
+        prefetcher_{lanes.codes.first + kPrefetchDistance + 2 * kCacheLine, lanes.codes.stride} {}
+
+  BRAZEN_INLINE void begin_span() {
+    x_ = next_span_;
+    next_span_ += tokens_ * kSpanSteps;
+  }
+
+  BRAZEN_INLINE void step(const Factors& factors, BlockLanes block, int first) {
+    if (kTokens > 1) prefetcher_.advance(Decoder::kBytes * kCoding.step / Decoder::kLength);
+    U32 sums[kTokens];
+    for (int token = 0; token < kTokens; ++token) sums[token] = broadcast_word(&x(token).start);
+    BRAZEN_UNROLL
+    for (int run = 0; run < kCoding.step; run += kRun) {
+      const bool in_place = Dot::kDirect && run == 0;
+      U32 parts[kTokens];
+      for (int token = 0; token < kTokens; ++token) parts[token] = in_place ? sums[token] : U32{};
+      BRAZEN_UNROLL
+      for (int i = run; i < run + kRun; i += 4) {
+        const U32 codes = Decoder::quad(block, first + i);
+        for (int token = 0; token < kTokens; ++token)
+          parts[token] = Dot::add(parts[token], codes, x(token).codes + i);
+      }
+      for (int token = 0; token < kTokens; ++token)
+        sums[token] = in_place ? parts[token] : Dot::flush(sums[token], parts[token]);
+    }
+    for (int token = 0; token < kTokens; ++token) {
+      totals[token] = add_step<kCoding.biased>(totals[token], sums[token], factors, x(token));
+    }
+    ++x_;
+  }
+
+  F32 totals[kTokens] = {};
+
+ private:
+  static constexpr Coding kCoding = Decoder::kCoding;
+  using Dot = QuadDot<kCoding.largest>;
+  using Step = Int8Step<kCoding.step>;
+  static constexpr int64_t kSpanSteps = kSpan / kCoding.step;
+  /// In values. A long direct sum is split, since each addition waits for the one before.
+  static constexpr int kRun = least(kCoding.step, Dot::kDirect ? 32 : 4 * Dot::kRun);
+
+  BRAZEN_INLINE const Step& x(int token) const {
+    return x_[(token < 3 ? token : tokens_ - 1) * kSpanSteps];
+  }
+
+  const Step* x_ = nullptr;
+  const Step* next_span_;
+  int64_t tokens_;
+  Prefetcher prefetcher_;
+};
+
+template <class Decoder, int kTokens>
+void sum_rows(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens, F32* totals) {
+  if constexpr (!Decoder::kCoding.e4m3) {
+    RowSums<Decoder, kTokens> sums(lanes, arranged, kTokens <= 2 ? kTokens : tokens);
+    for_each_step<Decoder>(lanes, 0, lanes.matrix->columns, sums);
+    for (int token = 0; token < kTokens; ++token) totals[token] = sums.totals[token];
+  }
+}
+
+using SumRows = void (*)(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens,
+                         F32* totals);
+
+template <int kTokens>
+struct SumRowsTable {
+  template <class Decoder>
+  struct Row {
+    static constexpr SumRows kEntry = sum_rows<Decoder, kTokens>;
+  };
+  static SumRows find(const quant::Format& format) { return entry_for<Row>(format); }
+};
+
+/// The kernel for three or four tokens. It has a file of its own, to keep each quick to compile.
+SumRows sum_rows_for_four(const quant::Format& format);
+
+}  // namespace brazen::cpu::BRAZEN_ISA

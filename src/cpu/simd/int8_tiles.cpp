@@ -1,0 +1,218 @@
+// The product of packed weights with many tokens of int8 activations. Arithmetic bounds it, so a
+// panel of rows is unpacked once and serves every token.
+
+#include "cpu/simd/int8_steps.h"
+#include "cpu/simd/unpack.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+namespace {
+
+// A tile's sums fill the registers, less what its codes and activations need.
+constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int kTileTokens = kLanes == 16 ? 6 : 4;
+constexpr int kPanelVectors = kPanelRows / kLanes;
+
+/// What the tiles of one span share.
+struct Span {
+  int64_t steps;
+  Prefetcher prefetcher;
+  int64_t prefetch_bytes;  ///< For each step.
+  const std::byte* prefetch_end;
+};
+
+/// Adds a span of kTileVectors vectors of rows by kTokens tokens to `totals`, which has
+/// kPanelVectors for each token.
+template <int kStep, int kLargest, bool kBiased, int kTokens>
+void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arranged,
+                   F32* __restrict totals, Span& __restrict span) {
+  using Dot = QuadDot<kLargest>;
+  constexpr int kQuads = kStep / 4;
+  constexpr int kRun = least(Dot::kRun, kQuads);
+  const auto* x = reinterpret_cast<const Int8Step<kStep>(*)[kSpan / kStep]>(arranged);
+  const auto for_each_sum = [](const auto& body) __attribute__((always_inline)) {
+    BRAZEN_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      BRAZEN_UNROLL
+      for (int v = 0; v < kTileVectors; ++v) body(token, v);
+    }
+  };
+#pragma GCC unroll 1
+  for (int64_t step = 0; step < span.steps; ++step) {
+    if (span.prefetcher.next < span.prefetch_end) span.prefetcher.advance(span.prefetch_bytes);
+    if constexpr (kTileVectors == kPanelVectors) {
+      // The next tile's activations, which this one is too short to wait for.
+      constexpr int64_t kShare = kTokens * sizeof(Int8Step<kStep>);
+      const std::byte* next = arranged + kTokens * span_bytes(kStep) + step * kShare;
+      for (int64_t at = 0; at < kShare; at += kCacheLine) __builtin_prefetch(next + at);
+    }
+    const auto add_quad = [&](U32 sum, int token, int v, int quad) __attribute__((always_inline)) {
+      return Dot::add(sum, w[v].quads[step * kQuads + quad],
+                      broadcast_word(x[token][step].codes + 4 * quad));
+    };
+    const auto start = [&](int token) { return broadcast_word(&x[token][step].start); };
+    U32 sums[kTokens][kTileVectors] = {};
+    if constexpr (Dot::kDirect) {
+      for_each_sum([&](int token, int v) { sums[token][v] = start(token); });
+      BRAZEN_UNROLL
+      for (int quad = 0; quad < kQuads; ++quad) {
+        for_each_sum(
+            [&](int token, int v) { sums[token][v] = add_quad(sums[token][v], token, v, quad); });
+      }
+    } else if constexpr (kRun <= 2) {
+      // A short run is finished at once, so that the registers can hold the 32-bit sums.
+      BRAZEN_UNROLL
+      for (int run = 0; run < kQuads; run += kRun) {
+        for_each_sum([&](int token, int v) {
+          U32 part = add_quad(U32{}, token, v, run);
+          if (kRun == 2) part = add_quad(part, token, v, run + 1);
+          sums[token][v] = in_order(Dot::flush(sums[token][v], part));
+        });
+      }
+    } else {
+      BRAZEN_UNROLL
+      for (int run = 0; run < kQuads; run += kRun) {
+        U32 parts[kTokens][kTileVectors] = {};
+        BRAZEN_UNROLL
+        for (int quad = run; quad < run + kRun; ++quad) {
+          for_each_sum([&](int token, int v) {
+            parts[token][v] = add_quad(parts[token][v], token, v, quad);
+          });
+        }
+        for_each_sum([&](int token, int v) {
+          sums[token][v] = Dot::flush(sums[token][v], parts[token][v]);
+        });
+      }
+    }
+    if (!Dot::kDirect) for_each_sum([&](int token, int v) { sums[token][v] += start(token); });
+    BRAZEN_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) {
+      BRAZEN_UNROLL
+      for (int token = 0; token < kTokens; ++token) {
+        F32& total = totals[token * kPanelVectors + v];
+        total = add_step<kBiased>(total, sums[token][v], w[v].factors[step], x[token][step]);
+      }
+    }
+    // The totals stay in memory: there are no registers left for them.
+    asm volatile("" ::: "memory");
+  }
+}
+
+using Tile = decltype(&multiply_tile<16, 255, false, 2>);
+
+/// `tokens` is at least two.
+template <int kStep, int kLargest, bool kBiased>
+Tile tile_for_tokens(int64_t tokens) {
+  Tile tile = nullptr;
+  visit_count<kTileTokens - 1>(tokens - 1, [&]<int kOthers>() {
+    tile = multiply_tile<kStep, kLargest, kBiased, kOthers + 1>;
+  });
+  return tile;
+}
+
+/// The tile for the narrowest class of codes that holds `largest`.
+template <int kStep, bool kBiased>
+Tile tile_for_codes(int largest, int64_t tokens) {
+  if constexpr (!QuadDot<255>::kDirect) {
+    if constexpr (kStep > 16) {
+      if (largest <= 15) return tile_for_tokens<kStep, 15, kBiased>(tokens);
+    }
+    if (largest <= 31) return tile_for_tokens<kStep, 31, kBiased>(tokens);
+    if (largest <= 63) return tile_for_tokens<kStep, 63, kBiased>(tokens);
+  }
+  return tile_for_tokens<kStep, 255, kBiased>(tokens);
+}
+
+Tile tile_for(const Coding& coding, int64_t tokens) {
+  if (coding.step == 64) return tile_for_codes<64, true>(coding.largest, tokens);
+  const auto choose = coding.step == 32
+                          ? (coding.biased ? tile_for_codes<32, true> : tile_for_codes<32, false>)
+                          : (coding.biased ? tile_for_codes<16, true> : tile_for_codes<16, false>);
+  return choose(coding.largest, tokens);
+}
+
+/// Multiplies two or more tokens by one panel of rows after another.
+class PanelProduct {
+ public:
+  PanelProduct(const PackedMatrix& w, const std::byte* arranged, const FloatRows& out)
+      : w_(w),
+        unpacker_(unpacker_for_products(*w.format)),
+        arranged_(arranged),
+        out_(out),
+        tiles_((out.count + kTileTokens - 1) / kTileTokens),
+        small_tokens_(out.count / tiles_),
+        large_tiles_(out.count % tiles_),
+        small_(tile_for(unpacker_.coding, small_tokens_)),
+        large_(tile_for(unpacker_.coding, least(small_tokens_ + 1, kTileTokens))) {}
+
+  /// Takes rows [first, first + rows), and prefetches the `next_rows` after them.
+  void multiply(int64_t first, int64_t rows, int64_t next_rows) {
+    MatrixLanes lanes[kPanelVectors];
+    int64_t vectors = 0;
+    for (; vectors * kLanes < rows || vectors % kTileVectors != 0; ++vectors) {
+      const int64_t start = least(vectors * kLanes, rows - 1);
+      lanes[vectors].point_at(w_, first + start, least(kLanes, rows - start));
+      lanes[vectors].shortens_scales = true;
+      if (first != prefetched_) lanes[vectors].codes.ahead = kPrefetchDistance;
+      lanes[vectors].scales.ahead = kPanelRows * w_.scales.stride;
+      lanes[vectors].biases.ahead = kPanelRows * w_.biases.stride;
+    }
+    Span span = span_that_prefetches(first + rows, next_rows, vectors);
+    if (span.prefetch_bytes != 0) prefetched_ = first + rows;
+    std::memset(totals_, 0, out_.count * sizeof(totals_[0]));
+    const int step = unpacker_.coding.step;
+    const int64_t x_bytes = span_bytes(step);
+    const std::byte* x = arranged_;
+    for (int64_t column = 0; column < w_.columns; column += kSpan) {
+      const int64_t count = least(kSpan, w_.columns - column);
+      span.steps = count / step;
+      for (int64_t v = 0; v < vectors; ++v) unpacker_.unpack(lanes[v], column, count, panel_[v]);
+      for (int64_t i = 0, token = 0; i < tiles_; ++i) {
+        const Tile tile = i < large_tiles_ ? large_ : small_;
+        for (int64_t v = 0; v < vectors; v += kTileVectors)
+          tile(panel_ + v, x, totals_[token] + v, span);
+        const int64_t tokens = small_tokens_ + int64_t{i < large_tiles_};
+        token += tokens;
+        x += tokens * x_bytes;
+      }
+    }
+    for (int64_t token = 0; token < out_.count; ++token)
+      write_floats(out_, token, first, rows, totals_[token]);
+  }
+
+ private:
+  /// Spreads the prefetching of some rows over the steps of a panel.
+  Span span_that_prefetches(int64_t first, int64_t rows, int64_t vectors) const {
+    // Only rows that follow each other can be cut into streams anywhere.
+    const int64_t row_bytes = w_.columns / w_.format->group_size * w_.format->block_bytes;
+    if (rows == 0 || w_.codes.stride != row_bytes) return {};
+    const int64_t stream = rows * row_bytes / kLanes;
+    const int64_t steps = tiles_ * (vectors / kTileVectors) * (w_.columns / unpacker_.coding.step);
+    const int64_t turns = (stream + steps * Prefetcher::kTurn - 1) / (steps * Prefetcher::kTurn);
+    const std::byte* start = w_.codes.data + first * row_bytes;
+    return {0, {start, stream}, turns * Prefetcher::kTurn, start + stream};
+  }
+
+  const PackedMatrix& w_;
+  const Unpacker& unpacker_;
+  const std::byte* arranged_;
+  const FloatRows& out_;
+  // Tiles are of nearly equal size, since one with few tokens cannot keep the multipliers busy.
+  int64_t tiles_, small_tokens_, large_tiles_;
+  Tile small_, large_;
+  int64_t prefetched_ = -1;  ///< The first row of the panel that the last one prefetched.
+  Unpacked panel_[kPanelVectors];
+  F32 totals_[kMaxTokens][kPanelVectors];
+};
+
+}  // namespace
+
+void multiply_tiles(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
+                    const FloatRows& out) {
+  PanelProduct product(w, arranged, out);
+  for (int64_t row = first; row < last; row += kPanelRows) {
+    const int64_t rows = least(kPanelRows, last - row);
+    product.multiply(row, rows, least(kPanelRows, last - row - rows));
+  }
+}
+
+}  // namespace brazen::cpu::BRAZEN_ISA
