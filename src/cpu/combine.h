@@ -46,7 +46,7 @@ struct Exponentials {
   float peak;
   float total;
 };
-constexpr float shift_for(float peak) { return peak - peak == 0 ? peak : 0; }
+constexpr float shift_for(float peak) { return __builtin_isfinite(peak) ? peak : 0; }
 
 /// The most elements that `SoftmaxLoops::measure` and `softmax` take: as floats they fit, with
 /// their input and output, in the first-level cache.

@@ -41,8 +41,7 @@ class Steps {
   Steps(const Program& program, Sources inputs, Dtype result) {
     const int first = static_cast<int>(inputs.size());
     const int end = first + static_cast<int>(program.code.size());
-    if (first > Program::kMaxInputs || end > kMaxValues || end == first ||
-        program.code.back().dtype != result) {
+    if (end > kMaxValues || end == first || program.code.back().dtype != result) {
       fail("elementwise", "The program does not fit the kernel.");
     }
     for (int i = 0; i < first; ++i) define(i, inputs[i]->dtype, i);
@@ -337,15 +336,17 @@ bool is_transposed(const Tensor& input) {
 }
 
 void elementwise_kernel(Task& task) {
-  SmallVector<const Tensor*, Program::kMaxInputs> inputs;
+  const int count = task.input_count();
+  if (count > Program::kMaxInputs) fail("elementwise", "A kernel cannot take ", count, " inputs.");
+  const Tensor* inputs[Program::kMaxInputs];
   std::forward_list<Tensor> copies;
-  for (int i = 0; i < task.input_count(); ++i) {
+  for (int i = 0; i < count; ++i) {
     const Tensor& input = task.input(i);
-    inputs.push_back(is_transposed(input) ? &copies.emplace_front(row_major(input)) : &input);
+    inputs[i] = is_transposed(input) ? &copies.emplace_front(row_major(input)) : &input;
   }
-  const Interpreter interpreter(task.program(), inputs, task.output());
+  const Interpreter interpreter(task.program(), Sources(inputs, count), task.output());
   bool donated = false;
-  for (int i = 0; i < task.input_count() && !donated; ++i) donated = task.donate(i);
+  for (int i = 0; i < count && !donated; ++i) donated = task.donate(i);
   interpreter.run(donated ? task.output() : task.allocate());
 }
 

@@ -85,8 +85,9 @@ def test_reductions_of_any_layout(data):
     assert_array_equal(widened(a.argmin(axes[0], keepdims)), x.argmin(axes[0], keepdims=keepdims))
     assert_array_equal(widened(mx.array(whole).sum(axes)), whole.sum(axes))
     assert_array_equal(widened(mx.array(whole).argmax(axes[0])), whole.argmax(axes[0]))
-    # No chain of additions in a pass is longer than 128, and their errors rarely align.
-    assert_allclose(widened(a.mean(axes)), x.mean(axes, np.float64), rtol=32 * 2**-23, atol=2**-21)
+    # At these sizes a term passes through at most 256 additions, each off by half a unit.
+    error = np.abs(widened(a.mean(axes)) - x.mean(axes, np.float64))
+    assert (error <= 256 * 2**-24 * np.abs(x).mean(axes)).all()
 
 
 @SEEDED
