@@ -197,3 +197,12 @@ def test_one_shapeless_trace_serves_every_length(format):
     for ids in ([3], [8, 0, 1, 1]):
         assert_product(compiled(mx.array(ids)), weight.values[ids], weight.values.T)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("format", KINDS, ids=str)
+def test_frozen_weights_inside_compile_and_checkpoint(format):
+    weight = random_packed(np.random.default_rng(7), format, (9, 256))
+    compiled = mx.compile(lambda x, parts: Packed(format, parts, None).matmul(x))
+    for product in (lambda x: compiled(x, weight.parts), mx.checkpoint(weight.matmul)):
+        gradient = mx.grad(lambda x, product=product: product(x).sum())(mx.ones((2, 256)))
+        assert_product(gradient, np.ones((2, 9)), weight.values)

@@ -71,8 +71,7 @@ array look_up(const array& ids, const Weights& weights, Dtype dtype) {
                    std::move(params));
 }
 
-/// Works on the rows that were looked up, so that the cost does not grow with the table's width
-/// times its length.
+/// Decodes only the rows that were looked up.
 Derivatives embedding_vjp(const Call& call, std::span<const array> cotangents,
                           const InputMask& wanted) {
   const Weights weights(call, 1);

@@ -31,7 +31,8 @@ class Weights {
           const OptionalArray& biases);
   Weights(const Format& format, std::span<const array> parts)
       : format_(&format), parts_(parts.begin(), parts.end()) {}
-  /// The weights of a call, which start at input `first`.
+  /// The weights of a call, which start at input `first`. Every op's parameters begin with the
+  /// format.
   Weights(const Call& call, int first);
 
   const Format& format() const { return *format_; }
