@@ -146,7 +146,7 @@ void store_key_cotangents(const Attention& attention, const Task& task, int64_t 
 void attention_backward_kernel(Task& task) {
   const Attention attention(task);
   for (int output = 0; output < task.output_count(); ++output) task.allocate(output);
-  const int threads = attention.work < kGemmGrain ? 1 : thread_count();
+  const int threads = threads_for(2.5 * attention.work);
   const int64_t pairs = attention.pairs;
   const int64_t panels = ceil_div(attention.queries_per_pair, kPanelQueries);
   const int64_t size = attention.key_count * (attention.key_stride + attention.value_stride);

@@ -87,7 +87,7 @@ void attend_panels(const Attention& attention, int64_t pair, int64_t first_panel
 
 void attend_with_many(const Attention& attention, const Tensor& out) {
   const int64_t panels = ceil_div(attention.queries_per_pair, kPanelQueries);
-  const int threads = attention.work < 4 * kGemmGrain ? 1 : thread_count();
+  const int threads = threads_for(attention.work);
   const int64_t each = std::clamp<int64_t>(attention.pairs * panels / (4 * threads), 1, kMaxPanels);
   const int64_t runs = ceil_div(panels, each);
   share(threads, attention.pairs * runs, [&](int64_t task) {
@@ -114,8 +114,8 @@ class FewQueries {
         partial_size_(count_ * attention.value_stride + 2 * kMaxQueries) {}
 
   void run() const {
-    // Each multiply-add here also waits on memory.
-    const int threads = attention_.work / count_ < kGemmGrain / 8 ? 1 : thread_count();
+    // Reading an element takes about as long as 32 multiply-adds, however few queries use it.
+    const int threads = threads_for(attention_.work / static_cast<double>(count_) * 32);
     const int64_t pairs = attention_.pairs;
     if (pairs % threads == 0 || pairs >= 4 * threads || chunks_ <= 1) {
       return share(threads, pairs, [&](int64_t pair) {

@@ -162,7 +162,7 @@ void block_masked_mm_kernel(Task& task) {
   const Tensor masks[] = {mask(2, m, n), mask(3, m, k), mask(4, k, n)};
 
   const int64_t count = product(batch);
-  const int threads = static_cast<double>(out.size()) * k < 4 * kGemmGrain ? 1 : thread_count();
+  const int threads = threads_for(static_cast<double>(out.size()) * static_cast<double>(k));
   const Tiling tiling = choose_tiling(m, n, block, block, count < 4 * threads ? threads : 1);
   const int64_t across = ceil_div(n, tiling.columns);
   const int64_t tiles = ceil_div(m, tiling.rows) * across;

@@ -254,7 +254,7 @@ void multiply(const Gemm& product, int threads) {
   const double work = static_cast<double>(product.m + kReadCost) *
                       static_cast<double>(product.n + kReadCost) *
                       static_cast<double>(product.k + 1);
-  if (work < 4 * kGemmGrain) threads = 1;
+  threads = threads_for(work, threads);
   if (product.out.dtype == complex64) return multiply_complex(product, threads);
   if (product.out.dtype == float64) {
     // An odd number of lines in a row spreads a column over the cache's sets.

@@ -3,6 +3,7 @@
 // How a large product is cut into tasks. Only the depth of a block affects rounding, so the rest is
 // free to follow the cache and the number of threads.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/gemm.h"
@@ -15,6 +16,11 @@ inline constexpr int64_t kBlockDepth = kReaderColumns;
 
 /// Multiply-adds that repay handing work to another thread: a few microseconds' worth.
 inline constexpr int64_t kGemmGrain = int64_t{1} << 18;
+
+/// How many of `threads` that many multiply-adds keep busy.
+inline int threads_for(double work, int threads = thread_count()) {
+  return static_cast<int>(std::clamp<double>(work / (2 * kGemmGrain), 1, threads));
+}
 
 /// Runs `body(i)` for each i in [0, count), on the pool unless one thread is to do it all.
 template <class Body>

@@ -43,6 +43,9 @@ void matmul_kernel(Task& task) {
   // Matrices of a that meet the same b become one tall matrix, so that b is read once.
   int axes = static_cast<int>(batch.size());
   while (axes > 0 && (batch[axes - 1] == 1 || b.strides[axes - 1] == 0) && a.dim(-1) > 0) --axes;
+  // Merging can take a copy, which matrices that are tall already do not repay.
+  constexpr int64_t kTall = 256;
+  if (a.dim(-2) >= kTall && !a.is_row_major()) axes = static_cast<int>(batch.size());
   if (const int shared = static_cast<int>(batch.size()) - axes; shared > 0) {
     a = with_batch_in_rows(a, shared);
     out = with_batch_in_rows(out, shared);
