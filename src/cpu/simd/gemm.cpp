@@ -169,8 +169,8 @@ struct StreamedRight {
 template <int kRows, int kVectors, bool kPartial, class Right>
 [[gnu::noinline]] void tile(const BlockProduct& product, const Right& right, int64_t row,
                             int64_t column) {
-  // Often enough to fetch a strip of a during the one before it, and rarely enough to be free.
-  constexpr int64_t kStepsPerLookahead = 16;
+  // Often enough to fetch a strip of a while the one before it passes over 512 columns.
+  constexpr int64_t kStepsPerLookahead = 1024 / kPanel;
   const int64_t a_row = product.a_row_stride;
   const int64_t a_step = product.a_column_stride;
   const int64_t b_step = right.row_stride();
