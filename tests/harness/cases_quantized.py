@@ -1,8 +1,8 @@
 """The quantized ops, as functions of their float inputs: x, and affine scales and biases."""
 
-import brazen.core as mx
 import numpy as np
 
+import brazen.core as mx
 from harness.case import Case, Index
 
 GROUP, BITS = 32, 2

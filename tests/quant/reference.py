@@ -3,9 +3,10 @@
 import contextlib
 from dataclasses import dataclass
 
-import brazen.core as mx
 import gguf
 import numpy as np
+
+import brazen.core as mx
 
 
 @dataclass(frozen=True)

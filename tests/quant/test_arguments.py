@@ -1,8 +1,8 @@
 """Result types and refusals."""
 
-import brazen.core as mx
 import pytest
 
+import brazen.core as mx
 from quant.reference import MLX_FORMATS
 from support.mlx_wheel import assert_matches_wheel
 

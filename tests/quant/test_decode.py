@@ -1,10 +1,10 @@
 """dequantize and quantized_embedding."""
 
-import brazen.core as mx
 import gguf
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from quant.reference import (
     FLOAT_MODES,
     FORMATS,

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 
-import brazen.core as mx
 import gguf
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from bench import llama_cpp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import brazen.core as mx
 from quant.reference import GGUF_FORMATS, gguf_type, gguf_values
 
 every_type = pytest.mark.parametrize("format", GGUF_FORMATS, ids=str)

@@ -1,9 +1,9 @@
 """quantize in MLX's own modes, bit for bit."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from quant.reference import AFFINE, FLOAT_MODES, MLX_FORMATS, to_numpy
 from support.mlx_wheel import assert_matches_wheel
 

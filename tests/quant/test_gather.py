@@ -1,9 +1,9 @@
 """gather_qmm against products of the matrices that NumPy picks."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from quant.reference import (
     FORMATS,
     KINDS,

@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import brazen.core as mx
 from quant.reference import (
     FORMATS,
     KINDS,

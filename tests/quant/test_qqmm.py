@@ -1,9 +1,9 @@
 """qqmm and gather_qqmm, against products of operands that were rounded one at a time."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from quant.reference import assert_product, to_array, to_numpy
 from support.mlx_wheel import assert_matches_wheel
 

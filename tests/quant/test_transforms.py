@@ -2,10 +2,10 @@
 
 import itertools
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from quant.reference import (
     FORMATS,
     KINDS,
