@@ -10,10 +10,24 @@ nanobind_add_module(core NB_DOMAIN brazen NB_SUPPRESS_WARNINGS NOSTRIP ${binding
 target_link_libraries(core PRIVATE brazen)
 target_compile_definitions(core PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
 
+# Outside a wheel, the module goes beside the Python sources, so that a checkout imports as it stands.
 if(SKBUILD)
-  set_target_properties(core PROPERTIES INSTALL_RPATH "$ORIGIN")
-  install(TARGETS core brazen LIBRARY DESTINATION brazen)
+  set(package_root ${PROJECT_BINARY_DIR}/package)
 else()
-  # Beside the Python sources, so that a checkout imports as it stands.
-  set_target_properties(core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/brazen)
+  set(package_root ${PROJECT_SOURCE_DIR}/python)
+endif()
+set_target_properties(core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${package_root}/brazen INSTALL_RPATH "$ORIGIN")
+
+set(stub_patterns ${PROJECT_SOURCE_DIR}/python/src/stub_patterns.txt)
+add_custom_command(OUTPUT ${package_root}/brazen/core/__init__.pyi
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --include-private
+    --import ${package_root} --module brazen.core --pattern-file ${stub_patterns}
+    --output-dir ${package_root}/brazen
+  DEPENDS core ${stub_patterns})
+add_custom_target(stubs ALL DEPENDS ${package_root}/brazen/core/__init__.pyi)
+
+if(SKBUILD)
+  install(TARGETS core brazen LIBRARY DESTINATION brazen)
+  install(DIRECTORY ${package_root}/brazen/core DESTINATION brazen)
 endif()

@@ -11,7 +11,7 @@
 namespace brazen::python {
 
 /// The type that stubs show for a transformed function.
-using AnyFunction = nb::typed<nb::callable, nb::any(nb::ellipsis)>;
+using AnyFunction = nb::typed<nb::callable, nb::ellipsis, nb::any>;
 
 [[noreturn]] inline void refuse(const char* op, const std::string& message) {
   throw std::invalid_argument(std::string("[") + op + "] " + message);

@@ -1,0 +1,76 @@
+# Every target does its own set-up, in .venv and build/.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+BUILD := build/wheel
+REFERENCE := build/reference
+JOBS ?= $(shell nproc)
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h')
+PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
+
+.PHONY: demo install test lint format bench peers fuzz clean
+
+demo: install
+	$(BIN)/brazen info
+	$(BIN)/brazen generate --model $(MODEL) --bits 4 --max-tokens 100 "What is the capital of France?"
+
+# Rebuilds what changed, and installs the package as a user would get it.
+install: $(VENV)/.build
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test lint,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
+
+# The kernels' tests run again on each lower instruction set.
+test: install $(VENV)/.test $(REFERENCE)/.ready
+	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
+	for isa in $$($(BIN)/python tests/support/lower_instruction_sets.py); do \
+		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
+	done
+	$(PYTEST)
+
+lint: install $(VENV)/.lint
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	cp -r $(BUILD)/package/brazen/core python/brazen/
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+		xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(BUILD) --quiet --extra-arg=-w
+
+format: $(VENV)/.lint
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+bench: install $(VENV)/.test
+	$(BIN)/python bench/lm.py --long
+
+# Builds llama.cpp, after which `make test` compares with it too.
+peers: $(VENV)/.build
+	$(BIN)/python bench/llama_cpp.py
+
+clean:
+	rm -rf $(VENV) build python/brazen/core
+
+# Dependency groups need pip 25.1.
+define create_environment
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/pip install --quiet --upgrade 'pip>=25.1'
+endef
+
+$(VENV)/.created:
+	$(call create_environment,$(VENV))
+	touch $@
+
+$(VENV)/.build $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.created pyproject.toml
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+$(REFERENCE)/.ready: pyproject.toml
+	$(call create_environment,$(REFERENCE))
+	$(REFERENCE)/bin/pip install --quiet --group reference
+	touch $@
