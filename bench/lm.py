@@ -214,6 +214,7 @@ def main() -> None:
     features = llama_cpp.ensure_built() if options.peer else None
     ceiling = read_ceiling(options.threads)
     all_results = [measure(name, options) for name in options.formats]
+    ceiling = max(ceiling, read_ceiling(options.threads))  # Noise can only lower it.
 
     print(
         f"{all_results[0].ours[0]['device']}, {options.threads} threads. Prefill of "

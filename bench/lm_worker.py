@@ -17,11 +17,11 @@ import brazen
 
 brazen.alias_mlx()
 
-import brazen.core as mx  # noqa: E402
 from mlx_lm import utils as mlx_lm_utils  # noqa: E402
 from mlx_lm.generate import generate_step  # noqa: E402
 from mlx_lm.models.cache import make_prompt_cache  # noqa: E402
 
+import brazen.core as mx  # noqa: E402
 from brazen import nn  # noqa: E402
 from brazen.lm.from_gguf import GGUFModel  # noqa: E402
 

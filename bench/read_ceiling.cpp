@@ -81,8 +81,8 @@ int main(int argc, char** argv) {
   std::atomic<std::uint64_t> checksum = 0;  // Keeps the reads from being optimised away.
   double fastest = 0;
   for (int pass = 0; pass < kPasses; ++pass) {
-    for (const std::size_t streams : {1, 2, 4, 8}) {
-      for (const std::size_t distance : {0, 16, 64}) {
+    for (const std::size_t streams : {1, 2, 4, 8, 16}) {
+      for (const std::size_t distance : {0, 4, 16, 64}) {
         const double seconds = time_shares(lines, threads, [&](Line* first, std::size_t count) {
           checksum += read_lines(first, count, streams, distance);
         });

@@ -7,10 +7,10 @@ import socket
 import sys
 import threading
 
-import brazen.core as mx
 import pytest
 from tokenizers.decoders import ByteLevel
 
+import brazen.core as mx
 from brazen.cli import main
 from cli.commands import brazen, environment
 from lm.reference import Reference
@@ -91,6 +91,23 @@ def test_mistakes_get_a_message(command, model_file, monkeypatch, arguments, sta
     monkeypatch.chdir(model_file.parent)
     model_file.with_name("page.gguf").write_text("<!DOCTYPE html><html>Sign in</html>")
     assert message in command(*arguments.split(), status=status).err
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+@pytest.mark.parametrize("content", ["{}", "["])
+def test_a_damaged_folder_is_named(command, model_file, tmp_path, name, content):
+    folder = tmp_path / "folder"
+    command("convert", model_file, folder)
+    (folder / name).write_text(content)
+    assert str(folder) in command("generate", "--model", folder, "hi", status=1).err
+    assert str(folder) in command("convert", folder, tmp_path / "out.gguf", status=1).err
+
+
+def test_a_broken_template_and_a_short_context_are_reported(command, tmp_path):
+    keys = {"tokenizer.chat_template": "{{ 1 / 0 }}", "llama.context_length": 2}
+    arguments = ["--model", write_model(tmp_path / "m.gguf", NARROW, "f32", keys), "an object"]
+    assert "try --raw" in command("generate", *arguments, status=1).err
+    assert "made for 2" in command("generate", "--raw", "--max-tokens", 2, *arguments).err
 
 
 def test_a_missing_extra_is_named(command, monkeypatch):

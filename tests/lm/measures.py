@@ -1,7 +1,8 @@
 """What the tests measure of an mlx-lm model."""
 
-import brazen.core as mx
 import numpy as np
+
+import brazen.core as mx
 
 # Float32 sums of up to 1,024 terms err by about sqrt(1024) * 2^-24 = 2e-6 each, over two dozen
 # products. RoPE's float32 angles add up to position * 2^-24.

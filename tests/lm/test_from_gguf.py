@@ -3,15 +3,15 @@
 import dataclasses
 import json
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from bench.random_gguf import BLOCKS, random_bytes
-from brazen.utils import tree_flatten
 from mlx_lm import utils as mlx_lm_utils
 
+import brazen.core as mx
 from brazen.lm import gguf_to_folder, load_gguf
 from brazen.lm.from_gguf import GGUFModel
+from brazen.utils import tree_flatten
 from lm.measures import FLOAT32_ERROR, ROUNDED_ERROR, logits_of, typical_error
 from lm.reference import Reference, read_gguf, relative_error
 from lm.samples import NARROW, SCALINGS, SHAPES, random_tokens, write_model
@@ -138,6 +138,8 @@ BAD_FILES = {
     "tokenizer 'bert'": {"keys": {"tokenizer.ggml.model": "bert"}},
     "pre-tokenizer 'unheard-of'": {"keys": {"tokenizer.ggml.pre": "unheard-of"}},
     "eos_token_id' should be": {"keys": {"tokenizer.ggml.eos_token_id": 512}},
+    "list of 512 str values": {"keys": {"tokenizer.ggml.tokens": ["a", "b"]}},
+    "should be UTF-8 text": {"keys": {"tokenizer.chat_template": b"\xff"}},
     "list of 512 int values": {"keys": {"tokenizer.ggml.token_type": [1, 1]}},
     "ignores RoPE scaling": SCALINGS["yarn with experts"],
 }

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from bench.random_gguf import BLOCKS, write_gguf
 from tokenizers import Tokenizer
 
+import brazen.core as mx
 from brazen.lm import folder_to_gguf, gguf_to_folder, load_gguf
 from brazen.lm.from_gguf import GGUFModel
 from brazen.lm.metadata import Metadata

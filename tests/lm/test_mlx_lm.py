@@ -7,10 +7,10 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
-import brazen.core as mx
 import mlx_lm
 import pytest
 
+import brazen.core as mx
 from brazen.lm import gguf_to_folder
 from cli.commands import BRAZEN, TIMEOUT_S, brazen
 from lm.measures import perplexity

@@ -69,9 +69,9 @@ def test_special_tokens_and_chat_template(tmp_path, architecture, adds_bos):
     assert tokenizer.apply_chat_template(turn, add_generation_prompt=True) == expected
 
 
-def test_repeated_and_empty_tokens_keep_every_id(tmp_path):
+def test_empty_repeated_and_malformed_tokens_keep_every_id(tmp_path):
     keys = byte_level()[1]
-    tokens = [*keys["tokenizer.ggml.tokens"][:-3], "", "a", "a"]
+    tokens = [*keys["tokenizer.ggml.tokens"][:-4], "", "a", "a", b"\xff\xfe"]
     path = write_model(tmp_path / "m.gguf", NARROW, "q8_0", {"tokenizer.ggml.tokens": tokens})
     tokenizer = load_gguf(path)[1]
     assert len(tokenizer) == VOCABULARY

@@ -130,7 +130,7 @@ class GGUFModel:
 
     def write_settings(self, folder: Path) -> None:
         """Write all of a model folder but its weights."""
-        if stops := write_tokenizer(self.metadata, folder):
+        if stops := write_tokenizer(self.metadata, folder, self.config["vocab_size"]):
             self.config["eos_token_id"] = stops
         mlx_lm_utils.save_config(dict(self.config), folder / "config.json")
 

@@ -9,6 +9,7 @@ from huggingface_hub import errors as hub_errors
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
+from brazen.lm.errors import explaining
 from brazen.lm.from_gguf import load_gguf
 
 
@@ -63,11 +64,8 @@ def find_folder(source: str | os.PathLike[str]) -> Path:
 
 def load_folder(folder: Path) -> tuple[Any, dict[str, Any]]:
     """mlx-lm's model, with lazy weights, and its configuration."""
-    try:
+    with explaining(f"mlx-lm cannot load {folder}"):
         return mlx_lm_utils.load_model(folder, lazy=True)
-    except (KeyError, TypeError, ValueError) as error:
-        reason = f"its configuration lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"mlx-lm cannot load {folder}: {reason!s:.400}") from error
 
 
 def load(
@@ -84,9 +82,10 @@ def load(
     else:
         folder = find_folder(source)
         model, config = load_folder(folder)
-        tokenizer = mlx_lm_utils.load_tokenizer(
-            folder, {"trust_remote_code": False}, eos_token_ids=config.get("eos_token_id")
-        )
+        with explaining(f"The tokenizer in {folder} is missing or damaged"):
+            tokenizer = mlx_lm_utils.load_tokenizer(
+                folder, {"trust_remote_code": False}, eos_token_ids=config.get("eos_token_id")
+            )
         if dtype is not None:
             model.set_dtype(getattr(mx, dtype))
     if bits is not None:

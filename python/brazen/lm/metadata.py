@@ -1,6 +1,7 @@
 """GGUF metadata as plain Python values, checked as they are read."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,11 @@ import numpy as np
 import brazen.core as mx
 
 REQUIRED: Any = object()
+
+
+def is_text(value: Any) -> bool:
+    """Whether `value` is a string that was UTF-8 in the file. Other bytes arrive as surrogates."""
+    return isinstance(value, str) and re.search(r"[\ud800-\udfff]", value) is None
 
 
 class Metadata:
@@ -60,7 +66,7 @@ class Metadata:
 
     def text(self, key: str, default: Any = REQUIRED) -> str:
         """A string."""
-        return self._get(key, default, "a string", lambda v: isinstance(v, str))
+        return self._get(key, default, "UTF-8 text", is_text)
 
     def items(self, key: str, kind: type, default: Any = REQUIRED, count: int = -1) -> list[Any]:
         """A list of `kind`, with `count` items if that is given."""

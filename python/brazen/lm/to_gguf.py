@@ -10,6 +10,7 @@ from mlx_lm import utils as mlx_lm_utils
 import brazen.core as mx
 from brazen.lm import architectures
 from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES, Architecture
+from brazen.lm.errors import explaining
 from brazen.lm.from_gguf import FLOAT_TYPES
 from brazen.lm.loading import find_folder, load_folder
 from brazen.lm.metadata import typed
@@ -105,7 +106,8 @@ def folder_to_gguf(
     if os.path.lexists(path):
         raise FileExistsError(f"{path} exists already. Remove it or choose another name.")
     folder = find_folder(source)
-    model_type = str(mlx_lm_utils.load_config(folder).get("model_type"))
+    with explaining(f"Cannot read {folder / 'config.json'}"):
+        model_type = str(mlx_lm_utils.load_config(folder)["model_type"])
     model_type = mlx_lm_utils.MODEL_REMAPPING.get(model_type, model_type)
     architecture = architectures.find_architecture("model_type", model_type)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
-from brazen.lm.metadata import Metadata
+from brazen.lm.metadata import Metadata, is_text
 from brazen.lm.pretokenizers import rule_named
 
 SPACE = "\u2581"
@@ -39,12 +39,13 @@ class TokenKind(IntEnum):
 
 
 def _vocabulary(tokens: list[str]) -> dict[str, int]:
-    """Each token's id. Empty and repeated tokens, which pad some files, get names of their own."""
+    """Each token's id. Empty, repeated and malformed tokens get names of their own."""
     vocabulary: dict[str, int] = {}
     for index, token in enumerate(tokens):
-        while not token or token in vocabulary:
-            token = f"[PAD{index}]{token}"
-        vocabulary[token] = index
+        name = token if is_text(token) else ""
+        while not name or name in vocabulary:
+            name = f"[PAD{index}]{name}"
+        vocabulary[name] = index
     return vocabulary
 
 
@@ -108,8 +109,11 @@ def _framing(tokens: list[str], first: int | None, last: int | None) -> Any:
     )
 
 
-def write_tokenizer(metadata: Metadata, folder: Path) -> list[int]:
-    """Write the tokenizer and chat template into `folder`. Returns the ids that end a text."""
+def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[int]:
+    """Write the tokenizer and chat template into `folder`. Returns the ids that end a text.
+
+    `size`, if given, is the number of tokens that the model has rows for.
+    """
     keys = metadata.section("tokenizer.ggml")
     kind = keys.text("model")
     if kind not in BUILDERS:
@@ -117,7 +121,7 @@ def write_tokenizer(metadata: Metadata, folder: Path) -> list[int]:
             f"The tokenizer {kind!r:.60} is not supported. These are: gpt2 (byte-level BPE), "
             "llama (SentencePiece)."
         )
-    vocabulary = _vocabulary(keys.items("tokens", str))
+    vocabulary = _vocabulary(keys.items("tokens", str, count=size))
     tokens = list(vocabulary)
     if not tokens:
         raise ValueError("The GGUF file's vocabulary is empty.")

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
+from brazen.lm.errors import explaining
 from brazen.lm.pretokenizers import rule_of
 from brazen.lm.tokenizer_from_gguf import ROLES, SPACE, TURN_ENDS, TokenKind
 
@@ -52,11 +53,12 @@ def _merge_keys(tokenizer: Tokenizer, tokens: list[str]) -> dict[str, Any]:
 
 def tokenizer_metadata(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     """The `tokenizer.` keys for the model in `folder`."""
-    loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    # The file is what the model was trained with. For some classes transformers rebuilds it, and
-    # loses steps such as SmolLM's cutting of digits.
-    stored = folder / "tokenizer.json"
-    tokenizer = Tokenizer.from_file(str(stored)) if stored.exists() else loaded.backend_tokenizer
+    with explaining(f"The tokenizer in {folder} is missing or damaged"):
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # The file is what the model was trained with. For some classes transformers rebuilds it,
+        # and loses steps such as SmolLM's cutting of digits.
+        file = folder / "tokenizer.json"
+        tokenizer = Tokenizer.from_file(str(file)) if file.exists() else loaded.backend_tokenizer
     if (kind := type(tokenizer.model).__name__) != "BPE":
         raise ValueError(f"A {kind} tokenizer cannot be written to GGUF, only a BPE one.")
     tokens, kinds = _token_table(tokenizer, config["vocab_size"])
