@@ -19,6 +19,7 @@ static_assert(kReaderColumns % kSpan == 0);
 /// With more tokens than this, decoding blocks of floats for the dense product costs less than
 /// decoding in registers for every few tokens.
 constexpr int64_t kMostExactTokens = 32;
+constexpr int64_t kMostUntransposedTokens = 2 * kFewTokens;
 
 /// Activations are arranged this many bytes at a time, so that they are still in a cache when used.
 constexpr int64_t kArrangedBytes = int64_t{8} << 20;
@@ -105,6 +106,25 @@ void multiply_with(const ProductKernels& kernels, std::span<const PackedProduct*
   run_jobs(kernels, jobs);
 }
 
+void multiply_untransposed(std::span<const PackedProduct* const> products) {
+  if (products.empty()) return;
+  const PackedMatrix& like = products[0]->w;
+  const int64_t spans = ceil_div(like.columns, kSpan);
+  const int64_t grain = grain_for(like.rows * std::min(kSpan, like.columns));
+  parallel_for(std::ssize(products) * spans, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const auto& [w, x, out] = *products[i / spans];
+      const int64_t column = i % spans * kSpan;
+      for (int64_t first = 0; first < x.count; first += kFewTokens) {
+        const int64_t tokens = std::min(kFewTokens, x.count - first);
+        quantized_kernels().multiply_untransposed(w, column, std::min(kSpan, w.columns - column),
+                                                  part_of(x, first, tokens),
+                                                  part_of(out, first, tokens));
+      }
+    }
+  });
+}
+
 /// Rows as a matrix for the dense product: themselves if evenly spaced, and otherwise a buffer.
 class EvenRows {
  public:
@@ -136,7 +156,7 @@ class EvenRows {
   std::optional<Scratch<std::byte>> buffer_;
 };
 
-void multiply_densely(const PackedProduct& product, bool transpose) {
+void multiply_densely(const PackedProduct& product, bool transpose, GemmRunner run) {
   const PackedMatrix& w = product.w;
   const BlockReader reader{[](const void* context, int64_t row, int64_t rows, int64_t column,
                               int64_t columns, float* destination, int64_t stride) {
@@ -152,7 +172,7 @@ void multiply_densely(const PackedProduct& product, bool transpose) {
   const EvenRows out(product.out, outer);
   const Matrix right = transpose ? Matrix::of(reader).transposed() : Matrix::of(reader);
   x.gather();
-  gemm({product.x.count, outer, inner, x.matrix(), right, out.matrix()});
+  run({product.x.count, outer, inner, x.matrix(), right, out.matrix()});
   out.scatter();
 }
 
@@ -161,18 +181,27 @@ void multiply_densely(const PackedProduct& product, bool transpose) {
 void multiply_packed(std::span<const PackedProduct> products, bool transpose, bool int8) {
   if (products.empty()) return;
   const QuantizedKernels& kernels = quantized_kernels();
-  int8 = int8 && kernels.has_integer_codes(*products[0].w.format);
+  const PackedMatrix& like = products[0].w;
+  int8 = int8 && kernels.has_integer_codes(*like.format);
+  const int64_t most_tokens = !transpose ? kMostUntransposedTokens
+                              : int8     ? INT64_MAX
+                                         : kMostExactTokens;
   SmallVector<const PackedProduct*, 8> direct, dense;
+  int64_t dense_tokens = 0;
   for (const PackedProduct& product : products) {
-    const bool is_direct = transpose && (int8 || product.x.count <= kMostExactTokens);
-    (is_direct ? direct : dense).push_back(&product);
+    const bool is_dense = product.x.count > most_tokens;
+    (is_dense ? dense : direct).push_back(&product);
+    if (is_dense) dense_tokens += product.x.count;
   }
-  multiply_with(int8 ? kernels.int8 : kernels.exact, direct);
-
-  // Enough products keep every thread busy with whole ones; fewer take the pool in turn.
-  const auto multiply = [&](int64_t i) { multiply_densely(*dense[i], transpose); };
-  if (std::ssize(dense) > thread_count()) return parallel_tasks(std::ssize(dense), multiply);
-  for (int64_t i = 0; i < std::ssize(dense); ++i) multiply(i);
+  if (transpose) {
+    multiply_with(int8 ? kernels.int8 : kernels.exact, direct);
+  } else {
+    multiply_untransposed(direct);
+  }
+  if (dense.empty()) return;
+  const int64_t work = dense_tokens / std::ssize(dense) * like.rows * like.columns;
+  for_each_gemm(std::ssize(dense), work,
+                [&](int64_t i, GemmRunner run) { multiply_densely(*dense[i], transpose, run); });
 }
 
 }  // namespace brazen::cpu

@@ -74,6 +74,10 @@ struct QuantizedKernels {
   /// Stays in float32. It decodes the weights anew for every few tokens.
   ProductKernels exact;
   bool (*has_integer_codes)(const quant::Format& format);
+  /// Fills `count` columns of x @ w, in float32, for at most kFewTokens tokens. They start at
+  /// `first`, a multiple of kSpan, and are at most kSpan.
+  void (*multiply_untransposed)(const PackedMatrix& w, int64_t first, int64_t count,
+                                const FloatRows& x, const FloatRows& out);
   void (*decode)(const PackedMatrix& w, const Decoding& decoding);
 };
 

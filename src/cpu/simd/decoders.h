@@ -21,6 +21,10 @@ namespace brazen::cpu::BRAZEN_ISA {
 /// Codes may come out of order, but stay within runs of this many.
 inline constexpr int kOrderLength = 32;
 
+struct Factors {
+  F32 scale, bias;
+};
+
 struct Coding {
   int step;
   int largest;  ///< No code exceeds this.
@@ -30,6 +34,11 @@ struct Coding {
   int stream_bits = 8;
   /// Whether a byte is an E4M3 float rather than an integer.
   bool e4m3 = false;
+
+  /// Factors for which value = scale * code + bias. No coding has both a zero and a bias.
+  BRAZEN_INLINE Factors with_zero_in_bias(const Factors& factors) const {
+    return {factors.scale, biased ? factors.bias : factors.scale * static_cast<float>(-zero)};
+  }
 
   /// The fewest bytes that hold a whole number of codes, and that number.
   constexpr int unit_bytes() const { return stream_bits / (stream_bits & -stream_bits); }
@@ -41,10 +50,6 @@ struct Coding {
     const int unit = i % 4 * unit_bytes() % 4;
     return (i / 4 / unit_codes() * 4 + unit) * unit_codes() + i / 4 % unit_codes();
   }
-};
-
-struct Factors {
-  F32 scale, bias;
 };
 
 /// The bytes of one block of each row, starting `start` bytes into transposed words.

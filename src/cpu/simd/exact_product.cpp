@@ -1,4 +1,4 @@
-// Packed weights as floats: products with a few tokens, and plain decoding.
+// Products of packed weights with a few tokens, in float32 throughout.
 
 #include "cpu/simd/quantized_parts.h"
 #include "cpu/simd/unpack.h"
@@ -65,52 +65,66 @@ BRAZEN_INLINE void finite_e4m3(U32 quad, F32 (&values)[4]) {
 /// Adds one span of kLanes rows by kTokens tokens to `totals`.
 template <bool kE4m3, int kTokens>
 void multiply_tile(const Unpacked& w, const Coding& coding, int64_t count, const float* x,
-                   F32* totals) {
+                   F32* __restrict totals, Prefetcher& __restrict prefetcher,
+                   int64_t prefetch_bytes) {
   // Two chains of additions for each token, or four where that would leave the adders waiting.
   constexpr int kChains = kTokens <= 2 ? 4 : 2;
   F32 sums[kTokens][kChains] = {};
+  const auto flush = [&](F32 factor) __attribute__((always_inline)) {
+    BRAZEN_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      F32 sum = sums[token][0] + sums[token][1];
+      if constexpr (kChains > 2) sum += sums[token][2] + sums[token][3];
+      totals[token] = fma(sum, factor, totals[token]);
+      for (F32& chain : sums[token]) chain = F32{};
+    }
+  };
   Bytes highest{};
   const Factors* factors = w.factors;
   for (int64_t first = 0; first < count; first += coding.step, ++factors) {
-    const F32 scale = kE4m3 ? factors->scale * kE4m3Factor : factors->scale;
-    const F32 offset = coding.biased ? factors->bias : scale * static_cast<float>(-coding.zero);
-#pragma GCC unroll 2
-    for (int64_t i = first; i < first + coding.step; i += 4) {
-      const U32 quad = w.quads[i >> 2];
-      F32 floats[4];
+    prefetcher.advance(prefetch_bytes);
+    const auto [scale, bias] = coding.with_zero_in_bias(*factors);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < coding.step; i += 4) {
+      const U32 quad = w.quads[(first + i) >> 2];
+      F32 values[4];
       if constexpr (kE4m3) {
-        finite_e4m3(quad, floats);
+        finite_e4m3(quad, values);
         const auto negative = as<Bytes>(quad | in_every_byte(0x80));
         highest = highest > negative ? highest : negative;
       }
       BRAZEN_UNROLL
       for (int j = 0; j < 4; ++j) {
-        const F32 value =
-            kE4m3 ? floats[j] * scale : fma(to_float(byte_of(quad, j)), scale, offset);
+        if (!kE4m3) values[j] = fma(to_float(byte_of(quad, j)), scale, bias);
         BRAZEN_UNROLL
         for (int token = 0; token < kTokens; ++token) {
           F32& sum = sums[token][j % kChains];
-          sum = fma(value, splat(x[token * kSpan + i + j]), sum);
+          sum = fma(values[j], splat(x[token * kSpan + first + i + j]), sum);
         }
       }
     }
+    if (kE4m3) flush(scale * kE4m3Factor);
   }
-  BRAZEN_UNROLL
-  for (int token = 0; token < kTokens; ++token) {
-    BRAZEN_UNROLL
-    for (int chain = 0; chain < kChains; ++chain) totals[token] += sums[token][chain];
+  if constexpr (kE4m3) {
     // A row with the code for NaN anywhere in it gives NaN.
-    if (kE4m3)
-      totals[token] = as<F32>(as<U32>(totals[token]) | as<U32>(as<U32>(highest == 0xff) != 0U));
+    const auto nans = as<U32>(as<U32>(highest == 0xff) != 0U);
+    for (int token = 0; token < kTokens; ++token)
+      totals[token] = as<F32>(as<U32>(totals[token]) | nans);
+  } else {
+    flush(splat(1));
   }
 }
 
 void multiply(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
               const FloatRows& out) {
   const Unpacker& unpacker = unpacker_for_products(*w.format);
+  const int64_t step_bytes =
+      (w.format->block_bytes * unpacker.coding.step + w.format->group_size - 1) /
+      w.format->group_size;
   Unpacked unpacked;
   F32 totals[kMaxTokens];
-  stream_rows(w, first, last, [&](const MatrixLanes& lanes) {
+  stream_rows(w, first, last, [&](MatrixLanes& lanes) {
+    Prefetcher prefetcher = lanes.codes.take_over_prefetching();
     for (int64_t token = 0; token < out.count; ++token) totals[token] = F32{};
     for (int64_t column = 0; column < w.columns; column += kSpan) {
       const int64_t count = least(kSpan, w.columns - column);
@@ -121,7 +135,8 @@ void multiply(const PackedMatrix& w, int64_t first, int64_t last, const std::byt
         visit_count<kTileTokens>(least(kTileTokens, out.count - token), [&]<int kTokens>() {
           const auto tile =
               unpacker.coding.e4m3 ? multiply_tile<true, kTokens> : multiply_tile<false, kTokens>;
-          tile(unpacked, unpacker.coding, count, x, totals + token);
+          tile(unpacked, unpacker.coding, count, x, totals + token, prefetcher,
+               token == 0 ? step_bytes : 0);
         });
       }
     }
@@ -129,83 +144,8 @@ void multiply(const PackedMatrix& w, int64_t first, int64_t last, const std::byt
   });
 }
 
-/// Rounds to T's precision.
-template <class T>
-BRAZEN_INLINE F32 rounded(F32 value) {
-  if constexpr (std::is_same_v<T, bfloat16_t>) return round_to_bfloat16(value);
-  T narrowed[kLanes];
-  narrow(narrowed, value);
-  return widen(narrowed);
-}
-
-/// Writes `value_of(code, factors)` for each code, in the order of the values.
-template <bool kE4m3, class ValueOf>
-BRAZEN_INLINE void convert_codes(const Unpacker& unpacker, const Unpacked& w, int64_t count,
-                                 F32* values, ValueOf value_of) {
-  const int step = unpacker.coding.step;
-  const Factors* next = w.factors;
-  for (int64_t first = 0; first < count; first += step) {
-    const Factors factors = *next++;
-    for (int64_t i = first; i < first + step; i += 4) {
-      const U32 quad = w.quads[i >> 2];
-      BRAZEN_UNROLL
-      for (int j = 0; j < 4; ++j)
-        values[unpacker.position(i + j)] =
-            value_of(kE4m3 ? e4m3_of(quad, j) : to_float(byte_of(quad, j)), factors);
-    }
-  }
-}
-
-/// The operations, and their order, are those of the scalar decoders.
-void convert_span(const Unpacker& unpacker, const Unpacked& w, int64_t count, Dtype rounding,
-                  F32* values) {
-  if (unpacker.coding.e4m3) {
-    convert_codes<true>(unpacker, w, count, values,
-                        [](F32 code, const Factors& f) { return f.scale * code; });
-  } else if (!unpacker.coding.biased) {
-    const F32 zero = splat(static_cast<float>(unpacker.coding.zero));
-    convert_codes<false>(unpacker, w, count, values,
-                         [zero](F32 code, const Factors& f) { return f.scale * (code - zero); });
-  } else {
-    visit_floats(nullptr, rounding, [&]<class T>(T* /*type*/) {
-      convert_codes<false>(unpacker, w, count, values, [](F32 code, const Factors& f) {
-        return rounded<T>(rounded<T>(f.scale * code) + f.bias);
-      });
-    });
-  }
-}
-
 }  // namespace
 
 ProductKernels exact_product() { return {token_bytes, arrange, multiply}; }
-
-void decode(const PackedMatrix& w, const Decoding& decoding) {
-  const Unpacker& unpacker = unpacker_for_values(*w.format);
-  const Dtype rounding =
-      decoding.rounds_as_scales && w.format->has_biases() ? w.scale_dtype : float32;
-  MatrixLanes lanes;
-  Unpacked unpacked;
-  F32 values[kSpan];
-  for (int64_t row = 0; row < decoding.rows; row += kLanes) {
-    const int64_t rows = least(kLanes, decoding.rows - row);
-    if (decoding.ids != nullptr) {
-      lanes.point_at(w, decoding.ids + decoding.first_row + row, rows);
-    } else {
-      lanes.point_at(w, decoding.first_row + row, rows);
-    }
-    for (int64_t column = 0; column < decoding.columns; column += kSpan) {
-      const int64_t count = least(kSpan, decoding.columns - column);
-      unpacker.unpack(lanes, decoding.first_column + column, count, unpacked);
-      convert_span(unpacker, unpacked, count, rounding, values);
-      for (int64_t i = 0; i < count; i += kLanes) transpose_square(values + i);
-      visit_floats(decoding.out, decoding.dtype, [&](auto* out) {
-        out += row * decoding.out_stride + column;
-        for (int64_t lane = 0; lane < rows; ++lane, out += decoding.out_stride) {
-          for (int64_t i = 0; i < count; i += kLanes) narrow(out + i, values[i + lane]);
-        }
-      });
-    }
-  }
-}
 
 }  // namespace brazen::cpu::BRAZEN_ISA

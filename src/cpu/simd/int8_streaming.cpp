@@ -11,8 +11,6 @@ void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
 #endif
   stream_rows(w, first, last, [&](MatrixLanes& lanes) {
     lanes.shortens_scales = true;
-    // With more tokens the kernel prefetches for itself, between its steps.
-    if (out.count > 1) lanes.codes.ahead = 0;
     F32 totals[kFewTokens];
     sum(lanes, arranged, out.count, totals);
     for (int64_t token = 0; token < out.count; ++token) lanes.store(totals[token], out, token);

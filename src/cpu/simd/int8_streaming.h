@@ -12,10 +12,10 @@ namespace brazen::cpu::BRAZEN_ISA {
 template <class Decoder, int kTokens>
 class RowSums {
  public:
-  RowSums(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens)
-      : next_span_(reinterpret_cast<const Step*>(arranged)),
-        tokens_(tokens),
-        prefetcher_{lanes.codes.first + kPrefetchDistance + 2 * kCacheLine, lanes.codes.stride} {}
+  RowSums(MatrixLanes& lanes, const std::byte* arranged, int64_t tokens)
+      : next_span_(reinterpret_cast<const Step*>(arranged)), tokens_(tokens) {
+    if (kTokens > 1) prefetcher_ = lanes.codes.take_over_prefetching();
+  }
 
   BRAZEN_INLINE void begin_span() {
     x_ = next_span_;
@@ -63,11 +63,11 @@ class RowSums {
   const Step* x_ = nullptr;
   const Step* next_span_;
   int64_t tokens_;
-  Prefetcher prefetcher_;
+  Prefetcher prefetcher_{};
 };
 
 template <class Decoder, int kTokens>
-void sum_rows(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens, F32* totals) {
+void sum_rows(MatrixLanes& lanes, const std::byte* arranged, int64_t tokens, F32* totals) {
   if constexpr (!Decoder::kCoding.e4m3) {
     RowSums<Decoder, kTokens> sums(lanes, arranged, kTokens <= 2 ? kTokens : tokens);
     for_each_step<Decoder>(lanes, 0, lanes.matrix->columns, sums);
@@ -75,7 +75,7 @@ void sum_rows(const MatrixLanes& lanes, const std::byte* arranged, int64_t token
   }
 }
 
-using SumRows = void (*)(const MatrixLanes& lanes, const std::byte* arranged, int64_t tokens,
+using SumRows = void (*)(MatrixLanes& lanes, const std::byte* arranged, int64_t tokens,
                          F32* totals);
 
 template <int kTokens>

@@ -152,9 +152,8 @@ class PanelProduct {
       const int64_t start = least(vectors * kLanes, rows - 1);
       lanes[vectors].point_at(w_, first + start, least(kLanes, rows - start));
       lanes[vectors].shortens_scales = true;
-      if (first != prefetched_) lanes[vectors].codes.ahead = kPrefetchDistance;
-      lanes[vectors].scales.ahead = kPanelRows * w_.scales.stride;
-      lanes[vectors].biases.ahead = kPanelRows * w_.biases.stride;
+      lanes[vectors].prefetch_rows_on(kPanelRows);
+      lanes[vectors].codes.ahead = first == prefetched_ ? 0 : kPrefetchDistance;
     }
     Span span = span_that_prefetches(first + rows, next_rows, vectors);
     if (span.prefetch_bytes != 0) prefetched_ = first + rows;

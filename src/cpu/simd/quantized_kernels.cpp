@@ -18,8 +18,11 @@ bool has_integer_codes(const quant::Format& format) {
 }  // namespace
 
 const QuantizedKernels& quantized_kernels() {
-  static const QuantizedKernels kTable{
-      {int8_token_bytes, arrange_int8, multiply_int8}, exact_product(), has_integer_codes, decode};
+  static const QuantizedKernels kTable{{int8_token_bytes, arrange_int8, multiply_int8},
+                                       exact_product(),
+                                       has_integer_codes,
+                                       multiply_untransposed,
+                                       decode};
   return kTable;
 }
 

@@ -18,6 +18,8 @@ void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
 void multiply_tiles(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
                     const FloatRows& out);
 ProductKernels exact_product();
+void multiply_untransposed(const PackedMatrix& w, int64_t first, int64_t count, const FloatRows& x,
+                           const FloatRows& out);
 void decode(const PackedMatrix& w, const Decoding& decoding);
 
 constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -93,6 +93,12 @@ BRAZEN_INLINE void transpose_all(const std::byte* row, int64_t stride, int64_t p
   if constexpr (kPieces > 1) transpose_all<kPieces / 2>(row, stride, pieces, words);
 }
 
+BRAZEN_INLINE void prefetch_line(const RowLanes& lanes, int64_t offset) {
+  const std::byte* line = lanes.first + offset;
+  BRAZEN_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane, line += lanes.stride) __builtin_prefetch(line, 0, 2);
+}
+
 /// For rows that are too few, unevenly spaced, or so near the end that a piece would pass it.
 [[gnu::noinline]] void read_words_from_copy(const RowLanes& lanes, int64_t offset, int64_t bytes,
                                             U32* words) {
@@ -167,6 +173,13 @@ void MatrixLanes::point_at(const PackedMatrix& w, const int64_t* ids, int64_t co
   biases = lanes_of(w.biases);
 }
 
+void MatrixLanes::prefetch_start() const {
+  for (const RowLanes* array : {&scales, &biases, &codes}) {
+    for (int64_t at = 0; array->first != nullptr && at < array->ahead; at += kCacheLine)
+      prefetch_line(*array, at);
+  }
+}
+
 void MatrixLanes::store(F32 numbers, const FloatRows& out, int64_t token) const {
   visit_floats(out.rows[token], out.dtype, [&]<class T>(T* row) {
     T narrowed[kLanes];
@@ -184,9 +197,7 @@ void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words
   // Reads need not be whole lines, so each line is prefetched by the read that reaches its start.
   int64_t line = (offset + kCacheLine - 1) & -kCacheLine;
   for (; lanes.ahead != 0 && line < offset + bytes; line += kCacheLine) {
-    const std::byte* next = lanes.first + line + lanes.ahead;
-    BRAZEN_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane, next += lanes.stride) __builtin_prefetch(next, 0, 2);
+    prefetch_line(lanes, line + lanes.ahead);
   }
   transpose_all(lanes.first + offset, lanes.stride, pieces, words);
 }

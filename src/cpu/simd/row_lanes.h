@@ -40,6 +40,13 @@ struct RowLanes {
   /// The bytes that can be read in place, from the start of each row, without leaving the array.
   int64_t readable;
   int64_t ahead = 0;  ///< Reading a line prefetches the one this many bytes on, unless this is 0.
+
+  /// For a kernel with enough arithmetic to spread the prefetching over, in place of the reads.
+  Prefetcher take_over_prefetching() {
+    ahead = 0;
+    // Each line is then asked for a little later than a read would, so it is asked further ahead.
+    return {first + kPrefetchDistance * 3 / 2, stride};
+  }
 };
 
 /// A row of a packed matrix for each lane.
@@ -48,6 +55,13 @@ struct MatrixLanes {
   void point_at(const PackedMatrix& w, int64_t first, int64_t count, int64_t spacing = 1);
   /// Takes the `count` rows that `ids` names.
   void point_at(const PackedMatrix& w, const int64_t* ids, int64_t count);
+
+  /// Makes reading prefetch the same columns this many rows on.
+  void prefetch_rows_on(int64_t rows) {
+    for (RowLanes* array : {&codes, &scales, &biases}) array->ahead = rows * array->stride;
+  }
+  /// Prefetches the bytes that come before those that reading will.
+  void prefetch_start() const;
 
   /// Stores each lane's number in the column of one of `out`'s rows that matches the lane's row.
   void store(F32 numbers, const FloatRows& out, int64_t token) const;
@@ -76,6 +90,7 @@ BRAZEN_INLINE void stream_rows(const PackedMatrix& w, int64_t first, int64_t las
       lanes.point_at(w, row, count, stretch);
       lanes.codes.ahead = kPrefetchDistance;
       lanes.scales.ahead = lanes.biases.ahead = kPrefetchDistance / 2;
+      if (row == first) lanes.prefetch_start();
       body(lanes);
     }
     first += stretch * count;
