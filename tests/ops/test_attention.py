@@ -71,7 +71,9 @@ def test_kernel_backward_matches_the_float64_composite(problem):
     sinks = options.pop("sinks")
     inputs = [*inputs] if sinks is None else [*inputs, sinks]
     shape = (*inputs[0].shape[:3], inputs[2].shape[3])
-    cotangent = normal(np.random.default_rng(0), shape, dense.name_of(inputs[0].dtype), "transposed")
+    cotangent = normal(
+        np.random.default_rng(0), shape, dense.name_of(inputs[0].dtype), "transposed"
+    )
 
     def gradients(convert):
         def run(q, k, v, sinks=None):

@@ -98,7 +98,9 @@ def test_kernel_keeps_infinities_in_their_row_and_column(rows, layout):
 
 
 @pytest.mark.parametrize("dtype", [*KERNEL_DTYPES, "float64"])
-@pytest.mark.parametrize(("tokens", "rows", "sort"), [(1, 1, 0), (60, 1, 0), (900, 1, 1), (5, 9, 0)])
+@pytest.mark.parametrize(
+    ("tokens", "rows", "sort"), [(1, 1, 0), (60, 1, 0), (900, 1, 1), (5, 9, 0)]
+)
 def test_gather_mm_over_experts(tokens, rows, sort, dtype):
     rng = np.random.default_rng(3)
     a, b = normal(rng, (tokens, 1, rows, 40), dtype), normal(rng, (3, 40, 33), dtype, "transposed")

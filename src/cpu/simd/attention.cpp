@@ -1,16 +1,17 @@
 #include "cpu/attention_kernels.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/simd/vector_math.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
-constexpr float kHidden = -__builtin_inff();
+constexpr float kHidden = -kInfinity;
 
 /// e^x for x <= 0, to about 2e-7, in two thirds of the time of `exp`. It keeps a NaN. Weights under
 /// 2^-100 become zero: they cannot move a sum that holds a 1, and subnormal products are slow.
 BRAZEN_INLINE F32 weight_of(F32 x) {
   constexpr float kFloor = -100;
-  const F32 power = max(splat(kFloor), x * 0x1.715476p0F);
+  const F32 power = max(splat(kFloor), x * kLog2e);
 #if BRAZEN_LANES == 16
   const F32 fraction = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
 #else
@@ -85,7 +86,7 @@ bool load_bias(const std::byte* const* rows, Dtype dtype, int64_t keys, int64_t 
       for (int i = 0; i < kLanes; ++i) store(bias + (at.at + i) * kPanelQueries + query, square[i]);
     });
   }
-  return fold<int32_t, kLanes>(seen, [](auto a, auto b) { return a | b; }) != 0;
+  return any(seen);
 }
 
 void add_bias(float* scores, const float* bias, int64_t keys, int64_t width) {

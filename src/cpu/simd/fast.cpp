@@ -1,10 +1,9 @@
 #include "cpu/fast_kernels.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/simd/vector_math.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
-
-constexpr float kInfinity = __builtin_inff();
 
 /// Folds `step(sum, cursor)` over a row, in four chains to hide their latency, and joins those.
 template <class Step, class Join>
@@ -92,15 +91,14 @@ void norm_backward(const Norm& norm, const std::byte* input, const std::byte* co
 }
 
 void turn_table(const double* rates, int64_t count, double position, float* cosines, float* sines) {
-  using Doubles = Vec<double, kLanes / 2>;
   using Floats = Vec<float, kLanes / 2>;
   // Adding 1.5 * 2^52, or 1.5 * 2^23, rounds to an integer.
   constexpr double kDoubleRounder = 0x1.8p52;
   constexpr float kRounder = 0x1.8p23F;
   // Whole turns are dropped in double precision, so late positions are as exact as early ones.
   for (int64_t i = 0; i < count; i += kLanes / 2) {
-    const Doubles turns = load<Doubles>(rates + i) * position;
-    const Doubles fraction = turns - ((turns + kDoubleRounder) - kDoubleRounder);
+    const F64 turns = load<F64>(rates + i) * position;
+    const F64 fraction = turns - ((turns + kDoubleRounder) - kDoubleRounder);
     store(sines + i, __builtin_convertvector(fraction, Floats));
   }
   for (int64_t i = 0; i < count; i += kLanes) {
@@ -166,7 +164,7 @@ float shift_of(const T* row, int64_t length) {
       length, splat(-kInfinity),
       [&](F32 top, auto at) { return max(at.get(row, -kInfinity), top); },
       [](F32 a, F32 b) { return max(a, b); }));
-  return largest - largest == 0 ? largest : 0;
+  return __builtin_isinf(largest) ? 0 : largest;
 }
 
 float cross_entropy(Dtype dtype, const std::byte* input, int64_t length, int64_t target) {

@@ -1,5 +1,6 @@
 #include "cpu/gemm_kernels.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/simd/vector_math.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
@@ -391,18 +392,6 @@ void multiply_dots(const BlockProduct& product, const Matrix& b) {
   });
 }
 
-using F64 = Vec<double, kLanes / 2>;
-
-BRAZEN_INLINE F64 fma_doubles(F64 a, F64 b, F64 c) {
-#if BRAZEN_LANES == 16
-  return _mm512_fmadd_pd(a, b, c);
-#elif BRAZEN_LANES == 8
-  return _mm256_fmadd_pd(a, b, c);
-#else
-  return a * b + c;
-#endif
-}
-
 void multiply_doubles(int64_t rows, int64_t columns, int64_t depth, const double* a,
                       const double* b, double* c) {
   const int64_t stride = round_up(columns, kRowPadding);
@@ -414,8 +403,8 @@ void multiply_doubles(int64_t rows, int64_t columns, int64_t depth, const double
         BRAZEN_UNROLL
         for (int i = 0; i < kTileRows; ++i) {
           const F64 factor = a[at_most(row + i, rows - 1) * depth + step] - F64{};
-          sums[i][0] = fma_doubles(factor, load<F64>(line), sums[i][0]);
-          sums[i][1] = fma_doubles(factor, load<F64>(line + kLanes / 2), sums[i][1]);
+          sums[i][0] = fma(factor, load<F64>(line), sums[i][0]);
+          sums[i][1] = fma(factor, load<F64>(line + kLanes / 2), sums[i][1]);
         }
       }
       BRAZEN_UNROLL

@@ -59,7 +59,7 @@ array composed_rope(const op::RopeParams& params, std::span<const array> inputs)
   const array sines = astype(sin(angles), first.dtype());
   const array turned = stack({first * cosines - second * sines, second * cosines + first * sines},
                              params.traditional != 0 ? -1 : -2);
-  const array result = astype(flatten(turned, -2), x.dtype());
+  array result = astype(flatten(turned, -2), x.dtype());
   if (params.dims == x.shape(-1)) return result;
   return concatenate({result, slice_axis(x, -1, params.dims, x.shape(-1))}, -1);
 }
