@@ -1,6 +1,7 @@
 #include "cpu/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <charconv>
@@ -12,6 +13,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "core/error.h"
 #include "core/system.h"
@@ -44,6 +46,49 @@ bool spin_until(const Predicate& done) {
   }
 }
 
+/// Keeps the threads on different processors. Linux often starts or wakes a thread beside the one
+/// that asked, and can take a second to move it. Pinning would go wrong beside other busy programs,
+/// so a thread that shares a processor only steps off it, and is then free again.
+class Placement {
+ public:
+  void note(int index) {
+    const int processor = sched_getcpu();
+    if (processors_[index].load(std::memory_order_relaxed) != processor) {
+      processors_[index].store(processor, std::memory_order_relaxed);
+    }
+  }
+
+  /// Of two threads on one processor, the one with the higher index moves.
+  void spread(int index) {
+    note(index);
+    const int own = processors_[index].load(std::memory_order_relaxed);
+    const auto is_own = [own](const std::atomic<int>& other) { return other == own; };
+    if (std::none_of(processors_.begin(), processors_.begin() + index, is_own)) return;
+
+    thread_local Clock::time_point last_try;
+    if (Clock::now() - last_try < kRetryTime) return;
+    last_try = Clock::now();
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+    cpu_set_t unused = allowed;
+    for (const int processor : processors_) {
+      if (processor >= 0) CPU_CLR(processor, &unused);
+    }
+    if (CPU_COUNT(&unused) == 0 || sched_setaffinity(0, sizeof(unused), &unused) != 0) return;
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+    note(index);
+  }
+
+ private:
+  // A move costs some tens of microseconds, so this bounds what fighting the scheduler can waste.
+  static constexpr auto kRetryTime = std::chrono::milliseconds(5);
+
+  struct Processor : std::atomic<int> {
+    Processor() : std::atomic<int>(-1) {}
+  };
+  std::vector<Processor> processors_ = std::vector<Processor>(thread_count());
+};
+
 /// A job is a count of tasks, which threads claim one by one. The caller waits only for tasks that
 /// were claimed, never for a worker to turn up.
 class Pool {
@@ -54,6 +99,7 @@ class Pool {
   bool try_run(int64_t count, Body body, const void* context) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     if (!std::exchange(started_, true)) start_workers();
+    placement_.note(0);
     body_ = body;
     context_ = context;
     count_ = count;
@@ -94,6 +140,7 @@ class Pool {
     const auto has_work = [this] { return unclaimed_.load() > 0; };
     while (true) {
       if (!spin_until(has_work)) sleep_until(work_, sleepers_, has_work);
+      placement_.spread(index);
       run_claimed_tasks();
     }
   }
@@ -147,6 +194,8 @@ class Pool {
   std::atomic<int> caller_sleeps_{0};
   std::mutex lock_;
   std::condition_variable work_, done_;
+
+  alignas(64) Placement placement_;
 };
 
 // Never destroyed, since its threads outlive static destructors.
