@@ -275,6 +275,12 @@ void with_graph_at_rest(const std::function<void()>& inspect) {
   inspect();
 }
 
+void wait_outside_host(const std::function<void()>& wait) {
+  const Visit visit;
+  wait();
+  visit.poll();
+}
+
 void eval(const Arrays& arrays) { evaluate(arrays); }
 
 void async_eval(const Arrays& arrays) {

@@ -40,7 +40,8 @@ void copy_row(const std::byte* from, int64_t from_step, std::byte* to, int64_t t
 template <class Word>
 void copy_by_rows(const std::byte* from, std::byte* to, const Layouts& layouts) {
   constexpr int64_t kSize = sizeof(Word);
-  const auto& [shape, strides] = layouts;
+  const auto& shape = layouts.shape;
+  const auto& strides = layouts.strides;
   const int64_t width = shape.back();
   const int64_t from_step = strides[0].back();
   const int64_t to_step = strides[1].back();

@@ -4,6 +4,10 @@
 
 #include "core/error.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace brazen::cpu {
 namespace {
 
@@ -11,8 +15,11 @@ Isa best_isa() {
 #ifdef __x86_64__
   // These also check that the system saves the wider registers.
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("f16c") || !__builtin_cpu_supports("bmi2")) {
+  // Clang 14 has no name for F16C.
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c ||
+      !__builtin_cpu_supports("bmi2")) {
     return Isa::portable;
   }
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
