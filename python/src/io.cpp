@@ -2,10 +2,11 @@
 
 #include "brazen/io.h"
 
+#include <bit>
 #include <stdexcept>
 #include <system_error>
 
-#include "bind.h"
+#include "array_object.h"
 #include "io_files.h"
 
 namespace brazen::python {
@@ -138,13 +139,16 @@ nb::object load(nb::handle file, const std::optional<std::string>& given_format,
   return format == "npy" ? to_python(load_npy(input.get())) : to_python(load_npz(input.get()));
 }
 
-void save_archive(bool compressed, nb::handle file, const nb::args& args,
-                  const nb::kwargs& kwargs) {
+void save_archive(bool compressed, const nb::tuple& args, nb::handle kwargs) {
   const std::string op = compressed ? "savez_compressed" : "savez";
   nb::dict named;
-  named.update(kwargs);
-  for (size_t i = 0; i < args.size(); ++i) {
-    const std::string name = "arr_" + std::to_string(i);
+  if (kwargs.is_valid()) named.update(kwargs);
+  if (args.empty() && !named.contains("file")) {
+    throw nb::type_error((op + "() needs the argument 'file'.").c_str());
+  }
+  const nb::object file = args.empty() ? named.attr("pop")("file") : nb::object(args[0]);
+  for (size_t i = 1; i < args.size(); ++i) {
+    const std::string name = "arr_" + std::to_string(i - 1);
     if (named.contains(name.c_str())) {
       throw std::invalid_argument(
           std::string("[").append(op).append("] An unnamed array takes the name " + name + "."));
@@ -161,6 +165,29 @@ void save_archive(bool compressed, nb::handle file, const nb::args& args,
     throw nb::python_error();
   }
 }
+
+/// These go around nanobind, which takes 1,024 keywords at most. A model may have more weights.
+template <bool kCompressed>
+PyMethodDef archive_function(const char* name, const char* doc) noexcept {
+  const PyCFunctionWithKeywords call = [](PyObject* /*module*/, PyObject* args, PyObject* kwargs) {
+    return guarded([&] {
+      save_archive(kCompressed, nb::borrow<nb::tuple>(args), kwargs);
+      return nb::none().release().ptr();
+    });
+  };
+  return {name, std::bit_cast<PyCFunction>(call), METH_VARARGS | METH_KEYWORDS, doc};
+}
+
+PyMethodDef archive_functions[] = {
+    archive_function<false>(
+        "savez",
+        "savez(file, *args, **kwargs)\n--\n\n"
+        "Save arrays as an npz file. Those without a keyword are named arr_0, arr_1 and so on."),
+    archive_function<true>("savez_compressed",
+                           "savez_compressed(file, *args, **kwargs)\n--\n\n"
+                           "Save arrays as `savez` does, and compress them."),
+    {},
+};
 
 void bind_io(nb::module_& core) {
   core.def(
@@ -184,19 +211,7 @@ void bind_io(nb::module_& core) {
       "save",
       [](nb::handle file, const array& arr) { save(OutputArgument("save", file).get(), arr); },
       "file"_a, "arr"_a, "Save one array as an npy file.");
-  core.def(
-      "savez",
-      [](nb::handle file, const nb::args& args, const nb::kwargs& kwargs) {
-        save_archive(false, file, args, kwargs);
-      },
-      "file"_a, "args"_a, "kwargs"_a,
-      "Save arrays as an npz file. Those without a keyword are named arr_0, arr_1 and so on.");
-  core.def(
-      "savez_compressed",
-      [](nb::handle file, const nb::args& args, const nb::kwargs& kwargs) {
-        save_archive(true, file, args, kwargs);
-      },
-      "file"_a, "args"_a, "kwargs"_a, "Save arrays as `savez` does, and compress them.");
+  if (PyModule_AddFunctions(core.ptr(), archive_functions) != 0) throw nb::python_error();
   core.def(
       "save_safetensors",
       [](nb::handle file, const nb::dict& arrays, const std::optional<nb::dict>& metadata) {

@@ -15,6 +15,8 @@ using io::quote;
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
+// What a header can start with, if it is JSON or is damaged in a way that has its own message.
+constexpr std::string_view kHeaderStarts("{[ \t\r\n\0", 7);
 constexpr int64_t kLengthBytes = 8;
 constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 // The format needs three levels. The rest is room for fields that other writers add.
@@ -159,8 +161,10 @@ class HeaderParser {
 
 std::string read_header(const io::Source& source) {
   // A length that is within the limit has its upper half zero, and text never has.
-  const std::string start = source.read_string(0, std::min(source.size(), kLengthBytes), "it");
-  if (start.empty() || start.find_first_not_of('\0', 4) != std::string::npos) {
+  const std::string start = source.read_string(0, std::min(source.size(), kLengthBytes + 1), "it");
+  const bool opens =
+      start.size() <= kLengthBytes || kHeaderStarts.find(start.back()) != std::string::npos;
+  if (start.empty() || !opens || start.find_first_not_of('\0', 4) < kLengthBytes) {
     source.reject(source.describe_mismatch("safetensors"));
   }
   source.require(0, kLengthBytes, "the header's length");

@@ -8,10 +8,14 @@
 #include <climits>
 #include <cstdio>
 
+#include "core/engine.h"
+
 namespace brazen::io {
 namespace {
 
-constexpr int64_t kBufferBytes = int64_t{256} << 10;
+constexpr int64_t kBufferBytes = int64_t{1} << 20;
+// Between two writes of this size the host can interrupt.
+constexpr int64_t kWriteBytes = int64_t{64} << 20;
 constexpr int kMostLinks = 40;  // As many as Linux follows.
 
 constinit std::atomic<uint64_t> temporary_count{0};
@@ -50,8 +54,10 @@ void Sink::open() {
   const bool exists = stat(path_.c_str(), &existing) == 0;
   if (!exists && errno != ENOENT) fail_system(op_, "write", path_);
   if (exists && !S_ISREG(existing.st_mode)) {
-    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-    if (!descriptor_) fail_system(op_, "write", path_);
+    wait_for([&] {
+      descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+      return descriptor_.get();
+    });
     return;
   }
   // Renaming asks only for the folder's permission, and so would replace a read-only file.
@@ -110,19 +116,30 @@ void Sink::flush() {
 void Sink::write_through(const void* data, int64_t bytes) {
   if (writer_ != nullptr) return writer_->write(data, bytes);
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count =
-        ::write(descriptor_.get(), static_cast<const std::byte*>(data) + done, bytes - done);
-    if (count < 0 && errno != EINTR) fail_system(op_, "write", path_);
-    done += std::max<ssize_t>(count, 0);
+    done += wait_for([&] {
+      return ::write(descriptor_.get(), static_cast<const std::byte*>(data) + done,
+                     std::min(bytes - done, kWriteBytes));
+    });
   }
+}
+
+int64_t Sink::wait_for(const std::function<int64_t()>& call) const {
+  int64_t result = -1;
+  while (result < 0) {
+    wait_outside_host([&] {
+      result = call();
+      if (result < 0 && errno != EINTR) fail_system(op_, "write", path_);
+    });
+  }
+  return result;
 }
 
 void Sink::commit() {
   flush();
   if (temporary_.empty()) return;
   // EINVAL is a file system that has nothing to flush to.
-  const bool stored = fsync(descriptor_.get()) == 0 || errno == EINVAL;
-  if (!stored || !descriptor_.reset() || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+  wait_for([&] { return fsync(descriptor_.get()) == 0 || errno == EINVAL ? 0 : -1; });
+  if (!descriptor_.reset() || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
     fail_system(op_, "write", path_);
   }
   temporary_.clear();

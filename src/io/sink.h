@@ -3,6 +3,7 @@
 // Writing a file so that a failure loses nothing.
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -48,6 +49,8 @@ class Sink {
   void open();
   void flush();
   void write_through(const void* data, int64_t bytes);
+  /// Makes a system call that may block, while the host's other threads and signal handlers run.
+  int64_t wait_for(const std::function<int64_t()>& call) const;
 
   std::string op_;
   std::string path_;

@@ -1,0 +1,40 @@
+# libFuzzer targets for the file readers. tests/fuzz/run.py builds and runs them. They take only the
+# sources that reading needs, since instrumenting the whole library takes many times longer.
+
+option(BRAZEN_FUZZ "Build the fuzzers of the file readers (needs Clang)" OFF)
+if(NOT BRAZEN_FUZZ)
+  return()
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "BRAZEN_FUZZ needs Clang, for libFuzzer.")
+endif()
+
+file(GLOB reader_sources CONFIGURE_DEPENDS src/io/*.cpp)
+list(FILTER reader_sources EXCLUDE REGEX "/(print|export)[^/]*$")
+file(GLOB support_sources CONFIGURE_DEPENDS src/core/*.cpp)
+list(APPEND support_sources
+  src/cpu/backend.cpp src/cpu/copy.cpp src/cpu/isa.cpp src/cpu/pool.cpp
+  src/ops/rules.cpp src/quant/format.cpp)
+
+add_library(fuzz_options INTERFACE)
+# Clang calls libatomic for an atomic struct whose own alignment is less than its size.
+target_link_libraries(fuzz_options INTERFACE
+  brazen_options Threads::Threads atomic ${CMAKE_DL_LIBS})
+target_compile_options(fuzz_options INTERFACE -O1 -gline-tables-only -ffunction-sections
+  -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# What is never called may name ops that are left out.
+target_link_options(fuzz_options INTERFACE -fsanitize=fuzzer,address,undefined -Wl,--gc-sections)
+
+add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL ${support_sources})
+target_link_libraries(fuzz_support PUBLIC fuzz_options)
+# Only the readers' coverage guides the search.
+add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL ${reader_sources})
+target_link_libraries(fuzz_readers PUBLIC fuzz_options PRIVATE nlohmann_json::nlohmann_json)
+target_compile_options(fuzz_readers PRIVATE -fsanitize=fuzzer-no-link)
+
+add_custom_target(fuzzers)
+foreach(format safetensors gguf numpy)
+  add_executable(fuzz_${format} EXCLUDE_FROM_ALL tests/fuzz/${format}.cpp)
+  target_link_libraries(fuzz_${format} PRIVATE fuzz_readers fuzz_support)
+  add_dependencies(fuzzers fuzz_${format})
+endforeach()

@@ -1,0 +1,90 @@
+"""Small valid files for the fuzzers to start from, with every feature of each format."""
+
+import io
+import json
+import struct
+import zipfile
+
+import numpy as np
+
+from support import files
+
+
+def safetensors_seeds():
+    sizes = {"BOOL": 1, "U8": 1, "I16": 2, "BF16": 2, "F32": 4, "I64": 8, "C64": 8, "F8_E4M3": 1}
+    for dtype, size in sizes.items():
+        header = {"a": files.entry(dtype, [2, 3], [0, 6 * size])}
+        yield files.safetensors_bytes(header, bytes(range(6 * size)))
+    header = {
+        "__metadata__": {"format": "mlx", "\u00e9\n": "\U0001f600"},
+        "scalar": files.entry("U32", [], [0, 4]),
+        "empty": files.entry("F16", [0, 5], [4, 4]),
+        "more": files.entry("F64", [1], [4, 12]) | {"extra": [{"a": [-1.5, None, True]}]},
+    }
+    yield files.safetensors_bytes(header, bytes(12))
+    yield json.dumps(header).encode() + b"\xff" * 12
+    yield json.dumps(header | {"__metadata__": None}).encode() + b"\xff" * 12
+
+
+def gguf_seeds():
+    for name in files.BLOCK_TYPES:
+        yield files.gguf_with_blocks(name, files.random_blocks(name, (2, 1)))
+    for number, dtype in files.NUMBER_TYPES.items():
+        value = np.ones(1, dtype).tobytes()
+        many = files.gguf_list(number, [value] * 3)
+        keys = [files.gguf_key("one", number, value), files.gguf_key("many", files.LIST, many)]
+        yield files.gguf_bytes(keys)
+    strings = files.gguf_list(files.STRING, [files.gguf_string(text) for text in ("a", b"\xff")])
+    keys = [
+        files.gguf_integer("general.alignment", 8),
+        files.gguf_key("name", files.STRING, files.gguf_string("tiny")),
+        files.gguf_key("nested", files.LIST, files.gguf_list(files.LIST, [strings, strings])),
+    ]
+    kinds = ["F32", "F16", "BF16", "F64", "I8", "I16", "I32", "I64"]
+    tensors = [files.gguf_tensor(k, (1, 1), files.TYPES[k], 8 * i) for i, k in enumerate(kinds)]
+    yield files.gguf_bytes(keys, tensors, bytes(range(64)), version=2, alignment=8)
+    yield files.gguf_bytes(
+        [files.gguf_integer("split.count", 2), files.gguf_integer("split.no", 0)]
+    )
+
+
+def with_zip64_end(archive):
+    """The same archive, ending as a large one does."""
+    count, size, offset = struct.unpack("<HII", archive[-12:-2])
+    record = struct.pack("<4sQ2H2I4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, offset)
+    locator = struct.pack("<4sIQI", b"PK\6\7", 0, offset + size, 1)
+    return archive[:-22] + record + locator + archive[-22:]
+
+
+def numpy_seeds():
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.astype(code) for code in ("?", "u1", "<i2", ">f4", ">c8", "<f8")]
+    arrays += [grid.T, grid.astype("u2").view("V2"), np.float16(1), np.zeros((0, 2))]
+    for values in arrays:
+        yield files.npy_bytes(values)
+    yield files.npy_bytes(grid, version=(2, 0))
+    entries = {"a.npy": files.npy_bytes(arrays[3].T), "d/": b"", "d/b": files.npy_bytes(True)}
+    for compression in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield files.zip_bytes(entries, compression, comment=b"note")
+        yield b"prefix" + with_zip64_end(files.zip_bytes(entries, compression, zip64=True))
+    # zipfile widens the directory's fields only above this size.
+    limit, zipfile.ZIP64_LIMIT = zipfile.ZIP64_LIMIT, 1
+    try:
+        file = io.BytesIO()
+        np.savez(file, grid, grid)
+    finally:
+        zipfile.ZIP64_LIMIT = limit
+    yield file.getvalue()
+
+
+SEEDS = {"safetensors": safetensors_seeds, "gguf": gguf_seeds, "numpy": numpy_seeds}
+
+# Words that random mutation is slow to find.
+DICTIONARIES = {
+    "safetensors": [
+        *("__metadata__", "dtype", "shape", "data_offsets", "null", "\\u0000", "\\ud800", "1e9"),
+        *("4294967296", "9223372036854775807", "18446744073709551615", "[[[[", '{"a":{"a":'),
+    ],
+    "gguf": ["general.alignment", "split.count", "split.no", ".weight", ".scales", ".biases"],
+    "numpy": ["descr", "fortran_order", "shape", "True", "False", "4294967296", "0, ", "1, "],
+}
