@@ -1,8 +1,8 @@
 """Rows for indexing and sorting."""
 
-import brazen.core as mx
 import numpy as np
 
+import brazen.core as mx
 from harness.case import ALL, FLOATS, INEXACT, NUMBERS, REALS, Case, Index, Mask, each
 
 

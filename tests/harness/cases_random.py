@@ -1,8 +1,8 @@
 """Rows for random bits, against Threefry-2x32 written in NumPy."""
 
-import brazen.core as mx
 import numpy as np
 
+import brazen.core as mx
 from harness.case import Case, Index
 
 KEY = Index((2,), 2**31 - 1)

@@ -1,10 +1,10 @@
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+import brazen.core as mx
 from harness.case import HALVES, INTEGERS
 from support.mlx_wheel import assert_matches_wheel
 from support.statements import run_statements

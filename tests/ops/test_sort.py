@@ -1,4 +1,3 @@
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
+import brazen.core as mx
 from harness.case import FLOATS, INTEGERS
 from support.mlx_wheel import assert_matches_wheel
 from support.statements import run_statements
