@@ -257,7 +257,17 @@ BRAZEN_INLINE void tile_row(const BlockProduct& product, const Right& right, int
 template <class Right>
 void cover_with_tiles(const BlockProduct& product, const Right& right) {
   constexpr int kRows = Right::kMaxRows;
-  for (int64_t row = 0; row < product.rows;) {
+  int64_t row = 0;
+  if constexpr (Right::kPadded && kTileVectors > 2) {
+    // Half a panel leaves registers for more rows, which then share each load of b.
+    constexpr int kTallRows = 8;
+    if (ceil_div(product.columns, kLanes) == 2) {
+      for (; row + kTallRows <= product.rows; row += kTallRows) {
+        tile<kTallRows, 2, false>(product, right, row, 0);
+      }
+    }
+  }
+  while (row < product.rows) {
     // A very short tile cannot hide the latency of its sums, so the last two share the rows evenly.
     const int64_t left = product.rows - row;
     const int64_t rows = left <= kRows ? left : at_most((left + 1) / 2, kRows);
