@@ -26,6 +26,10 @@ using Clock = std::chrono::steady_clock;
 // Often enough for Ctrl-C, and rare enough that waiting for an interpreter's lock costs little.
 constexpr auto kPollInterval = std::chrono::milliseconds(200);
 
+// Callers need only a few jobs of lead, and a loop that never reads its results must not queue
+// graphs without bound.
+constexpr size_t kMaxQueuedJobs = 64;
+
 constinit EvalHooks hooks;
 
 /// The time that a caller's thread spends computing or waiting.
@@ -286,7 +290,14 @@ void eval(const Arrays& arrays) { evaluate(arrays); }
 void async_eval(const Arrays& arrays) {
   if (!needs_work("async_eval", arrays)) return;
   Engine& state = engine();
-  const std::lock_guard guard(state.lock);
+  std::optional<Visit> visit;  // Outlives the lock, since leaving may wait for an interpreter's.
+  std::unique_lock guard(state.lock);
+  if (state.queue.size() >= kMaxQueuedJobs) {
+    guard.unlock();
+    visit.emplace();
+    guard.lock();
+    state.wait(guard, &*visit, [&] { return state.queue.size() < kMaxQueuedJobs; });
+  }
   if (!state.has_thread) {
     std::thread([&state] { serve(state); }).detach();
     state.has_thread = true;

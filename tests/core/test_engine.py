@@ -172,6 +172,18 @@ def test_any_thread_may_evaluate_any_array():
         list(threads.map(work, range(6)))
 
 
+def test_the_background_queue_is_bounded():
+    x = mx.zeros(1 << 18)
+    held = []
+    before = mx.get_active_memory()
+    for _ in range(500):
+        x = mx.cumsum(x * mx.array(np.ones(1 << 18, np.float32)))
+        mx.async_eval(x)
+        held.append(mx.get_active_memory() - before)
+    assert x.max().item() == 0
+    assert max(held) <= 70 * MIB  # Each waiting job holds 1 MiB.
+
+
 LONG_CHAIN = """
     import signal
     x = mx.ones(1 << 22)

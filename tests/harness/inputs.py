@@ -6,6 +6,7 @@ import numpy as np
 
 import brazen.core as mx
 from harness.case import INEXACT, UNSIGNED, Index, Mask
+from support.guard_pages import after_guard, before_guard
 
 # The distance from 1 to the next number.
 EPSILON = {
@@ -83,4 +84,4 @@ def broadcast(a):
     return mx.broadcast_to(a[:1], a.shape) if a.ndim else a
 
 
-LAYOUTS = [sliced, padded, reversed_, transposed, broadcast]
+LAYOUTS = [sliced, padded, reversed_, transposed, broadcast, before_guard, after_guard]
