@@ -10,7 +10,8 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 endif()
 
 file(GLOB reader_sources CONFIGURE_DEPENDS src/io/*.cpp)
-list(FILTER reader_sources EXCLUDE REGEX "/(print|export)[^/]*$")
+list(FILTER reader_sources INCLUDE REGEX
+  "/(gguf|load|npy|safetensors|sink|source|text|zip|zlib)[^/]*$")
 file(GLOB support_sources CONFIGURE_DEPENDS src/core/*.cpp)
 list(APPEND support_sources
   src/cpu/backend.cpp src/cpu/copy.cpp src/cpu/isa.cpp src/cpu/pool.cpp

@@ -2,7 +2,6 @@
 
 #include "brazen/io.h"
 
-#include <bit>
 #include <stdexcept>
 #include <system_error>
 
@@ -175,7 +174,9 @@ PyMethodDef archive_function(const char* name, const char* doc) noexcept {
       return nb::none().release().ptr();
     });
   };
-  return {name, std::bit_cast<PyCFunction>(call), METH_VARARGS | METH_KEYWORDS, doc};
+  // The flags tell Python the real type. Only `void (*)()` converts to any other without a warning.
+  const auto erased = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call));
+  return {name, erased, METH_VARARGS | METH_KEYWORDS, doc};
 }
 
 PyMethodDef archive_functions[] = {

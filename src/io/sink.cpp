@@ -30,7 +30,7 @@ std::string follow_links(std::string path) {
     const ssize_t length = readlink(path.c_str(), link.data(), link.size());
     if (length <= 0) break;
     link.resize(length);
-    path = link.starts_with('/') ? link : folder_of(path) + link;
+    path = link.starts_with('/') ? link : folder_of(path).append(link);
   }
   return path;
 }

@@ -5,6 +5,7 @@ Exits with 1 if any finds something. The input that did it is left in the build 
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from fuzz.seeds import DICTIONARIES, SEEDS  # noqa: E402
 
 # No input of this size can justify an allocation of 64 MiB: deflate expands 1,032 times at most.
 LIMITS = ["-max_len=4096", "-malloc_limit_mb=64", "-timeout=60"]
+# Naming each newly reached function takes longer than a short run itself.
+QUIET = "-print_funcs=0"
 
 
 def build(compiler, jobs):
@@ -41,7 +44,7 @@ def start(name, seconds):
     dictionary.write_text("".join(f'"{word}"\n' for word in words))
     options = [f"-max_total_time={seconds}", f"-dict={dictionary}", f"-artifact_prefix={name}-"]
     with open(BUILD / f"{name}.log", "w") as log:
-        command = [BUILD / f"fuzz_{name}", corpus, *options, *LIMITS]
+        command = [BUILD / f"fuzz_{name}", corpus, *options, *LIMITS, QUIET]
         return subprocess.Popen(command, cwd=BUILD, stderr=log)
 
 
@@ -60,11 +63,13 @@ def main():
     running = {name: start(name, arguments.seconds) for name in names}
     failed = False
     for name, process in running.items():
+        before = os.times().children_user
         status = process.wait()
+        seconds = os.times().children_user - before
         log = (BUILD / f"{name}.log").read_text(errors="replace")
         done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", log)
         if status == 0 and done:
-            print(f"{name}: no finding in {done[1]} runs, which reached {done[2]} edges")
+            print(f"{name}: no finding in {done[1]} runs ({seconds:.0f} s of CPU, {done[2]} edges)")
         else:
             failed = True
             print(f"{name}: FAILED\n" + "\n".join(log.splitlines()[-80:]))

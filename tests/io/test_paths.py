@@ -1,5 +1,6 @@
 """Paths and file objects: laziness, files that change or are something else, and safe saving."""
 
+import gc
 import gzip
 import io
 import os
@@ -38,12 +39,12 @@ def open_descriptors():
 def test_each_array_is_read_when_it_is_needed(kind, tmp_path):
     path = tmp_path / f"file.{kind}"
     save_named(path, kind, dict.fromkeys("abc", mx.array(LARGE)))
+    gc.collect()
     memory, descriptors = mx.get_active_memory(), open_descriptors()
     arrays = load_named(path, kind)
-    assert mx.get_active_memory() <= memory
-    before = mx.get_active_memory()
+    assert mx.get_active_memory() == memory
     mx.eval(arrays["b"])
-    assert mx.get_active_memory() - before == LARGE.nbytes
+    assert mx.get_active_memory() - memory == LARGE.nbytes
     assert open_descriptors() == descriptors + 1
     mx.async_eval(arrays)
     mx.synchronize()
@@ -52,6 +53,7 @@ def test_each_array_is_read_when_it_is_needed(kind, tmp_path):
 
 def test_small_files_hold_no_descriptor(tmp_path):
     mx.save(tmp_path / "small", mx.arange(3))
+    gc.collect()
     before = open_descriptors()
     arrays = [mx.load(tmp_path / "small.npy") for _ in range(20)]
     assert open_descriptors() == before
@@ -183,13 +185,20 @@ def test_permissions_are_kept_and_new_files_follow_the_umask(tmp_path):
         os.umask(previous)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
-def test_a_read_only_file_is_not_replaced(tmp_path):
-    np.save(tmp_path / "a.npy", 1)
-    (tmp_path / "a.npy").chmod(0o444)
-    with pytest.raises(RuntimeError, match="Permission denied"):
-        mx.save(tmp_path / "a.npy", mx.array(2))
-    assert np.load(tmp_path / "a.npy") == 1
+def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o777)
+    np.save("a.npy", 1)
+    os.chmod("a.npy", 0o444)
+    user, nobody = os.geteuid(), 65534
+    os.seteuid(user or nobody)  # root may write any file.
+    try:
+        mx.save("b.npy", mx.array(2))
+        with pytest.raises(RuntimeError, match="Permission denied"):
+            mx.save("a.npy", mx.array(2))
+    finally:
+        os.seteuid(user)
+    assert np.load("a.npy") == 1
 
 
 def test_links_are_followed(tmp_path):
