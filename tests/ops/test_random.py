@@ -71,6 +71,8 @@ def test_draws_through_transcendentals_are_close_to_the_wheels(call, dtype):
         "R.normal((9,), mx.complex64, 1 + 1j, 2.0, key)",
         "R.normal((9,), mx.float64, key=key).astype(mx.float32)",
         "R.truncated_normal(2, 1, (2,), key=key)",
+        "R.multivariate_normal(f[:2], A([[2.0, 1], [1, 3]]), (5,), key=key)",
+        "R.multivariate_normal(a[:, :2], mx.eye(2) * f[:3, None, None], (4, 1), key=key)",
         "mx.grad(lambda x, y: R.uniform(x, y, (3,), key=key).sum(), (0, 1))(A(1.0), A(2.0))",
         "mx.grad(lambda x, y: R.normal((3, 4), None, x, y, key).sum(), (0, 1))(f, f)",
         "mx.grad(lambda x: R.truncated_normal(0, x, (3,), key=key).sum())(A(2.0))",
@@ -105,6 +107,8 @@ def test_edges_match_the_wheel(source):
         "categorical(f[:0])",
         "permutation(-1)",
         "permutation(A(3))",
+        "multivariate_normal(f[:2], mx.eye(2), dtype=mx.float16)",
+        "multivariate_normal(f[:3], mx.eye(2))",
     ],
 )
 def test_errors_match_the_wheel(call):
@@ -130,6 +134,12 @@ def test_a_masked_logit_is_never_drawn():
     logits = mx.where(allowed, mx.random.normal((50_000,), key=KEY), -np.inf)
     assert allowed[mx.random.categorical(logits, num_samples=200_000, key=KEY)].all()
     assert mx.random.categorical(mx.array([[1, np.nan, 2]]), key=KEY).item() < 3
+
+
+def test_a_singular_covariance():
+    draws = np.array(mx.random.multivariate_normal(mx.zeros(3), mx.ones((3, 3)), (4000,), key=KEY))
+    # Each entry has a standard deviation of 0.022.
+    assert_allclose(np.cov(draws.T), np.ones((3, 3)), atol=0.11)
 
 
 def test_each_thread_has_its_own_key():

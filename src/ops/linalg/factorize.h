@@ -1,0 +1,15 @@
+#pragma once
+
+// What the builders and the rules of linear algebra share.
+
+#include "core/ops/linalg.h"
+
+namespace brazen::linalg {
+
+/// Applies one of the factorisations. Errors name `name`.
+Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params = {});
+
+/// Solves for matrices `b` of the dtype of `a`. The batch axes broadcast.
+array solve_part(std::string_view name, const array& a, const array& b, op::MatrixPart part);
+
+}  // namespace brazen::linalg

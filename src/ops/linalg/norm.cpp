@@ -1,0 +1,106 @@
+// Norms and the cross product.
+
+#include <cmath>
+
+#include "brazen/elementwise.h"
+#include "brazen/linalg.h"
+#include "brazen/reduce.h"
+#include "brazen/shape.h"
+#include "core/layout.h"
+#include "ops/linalg/factorize.h"
+#include "ops/with_length.h"
+
+namespace brazen::linalg {
+namespace {
+
+constexpr std::string_view kNorm = "linalg.norm";
+
+// These keep the axes that they reduce.
+
+array euclidean(const array& a, const AxisSet& axes) {
+  const array squares = a.dtype() == complex64 ? square(real(a)) + square(imag(a)) : square(a);
+  return sqrt(sum(squares, axes, true));
+}
+
+array extreme(const array& a, double sign, int axis) {
+  return sign > 0 ? max(a, axis, true) : min(a, axis, true);
+}
+
+array vector_norm(const array& a, double order, int axis) {
+  if (order == 2) return euclidean(a, axis);
+  if (order == 0) return astype(sum(a != 0, axis, true), real(a).dtype());
+  const array sizes = abs(a);
+  if (order == 1) return sum(sizes, axis, true);
+  if (std::isinf(order)) return extreme(sizes, order, axis);
+  return power(sum(power(sizes, scalar_like(order, sizes)), axis, true),
+               scalar_like(1 / order, sizes));
+}
+
+/// Reduces the singular values with `reduce`, which takes them along the last axis.
+template <class Reduce>
+array spectral_norm(const array& a, int rows, int columns, const Reduce& reduce) {
+  const array matrices =
+      moveaxis(moveaxis(a, std::max(rows, columns), -1), std::min(rows, columns), -2);
+  const array values = factorize(kNorm, op::kSvd, matrices, Params::of(op::Vectors::none))[0];
+  return expand_dims(squeeze(reduce(values), -1), {rows, columns});
+}
+
+array matrix_norm(const array& a, const NormOrder& ord, int rows, int columns) {
+  if (const auto* name = std::get_if<std::string>(&ord)) {
+    if (*name == "fro" || *name == "f") return euclidean(a, {rows, columns});
+    if (*name != "nuc") fail(kNorm, "A matrix has no norm of order '", *name, "'.");
+    return spectral_norm(a, rows, columns, [](const array& s) { return sum(s, -1, true); });
+  }
+  const double order = std::get<double>(ord);
+  if (std::abs(order) == 1) return extreme(sum(abs(a), rows, true), order, columns);
+  if (std::isinf(order)) return extreme(sum(abs(a), columns, true), order, rows);
+  if (std::abs(order) != 2) fail(kNorm, "A matrix has no norm of order ", order, ".");
+  return spectral_norm(a, rows, columns, [&](const array& s) { return extreme(s, order, -1); });
+}
+
+array any_norm(const array& a, const NormOrder& ord, const AxisSet& axis_set) {
+  const bool is_default = std::holds_alternative<std::monostate>(ord);
+  const Axes axes = axis_set.listed.value_or(normalize_axes(kNorm, axis_set, a.ndim()));
+  if (is_default && (!axis_set.listed || axes.size() <= 2)) return euclidean(a, axis_set);
+  if (axes.size() == 2) {
+    return matrix_norm(a, ord, normalize_axis(kNorm, axes[0], a.ndim()),
+                       normalize_axis(kNorm, axes[1], a.ndim()));
+  }
+  if (axes.size() != 1) fail(kNorm, "A norm is over one or two axes, not over ", axes, ".");
+  if (const auto* name = std::get_if<std::string>(&ord)) {
+    fail(kNorm, "A vector has no norm of order '", *name, "'.");
+  }
+  return vector_norm(a, std::get<double>(ord), axes[0]);
+}
+
+}  // namespace
+
+array norm(const array& a, const NormOrder& ord, const AxisSet& axes, bool keepdims) {
+  const Dtype dtype = at_least_float(a.dtype());
+  // The square of 256 is already too large for float16.
+  array result = any_norm(astype(a, is_half(dtype) ? float32 : dtype), ord, axes);
+  if (is_half(dtype)) result = astype(result, dtype);
+  return keepdims ? result : squeeze(result, normalize_axes(kNorm, axes, a.ndim()));
+}
+
+array cross(const array& a, const array& b, int axis) {
+  constexpr std::string_view kName = "linalg.cross";
+  Arrays operands;
+  for (const array& operand : {a, b}) {
+    const int64_t length = operand.shape(normalize_axis(kName, axis, operand.ndim()));
+    if (length != 2 && length != 3) {
+      fail(kName, "Axis ", axis, " of shape ", operand.shape(), " must have length 2 or 3.");
+    }
+    operands.push_back(with_length(operand, axis, 3));
+  }
+  operands = broadcast_arrays(operands);
+  const Arrays u = unstack(operands[0], axis);
+  const Arrays v = unstack(operands[1], axis);
+  if (u.size() != 3) {
+    fail(kName, "Shapes ", a.shape(), " and ", b.shape(), " do not line up on axis ", axis, ".");
+  }
+  return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]},
+               axis);
+}
+
+}  // namespace brazen::linalg
