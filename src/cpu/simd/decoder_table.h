@@ -46,13 +46,9 @@ const auto& entry_for(const quant::Format& format) {
   }());
   if (format.encoding != affine) return *kRows[static_cast<int>(format.encoding)].entry;
 
-  // A group of 128 is two steps of 64.
   decltype(Row::entry) entry = nullptr;
   const auto match = [&]<int... kBits>(std::integer_sequence<int, kBits...>) {
-    ((entry = format.bits != kBits      ? entry
-              : format.group_size == 32 ? &Kernel<Stream<kBits, 32>>::kEntry
-                                        : &Kernel<Stream<kBits, 64>>::kEntry),
-     ...);
+    ((entry = format.bits == kBits ? &Kernel<Stream<kBits, kLongestStep>>::kEntry : entry), ...);
   };
   match(std::integer_sequence<int, 1, 2, 3, 4, 5, 6, 8>());
   return *entry;
@@ -75,11 +71,14 @@ BRAZEN_INLINE void for_each_step(const MatrixLanes& lanes, int64_t first, int64_
   constexpr int kScales = HoldsScales<Decoder> ? 1 : kSection / kStep;
   F32 scales[kScales], biases[kScales];
   int scale_index = kScales;
+  // An affine group may be several steps.
+  const int steps_shift =
+      Decoder::kCoding.biased ? __builtin_ctz(lanes.matrix->format->group_size / kStep) : 0;
 
   for (; first < last; first += kSpan) {
     const int64_t left = last - first;
     if (!HoldsScales<Decoder> && scale_index == kScales) {
-      read_scales(lanes, first, left < kSection ? left : kSection, kStep, scales, biases);
+      read_scales(lanes, first, left < kSection ? left : kSection, scales, biases);
       scale_index = 0;
     }
     const int64_t blocks = (left < kSpan ? left : kSpan) / kLength;
@@ -98,8 +97,8 @@ BRAZEN_INLINE void for_each_step(const MatrixLanes& lanes, int64_t first, int64_
           if constexpr (HoldsScales<Decoder>) {
             factors = Decoder::factors(block, step);
           } else {
-            factors.scale = scales[scale_index];
-            if (Decoder::kCoding.biased) factors.bias = biases[scale_index];
+            factors.scale = scales[scale_index >> steps_shift];
+            if (Decoder::kCoding.biased) factors.bias = biases[scale_index >> steps_shift];
             ++scale_index;
           }
           if constexpr (requires { Decoder::kScaleFactor; }) factors.scale *= Decoder::kScaleFactor;

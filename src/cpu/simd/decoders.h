@@ -3,7 +3,7 @@
 // The vector decoder of each format. It sees one block, with a lane for each row, so it reads like
 // the scalar decoder in quant/ and is the same for every instruction set.
 //
-// A block is cut into steps of 16, 32 or 64 values, in which value = scale * (code - zero) + bias.
+// A block is cut into steps of 16 or 32 values, in which value = scale * (code - zero) + bias.
 // A decoder has:
 //
 //   kLength, kBytes       the values and the bytes in a block
@@ -17,6 +17,10 @@
 #include "quant/blocks.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
+
+/// Int8 activations have a scale for each step. With steps of 64, outliers cost a small model
+/// nearly 1% in perplexity, which is about twice what they do with this.
+inline constexpr int kLongestStep = 32;
 
 /// Codes may come out of order, but stay within runs of this many.
 inline constexpr int kOrderLength = 32;

@@ -164,9 +164,7 @@ int64_t int8_token_bytes(const PackedMatrix& w) {
 void arrange_int8(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
                   std::byte* arranged) {
   const int step = unpacker_for_products(*w.format).coding.step;
-  const auto arrange = step == 16   ? arrange_steps<16>
-                       : step == 32 ? arrange_steps<32>
-                                    : arrange_steps<64>;
+  const auto arrange = step == kLongestStep ? arrange_steps<kLongestStep> : arrange_steps<16>;
   arrange(w, x, first, last, arranged);
 }
 

@@ -9,7 +9,7 @@
 namespace brazen::cpu::BRAZEN_ISA {
 
 /// Floats within 2^22 of this are one apart. So an integer sum that starts from its bits is already
-/// the float kOrigin + sum, and needs no conversion. A step's sum is at most 64 * 255 * 127 < 2^21.
+/// the float kOrigin + sum, and needs no conversion. A step's sum is at most 32 * 255 * 127 < 2^20.
 inline constexpr float kOrigin = 0x1.8p23F;
 
 /// One step of one token.

@@ -28,9 +28,9 @@ class RowSums {
     for (int token = 0; token < kTokens; ++token) sums[token] = broadcast_word(&x(token).start);
     BRAZEN_UNROLL
     for (int run = 0; run < kCoding.step; run += kRun) {
-      const bool in_place = Dot::kDirect && run == 0;
       U32 parts[kTokens];
-      for (int token = 0; token < kTokens; ++token) parts[token] = in_place ? sums[token] : U32{};
+      for (int token = 0; token < kTokens; ++token)
+        parts[token] = Dot::kDirect ? sums[token] : U32{};
       BRAZEN_UNROLL
       for (int i = run; i < run + kRun; i += 4) {
         const U32 codes = Decoder::quad(block, first + i);
@@ -38,7 +38,7 @@ class RowSums {
           parts[token] = Dot::add(parts[token], codes, x(token).codes + i);
       }
       for (int token = 0; token < kTokens; ++token)
-        sums[token] = in_place ? parts[token] : Dot::flush(sums[token], parts[token]);
+        sums[token] = Dot::kDirect ? parts[token] : Dot::flush(sums[token], parts[token]);
     }
     for (int token = 0; token < kTokens; ++token) {
       totals[token] = add_step<kCoding.biased>(totals[token], sums[token], factors, x(token));
@@ -53,8 +53,7 @@ class RowSums {
   using Dot = QuadDot<kCoding.largest>;
   using Step = Int8Step<kCoding.step>;
   static constexpr int64_t kSpanSteps = kSpan / kCoding.step;
-  /// In values. A long direct sum is split, since each addition waits for the one before.
-  static constexpr int kRun = least(kCoding.step, Dot::kDirect ? 32 : 4 * Dot::kRun);
+  static constexpr int kRun = least(kCoding.step, 4 * Dot::kRun);  ///< In values.
 
   BRAZEN_INLINE const Step& x(int token) const {
     return x_[(token < 3 ? token : tokens_ - 1) * kSpanSteps];

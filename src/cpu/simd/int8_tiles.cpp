@@ -123,7 +123,6 @@ Tile tile_for_codes(int largest, int64_t tokens) {
 }
 
 Tile tile_for(const Coding& coding, int64_t tokens) {
-  if (coding.step == 64) return tile_for_codes<64, true>(coding.largest, tokens);
   const auto choose = coding.step == 32
                           ? (coding.biased ? tile_for_codes<32, true> : tile_for_codes<32, false>)
                           : (coding.biased ? tile_for_codes<16, true> : tile_for_codes<16, false>);

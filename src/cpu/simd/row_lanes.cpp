@@ -202,19 +202,12 @@ void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words
   transpose_all(lanes.first + offset, lanes.stride, pieces, words);
 }
 
-void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, int step, F32* scales,
-                 F32* biases) {
+void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, F32* scales, F32* biases) {
   const quant::Format& format = *lanes.matrix->format;
   const int shift = __builtin_ctz(format.group_size);
-  const int64_t groups = count >> shift;
-  const auto read = [&, reader = reader_of_scales(lanes)](const RowLanes& array, F32* floats) {
-    reader(array, first >> shift, groups, floats);
-    if (format.group_size == step) return;
-    const int repeats = shift - __builtin_ctz(step);
-    for (int64_t i = (groups << repeats) - 1; i > 0; --i) floats[i] = floats[i >> repeats];
-  };
-  read(lanes.scales, scales);
-  if (format.has_biases()) read(lanes.biases, biases);
+  const auto read = reader_of_scales(lanes);
+  read(lanes.scales, first >> shift, count >> shift, scales);
+  if (format.has_biases()) read(lanes.biases, first >> shift, count >> shift, biases);
 }
 
 void transpose_square(F32* vectors) {

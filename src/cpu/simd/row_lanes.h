@@ -107,12 +107,11 @@ inline constexpr int64_t kMaxRead = 272;
 void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words);
 
 /// The most values whose scales `read_scales` takes.
-inline constexpr int64_t kSection = 4 * kSpan;
+inline constexpr int64_t kSection = 8 * kSpan;
 
 /// Reads the scales, and any biases, that a format keeps in arrays of their own for values
-/// [first, first + count). Gives one for every `step` values, with room for kSection values' worth.
-void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, int step, F32* scales,
-                 F32* biases);
+/// [first, first + count). Each output needs room for the groups of kSection values.
+void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, F32* scales, F32* biases);
 
 /// Transposes a square of kLanes vectors in place.
 void transpose_square(F32* vectors);
