@@ -169,6 +169,7 @@ class PanelProduct {
         for (int64_t v = 0; v < vectors; v += kTileVectors)
           tile(panel_ + v, x, totals_[token] + v, span);
         const int64_t tokens = small_tokens_ + int64_t{i < large_tiles_};
+        if (column + count == w_.columns) prefetch_output(token, tokens, first, rows);
         token += tokens;
         x += tokens * x_bytes;
       }
@@ -178,6 +179,16 @@ class PanelProduct {
   }
 
  private:
+  /// Each token's results go to lines of their own, which the processor cannot foresee.
+  BRAZEN_INLINE void prefetch_output(int64_t first_token, int64_t tokens, int64_t first,
+                                     int64_t rows) const {
+    const int64_t size = size_of(out_.dtype);
+    for (int64_t token = first_token; token < first_token + tokens; ++token) {
+      for (int64_t at = first * size; at < (first + rows) * size; at += kCacheLine)
+        __builtin_prefetch(out_.rows[token] + at, 0, 2);
+    }
+  }
+
   /// Spreads the prefetching of some rows over the steps of a panel.
   Span span_that_prefetches(int64_t first, int64_t rows, int64_t vectors) const {
     // Only rows that follow each other can be cut into streams anywhere.
