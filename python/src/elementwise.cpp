@@ -4,6 +4,24 @@
 #include "brazen/indexing.h"
 
 namespace brazen::python {
+
+/// An operand that binds to anything but None, so that a list or a string is refused by `to_array`
+/// with a ValueError, as it is by MLX and by the operators.
+struct Element : Operand {};
+
+}  // namespace brazen::python
+
+template <>
+struct nb::detail::type_caster<brazen::python::Element> {
+  NB_TYPE_CASTER(brazen::python::Element, make_caster<brazen::python::Operand>::Name)
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.object = source;
+    return !source.is_none();
+  }
+};
+
+namespace brazen::python {
 namespace {
 
 struct Unary {
@@ -18,12 +36,19 @@ struct Binary {
 };
 
 void define(nb::module_& core, const Unary& row) {
-  def_op(core, row.name, row.function, row.doc, "a"_a);
+  core.def(
+      row.name,
+      [function = with_stream(row.function)](Element a, StreamArgument on) {
+        return function(a, on);
+      },
+      "a"_a, nb::kw_only(), "stream"_a = nb::none(), row.doc);
 }
 
 template <class Wrapped>
 void define_binary(nb::module_& core, const Binary& row, Wrapped function) {
-  core.def(row.name, function, "a"_a, "b"_a, nb::kw_only(), "stream"_a = nb::none(), row.doc);
+  core.def(
+      row.name, [function](Element a, Element b, StreamArgument on) { return function(a, b, on); },
+      "a"_a, "b"_a, nb::kw_only(), "stream"_a = nb::none(), row.doc);
 }
 
 void define(nb::module_& core, const Binary& row) {
@@ -78,7 +103,7 @@ constexpr std::pair<const char*, const char*> kAliases[] = {
     {"pow", "power"},
 };
 
-nb::list divmod_of(Operand a, Operand b) {
+nb::list divmod_of(Element a, Element b) {
   const auto [left, right] = to_arrays(a.object, b.object);
   auto [quotient, rest] = divmod(left, right);
   return nb::list(nb::make_tuple(std::move(quotient), std::move(rest)));
@@ -92,12 +117,12 @@ array clip_of(const array& a, std::optional<Operand> a_min, std::optional<Operan
   return clip(a, bound(a_min), bound(a_max));
 }
 
-array where_of(const array& condition, Operand x, Operand y) {
+array where_of(Element condition, Element x, Element y) {
   const auto [chosen, otherwise] = to_arrays(x.object, y.object);
   return where(condition, chosen, otherwise);
 }
 
-array array_equal_of(Operand a, Operand b, bool equal_nan) {
+array array_equal_of(Element a, Element b, bool equal_nan) {
   const auto [left, right] = to_arrays(a.object, b.object);
   return array_equal(left, right, equal_nan);
 }

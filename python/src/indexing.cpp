@@ -12,7 +12,7 @@ nb::object to_tuple(const Arrays& arrays) { return nb::tuple(nb::cast(arrays)); 
 
 array take_any(const array& a, Operand indices, std::optional<int> axis) {
   int64_t position = 0;
-  if (PyLong_CheckExact(indices.object.ptr()) && nb::try_cast(indices.object, position)) {
+  if (PyLong_Check(indices.object.ptr()) && nb::try_cast(indices.object, position)) {
     return take(a, position, axis);
   }
   return take(a, to_array(indices.object), axis);

@@ -79,7 +79,10 @@ struct ArrayAt {
 
 array unchanged(const array& values, Dtype /*target*/) { return values; }
 
-array negated(const array& values, Dtype target) { return negative(astype(values, target)); }
+array negated(const array& values, Dtype target) {
+  const array cast = astype(values, target);
+  return target == bool_ ? cast : negative(cast);  // A nonzero number's negative is true too.
+}
 
 array inverted(const array& values, Dtype target) {
   if (!is_inexact(target)) {

@@ -76,8 +76,10 @@ array isneginf(const array& a) { return a == -kInfinity; }
 
 array nan_to_num(const array& a, double nan, std::optional<double> posinf,
                  std::optional<double> neginf) {
-  if (a.dtype() == complex64) fail("nan_to_num", "Cannot be applied to complex64.");
-  if (!is_floating(a.dtype())) return a;
+  if (a.dtype() == complex64 && !(posinf && neginf)) {
+    fail("nan_to_num", "complex64 has no finite limits, so it needs both posinf and neginf.");
+  }
+  if (!is_inexact(a.dtype())) return a;
   const finfo limits(a.dtype());
   const array above = where(isposinf(a), scalar_like(posinf.value_or(limits.max), a), a);
   const array below = where(isneginf(a), scalar_like(neginf.value_or(limits.min), a), above);

@@ -58,10 +58,14 @@ Shape reduce_shape(const Params& params, std::span<const array> inputs) {
   return reduced_shape(params, inputs);
 }
 
+void require_any_element(std::string_view op, const array& a) {
+  if (product(free_shape(a)) == 0) fail(op, "An array of shape ", free_shape(a), " is empty.");
+}
+
 Shape arg_reduce_shape(const Params& params, std::span<const array> inputs) {
   const char* name = params.as<ReduceParams>().combine == Combine::max ? "argmax" : "argmin";
   const Shape& shape = free_shape(inputs[0]);
-  if (product(shape) == 0) fail(name, "An array of shape ", shape, " is empty.");
+  require_any_element(name, inputs[0]);
   for (const int axis : reduction_axes(name, axes_of(params), inputs[0])) {
     if (shape[axis] - 1 > int64_t{UINT32_MAX}) {
       fail<std::overflow_error>(name, "An axis of length ", shape[axis],
@@ -93,6 +97,7 @@ array locate(std::string_view op, Combine combine, const array& a, std::optional
     const array index = locate(op, combine, flatten(a), 0, false);
     return keepdims ? reshape(index, Shape(a.ndim(), 1)) : index;
   }
+  require_any_element(op, a);  // Before the axis, whose error is of another type.
   Params params = params_for({combine, keepdims}, {reduction_axis(op, *axis, a)});
   Shape shape = arg_reduce_shape(params, {&a, 1});
   return make_node(op::kArgReduce, std::move(shape), uint32, {a}, std::move(params));

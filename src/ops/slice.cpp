@@ -123,7 +123,9 @@ array flip(const array& a, const AxisSet& axes) {
   Shape starts(a.ndim(), 0);
   Shape stops = a.shape();
   Shape steps(a.ndim(), 1);
-  for (const int axis : normalize_axes("flip", axes, a.ndim())) {
+  // An axis that is named twice is flipped once, as in MLX.
+  for (const int named : axes.listed ? *axes.listed : normalize_axes("flip", axes, a.ndim())) {
+    const int axis = normalize_axis("flip", named, a.ndim());
     starts[axis] = steps[axis] = -1;
     stops[axis] = -a.shape(axis) - 1;
   }

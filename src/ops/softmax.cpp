@@ -115,6 +115,9 @@ array softmax(const array& a, const AxisSet& axes, bool /*precise*/) {
 
 array logsumexp(const array& a, const AxisSet& axes, bool keepdims) {
   require_elements(a);
+  if (a.ndim() == 0 && axes.listed && !axes.listed->empty()) {
+    fail("logsumexp", "A scalar has no axes, but ", *axes.listed, " were given.");
+  }
   const Axes listed = reduction_axes("logsumexp", axes, a);
   array values = astype(a, at_least_float(a.dtype()));
   if (listed.empty()) return values;

@@ -83,12 +83,22 @@ bool views_parts(const Call& call) {
   const auto [narrow, wide] = std::minmax({call.inputs[0].dtype(), call.output().dtype()});
   return narrow == float32 && wide == complex64;
 }
+/// Integers have no derivative anyway, but a silent zero between two float types would mislead.
+bool view_is_differentiated(const Call& call) {
+  if (views_parts(call)) return true;
+  const Dtype from = call.inputs[0].dtype();
+  const Dtype to = call.output().dtype();
+  if (is_inexact(from) && is_inexact(to)) {
+    fail("view", "Reading the bits of ", from, " as ", to, " has no derivative.");
+  }
+  return false;
+}
 Derivatives view_vjp(const Call& call, std::span<const array> cotangents, const InputMask&) {
-  if (!views_parts(call)) return {std::nullopt};
+  if (!view_is_differentiated(call)) return {std::nullopt};
   return {view(cotangents[0], call.inputs[0].dtype())};
 }
 Derivatives view_jvp(const Call& call, const Derivatives& tangents) {
-  if (!views_parts(call)) return {std::nullopt};
+  if (!view_is_differentiated(call)) return {std::nullopt};
   return {view(*tangents[0], call.output().dtype())};
 }
 Arrays view_vmap(const Call& call, const Batch& batch) {
