@@ -53,6 +53,10 @@ bench: install $(VENV)/.test
 peers: $(VENV)/.build
 	$(BIN)/python bench/llama_cpp.py
 
+# Ten minutes for each file reader. Needs clang++ with libFuzzer.
+fuzz: $(VENV)/.build $(VENV)/.test
+	$(BIN)/python tests/fuzz/run.py --jobs $(JOBS)
+
 clean:
 	rm -rf $(VENV) build python/brazen/core
 

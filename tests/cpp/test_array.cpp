@@ -71,6 +71,30 @@ TEST(Array, Prints) {
   EXPECT_EQ(text.str(), "array([1.5, 2], dtype=float32)");
 }
 
+TEST(Indexing, GathersAndScattersBlocks) {
+  const array a = bz::reshape(bz::arange(8, bz::float32), {4, 2});
+  const array starts({2, 0, 2});
+  const array blocks = bz::gather(a, {starts}, {0}, {2, 1});
+  EXPECT_EQ(blocks.shape(), (Shape{3, 2, 1}));
+  EXPECT_EQ(blocks.to_vector<float>(), (Floats{4, 6, 0, 2, 4, 6}));
+
+  const array updates(Floats{1, 2, 3, 4, 5, 6}, {3, 2, 1});
+  const auto first_column = [](const array& whole) {
+    return bz::index(whole, {bz::Ellipsis, 0}).to_vector<float>();
+  };
+  EXPECT_EQ(first_column(bz::scatter(a, {starts}, updates, {0})), (Floats{3, 4, 5, 6}));
+  EXPECT_EQ(first_column(bz::scatter_add(a, {starts}, updates, {0})), (Floats{3, 6, 10, 14}));
+  EXPECT_EQ(first_column(bz::scatter_prod(a, {starts}, updates, {0})), (Floats{0, 8, 20, 72}));
+  EXPECT_EQ(first_column(bz::scatter_max(a, {starts}, updates, {0})), (Floats{3, 4, 5, 6}));
+  EXPECT_EQ(first_column(bz::scatter_min(a, {starts}, updates, {0})), (Floats{0, 2, 1, 2}));
+}
+
+TEST(Indexing, ScattersAlongAnAxis) {
+  const array counts =
+      bz::scatter_along_axis(bz::zeros({3}), array({2, 0, 2}), array(1.0), 0, bz::ScatterMode::add);
+  EXPECT_EQ(counts.to_vector<float>(), (Floats{1, 0, 2}));
+}
+
 TEST(Eval, AnotherThreadMayFinishWhatWasStarted) {
   const array total = bz::sum(bz::ones({1 << 20}));
   bz::async_eval({total});
