@@ -1,6 +1,9 @@
 // Writes llama.cpp's float32 logits for each token to standard output.
 // Usage: llama_logits MODEL.gguf TOKEN...
 
+// The linter runs where llama.cpp has not been fetched.
+#if __has_include(<llama.h>)
+
 #include <llama.h>
 
 #include <cstdio>
@@ -42,3 +45,5 @@ int main(int argc, char** argv) {
   }
   return 0;
 }
+
+#endif

@@ -37,11 +37,14 @@ TEXT = AWKWARD + PROSE[:2000]
 def test_logits(peer, tmp_path, architecture):
     packed = write_model(tmp_path / "packed.gguf", SHAPES[architecture])
     expected = peer.logits(packed, TOKENS)
-    assert typical_error(logits_of(GGUFModel(packed).build(), TOKENS), expected) < ROUNDED_ERROR
+    packed_error = typical_error(logits_of(GGUFModel(packed).build(), TOKENS), expected)
     # In float32 neither side rounds its activations, so far smaller slips show.
     exact = write_model(tmp_path / "exact.gguf", SHAPES[architecture], "f32")
     actual = logits_of(GGUFModel(exact, "float32").build(), TOKENS)
-    assert relative_error(actual, peer.logits(exact, TOKENS)) < FLOAT32_ERROR
+    exact_error = relative_error(actual, peer.logits(exact, TOKENS))
+    print(f"{architecture}: logits differ by {packed_error:.4f}, in float32 by {exact_error:.1e}")
+    assert packed_error < ROUNDED_ERROR
+    assert exact_error < FLOAT32_ERROR
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)
@@ -50,8 +53,10 @@ def test_rope_scaling_at_long_positions(peer, tmp_path, scaling):
     tokens = random_tokens(9000 if scaling == "llama3" else 1000)
     path = write_model(tmp_path / "model.gguf", kind="f32", **SCALINGS[scaling])
     actual = logits_of(GGUFModel(path, "float32").build(), tokens)[-100:]
+    error = relative_error(actual, peer.logits(path, tokens)[-100:])
+    print(f"{scaling}: logits differ by {error:.1e}")
     # Both sides' float32 angles err by a few times position * 2^-24.
-    assert relative_error(actual, peer.logits(path, tokens)[-100:]) < 8 * len(tokens) * 2.0**-24
+    assert error < 8 * len(tokens) * 2.0**-24
 
 
 def our_ids(values, folder, text):

@@ -89,7 +89,8 @@ def test_gpt2():
 @pytest.mark.model
 def test_int8_activations_keep_perplexity(four_bit):
     model, tokenizer = mlx_lm.load(four_bit)
-    text = {"tokens": tokenizer.encode(PROSE), "context": 256, "chunks": 4}
+    # Rounding moves one window's perplexity by 0.8% either way, and so the mean of ten by 0.25%.
+    text = {"tokens": tokenizer.encode(PROSE), "context": 256, "chunks": 10}
     rounded = perplexity(model, **text)
     model.set_dtype(mx.float32)
     exact = perplexity(model, **text)

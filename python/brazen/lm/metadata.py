@@ -58,7 +58,7 @@ class Metadata:
             "a finite number of 0 or more",
             lambda v: type(v) in (int, float) and math.isfinite(v) and v >= 0,
         )
-        return value if value is None else float(str(np.float32(value)))
+        return float(str(np.float32(value)))
 
     def flag(self, key: str, default: bool) -> bool:
         """A boolean."""
