@@ -14,10 +14,14 @@ namespace {
 constinit Op kCustom{"Custom"};
 
 struct Custom : Payload {
-  Custom(Function body, CustomRules own) : function(std::move(body)), rules(std::move(own)) {}
+  Custom(Function body, CustomRules own, bool late)
+      : function(std::move(body)), rules(std::move(own)), reruns_late(late) {}
 
   Function function;
   CustomRules rules;
+  /// Without a vjp rule the function runs again. If that waits for the cotangents, it cannot start,
+  /// and hold memory, early.
+  bool reruns_late;
 };
 
 Arrays without_derivatives(Arrays arrays) {
@@ -71,27 +75,59 @@ Arrays with_zeros(const Derivatives& tangents, const Arrays& primals) {
   return filled;
 }
 
-Derivatives custom_vjp(const Call& call, std::span<const array> cotangents, const InputMask&) {
+/// A function of only the arguments at `places`, and their values. The others stay constants, since
+/// some, such as packed weights, have no derivative.
+std::pair<Function, Arrays> varying_only(const Function& function, const Arrays& arguments,
+                                         const std::vector<size_t>& places) {
+  Arrays values;
+  for (const size_t place : places) values.push_back(arguments[place]);
+  const auto partial = [=](const Arrays& varied) {
+    Arrays all = arguments;
+    for (size_t i = 0; i < places.size(); ++i) all[places[i]] = varied[i];
+    return function(all);
+  };
+  return {partial, values};
+}
+
+Derivatives custom_vjp(const Call& call, std::span<const array> cotangents,
+                       const InputMask& wanted) {
   const Custom& custom = custom_of(call);
   const auto primals = for_arguments<Arrays>(call, call.inputs);
   const Arrays seeds(cotangents.begin(), cotangents.end());
-  const Arrays found =
-      custom.rules.vjp
-          ? custom.rules.vjp(primals, seeds, Arrays(call.outputs.begin(), call.outputs.end()))
-          : vjp(custom.function, primals, seeds).second;
-  Derivatives result = checked("vjp", found, primals);
-  result.resize(call.inputs.size());
+  if (custom.rules.vjp) {
+    const Arrays outputs(call.outputs.begin(), call.outputs.end());
+    Derivatives result = checked("vjp", custom.rules.vjp(primals, seeds, outputs), primals);
+    result.resize(call.inputs.size());
+    return result;
+  }
+  std::vector<size_t> places;
+  for (size_t i = 0; i < primals.size(); ++i) {
+    if (wanted[i]) places.push_back(i);
+  }
+  const auto [function, varied] =
+      varying_only(custom.function, custom.reruns_late ? depends(primals, seeds) : primals, places);
+  const Arrays found = vjp(function, varied, seeds).second;
+  Derivatives result(call.inputs.size());
+  for (size_t i = 0; i < places.size(); ++i) result[places[i]] = found[i];
   return result;
 }
 
 Derivatives custom_jvp(const Call& call, const Derivatives& tangents) {
   const Custom& custom = custom_of(call);
   const auto primals = for_arguments<Arrays>(call, call.inputs);
-  return checked("jvp",
-                 custom.rules.jvp
-                     ? custom.rules.jvp(primals, for_arguments<Derivatives>(call, tangents))
-                     : jvp(custom.function, primals, with_zeros(tangents, primals)).second,
-                 call.outputs);
+  if (custom.rules.jvp) {
+    return checked("jvp", custom.rules.jvp(primals, for_arguments<Derivatives>(call, tangents)),
+                   call.outputs);
+  }
+  std::vector<size_t> places;
+  Arrays given;
+  for (size_t i = 0; i < primals.size(); ++i) {
+    if (!tangents[i]) continue;
+    places.push_back(i);
+    given.push_back(*tangents[i]);
+  }
+  const auto [function, varied] = varying_only(custom.function, primals, places);
+  return checked("jvp", jvp(function, varied, given).second, call.outputs);
 }
 
 Arrays joined(Arrays first, const Arrays& second) {
@@ -149,7 +185,8 @@ Arrays custom_vmap(const Call& call, const Batch& batch) {
                                : broadcast_to(outputs[i], results[i].shape());
     }
   }
-  return attach(std::make_shared<Custom>(vmap(custom.function), batched_rules(custom.rules)),
+  return attach(std::make_shared<Custom>(vmap(custom.function), batched_rules(custom.rules),
+                                         custom.reruns_late),
                 arguments, results);
 }
 
@@ -193,24 +230,21 @@ Function capture(const Function& function, Arrays& arguments) {
   };
 }
 
+Arrays run(const std::shared_ptr<Custom>& custom, const Arrays& arguments) {
+  return attach(custom, arguments, custom->function(without_derivatives(arguments)));
+}
+
 }  // namespace
 
 Function custom_function(Function function, CustomRules rules) {
-  auto custom = std::make_shared<Custom>(std::move(function), std::move(rules));
-  return [custom](const Arrays& arguments) {
-    return attach(custom, arguments, custom->function(without_derivatives(arguments)));
-  };
+  auto custom = std::make_shared<Custom>(std::move(function), std::move(rules), false);
+  return [custom](const Arrays& arguments) { return run(custom, arguments); };
 }
 
 Function checkpoint(Function function) {
   return [function = std::move(function)](Arrays arguments) {
-    const Function graph = capture(function, arguments);
-    CustomRules rules;
-    rules.vjp = [graph](const Arrays& primals, const Arrays& cotangents, const Arrays&) {
-      // Waiting for the cotangents keeps the second run from starting, and holding memory, early.
-      return vjp(graph, depends(primals, cotangents), cotangents).second;
-    };
-    return custom_function(graph, std::move(rules))(arguments);
+    Function graph = capture(function, arguments);
+    return run(std::make_shared<Custom>(std::move(graph), CustomRules{}, true), arguments);
   };
 }
 

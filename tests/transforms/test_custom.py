@@ -114,3 +114,23 @@ def test_checkpoint_lowers_peak_memory(outer):
     # 64 saved products, against 8 block inputs and one block's 8 products.
     assert peak(lambda f: f) >= 64
     assert peak(mx.checkpoint) <= 24
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, mx.compile])
+def test_checkpoint_differentiates_only_what_is_asked_for(outer):
+    """A packed weight has no derivative, whether it is an argument or compile's traced state."""
+    x = mx.random.normal((3, 64), key=mx.random.key(0))
+    w, scales, biases = mx.quantize(mx.random.normal((8, 64), key=mx.random.key(1)))
+
+    def derivatives(wrap):
+        def compute(x, w, scales):
+            layer = wrap(lambda x, w: mx.sin(mx.quantized_matmul(x, w, scales, biases)))
+            first = mx.grad(lambda x: layer(x, w).sum())
+            second = mx.grad(lambda x: mx.square(first(x)).sum())
+            batched = mx.grad(lambda x: mx.vmap(lambda row: layer(row, w))(x).sum())
+            return first(x), second(x), batched(x), mx.jvp(lambda x: layer(x, w), [x], [x])[1][0]
+
+        return outer(compute)(x, w, scales)
+
+    for actual, expected in zip(derivatives(mx.checkpoint), derivatives(lambda f: f), strict=True):
+        assert mx.allclose(actual, expected, rtol=1e-4, atol=1e-4)
