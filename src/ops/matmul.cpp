@@ -11,7 +11,7 @@
 namespace brazen {
 
 Factors::Factors(std::string_view op, const array& left, const array& right, Dtype dtype,
-                 DtypeCategory category)
+                 DtypeCategory category, bool reads_halves)
     : a(left), b(right), left_is_vector(left.ndim() == 1), right_is_vector(right.ndim() == 1) {
   const Shape& first = free_shape(left);
   const Shape& second = free_shape(right);
@@ -25,8 +25,12 @@ Factors::Factors(std::string_view op, const array& left, const array& right, Dty
   if (!issubdtype(dtype, category)) {
     fail(op, "Cannot multiply in ", dtype, "; convert the inputs to a floating dtype.");
   }
-  a = astype(left_is_vector ? expand_dims(left, 0) : left, dtype);
-  b = astype(right_is_vector ? expand_dims(right, 1) : right, dtype);
+  const auto promoted = [&](const array& factor) {
+    const bool as_it_is = reads_halves && dtype == float32 && is_half(factor.dtype());
+    return as_it_is ? factor : astype(factor, dtype);
+  };
+  a = promoted(left_is_vector ? expand_dims(left, 0) : left);
+  b = promoted(right_is_vector ? expand_dims(right, 1) : right);
 }
 
 array Factors::restore(const array& result) const {
@@ -80,15 +84,20 @@ Shape matmul_shape(const Params& /*params*/, std::span<const array> inputs) {
   return shape;
 }
 
-array make_matmul(Inputs inputs, double alpha, double beta = 0) {
+array make_matmul(Inputs inputs, Dtype dtype, double alpha, double beta = 0) {
   Shape shape = matmul_shape({}, inputs);
-  const Dtype dtype = inputs[0].dtype();
   return make_node(op::kMatmul, std::move(shape), dtype, std::move(inputs),
                    Params::of(op::MatmulParams{alpha, beta}));
 }
 
 array adjoint(const array& a) {
   return matrix_transpose(a.dtype() == complex64 ? conjugate(a) : a);
+}
+
+/// The dtype in which to compute the cotangent of one factor. It is rounded to the factor's own at
+/// once, unless the other's batch axes may still have to be summed away.
+Dtype cotangent_dtype(const array& factor, const array& other, const array& cotangent) {
+  return other.ndim() == 2 ? factor.dtype() : promote_types(factor.dtype(), cotangent.dtype());
 }
 
 /// The cotangent of b in alpha * a b.
@@ -98,11 +107,12 @@ array right_cotangent(array a, const array& b, array cotangent, double alpha) {
     a = flatten(a, 0, -2);
     cotangent = flatten(cotangent, 0, -2);
   }
+  const Dtype dtype = cotangent_dtype(b, a, cotangent);
   // A layer's weight arrives transposed. Its gradient should lie in memory as the weight does.
   if (b.node()->op == &op::kTranspose && b.dtype() != complex64) {
-    return matrix_transpose(make_matmul({matrix_transpose(cotangent), a}, alpha));
+    return matrix_transpose(make_matmul({matrix_transpose(cotangent), a}, dtype, alpha));
   }
-  return make_matmul({adjoint(a), cotangent}, alpha);
+  return make_matmul({adjoint(a), cotangent}, dtype, alpha);
 }
 
 Derivatives matmul_vjp(const Call& call, std::span<const array> cotangents,
@@ -110,8 +120,12 @@ Derivatives matmul_vjp(const Call& call, std::span<const array> cotangents,
   const auto [alpha, beta] = call.params.as<op::MatmulParams>();
   const array& cotangent = cotangents[0];
   Derivatives result(call.inputs.size());
-  if (wanted[0]) result[0] = make_matmul({cotangent, adjoint(call.inputs[1])}, alpha);
-  if (wanted[1]) result[1] = right_cotangent(call.inputs[0], call.inputs[1], cotangent, alpha);
+  const array& a = call.inputs[0];
+  const array& b = call.inputs[1];
+  if (wanted[0]) {
+    result[0] = make_matmul({cotangent, adjoint(b)}, cotangent_dtype(a, b, cotangent), alpha);
+  }
+  if (wanted[1]) result[1] = right_cotangent(a, b, cotangent, alpha);
   if (result.size() > 2 && wanted[2]) result[2] = beta == 1 ? cotangent : cotangent * beta;
   return result;
 }
@@ -125,7 +139,7 @@ Derivatives matmul_jvp(const Call& call, const Derivatives& tangents) {
     Inputs inputs{call.inputs[0], call.inputs[1]};
     inputs[side] = *tangents[side];
     if (total) inputs.push_back(*total);
-    total = make_matmul(std::move(inputs), alpha, 1);
+    total = make_matmul(std::move(inputs), call.output().dtype(), alpha, 1);
   }
   return {total};
 }
@@ -171,14 +185,14 @@ array as_matrix(const array& a, const Axes& down, const Axes& across) {
 }  // namespace
 
 array matmul(const array& a, const array& b) {
-  const Factors factors("matmul", a, b, promote_types(a.dtype(), b.dtype()),
-                        DtypeCategory::inexact);
-  return factors.restore(make_matmul({factors.a, factors.b}, 1));
+  const Dtype dtype = promote_types(a.dtype(), b.dtype());
+  const Factors factors("matmul", a, b, dtype, DtypeCategory::inexact, true);
+  return factors.restore(make_matmul({factors.a, factors.b}, dtype, 1));
 }
 
 array addmm(const array& c, const array& a, const array& b, float alpha, float beta) {
   const Dtype dtype = promote_types(c.dtype(), promote_types(a.dtype(), b.dtype()));
-  const Factors factors("addmm", a, b, dtype, DtypeCategory::inexact);
+  const Factors factors("addmm", a, b, dtype, DtypeCategory::inexact, true);
   array addend = astype(c, dtype);
   if (factors.right_is_vector) addend = expand_dims(addend, -1);
   if (factors.left_is_vector && addend.ndim() > 0) addend = expand_dims(addend, -2);
@@ -188,7 +202,7 @@ array addmm(const array& c, const array& a, const array& b, float alpha, float b
     matmul_shape({}, inputs);
     inputs.pop_back();
   }
-  return factors.restore(make_matmul(std::move(inputs), alpha, beta));
+  return factors.restore(make_matmul(std::move(inputs), dtype, alpha, beta));
 }
 
 array inner(const array& a, const array& b) {

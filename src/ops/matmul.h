@@ -12,8 +12,9 @@ namespace brazen {
 /// right.
 struct Factors {
   /// Fails unless both have an axis, their inner lengths agree, and `dtype` is of `category`.
+  /// An op that `reads_halves` takes a half type as it is for a float32 product.
   Factors(std::string_view op, const array& left, const array& right, Dtype dtype,
-          DtypeCategory category);
+          DtypeCategory category, bool reads_halves = false);
 
   /// Takes the axes that stood for vectors out of the product.
   array restore(const array& result) const;

@@ -219,3 +219,36 @@ def test_results_match_the_wheel(expression):
 )
 def test_errors_match_the_wheel(expression):
     assert_matches_wheel(evaluate, expression, raises=True)
+
+
+@pytest.mark.parametrize(
+    "dtypes", [("bfloat16", "float32"), ("float32", "float16"), ("float16", "bfloat16")]
+)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((3, 40, 70), (70, 8)),
+        ((2, 70), (70, 33)),
+        ((20, 9), (3, 9, 40)),
+        ((1, 5, 9), (4, 9, 2)),
+        ((70,), (70,)),
+    ],
+)
+def test_kernel_reads_mixed_dtypes_as_if_promoted(dtypes, shapes):
+    rng = np.random.default_rng(0)
+    a, b = (normal(rng, shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
+    assert_product(a @ b, a, b)
+
+    def derivatives(multiply):
+        first = mx.grad(lambda a, b: mx.sin(multiply(a, b)).sum(), (0, 1))
+        second = mx.grad(lambda a, b: sum(g.astype(mx.float32).sum() for g in first(a, b)), (0, 1))
+        (product,), (tangent,) = mx.jvp(multiply, [a, b], [a, b])
+        return product, tangent, *first(a, b), *second(a, b), *mx.jvp(first, [a, b], [a, b])[1]
+
+    promoted = derivatives(lambda a, b: a.astype(mx.float32) @ b.astype(mx.float32))
+    for multiply in (mx.matmul, lambda a, b: mx.addmm(mx.array(0.0), a, b)):
+        for actual, expected in zip(derivatives(multiply), promoted, strict=True):
+            assert actual.dtype == expected.dtype
+            # A few roundings of the result's type, or a different order of float32 sums.
+            tolerance = max(4 * mx.finfo(actual.dtype).eps, 1e-4) * np.abs(exact(expected)).max()
+            np.testing.assert_allclose(exact(actual), exact(expected), rtol=0, atol=tolerance)

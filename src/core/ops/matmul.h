@@ -8,6 +8,8 @@
 namespace brazen::op {
 
 /// Inputs: a, b and perhaps c, which broadcasts to the output. Gives alpha * a b + beta * c.
+/// For this op alone, the inputs and the output may be any mix of float32, float16 and bfloat16.
+/// A float32 adapter on half activations then keeps no wide copy of them for its gradient.
 inline constinit Op kMatmul{"Matmul"};
 struct MatmulParams {
   double alpha, beta;
