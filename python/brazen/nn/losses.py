@@ -38,6 +38,11 @@ def _pick(values: mx.array, classes: mx.array, axis: int) -> mx.array:
     return mx.take_along_axis(values, mx.expand_dims(classes, axis), axis).squeeze(axis)
 
 
+def _suits_the_kernel(logits: mx.array, classes: mx.array) -> bool:
+    narrow_enough = logits.dtype in (mx.float16, mx.bfloat16, mx.float32)
+    return narrow_enough and mx.issubdtype(classes.dtype, mx.integer)
+
+
 def cross_entropy(
     logits: mx.array,
     targets: mx.array,
@@ -58,12 +63,18 @@ def cross_entropy(
     if not -logits.ndim <= axis < logits.ndim:
         raise ValueError(f"[cross_entropy] Logits of shape {logits.shape} have no axis {axis}.")
     axis %= logits.ndim
+    is_indexed = targets.shape == logits.shape[:axis] + logits.shape[axis + 1 :]
+    if is_indexed and label_smoothing == 0 and _suits_the_kernel(logits, targets):
+        # A language model's logits are the largest array of a training step. The kernel makes no
+        # other of their size, and writes their gradient over them.
+        loss = mx.fast.cross_entropy(mx.moveaxis(logits, axis, -1), targets).astype(logits.dtype)
+        return _reduce(_weighted("cross_entropy", loss, weights), reduction)
     # Unshifted, both terms are as large as the logits, and rounding them swamps a small loss.
     # The gradient needs only the shifted values, so these can take the originals' memory.
     logits = logits - mx.stop_gradient(mx.max(logits, axis=axis, keepdims=True))
     if targets.shape == logits.shape:
         score = mx.sum(logits * targets, axis=axis)
-    elif targets.shape == logits.shape[:axis] + logits.shape[axis + 1 :]:
+    elif is_indexed:
         score = _pick(logits, targets, axis)
     else:
         raise ValueError(
