@@ -48,7 +48,8 @@ Tensor cached(Tensor (*make)(int64_t), int64_t n) {
   Tensor table = make(n);
   if (table.nbytes() > kMaxBytes) return table;
   lock.lock();
-  if ((cache.bytes += table.nbytes()) > kMaxBytes) {
+  cache.bytes += table.nbytes();
+  if (cache.bytes > kMaxBytes) {
     cache.tables.clear();
     cache.bytes = table.nbytes();
   }

@@ -50,7 +50,7 @@ array solve_any(std::string_view name, const array& a, const array& b, MatrixPar
 
 array invert(std::string_view name, const array& a, MatrixPart part) {
   op::check_system(name, a.shape(), a.shape(), a.dtype());
-  const array inverse = solve_part(name, a, identity(a.shape(-1), a.dtype()), part);
+  array inverse = solve_part(name, a, identity(a.shape(-1), a.dtype()), part);
   if (part == MatrixPart::whole) return inverse;
   return part == MatrixPart::upper ? triu(inverse) : tril(inverse);
 }
