@@ -13,7 +13,7 @@ def print_info() -> None:
         "processor": f"{device['device_name']} ({device['architecture']})",
         "instruction set": device["instruction_set"],
         "threads": device["threads"],
-        "memory": f"{device['total_memory'] / 1e9:.1f} GB",
+        "memory": f"{int(device['total_memory']) / 1e9:.1f} GB",
         **{f"{name} back end": state for name, state in mx.backends().items()},
     }
     width = max(map(len, rows))
