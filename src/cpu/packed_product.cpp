@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <vector>
 
 #include "core/buffer.h"
 #include "core/layout.h"
@@ -24,7 +25,7 @@ constexpr int64_t kMostUntransposedTokens = 2 * kFewTokens;
 /// Activations are arranged this many bytes at a time, so that they are still in a cache when used.
 constexpr int64_t kArrangedBytes = int64_t{8} << 20;
 
-/// Multiplications that repay a task: some tens of microseconds' worth. Reading a weight from
+/// Multiplications that repay a task: about ten microseconds' worth. Reading a weight from
 /// memory takes as long as multiplying it by about four tokens.
 constexpr int64_t kTaskWork = int64_t{1} << 20;
 constexpr int64_t kTokensPerRead = 4;
@@ -63,10 +64,14 @@ void run_jobs(const ProductKernels& kernels, std::span<const Job> jobs) {
   const int64_t height = tokens > kFewTokens * job_count ? kPanelRows : kStreamRows;
   const int64_t panels = ceil_div(like.rows, height);
   const int64_t panel_work = height * like.columns * (tokens / job_count + kTokensPerRead);
-  const int64_t fewest = ceil_div(kTaskWork, panel_work);
+  const int64_t total = job_count * panels;
+  // A small product gets tasks of one size, as many for each thread if it can keep them all busy.
+  int64_t most_tasks = ceil_div(total * panel_work, kTaskWork);
+  if (most_tasks > thread_count()) most_tasks -= most_tasks % thread_count();
+  const int64_t fewest = ceil_div(total, most_tasks);
   const int64_t shares = int64_t{2} * thread_count();
   SmallVector<int64_t, 64> starts{0};
-  for (int64_t left = job_count * panels; left > 0;) {
+  for (int64_t left = total; left > 0;) {
     const int64_t size = std::min(left, std::max(fewest, left / shares));
     starts.push_back(starts.back() + size);
     left -= size;
@@ -186,7 +191,7 @@ void multiply_packed(std::span<const PackedProduct> products, bool transpose, bo
   const int64_t most_tokens = !transpose ? kMostUntransposedTokens
                               : int8     ? INT64_MAX
                                          : kMostExactTokens;
-  SmallVector<const PackedProduct*, 8> direct, dense;
+  std::vector<const PackedProduct*> direct, dense;
   int64_t dense_tokens = 0;
   for (const PackedProduct& product : products) {
     const bool is_dense = product.x.count > most_tokens;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
+#include <vector>
 
 #include "core/backend.h"
 #include "cpu/convert.h"
@@ -184,15 +186,16 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
 
   const auto by_weights = [](const Pairing& a, const Pairing& b) { return a.w < b.w; };
   if (!std::ranges::is_sorted(pairs, by_weights)) std::ranges::stable_sort(pairs, by_weights);
-  SmallVector<std::byte*, 16> x_rows, out_rows;
+  std::vector<std::byte*> x_rows, out_rows;
   x_rows.reserve(tokens);
   out_rows.reserve(tokens);
   SmallVector<PackedProduct, 2> products;
   for (size_t i = 0; i < pairs.size(); ++i) {
     const Pairing& pair = pairs[i];
     if (i == 0 || pair.w != pairs[i - 1].w) {
-      products.push_back(
-          {w.matrix(pair.w), {x_rows.end(), 0, input.dtype}, {out_rows.end(), 0, out.dtype}});
+      products.push_back({w.matrix(pair.w),
+                          {x_rows.data() + x_rows.size(), 0, input.dtype},
+                          {out_rows.data() + out_rows.size(), 0, out.dtype}});
     }
     std::byte* const start = x.start_of(pair.x);
     for (int64_t row = 0; row < rows; ++row) {

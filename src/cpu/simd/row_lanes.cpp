@@ -1,5 +1,7 @@
 #include "cpu/simd/row_lanes.h"
 
+#include <utility>
+
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
@@ -9,32 +11,23 @@ constexpr int kPiece = 16;
 /// the first-level cache, so a line should be visited as few times as the registers allow.
 constexpr int kPiecesAtOnce = kLanes / 4;
 
+/// Within each piece, takes `kRun` words from each vector in turn, starting at word `kFirst`.
+template <int kRun, int kFirst, int... kLane>
+BRAZEN_INLINE U32 interleave(U32 a, U32 b, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b,
+                                 (kLane / kRun % 2 * kLanes + kLane / 4 * 4 + kFirst +
+                                  (kRun == 1 ? kLane % 4 / 2 : kLane % 2))...);
+}
+
 /// Transposes the 4 by 4 words in each piece of four vectors.
 BRAZEN_INLINE void transpose_pieces(const U32 (&in)[4], U32* out) {
-#if BRAZEN_LANES == 16
-#define BRAZEN_EACH_PIECE(a, b, c, d) \
-  a, b, c, d, a + 4, b + 4, c + 4, d + 4, a + 8, b + 8, c + 8, d + 8, a + 12, b + 12, c + 12, d + 12
-#elif BRAZEN_LANES == 8
-#define BRAZEN_EACH_PIECE(a, b, c, d) a, b, c, d, a + 4, b + 4, c + 4, d + 4
-#else
-#define BRAZEN_EACH_PIECE(a, b, c, d) a, b, c, d
-#endif
-  constexpr int kNext = kLanes;
-  const auto front = [](U32 a, U32 b) {
-    return __builtin_shufflevector(a, b, BRAZEN_EACH_PIECE(0, kNext, 1, kNext + 1));
-  };
-  const auto back = [](U32 a, U32 b) {
-    return __builtin_shufflevector(a, b, BRAZEN_EACH_PIECE(2, kNext + 2, 3, kNext + 3));
-  };
-  const U32 mixed[4] = {front(in[0], in[1]), front(in[2], in[3]), back(in[0], in[1]),
-                        back(in[2], in[3])};
+  constexpr std::make_integer_sequence<int, kLanes> kAll;
+  const U32 mixed[4] = {interleave<1, 0>(in[0], in[1], kAll), interleave<1, 0>(in[2], in[3], kAll),
+                        interleave<1, 2>(in[0], in[1], kAll), interleave<1, 2>(in[2], in[3], kAll)};
   for (int i = 0; i < 4; i += 2) {
-    out[i] =
-        __builtin_shufflevector(mixed[i], mixed[i + 1], BRAZEN_EACH_PIECE(0, 1, kNext, kNext + 1));
-    out[i + 1] = __builtin_shufflevector(mixed[i], mixed[i + 1],
-                                         BRAZEN_EACH_PIECE(2, 3, kNext + 2, kNext + 3));
+    out[i] = interleave<2, 0>(mixed[i], mixed[i + 1], kAll);
+    out[i + 1] = interleave<2, 2>(mixed[i], mixed[i + 1], kAll);
   }
-#undef BRAZEN_EACH_PIECE
 }
 
 /// One piece from each of four rows, or of as many as a vector has room for.
