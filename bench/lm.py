@@ -12,15 +12,14 @@ import itertools
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import llama_cpp
+from common import HERE, log, output_of, print_table, read_ceiling
 from random_gguf import BLOCKS, Shape, random_model, write_gguf
 
-HERE = Path(__file__).resolve().parent
 MODELS = llama_cpp.PEERS / "models"
 AFFINE = "affine4"
 PHASES = ("prefill", "decode")
@@ -34,19 +33,6 @@ PEER_SETTINGS = [
 TRIAL_SHAPE = dataclasses.replace(Shape(), layers=4, vocabulary=32000)
 
 
-def log(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def output_of(command: list, **environment: str) -> str:
-    """Run a command and return what it prints. Its errors are shown only if it fails."""
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
-    if result.returncode != 0:
-        raise SystemExit(f"{result.stderr}\n{' '.join(words)} failed ({result.returncode}).")
-    return result.stdout
-
-
 def model_path(name: str) -> Path:
     """The model in format `name`, made if it is not cached."""
     path = MODELS / (f"llama-1b-{name}" if name == AFFINE else f"llama-1b-{name}.gguf")
@@ -57,15 +43,6 @@ def model_path(name: str) -> Path:
         else:
             write_gguf(path, *random_model(Shape(), lambda _: name))
     return path
-
-
-def read_ceiling(threads: int) -> float:
-    """The machine's memory read rate in GB/s."""
-    with tempfile.TemporaryDirectory(dir=llama_cpp.PEERS) as folder:
-        program = Path(folder, "read_ceiling")
-        flags = ["-std=c++20", "-O3", "-march=native", "-pthread"]
-        output_of([os.environ.get("CXX", "c++"), *flags, HERE / "read_ceiling.cpp", "-o", program])
-        return float(output_of([program, threads]))
 
 
 def run_brazen(name: str, options: argparse.Namespace, decoded: int) -> dict:
@@ -130,12 +107,6 @@ def measure(name: str, options: argparse.Namespace) -> Results:
             path, settings = model_path(peer_format), results.peer_settings
             results.peer.append({p: run_peer(path, p, settings[p], options) for p in PHASES})
     return results
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] + ["---:"] * (len(header) - 1), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
 
 
 def median(rounds: list[dict], phase: str) -> float:
