@@ -118,9 +118,7 @@ array pad_by_widths(const array& a, nb::handle widths, std::string_view mode, Op
     before.resize(axes, pair[0]);
     after.resize(axes, pair[1]);
   }
-  const bool is_scalar = scalar_kind(value.object.ptr()).has_value();
-  return pad(a, before, after, to_pad_mode(mode),
-             is_scalar ? array_from(value.object, a.dtype()) : to_array(value.object));
+  return pad(a, before, after, to_pad_mode(mode), to_array(value.object, a.dtype()));
 }
 
 /// Defines a function of an array, and the method that matches it.

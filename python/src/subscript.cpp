@@ -89,7 +89,7 @@ array inverted(const array& values, Dtype target) {
     throw std::invalid_argument("[at.divide] Cannot store quotients in an array of " +
                                 std::string(name_of(target)) + ".");
   }
-  return reciprocal(values);
+  return reciprocal(astype(values, promote_types(values.dtype(), target)));
 }
 
 struct AtMethod {

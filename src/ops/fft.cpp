@@ -71,8 +71,8 @@ Axes listed_axes(std::string_view op, const AxisSet& axes, int ndim) {
 /// `kind` applies to the last of the axes; the others are complex, in the same direction.
 array transform(std::string_view op, FftKind kind, array a, const Lengths& lengths,
                 const AxisSet& axis_set, std::string_view norm) {
-  if (a.ndim() == 0) fail(op, "The input needs at least one axis.");
   normalize_axes(op, axis_set, a.ndim());
+  if (a.ndim() == 0) fail(op, "The input needs at least one axis.");
   if (lengths && !axis_set.listed) fail(op, "The lengths ", *lengths, " need their axes too.");
   const Axes axes = listed_axes(op, axis_set, a.ndim());
   if (lengths && lengths->size() != axes.size()) {

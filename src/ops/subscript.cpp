@@ -12,16 +12,24 @@ namespace {
 
 constexpr std::string_view kOp = "index";
 
+enum class Access : bool { read, write };
+
 /// What a subscript selects from an array.
 class Selection {
  public:
-  Selection(const array& a, const Indices& entries) : table_(a) {
+  Selection(const array& a, const Indices& entries, Access access) : table_(a) {
     int remaining = a.ndim();
     int ellipses = 0;
+    // Beside index arrays an integer counts as one, which can change where their axes go. Not so in
+    // MLX's writes, whose values programs have shaped to fit; it has none with masks.
+    bool integers_count = access == Access::read;
     for (const Index& entry : entries) {
       remaining -= axes_used_by(entry);
       ellipses += std::holds_alternative<EllipsisTag>(entry) ? 1 : 0;
-      has_arrays_ |= std::holds_alternative<array>(entry);
+      if (const auto* values = std::get_if<array>(&entry)) {
+        has_arrays_ = true;
+        integers_count |= values->dtype() == bool_;
+      }
     }
     if (ellipses > 1) fail(kOp, "An index can have only one ellipsis.");
     if (remaining < 0) {
@@ -34,19 +42,18 @@ class Selection {
         add_slice(*range);
       } else if (const auto* position = std::get_if<int64_t>(&entry)) {
         add_integer(*position);
+        if (!integers_count) continue;
       } else if (const auto* values = std::get_if<array>(&entry)) {
         values->dtype() == bool_ ? add_mask(*values) : add_array(*values);
       } else if (std::holds_alternative<NewAxisTag>(entry)) {
         new_axes_.push_back(static_cast<int>(shape_.size()));
         shape_.push_back(1);
+      } else if (remaining == 0) {
+        continue;  // As in MLX but not NumPy, an ellipsis for no axes does not part index arrays.
       } else {
         for (; remaining > 0; --remaining) add_slice({});
       }
-      if (indices_.size() == arrays_before) {
-        past_arrays_ = !indices_.empty();
-      } else if (past_arrays_) {
-        arrays_at_ = 0;  // Index arrays that stand apart put their axes first.
-      }
+      note_entry(indices_.size() > arrays_before);
     }
     for (; remaining > 0; --remaining) add_slice({});
   }
@@ -72,6 +79,13 @@ class Selection {
       return values->dtype() == bool_ ? values->ndim() : 1;
     }
     return std::holds_alternative<Slice>(entry) || std::holds_alternative<int64_t>(entry) ? 1 : 0;
+  }
+
+  /// Index arrays put their axes where they stand, or first if they stand apart.
+  void note_entry(bool is_array) {
+    if (is_array) arrays_at_ = past_arrays_ ? 0 : std::ssize(shape_);
+    past_arrays_ |= met_arrays_ && !is_array;
+    met_arrays_ |= is_array;
   }
 
   int next_axis() const { return static_cast<int>(starts_.size()); }
@@ -109,7 +123,6 @@ class Selection {
 
   void add_integer(int64_t index) {
     const int64_t position = normalize_index(kOp, index, next_axis(), table_.shape(next_axis()));
-    // Beside index arrays an integer counts as one, which can change where their axes go.
     if (has_arrays_) return add_array(array(position));
     add_axis(position, 1, 1, op::kIndexed);
     drops_axes_ = true;
@@ -118,7 +131,6 @@ class Selection {
   void add_array(const array& indices) {
     require_integer_indices(kOp, indices);
     require_entries(kOp, table_, next_axis(), indices);
-    if (indices_.empty()) arrays_at_ = std::ssize(shape_);
     indices_.push_back(indices);
     add_axis(0, free_shape(table_)[next_axis()], 1, op::kIndexed);
   }
@@ -172,6 +184,7 @@ class Selection {
   Inputs indices_;
   int64_t arrays_at_ = 0;
   bool has_arrays_ = false;
+  bool met_arrays_ = false;
   bool past_arrays_ = false;
   bool is_partial_ = false;
   bool drops_axes_ = false;
@@ -179,7 +192,9 @@ class Selection {
 
 }  // namespace
 
-array index(const array& a, const Indices& indices) { return Selection(a, indices).read(); }
+array index(const array& a, const Indices& indices) {
+  return Selection(a, indices, Access::read).read();
+}
 
 array index_update(const array& a, const Indices& indices, const array& values, ScatterMode mode) {
   // A lone mask need not be evaluated, so this form also works under compile and vmap.
@@ -187,7 +202,7 @@ array index_update(const array& a, const Indices& indices, const array& values, 
   if (lone != nullptr && lone->dtype() == bool_ && mode == ScatterMode::assign) {
     return masked_scatter(a, *lone, values);
   }
-  const array result = Selection(a, indices).write(values, mode);
+  const array result = Selection(a, indices, Access::write).write(values, mode);
   // Only a scalar mask adds an axis.
   return result.ndim() == a.ndim() ? result : reshape(result, a.shape());
 }

@@ -68,7 +68,7 @@ DIFFERENCES = [
         lambda e: (
             e.they_said(
                 "(?i)not (yet )?implemented|NYI|only supports float32|unsupported|Cannot vmap"
-                "|only floating types"
+                "|only floating types|not yet support|Not supported for (bool|complex)"
             )
             and ("error" not in e.ours or e.we_said("singular"))
         ),
@@ -94,6 +94,11 @@ DIFFERENCES = [
         lambda e: e.only_they_said(r"broadcast array of shape \(1|Negative dim|size 0"),
     ),
     Difference(
+        "MLX misplaces a new axis",
+        r"(\.at|np\.s_)\[.*(None|::-1, mx)",
+        lambda e: e.only_they_said("broadcast|reshape"),
+    ),
+    Difference(
         "MLX's rule fails",
         DERIVATIVE,
         lambda e: (
@@ -111,7 +116,7 @@ DIFFERENCES = [
     ),
     Difference(
         "of two mistakes, either may be reported",
-        r"(squeeze|linalg\.norm)\(.*\(-?\d, ",
+        r"(squeeze|linalg\.norm)\(.*(\(-?\d, |'fro')",
         lambda e: "error" in e.ours and "error" in e.theirs,
     ),
     Difference(
@@ -123,19 +128,20 @@ DIFFERENCES = [
         "bad matrices are named", "linalg", lambda e: e.we_said("NaN or an inf|positive def")
     ),
     Difference(
-        "a convolution's rank is checked",
-        "conv",
-        lambda e: e.we_said("axes") and e.they_said("SmallVector"),
+        "a wrong rank gets one type of error",
+        "conv|fft",
+        lambda e: e.we_said("(?i)ax[ei]s") and e.they_said("SmallVector|at least one dim"),
     ),
     Difference("the wheel runs with compile off", "^compiled", lambda e: e.we_said("Cannot eval")),
-    Difference("MLX transforms what it cannot", "hadamard", lambda e: e.we_said("complex|length")),
+    Difference("MLX transforms what it cannot", "hadamard", lambda e: e.we_said("64|length")),
+    Difference("inner lengths are checked", "segmented_mm", lambda e: e.we_said("inner")),
     Difference("integers cannot hold quotients", "divide", lambda e: e.we_said(r"\[at.divide")),
     Difference("a fill keeps its shape", "full_like", lambda e: e.we_said("Cannot fill")),
     Difference("an empty axis has no edge", r"pad\(", lambda e: e.we_said("is empty")),
     Difference(
-        "an empty array's axes are checked",
+        "the axes of a trivial softmax are checked",
         "softmax",
-        lambda e: e.data.size == 0 and e.we_said("(?i)axis"),
+        lambda e: e.data.size <= 1 and e.we_said("(?i)axis"),
     ),
     # Other results.
     Difference(
@@ -150,7 +156,11 @@ DIFFERENCES = [
     Difference(
         "integer statistics do not wrap",
         "mean|var|std|logsumexp|softmax|isclose|allclose|einsum|norm|round",
-        lambda e: e.answered and re.match("u?int|bool", e.dtype),
+        lambda e: (
+            e.answered
+            and re.match("u?int|bool", e.dtype)
+            and (e.involves("uint|bool") or "softmax" in e.text or abs(e.data * 1.0).max() > 2**7)
+        ),
     ),
     Difference(
         "MLX's bounds wrap before it draws",
@@ -159,7 +169,8 @@ DIFFERENCES = [
     ),
     Difference(
         "no derivative passes through booleans",
-        rf"{DERIVATIVE}.*(equal|less|greater|[<>]|[=!]=|\ball\(|\bany\(|\bis|close|logical_|bernoulli|bool_|nonzero)",
+        rf"{DERIVATIVE}.*(equal|less|greater|[<>]|[=!]=|\ball\(|\bany\(|\bis|close|logical_"
+        "|bernoulli|bool_|nonzero)",
         lambda e: "data" in e.ours and not e.ours["data"].any(),
     ),
     Difference("MLX scales this gradient", rf"{DERIVATIVE}.*full_like\(x, x", lambda e: e.answered),
@@ -168,7 +179,9 @@ DIFFERENCES = [
         "MLX differentiates a condition", rf"{DERIVATIVE}.*where\(x, ", lambda e: e.answered
     ),
     Difference(
-        "MLX misplaces the batch axis", "^vmap.*(not_equal|!=|xor|split)", lambda e: e.answered
+        "MLX misplaces the batch axis",
+        r"^vmap.*(not_equal|!=|xor|split\(x, \[)",
+        lambda e: e.answered,
     ),
     Difference(
         "MLX clamps a reversed slice's start under a transform",
@@ -182,7 +195,7 @@ DIFFERENCES = [
     ),
     Difference(
         "infinities and NaNs become other integers",
-        "astype|cum(sum|prod)|full_like|from_fp8",
+        r"astype|cum(sum|prod)|full_like|from_fp8|assigned|\.at\[",
         lambda e: e.has_special_values() and "int" in e.ours.get("dtype", ""),
     ),
     Difference(
@@ -195,6 +208,7 @@ DIFFERENCES = [
         r"\]\.subtract\(.*(uint|bool)",
         lambda e: e.answered,
     ),
+    Difference("a divisor is widened first", r"\]\.divide\(.*float16", lambda e: e.answered),
     Difference("imaginary parts are kept", "conv", lambda e: e.answered and e.involves("complex")),
     Difference("False divides to False", "divmod", lambda e: e.ours.get("dtype") == "bool"),
     Difference(
@@ -202,14 +216,33 @@ DIFFERENCES = [
     ),
     Difference("a norm is real", "linalg.norm", lambda e: e.theirs.get("dtype") == "complex64"),
     Difference(
-        "complex 0 ** 0 is 1",
-        r"pow|\*\*",
+        "complex infinities and NaNs, as from 0 ** 0, fall elsewhere",
+        r"pow|\*\*|divide|prod|cumm",
         lambda e: e.theirs.get("dtype") == "complex64" and e.agree_where_finite(),
     ),
     Difference(
-        "a kernel that overhangs meets zeros",
+        "a kernel meets only zeros outside a short input",
         "conv",
-        lambda e: e.answered and 1 in e.data.shape[1:-1] and "flip=True" in e.text,
+        lambda e: (
+            "error" not in e.ours
+            and (
+                0 in e.data.shape[1:-1]
+                or (1 in e.data.shape[1:-1] and ("flip=True" in e.text or e.has_special_values()))
+            )
+        ),
+    ),
+    Difference(
+        "MLX loses an odd length",
+        "^jvp.*irfft",
+        lambda e: e.answered and e.ours["data"].shape != e.theirs["data"].shape,
+    ),
+    Difference(
+        "a tie goes as in maximum",
+        rf"{DERIVATIVE}.*\]\.m(ax|in)imum",
+        lambda e: e.answered and "mx.array" not in e.text,
+    ),
+    Difference(
+        "MLX misreads float64", "quantized_matmul", lambda e: e.answered and e.dtype == "float64"
     ),
     Difference("whole numbers are hit", "linspace.*int", lambda e: e.answered),
     Difference(

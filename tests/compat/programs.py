@@ -255,7 +255,9 @@ class Holes:
         return self.last_format
 
     def update(self):
-        return self.scalar() if self.flag() else self.array(self.rng.choice([(), (1,), (2,)]))
+        return (
+            self.scalar() if self.flag() else self.array(self.rng.choice([(), (1,), (2,), (2, 1)]))
+        )
 
     def index_array(self, size, shape):
         """Always in range: the wheel does not check."""

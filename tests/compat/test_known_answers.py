@@ -50,3 +50,8 @@ def test_a_q4_k_block_with_eight_different_scales():
     assert len(set(np.ptp(expected.reshape(8, 32), axis=1))) == 8
     actual = mx.dequantize(mx.array(block), mode="q4_k", dtype=mx.float32)
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_half_precision_divisor_does_not_round_the_quotient():
+    quotients = mx.array([3.0, 6.0]).at[:].divide(mx.array(3, mx.bfloat16))
+    assert quotients.tolist() == [1, 2]

@@ -39,9 +39,11 @@ def subscripts(draw):
     first = draw(st.integers(0, len(shape)))
     key = [entry(length) for length in shape[:first]]
     if draw(st.booleans()):
-        key += [..., *(entry(length) for length in shape[draw(st.integers(first, len(shape))) :])]
+        resume = draw(st.integers(first, len(shape)))
+        # Unlike NumPy's, an ellipsis for no axes does not part index arrays.
+        key += [...] * (resume > first or first == 0) + [entry(length) for length in shape[resume:]]
     for extra in draw(st.lists(st.sampled_from([None, None, None, True]), max_size=2)):
-        key.insert(draw(st.integers(0, len(key))), extra)
+        key.insert(draw(st.integers(bool(key) and key[0] is ..., len(key))), extra)
     return shape, tuple(key)
 
 
@@ -54,19 +56,30 @@ def test_reading_follows_numpy(case):
     same(mx.array(a.T.copy()).T[key], a[key])
 
 
+def integers_first(a, key):
+    """The view that a key's integers pick, and the rest of the key: how MLX places a write."""
+    if any(np.asarray(entry).dtype == bool for entry in key):
+        return a, key
+    axes = [entry for entry in key if entry is not None]
+    picks = [entry if type(entry) is int or entry is ... else slice(None) for entry in axes]
+    view = a[(*picks, *[...] * all(entry is not ... for entry in axes))]
+    return view, tuple(entry for entry in key if type(entry) is not int)
+
+
 @quick
 @given(subscripts(), st.sampled_from([None, *UFUNCS]), st.integers(0, 2))
 def test_writing_follows_numpy(case, method, dropped_axes):
     shape, key = case
     expected = numbered(*shape)
     a = mx.array(expected)
-    values = numbered(*expected[key].shape[dropped_axes:]) % 7 - 2
+    target, rest = integers_first(expected, key)
+    values = numbered(*target[rest].shape[dropped_axes:]) % 7 - 2
     if method is None:
         a[key] = mx.array(values)
-        expected[key] = values
+        target[rest] = values
     else:
         a = getattr(a.at[key], method)(mx.array(values))
-        UFUNCS[method].at(expected, key, np.broadcast_to(values, expected[key].shape).copy())
+        UFUNCS[method].at(target, rest, np.broadcast_to(values, target[rest].shape).copy())
     same(a, expected)
 
 
