@@ -43,7 +43,8 @@ def peak_of_step(tokens, layers=2, heads=2, vocabulary=64, checkpoint=False):
 
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_attention_stores_no_score_matrix(checkpoint):
-    tokens, heads = 3072, 4
+    # Enough heads that their scores outweigh the tiles of a machine with many threads.
+    tokens, heads = 3072, 8
     scores = heads * tokens * tokens * mx.bfloat16.size
     assert peak_of_step(tokens, layers=1, heads=heads, checkpoint=checkpoint) < scores / 2
 
