@@ -68,7 +68,8 @@ DIFFERENCES = [
         lambda e: (
             e.they_said(
                 "(?i)not (yet )?implemented|NYI|only supports float32|unsupported|Cannot vmap"
-                "|only floating types|not yet support|Not supported for (bool|complex)"
+                "|only floating types|not yet support|svd. Arrays must|"
+                "Not supported for (bool|complex)"
             )
             and ("error" not in e.ours or e.we_said("singular"))
         ),
@@ -102,7 +103,8 @@ DIFFERENCES = [
         "MLX's rule fails",
         DERIVATIVE,
         lambda e: (
-            e.they_said("cotangents does not|respect to indices") or e.only_they_said(r"^\[conv")
+            e.they_said("cotangents does not|respect to indices")
+            or e.only_they_said(r"^\[(conv|fft)")
         ),
     ),
     Difference(
@@ -139,8 +141,8 @@ DIFFERENCES = [
     Difference("a fill keeps its shape", "full_like", lambda e: e.we_said("Cannot fill")),
     Difference("an empty axis has no edge", r"pad\(", lambda e: e.we_said("is empty")),
     Difference(
-        "the axes of a trivial softmax are checked",
-        "softmax",
+        "the axes of a single element are checked",
+        "softmax|logsumexp",
         lambda e: e.data.size <= 1 and e.we_said("(?i)axis"),
     ),
     # Other results.
@@ -180,7 +182,7 @@ DIFFERENCES = [
     ),
     Difference(
         "MLX misplaces the batch axis",
-        r"^vmap.*(not_equal|!=|xor|split\(x, \[)",
+        r"^vmap.*(not_equal|!=|xor|minmax\(x, \(\)|split\(x, \[)",
         lambda e: e.answered,
     ),
     Difference(
@@ -200,7 +202,7 @@ DIFFERENCES = [
     ),
     Difference(
         "infinities and NaNs spread otherwise",
-        r"addmm|outer|attention|fft|linalg|\]\.m(ax|in)imum",
+        r"addmm|outer|einsum|conv|attention|fft|linalg|\]\.m(ax|in)imum",
         lambda e: e.answered and e.has_special_values(),
     ),
     Difference(
@@ -209,6 +211,12 @@ DIFFERENCES = [
         lambda e: e.answered,
     ),
     Difference("a divisor is widened first", r"\]\.divide\(.*float16", lambda e: e.answered),
+    Difference("complex // is division", rf"{DERIVATIVE}.*1j.* // ", lambda e: e.answered),
+    Difference(
+        "topk picks other ties",
+        rf"{DERIVATIVE}.*(topk|partition)",
+        lambda e: e.answered and np.isclose(e.ours["data"].sum(), e.theirs["data"].sum()),
+    ),
     Difference("imaginary parts are kept", "conv", lambda e: e.answered and e.involves("complex")),
     Difference("False divides to False", "divmod", lambda e: e.ours.get("dtype") == "bool"),
     Difference(
