@@ -11,6 +11,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <type_traits>
+#include <utility>
 
 #if BRAZEN_LANES > 4
 #include <immintrin.h>
@@ -95,17 +96,21 @@ BRAZEN_INLINE F32 min(F32 a, F32 b) {
 }
 BRAZEN_INLINE F32 abs(F32 a) { return as<F32>(as<U32>(a) & 0x7fffffffU); }
 
+/// A shuffle stays in registers, where GCC takes a cast to two halves through the stack.
+template <int kFirst, class V, int... kLane>
+BRAZEN_INLINE auto lanes_from(V value, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(value, value, (kFirst + kLane)...);
+}
+
 /// Folds the lanes pairwise with `combine`, which takes and gives vectors of any width.
 template <class T, int N, class Combine>
 BRAZEN_INLINE T fold(Vec<T, N> value, Combine combine) {
   if constexpr (N == 1) {
     return value[0];
   } else {
-    struct Halves {
-      Vec<T, N / 2> low, high;
-    };
-    const auto halves = as<Halves>(value);
-    return fold<T, N / 2>(combine(halves.low, halves.high), combine);
+    constexpr auto kHalf = std::make_integer_sequence<int, N / 2>();
+    return fold<T, N / 2>(combine(lanes_from<0>(value, kHalf), lanes_from<N / 2>(value, kHalf)),
+                          combine);
   }
 }
 BRAZEN_INLINE float sum_lanes(F32 value) {
