@@ -13,7 +13,9 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h')
 PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 
-.PHONY: demo install test lint format bench peers fuzz clean
+.PHONY: demo install test lint format peers fuzz clean
+.PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files
+.NOTPARALLEL:
 
 demo: install
 	$(BIN)/brazen info
@@ -46,8 +48,18 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-bench: install $(VENV)/.test
+# Run these on an idle machine, one at a time.
+bench: bench-lm bench-formats bench-ops bench-lora bench-files
+
+bench-lm: install $(VENV)/.test
 	$(BIN)/python bench/lm.py --long
+
+bench-formats bench-files: bench-%: install $(VENV)/.test
+	$(BIN)/python bench/$*.py
+
+bench-ops bench-lora: bench-%: install $(VENV)/.test $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
+	BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python) \
+		$(BIN)/python bench/$*.py
 
 # Builds llama.cpp, after which `make test` compares with it too.
 peers: $(VENV)/.build
@@ -74,7 +86,7 @@ $(VENV)/.build $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.created pyproje
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 
-$(REFERENCE)/.ready: pyproject.toml
-	$(call create_environment,$(REFERENCE))
-	$(REFERENCE)/bin/pip install --quiet --group reference
+$(REFERENCE)/.ready build/torch/.ready: build/%/.ready: pyproject.toml
+	$(call create_environment,build/$*)
+	build/$*/bin/pip install --quiet --group $*
 	touch $@
