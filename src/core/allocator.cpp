@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
 
@@ -21,6 +22,11 @@ constexpr int64_t kAlignment = 64;
 // From here on, rounding to pages wastes an eighth at most. A sanitizer can only guard malloc.
 constexpr int64_t kLargeBytes = kAddressSanitizer ? INT64_MAX : 8 * Arena::kPage;
 
+using Clock = std::chrono::steady_clock;
+// Faulting pages in again takes a fraction of a second for each gigabyte, so giving them back no
+// more often than this costs a few percent at worst.
+constexpr auto kIdleTime = std::chrono::seconds(3);
+
 struct Host {
   std::atomic<int64_t> active{0};
   std::atomic<int64_t> peak{0};
@@ -30,7 +36,9 @@ struct Host {
   Arena arena;
   int64_t memory_limit = usable_memory() / 10 * 8;
   int64_t cache_limit = memory_limit;
-  int64_t high_water = 0;  // As `peak`, but since the cache was last cleared.
+  int64_t high_water = 0;    // As `peak`, but since the cache was last cleared.
+  int64_t least_cached = 0;  // Since `idle_since`.
+  Clock::time_point idle_since;
 
   void count(int64_t bytes) {
     const int64_t now = active.fetch_add(bytes, std::memory_order_relaxed) + bytes;
@@ -40,6 +48,17 @@ struct Host {
   }
 
   void enforce_limits() { arena.trim_to(std::min(cache_limit, memory_limit - active)); }
+
+  /// Gives back as much as the cache has held all along for kIdleTime, such as the buffers that a
+  /// growing KV cache left behind. Called before each addition to the cache, when it is at its
+  /// least.
+  void trim_idle() {
+    least_cached = std::min(least_cached, arena.resident_bytes());
+    if (Clock::now() - idle_since < kIdleTime) return;
+    arena.trim_to(arena.resident_bytes() - least_cached);
+    least_cached = arena.resident_bytes();
+    idle_since = Clock::now();
+  }
 
   std::byte* take_pages(int64_t bytes) {
     const std::lock_guard guard(lock);
@@ -75,6 +94,7 @@ void destroy_large(Buffer::Block* block) noexcept {
   Host& memory = host();
   const std::lock_guard guard(memory.lock);
   memory.active.fetch_sub(block->bytes, std::memory_order_relaxed);
+  memory.trim_idle();
   memory.arena.give_back(block->data, round_up(block->bytes, Arena::kPage));
   memory.enforce_limits();
   std::free(block);

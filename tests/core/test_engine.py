@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -126,6 +127,15 @@ def test_freed_memory_is_cached_and_reused():
         assert mx.get_cache_memory() == 0
     finally:
         mx.set_cache_limit(previous)
+
+
+def test_cached_memory_that_stays_unused_is_given_back():
+    mx.eval(mx.zeros(4 * MIB))
+    deadline = time.monotonic() + 60
+    while mx.get_cache_memory() > MIB and time.monotonic() < deadline:
+        mx.eval(mx.zeros(MIB // 16))
+        time.sleep(0.1)
+    assert mx.get_cache_memory() <= MIB
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
