@@ -5,12 +5,12 @@ import gc
 import pickle
 import weakref
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis.extra import numpy as numpy_strategies
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 from support.mlx_wheel import on_wheel
 

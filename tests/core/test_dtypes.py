@@ -3,9 +3,9 @@
 import copy
 import pickle
 
-import brazen.core as mx
 import pytest
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, agreement_test
 
 CATEGORIES = "complexfloating floating inexact signedinteger unsignedinteger integer number generic"

@@ -9,13 +9,13 @@ import sys
 import time
 import weakref
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 NUMPY_NAMES = [name for name in DTYPE_NAMES if name != "bfloat16"]

@@ -1,9 +1,9 @@
 """Python's operators on arrays, and how weak scalars take their dtype."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 ARITHMETIC = ["+", "-", "*", "/", "//", "%", "**"]

@@ -1,8 +1,8 @@
 """The text of arrays, which must be the wheel's to the character."""
 
-import brazen.core as mx
 import pytest
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, assert_agrees, lines
 
 ARRAYS = """

@@ -2,9 +2,9 @@
 
 import threading
 
-import brazen.core as mx
 import pytest
 
+import brazen.core as mx
 from core.snippets import agreement_test
 
 VALID = """

@@ -1,12 +1,12 @@
 """The Python forms and edge cases of the ops that rearrange or create elements."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
+import brazen.core as mx
 from core.snippets import DTYPE_NAMES, agreement_test, assert_agrees
 
 VALID = """

@@ -2,9 +2,9 @@
 
 import functools
 
-import brazen.core as mx
 import numpy as np
 
+import brazen.core as mx
 from harness.case import ALL, ANY_SHAPES, Case, each
 
 CUBES = each([(2, 3, 4), (3, 1, 1031), (5, 67, 2), (0, 3, 2)])

@@ -1,9 +1,9 @@
 """Activations, losses and initialisers against the wheel."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from brazen import nn
 from nn.expressions import assert_agrees, assert_both_refuse
 

@@ -5,12 +5,12 @@ import importlib
 import json
 import pickle
 
-import brazen.core as mx
 import gguf
 import numpy as np
 import pytest
 
 import brazen
+import brazen.core as mx
 from brazen import nn
 from brazen.nn.layers.distributed import shard_linear
 from brazen.utils import tree_flatten

@@ -3,9 +3,9 @@
 import copy
 import pickle
 
-import brazen.core as mx
 import pytest
 
+import brazen.core as mx
 from brazen import nn
 from nn.expressions import assert_agrees, assert_both_refuse
 from support.mlx_wheel import on_brazen, on_wheel

@@ -1,9 +1,9 @@
 """Optimizers and schedules against the wheel, and their half-precision and resuming behaviour."""
 
-import brazen.core as mx
 import numpy as np
 import pytest
 
+import brazen.core as mx
 from brazen import nn
 from brazen import optimizers as optim
 from brazen.utils import tree_flatten, tree_map, tree_unflatten
