@@ -19,7 +19,7 @@ static_assert(kReaderColumns % kSpan == 0);
 
 /// With more tokens than this, decoding blocks of floats for the dense product costs less than
 /// decoding in registers for every few tokens.
-constexpr int64_t kMostExactTokens = 64;
+constexpr int64_t kMostExactTokens = 32;
 constexpr int64_t kMostUntransposedTokens = 2 * kFewTokens;
 
 /// Activations are arranged this many bytes at a time, so that they are still in a cache when used.
