@@ -17,7 +17,7 @@ struct Arguments {
 Arguments read_arguments(const char* op, const nb::args& args, const nb::kwargs& kwargs) {
   nb::list positional(args);
   nb::object named = kwargs;
-  if (kwargs.size() == 0 && args.size() > 0 && PyDict_Check(args[args.size() - 1].ptr())) {
+  if (kwargs.empty() && !args.empty() && PyDict_Check(args[args.size() - 1].ptr())) {
     named = positional.attr("pop")();
   }
   if (positional.size() == 1 && is_list_or_tuple(positional[0]))

@@ -29,7 +29,7 @@ nb::object for_one(nb::handle tree, nb::handle axes) {
 
 nb::object call_batched(nb::handle function, nb::tuple axes, const nb::args& args,
                         const nb::kwargs& kwargs) {
-  if (kwargs.size() != 0) throw nb::type_error("[vmap] Arguments must be positional.");
+  if (!kwargs.empty()) throw nb::type_error("[vmap] Arguments must be positional.");
   const nb::object in_axes = axes[0];
   const nb::object out_axes = axes[1];
   const Arrays inputs = tree_arrays(args, "vmap");

@@ -58,6 +58,7 @@ const Shape& array::checked_for(size_t count, const Shape& shape) {
   if (checked_size("array", shape) != static_cast<int64_t>(count)) {
     fail("array", "Cannot fit ", count, " elements into shape ", shape, ".");
   }
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is used in the same expression
   return shape;
 }
 

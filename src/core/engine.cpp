@@ -39,7 +39,7 @@ class Visit {
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
   // An interpreter that is shutting down ends the thread here, by unwinding it.
-  ~Visit() noexcept(false) {
+  ~Visit() noexcept(false) {  // NOLINT(bugprone-unsafe-to-allow-exceptions)
     if (hooks_.leave != nullptr) hooks_.leave(state_);
   }
 
