@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import math
 import os
 import signal
 import sys
@@ -10,24 +9,10 @@ from pathlib import Path
 
 import brazen
 from brazen.cli.run import run
+from brazen.cli.values import positive_integer, temperature
 
 DTYPES = ("bfloat16", "float16", "float32")
 RUN_USAGE = "brazen run [PYTHON OPTIONS] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
-
-
-def _positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
-def _temperature(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
 
 
 def _require_mlx_lm() -> None:
@@ -68,15 +53,17 @@ def _parser() -> argparse.ArgumentParser:
     running = add_command("run", "run a Python program with Brazen as its mlx", usage=RUN_USAGE)
     running.set_defaults(action=lambda _: running.error("name a script or a module to run"))
 
+    add_command("launch", "run a program on several ranks, on this host or over ssh")
+
     generating = add_command("generate", "answer a prompt with a language model")
     generating.set_defaults(action=_generate)
     add = generating.add_argument
     add("prompt", metavar="PROMPT", help="the text to answer, or - to read standard input")
     add("--model", required=True, help="a Hugging Face name, a model folder or a .gguf file")
     add("--bits", type=int, choices=(2, 3, 4, 5, 6, 8), help="quantize the weights while loading")
-    add("--max-tokens", type=_positive_integer, default=256, metavar="N", help="default: 256")
+    add("--max-tokens", type=positive_integer, default=256, metavar="N", help="default: 256")
     add("--dtype", choices=DTYPES, help="the activations' type (default: the model's)")
-    add("--temperature", type=_temperature, default=0.0, metavar="T", help="default: 0, greedy")
+    add("--temperature", type=temperature, default=0.0, metavar="T", help="default: 0, greedy")
     add("--raw", action="store_true", help="continue the prompt as it is, without a chat template")
 
     converting = add_command("convert", "turn a GGUF file into a model folder, or the reverse")
@@ -97,8 +84,12 @@ def main(arguments: list[str] | None = None) -> int:
     # All that follows `run` is Python's to parse.
     if arguments[:1] == ["run"] and arguments[1:] not in ([], ["-h"], ["--help"]):
         run(arguments[1:])
-    options = _parser().parse_args(arguments)
     try:
+        if arguments[:1] == ["launch"]:
+            from brazen.cli.launch import launch_command
+
+            return launch_command(arguments[1:])
+        options = _parser().parse_args(arguments)
         options.action(options)
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -1,0 +1,1 @@
+"""The private parts of MLX's launcher that `mlx_lm share` imports."""

@@ -1,0 +1,1 @@
+"""`brazen launch`: start a program once for each rank, on this host or over ssh."""
