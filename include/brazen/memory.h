@@ -1,5 +1,7 @@
 #pragma once
 
+// These are about the default device's memory, except that `clear_cache` acts on every device's.
+
 #include <cstdint>
 
 namespace brazen {

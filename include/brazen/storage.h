@@ -9,6 +9,24 @@ namespace brazen {
 /// Evaluates, and tells whether someone else owns the memory, so that it must not be written.
 bool is_borrowed(const array& a);
 
+/// Evaluates, and tells whose memory the value was computed into.
+DeviceType device_of(const array& a);
+
+/// While it lives, the memory at `value().data()` may be written, and ops on either device that
+/// then read the array see what was written. Views made of it earlier may not.
+class HostLoan {
+ public:
+  explicit HostLoan(array a);
+  HostLoan(const HostLoan&) = delete;
+  HostLoan& operator=(const HostLoan&) = delete;
+  ~HostLoan();
+
+  const array& value() const { return value_; }
+
+ private:
+  array value_;
+};
+
 /// The bytes of the memory blocks that the arrays keep alive, each block counted once. The arrays
 /// must have been evaluated.
 int64_t get_array_buffer_size(const Arrays& arrays);

@@ -28,7 +28,7 @@ array evaluated_copy(const array& a) {
 
 /// What a Py_buffer points to.
 struct LentBuffer {
-  explicit LentBuffer(array a) : value(std::move(a)), shape(value.shape()), steps(value.strides()) {
+  explicit LentBuffer(array a) : loan(std::move(a)), shape(value.shape()), steps(value.strides()) {
     for (int64_t& step : steps) step *= value.itemsize();
   }
 
@@ -44,7 +44,8 @@ struct LentBuffer {
     view.suboffsets = nullptr;
   }
 
-  array value;
+  HostLoan loan;
+  const array& value = loan.value();
   Shape shape;
   Strides steps;  ///< In bytes.
 };
@@ -110,8 +111,8 @@ nb::object to_dlpack(const array& self, nb::handle /*stream*/, nb::handle max_ve
   // Consumers ignore DLPack's read-only flag, and borrowed memory can be a read-only file mapping.
   if (copy.value_or(is_borrowed(value))) value = evaluated_copy(value);
 
-  const nb::capsule owner(new array(value),
-                          [](void* held) noexcept { delete static_cast<array*>(held); });
+  const nb::capsule owner(new HostLoan(value),
+                          [](void* held) noexcept { delete static_cast<HostLoan*>(held); });
   const SmallVector<size_t> shape(value.shape().begin(), value.shape().end());
   nb::ndarray<nb::array_api> tensor(value.data(), shape.size(), shape.data(), owner,
                                     value.strides().data(), to_dlpack_type(value.dtype()),

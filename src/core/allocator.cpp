@@ -7,9 +7,8 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "brazen/memory.h"
 #include "core/arena.h"
-#include "core/buffer.h"
+#include "core/backend.h"
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/sanitizer.h"
@@ -104,14 +103,40 @@ struct BorrowedBlock : Buffer::Block {
   std::function<void()> release;
 };
 
-int64_t replace_limit(std::string_view op, int64_t Host::* limit, int64_t bytes) {
-  if (bytes < 0) fail(op, "The limit must not be negative, but is ", bytes, ".");
-  Host& memory = host();
-  const std::lock_guard guard(memory.lock);
-  const int64_t previous = std::exchange(memory.*limit, bytes);
-  memory.enforce_limits();
-  return previous;
-}
+class HostPool final : public MemoryPool {
+ public:
+  int64_t active() override { return memory_.active; }
+  int64_t peak() override { return memory_.peak; }
+  void reset_peak() override { memory_.peak = 0; }
+
+  int64_t cached() override {
+    const std::lock_guard guard(memory_.lock);
+    return memory_.arena.resident_bytes();
+  }
+
+  void clear_cache() override {
+    const std::lock_guard guard(memory_.lock);
+    memory_.arena.trim_to(0);
+    memory_.high_water = 0;
+  }
+
+  int64_t limit() override {
+    const std::lock_guard guard(memory_.lock);
+    return memory_.memory_limit;
+  }
+  int64_t set_limit(int64_t bytes) override { return replace(memory_.memory_limit, bytes); }
+  int64_t set_cache_limit(int64_t bytes) override { return replace(memory_.cache_limit, bytes); }
+
+ private:
+  int64_t replace(int64_t& bound, int64_t bytes) {
+    const std::lock_guard guard(memory_.lock);
+    const int64_t previous = std::exchange(bound, bytes);
+    memory_.enforce_limits();
+    return previous;
+  }
+
+  Host& memory_ = host();
+};
 
 }  // namespace
 
@@ -160,33 +185,9 @@ Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> release) 
       std::move(release)});
 }
 
-int64_t get_active_memory() { return host().active; }
-int64_t get_peak_memory() { return host().peak; }
-void reset_peak_memory() { host().peak = 0; }
-
-int64_t get_cache_memory() {
-  const std::lock_guard guard(host().lock);
-  return host().arena.resident_bytes();
-}
-
-void clear_cache() {
-  Host& memory = host();
-  const std::lock_guard guard(memory.lock);
-  memory.arena.trim_to(0);
-  memory.high_water = 0;
-}
-
-int64_t set_cache_limit(int64_t bytes) {
-  return replace_limit("set_cache_limit", &Host::cache_limit, bytes);
-}
-
-int64_t get_memory_limit() {
-  const std::lock_guard guard(host().lock);
-  return host().memory_limit;
-}
-
-int64_t set_memory_limit(int64_t bytes) {
-  return replace_limit("set_memory_limit", &Host::memory_limit, bytes);
+MemoryPool& host_memory() {
+  static auto* const pool = new HostPool;
+  return *pool;
 }
 
 }  // namespace brazen

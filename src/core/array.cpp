@@ -6,6 +6,7 @@
 #include "core/backend.h"
 #include "core/engine.h"
 #include "core/node.h"
+#include "core/placement.h"
 
 namespace brazen {
 namespace {
@@ -96,17 +97,17 @@ int64_t array::size() const { return product(shape()); }
 bool array::is_available() const { return node_->is_available(); }
 
 void array::eval() const {
-  if (!node_->is_available()) evaluate({this, 1});
+  if (!node_->is_available() || node_->batch != 0) evaluate({this, 1});
 }
 
 void* array::evaluated_data() const {
   eval();
-  return node_->value.data;
+  return host_value(*node_).data;
 }
 
 const Strides& array::strides() const {
   eval();
-  return node_->value.strides;
+  return host_value(*node_).strides;
 }
 
 void array::require_one_element() const {
@@ -118,7 +119,7 @@ void array::require_one_element() const {
 
 void array::copy_elements(void* destination, Dtype dtype) const {
   eval();
-  const Tensor& value = node_->value;
+  const Tensor value = peek(*node_);
   if (value.is_row_major()) {
     return convert_elements(value.data, value.dtype, destination, dtype, value.size());
   }

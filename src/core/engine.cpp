@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "brazen/eval.h"
-#include "brazen/memory.h"
+#include "core/placement.h"
 #include "core/plan.h"
 #include "core/trace.h"
 
@@ -61,7 +61,8 @@ struct Engine {
   std::deque<Arrays> queue;
   uint64_t submitted = 0, finished = 0;
   bool has_thread = false;
-  std::atomic<uint64_t> abandoned{0};  // Jobs up to this number stop at their next step.
+  std::atomic<uint64_t> abandoned{0};   // Jobs up to this number stop at their next step.
+  std::atomic<uint64_t> last_batch{0};  // That a step has queued work in.
 
   // These belong to the thread that has the turn.
   Plan plan;
@@ -116,7 +117,7 @@ Engine* current = nullptr;
 
 void install_fork_handlers() {
   // Handlers prepare in reverse order, and a running kernel may need the allocator's lock.
-  get_active_memory();
+  host_memory();
   pthread_atfork(
       [] {
         current->take_turn(nullptr);
@@ -171,29 +172,21 @@ class Turn {
 
 void run_step(const Plan& plan, const Plan::Step& step) {
   Node& node = *step.node;
-  Task task(node, plan.operands(step), plan.program(step));
-  bool all_empty = true;
-  for (int i = 0; i < task.output_count(); ++i) all_empty &= task.output(i).size() == 0;
-
   try {
-    if (all_empty) {
-      for (int i = 0; i < task.output_count(); ++i) task.allocate(i);
-    } else if (const Kernel kernel = node.op->kernels[static_cast<int>(node.stream.device.type)]) {
-      kernel(task);
-    } else {
-      fail<std::runtime_error>("eval", node.op->name, " has no kernel for this device.");
-    }
+    Task(node, plan.operands(step), plan.program(step)).run();
   } catch (...) {
     node.value.buffer = {};
     for (Tensor& output : node.tuple) output.buffer = {};
     throw;
   }
   node.available.store(true, std::memory_order_release);
+  if (node.batch != 0) engine().last_batch.store(node.batch, std::memory_order_relaxed);
   if (!detach_when_trace_closes(node)) node.detach();
 }
 
 /// This thread has the turn. A caller gives it up now and then; the background thread passes null.
 void run(std::span<const array> arrays, Turn* turn) {
+  const uint64_t earlier_batch = engine().last_batch;
   bool stale = true;
   while (std::exchange(stale, false)) {
     Engine& state = engine();
@@ -213,6 +206,7 @@ void run(std::span<const array> arrays, Turn* turn) {
       }
     }
   }
+  if (engine().last_batch != earlier_batch) accelerator().close_batch();
 }
 
 [[noreturn]] void serve(Engine& state) {
@@ -255,11 +249,8 @@ bool needs_work(std::string_view op, std::span<const array> arrays) {
   return needed;
 }
 
-}  // namespace
-
-void evaluate(std::span<const array> arrays) {
-  if (!needs_work("eval", arrays)) return;
-  const Visit visit;
+/// Runs, or has queued on the accelerator, all that the arrays need.
+void launch(std::span<const array> arrays, const Visit& visit) {
   const auto in_background = [](const array& a) {
     return a.node()->queued > 0 && !a.is_available();
   };
@@ -271,6 +262,22 @@ void evaluate(std::span<const array> arrays) {
   }
   Turn turn(visit);
   run(arrays, &turn);
+}
+
+uint64_t last_batch(std::span<const array> arrays) {
+  uint64_t batch = 0;
+  for (const array& a : arrays) batch = std::max(batch, a.node()->batch);
+  return batch;
+}
+
+}  // namespace
+
+void evaluate(std::span<const array> arrays) {
+  const bool pending = needs_work("eval", arrays);
+  if (!pending && is_ready(last_batch(arrays))) return;
+  const Visit visit;
+  if (pending) launch(arrays, visit);
+  wait_for_batch(last_batch(arrays), [&] { visit.poll(); });
 }
 
 void with_graph_at_rest(const std::function<void()>& inspect) {
@@ -312,6 +319,7 @@ void async_eval(const Arrays& arrays) {
 void synchronize() {
   const Visit visit;
   engine().drain(&visit);
+  wait_for_batch(engine().last_batch, [&] { visit.poll(); });
 }
 
 void set_eval_hooks(const EvalHooks& new_hooks) { hooks = new_hooks; }

@@ -1,6 +1,7 @@
 #include "core/node.h"
 
 #include "core/ops/graph.h"
+#include "core/placement.h"
 #include "core/sanitizer.h"
 #include "core/trace.h"
 
@@ -70,6 +71,7 @@ void array::release(Node* node) noexcept {
       Node* held = std::exchange(input.node_, nullptr);
       if (was_last(held)) held->marks.next = std::exchange(pending, held);
     }
+    delete node->twin.load(std::memory_order_relaxed);
     delete std::exchange(node, pending);
   }
 }

@@ -21,6 +21,8 @@ struct TraceState {
   Arrays evaluated;  ///< Nodes to detach when it closes. Guarded by the lock in trace.cpp.
 };
 
+struct Twin;
+
 /// A value in the graph: an op applied to inputs, or, once evaluated and detached, plain data.
 struct Node {
   std::atomic<int32_t> references{1};
@@ -46,6 +48,10 @@ struct Node {
   std::vector<Tensor> tuple;
   /// Holds the value when that is a single element, however it is broadcast.
   alignas(8) std::byte scalar[8] = {};
+  /// The accelerator's batch after which `value` is ready, or 0.
+  uint64_t batch = 0;
+  /// The value on the other device, once it has been needed there. See placement.h.
+  std::atomic<Twin*> twin{nullptr};
 
   /// The scheduler's notes, valid while `visit` is the number of the plan being made.
   struct Marks {

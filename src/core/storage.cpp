@@ -2,8 +2,9 @@
 
 #include <unordered_set>
 
-#include "core/error.h"
+#include "core/backend.h"
 #include "core/node.h"
+#include "core/placement.h"
 
 namespace brazen {
 
@@ -12,6 +13,18 @@ bool is_borrowed(const array& a) {
   const Buffer& buffer = a.node()->value.buffer;
   return buffer && buffer.is_borrowed();
 }
+
+DeviceType device_of(const array& a) {
+  a.eval();
+  return device_of(a.node()->value);
+}
+
+HostLoan::HostLoan(array a) : value_(std::move(a)) {
+  value_.eval();
+  begin_loan(*value_.node());
+}
+
+HostLoan::~HostLoan() { end_loan(*value_.node()); }
 
 int64_t get_array_buffer_size(const Arrays& arrays) {
   std::unordered_set<const std::byte*> counted;

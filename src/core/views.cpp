@@ -1,4 +1,5 @@
-// Kernels that only make views and copies, and so serve every device.
+// Kernels that only make views and copies, and so serve every device. A view of a host scalar stays
+// one, so that `zeros` and the like take no memory on a GPU either.
 
 #include <algorithm>
 
@@ -21,7 +22,7 @@ void alias_checked(Task& task, std::string_view op, const Tensor& source) {
 
 /// The input itself if it is row-major, and otherwise a row-major copy.
 Tensor packed_input(Task& task) {
-  const Tensor& in = task.input(0);
+  const Tensor& in = task.input_or_scalar(0);
   if (in.is_row_major()) return in;
   Tensor copy{in.dtype, in.shape, row_major_strides(in.shape), nullptr,
               task.backend().allocate(in.nbytes())};
@@ -47,14 +48,14 @@ Tensor slice_of(const Tensor& whole, const Params& params, const Shape& shape) {
   return whole.view(shape, strides, offset);
 }
 
-void identity_kernel(Task& task) { alias_checked(task, "identity", task.input(0)); }
+void identity_kernel(Task& task) { alias_checked(task, "identity", task.input_or_scalar(0)); }
 
 void projection_kernel(Task& task) {
   alias_checked(task, "projection", task.projected(task.params<op::ProjectionParams>().index));
 }
 
 void reshape_kernel(Task& task) {
-  const Tensor& in = task.input(0);
+  const Tensor& in = task.input_or_scalar(0);
   const Shape& shape = task.output().shape;
   expect(in.size() == product(shape) && in.dtype == task.output().dtype, "reshape");
   if (auto strides = reshape_strides(in.shape, in.strides, shape)) {
@@ -64,7 +65,7 @@ void reshape_kernel(Task& task) {
 }
 
 void transpose_kernel(Task& task) {
-  const Tensor& in = task.input(0);
+  const Tensor& in = task.input_or_scalar(0);
   const Axes order(task.params().words.begin(), task.params().words.end());
   uint64_t seen = 0;
   for (const int axis : order) seen |= axis >= 0 && axis < in.ndim() ? uint64_t{1} << axis : 0;
@@ -73,17 +74,18 @@ void transpose_kernel(Task& task) {
 }
 
 void broadcast_kernel(Task& task) {
-  expect(broadcasts_to(task.input(0).shape, task.output().shape), "broadcast_to");
-  alias_checked(task, "broadcast_to", task.input(0).broadcast_to(task.output().shape));
+  expect(broadcasts_to(task.input_or_scalar(0).shape, task.output().shape), "broadcast_to");
+  alias_checked(task, "broadcast_to", task.input_or_scalar(0).broadcast_to(task.output().shape));
 }
 
 void slice_kernel(Task& task) {
-  alias_checked(task, "slice", slice_of(task.input(0), task.params(), task.output().shape));
+  alias_checked(task, "slice",
+                slice_of(task.input_or_scalar(0), task.params(), task.output().shape));
 }
 
 void slice_update_kernel(Task& task) {
-  const Tensor& in = task.input(0);
-  const Tensor& update = task.input(1);
+  const Tensor& in = task.input_or_scalar(0);
+  const Tensor& update = task.input_or_scalar(1);
   expect(in.shape == task.output().shape && in.dtype == task.output().dtype &&
              in.dtype == update.dtype,
          "slice_update");
@@ -96,23 +98,23 @@ void as_strided_kernel(Task& task) {
   const Shape& shape = task.output().shape;
   const Strides strides = task.params().list_after<op::AsStridedParams>();
   const int64_t offset = task.params<op::AsStridedParams>().offset;
-  expect(stays_inside(shape, strides, offset, task.input(0).size()), "as_strided");
+  expect(stays_inside(shape, strides, offset, task.input_or_scalar(0).size()), "as_strided");
   alias_checked(task, "as_strided", packed_input(task).view(shape, strides, offset));
 }
 
 void view_kernel(Task& task) {
   const Tensor& out = task.output();
-  Tensor source = task.input(0);
+  Tensor source = task.input_or_scalar(0);
   expect(source.nbytes() == out.nbytes(), "view");
   if (source.shape != out.shape) {
     source = packed_input(task);
     source.strides = row_major_strides(out.shape);
   }
   if (reinterpret_cast<uintptr_t>(source.data) % out.itemsize() != 0) {
-    Tensor bytes =
-        task.allocate().view(task.input(0).shape, row_major_strides(task.input(0).shape));
+    Tensor bytes = task.allocate().view(task.input_or_scalar(0).shape,
+                                        row_major_strides(task.input_or_scalar(0).shape));
     bytes.dtype = source.dtype;
-    return task.backend().copy(task.input(0), bytes);
+    return task.backend().copy(task.input_or_scalar(0), bytes);
   }
   source.shape = out.shape;
   source.dtype = out.dtype;
@@ -120,7 +122,7 @@ void view_kernel(Task& task) {
 }
 
 void contiguous_kernel(Task& task) {
-  const Tensor& in = task.input(0);
+  const Tensor& in = task.input_or_scalar(0);
   expect(in.shape == task.output().shape && in.dtype == task.output().dtype, "contiguous");
   Tensor reversed = in;
   std::ranges::reverse(reversed.shape);
@@ -141,7 +143,7 @@ void concatenate_kernel(Task& task) {
       normalize_axis("concatenate", task.params<op::ConcatenateParams>().axis, out.ndim());
   int64_t filled = 0;
   for (int i = 0; i < task.input_count(); ++i) {
-    const Tensor& in = task.input(i);
+    const Tensor& in = task.input_or_scalar(i);
     expect(in.ndim() == out.ndim() && in.dtype == out.dtype, "concatenate");
     Shape part = out.shape;
     part[axis] = std::min(in.shape[axis], out.shape[axis] - filled);

@@ -14,6 +14,7 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend() { register_backend(DeviceType::cpu, this); }
 
+  MemoryPool& memory() override { return host_memory(); }
   Buffer allocate(int64_t bytes) override { return Buffer::allocate(bytes); }
 
   void copy(const Tensor& source, const Tensor& destination) override {

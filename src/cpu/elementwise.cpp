@@ -41,10 +41,8 @@ class Steps {
   Steps(const Program& program, Sources inputs, Dtype result) {
     const int first = static_cast<int>(inputs.size());
     const int end = first + static_cast<int>(program.code.size());
-    if (end > kMaxValues || end == first || program.code.back().dtype != result) {
-      fail("elementwise", "The program does not fit the kernel.");
-    }
     for (int i = 0; i < first; ++i) define(i, inputs[i]->dtype, i);
+    program.check({dtypes_, inputs.size()}, result);
     int last_use[kMaxValues];
     for (int value = first; value < end; ++value) {
       const Program::Instruction& instruction = program.code[value - first];
@@ -95,28 +93,7 @@ class Steps {
     steps_[count_++] = {loop, out, operand, operand, operand};
   }
 
-  /// An instruction may come from a file, and a loop trusts the widths of its operands.
-  void check(const Program::Instruction& instruction) const {
-    if (instruction.function < 0 || instruction.function >= scalar::kFunctionCount) {
-      fail("elementwise", "There is no scalar function number ", instruction.function, ".");
-    }
-    const auto function = static_cast<Function>(instruction.function);
-    const scalar::Signature& signature = scalar::signature_of(function);
-    bool fits = instruction.arity == signature.arity;
-    if (fits && function != Function::astype) {
-      const Dtype dtype = dtypes_[instruction.operands[instruction.arity - 1]];
-      fits =
-          signature.rule.takes.has(dtype) && signature.rule.result_for(dtype) == instruction.dtype;
-      for (int i = 0; i < instruction.arity; ++i) {
-        const bool is_condition = function == Function::where && i == 0;
-        fits = fits && dtypes_[instruction.operands[i]] == (is_condition ? bool_ : dtype);
-      }
-    }
-    if (!fits) fail(signature.name, "The operands do not fit the function.");
-  }
-
   void translate(const Program::Instruction& instruction, int slot, bool is_last) {
-    check(instruction);
     const ConversionLoops& conversions = conversion_loops();
     const auto function = static_cast<Function>(instruction.function);
     const int* operands = instruction.operands;

@@ -38,8 +38,9 @@ void load_kernel(Task& task) {
     host.push_back(on_host ? output : Tensor::empty(output.shape, output.dtype));
   }
   payload->fill(*payload->source, host);
-  if (on_host) return;
-  for (int i = 0; i < task.output_count(); ++i) task.backend().copy(host[i], task.output(i));
+  for (int i = 0; i < task.output_count() && !on_host; ++i) {
+    accelerator().upload(host[i].data, task.output(i).data, host[i].nbytes());
+  }
 }
 
 const RegisterKernel kLoadKernel(load_op, load_kernel);

@@ -8,6 +8,7 @@
 #include <climits>
 #include <cstdio>
 
+#include "brazen/storage.h"
 #include "core/engine.h"
 
 namespace brazen::io {
@@ -149,7 +150,10 @@ void Sink::commit() {
 }
 
 Tensor row_major_elements(const array& a) {
-  if (is_row_major(a.shape(), a.strides())) return Tensor::wrap(a.data(), a.shape(), a.dtype());
+  // `data` would leave each of a GPU's arrays with a copy on the host.
+  if (device_of(a) == DeviceType::cpu && is_row_major(a.shape(), a.strides())) {
+    return Tensor::wrap(a.data(), a.shape(), a.dtype());
+  }
   Tensor elements = Tensor::empty(a.shape(), a.dtype());
   a.copy_elements(elements.data, a.dtype());
   return elements;

@@ -6,7 +6,7 @@ import brazen.core as mx
 
 def print_info() -> None:
     """Print the version, the processor and its use, and each back end's state."""
-    device = mx.device_info()
+    device = mx.device_info(mx.Device(mx.cpu))
     rows = {
         "version": brazen.__version__,
         "MLX API level": mx.__version__,
@@ -16,6 +16,10 @@ def print_info() -> None:
         "memory": f"{int(device['total_memory']) / 1e9:.1f} GB",
         **{f"{name} back end": state for name, state in mx.backends().items()},
     }
+    if gpu := mx.device_info(mx.Device(mx.gpu)):
+        size = int(gpu["total_memory"]) / 1e9
+        rows["GPU"] = f"{gpu['device_name']} ({gpu['architecture']}, {size:.1f} GB)"
+    rows["default device"] = mx.default_device().type.name
     width = max(map(len, rows))
     for label, value in rows.items():
         print(f"{label:{width}}  {value}")

@@ -1,0 +1,178 @@
+#include "core/placement.h"
+
+#include <pthread.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "core/backend.h"
+
+namespace brazen {
+namespace {
+
+// `item` is often called again on one array, such as a token.
+constexpr int64_t kSmallBytes = 4096;
+
+/// Guards every twin. It is never held while waiting for the accelerator.
+std::mutex& twins_lock() {
+  static std::mutex* const lock = [] {
+    const auto unlock = [] { twins_lock().unlock(); };
+    pthread_atfork([] { twins_lock().lock(); }, unlock, unlock);
+    return new std::mutex;
+  }();
+  return *lock;
+}
+
+/// A node's twin, locked.
+class LockedTwin {
+ public:
+  explicit LockedTwin(Node& node) : guard_(twins_lock()), twin_(node.twin.load()) {
+    if (twin_ == nullptr) node.twin = twin_ = new Twin;
+  }
+  Twin* operator->() const { return twin_; }
+
+ private:
+  std::lock_guard<std::mutex> guard_;
+  Twin* twin_;
+};
+
+/// The tensor with its broadcast axes cut to one element.
+Tensor distinct_part(Tensor tensor) {
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    if (tensor.strides[axis] == 0) tensor.shape[axis] = std::min<int64_t>(tensor.shape[axis], 1);
+  }
+  return tensor;
+}
+
+/// The bytes from the lowest element of a tensor to the end of its highest.
+struct Extent {
+  explicit Extent(const Tensor& tensor) {
+    if (tensor.size() == 0) return;
+    bytes = tensor.itemsize();
+    for (int axis = 0; axis < tensor.ndim(); ++axis) {
+      const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * tensor.itemsize();
+      bytes += std::abs(reach);
+      before_first -= std::min<int64_t>(reach, 0);
+    }
+  }
+
+  int64_t bytes = 0;
+  int64_t before_first = 0;
+};
+
+/// A copy on the other device. It keeps the strides unless they skip most of the memory.
+Tensor transferred(Tensor tensor, uint64_t batch) {
+  const bool uploads = device_of(tensor) == DeviceType::cpu;
+  Backend& home = *backend_for(device_of(tensor));
+  if (const Tensor part = distinct_part(tensor); Extent(part).bytes > 2 * part.nbytes()) {
+    Tensor packed{part.dtype, part.shape, row_major_strides(part.shape), nullptr,
+                  home.allocate(part.nbytes())};
+    packed.data = packed.buffer.data();
+    home.copy(part, packed);
+    tensor = packed.broadcast_to(tensor.shape);
+    if (!uploads) batch = accelerator().open_batch();
+  }
+  const Extent extent(tensor);
+  Buffer buffer = uploads ? accelerator().allocate(extent.bytes) : Buffer::allocate(extent.bytes);
+  if (uploads) {
+    accelerator().upload(tensor.data - extent.before_first, buffer.data(), extent.bytes);
+    // Borrowed memory may be page-locked, and then the copy reads it later.
+    if (tensor.buffer && tensor.buffer.is_borrowed()) wait_for_batch(accelerator().open_batch());
+  } else {
+    wait_for_batch(batch);
+    accelerator().download(tensor.data - extent.before_first, buffer.data(), extent.bytes);
+  }
+  tensor.data = buffer.data() + extent.before_first;
+  tensor.buffer = std::move(buffer);
+  return tensor;
+}
+
+Tensor uploaded(Node& node) {
+  if (node.value.buffer && node.value.buffer.is_borrowed()) return transferred(node.value, 0);
+  {
+    const LockedTwin twin(node);
+    if (std::exchange(twin->was_lent, twin->loans > 0)) twin->copy = {};
+    if (twin->copy.buffer) return twin->copy;
+  }
+  // A loan that begins meanwhile sets `was_lent` again.
+  Tensor copy = transferred(node.value, 0);
+  return LockedTwin(node)->copy = std::move(copy);
+}
+
+/// A value on the accelerator, with whatever was written to its twin.
+const Tensor& refreshed(Node& node) {
+  const Tensor* written = nullptr;
+  {
+    const LockedTwin twin(node);
+    if (std::exchange(twin->was_lent, twin->loans > 0)) written = &twin->copy;
+  }
+  if (written != nullptr && !node.value.buffer.is_borrowed()) {
+    accelerator().copy(transferred(distinct_part(*written), 0), distinct_part(node.value));
+  }
+  return node.value;
+}
+
+}  // namespace
+
+bool is_host_scalar(const Tensor& tensor) {
+  return !tensor.buffer && Extent(tensor).bytes == tensor.itemsize();
+}
+
+Tensor value_on(Node& node, DeviceType device) {
+  if (device == DeviceType::cpu) return host_value(node);
+  return device_of(node.value) == DeviceType::cpu ? uploaded(node) : refreshed(node);
+}
+
+const Tensor& host_value(Node& node) {
+  if (device_of(node.value) == DeviceType::cpu) return node.value;
+  if (const LockedTwin twin(node); twin->copy.buffer) return twin->copy;
+  Tensor copy = transferred(node.value, node.batch);
+  const LockedTwin twin(node);
+  if (!twin->copy.buffer) twin->copy = std::move(copy);
+  return twin->copy;
+}
+
+Tensor peek(Node& node) {
+  const Tensor& value = node.value;
+  // The owner of borrowed memory can change it.
+  const bool passing =
+      device_of(value) != DeviceType::cpu &&
+      (value.buffer.is_borrowed() || (value.nbytes() > kSmallBytes && node.twin.load() == nullptr));
+  return passing ? transferred(value, node.batch) : host_value(node);
+}
+
+void begin_loan(Node& node) {
+  host_value(node);
+  const LockedTwin twin(node);
+  ++twin->loans;
+  twin->was_lent = true;
+}
+
+void end_loan(Node& node) noexcept { --LockedTwin(node)->loans; }
+
+bool is_ready(uint64_t batch) { return batch == 0 || accelerator().has_finished(batch); }
+
+void wait_for_batch(uint64_t batch, const std::function<void()>& poll) {
+  using Clock = std::chrono::steady_clock;
+  // A sleep overshoots by a tenth of a millisecond, which only a long wait can afford.
+  constexpr auto kSpin = std::chrono::milliseconds(20);
+  constexpr auto kPollInterval = std::chrono::milliseconds(200);
+  if (is_ready(batch)) return;
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point polled = start; !is_ready(batch);) {
+    const Clock::time_point now = Clock::now();
+    if (now - start < kSpin) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    if (poll && now - polled > kPollInterval) {
+      poll();
+      polled = Clock::now();
+    }
+  }
+}
+
+}  // namespace brazen
