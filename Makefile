@@ -10,7 +10,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 
 .PHONY: demo install test lint format peers fuzz clean

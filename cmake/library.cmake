@@ -3,6 +3,7 @@
 
 include(GNUInstallDirs)
 include(${CMAKE_CURRENT_LIST_DIR}/json.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 find_package(Threads REQUIRED)
 
 add_library(brazen_options INTERFACE)
@@ -14,7 +15,8 @@ target_compile_options(brazen_options INTERFACE
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "/src/cpu/simd/")
-list(FILTER sources EXCLUDE REGEX "/src/cpu/simd/")
+list(FILTER sources EXCLUDE REGEX "/src/(cpu/simd|cuda)/")
+list(APPEND sources ${cuda_sources})
 
 # The linker keeps the first copy of an inline function, so objects go in order of what they need
 # from the processor: a copy with newer instructions is then never shared with older code.

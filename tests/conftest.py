@@ -1,4 +1,20 @@
 import os
 
+import pytest
+
 # NumPy's own threads spin after each call, and would starve ours and the other test processes.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def on_cpu_if_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("cpu"):
+        yield
+        return
+    import brazen.core as mx
+
+    previous = mx.default_device()
+    monkeypatch.setenv("BRAZEN_DEVICE", "cpu")  # For child processes.
+    mx.set_default_device(mx.cpu)
+    yield
+    mx.set_default_device(previous)

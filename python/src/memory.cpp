@@ -1,4 +1,4 @@
-// Memory figures and limits, and the `metal` and `cuda` submodules that programs probe for them.
+// Memory figures and limits, and the `metal` submodule that programs probe for them.
 
 #include "brazen/memory.h"
 
@@ -81,14 +81,6 @@ void bind_gpu_probes(nb::module_& core) {
       "start_capture", [](const std::string& /*path*/) { refuse_capture(); }, "path"_a,
       "Raises, since Metal needs macOS.");
   metal.def("stop_capture", [] { refuse_capture(); }, "Raises, since Metal needs macOS.");
-
-  nb::module_ cuda = submodule(core, "cuda");
-  cuda.def(
-      "is_available", [] { return device_count(DeviceType::gpu) > 0; },
-      "Whether ops can run on an NVIDIA GPU.");
-  cuda.def(
-      "get_arch_list", [] { return nb::list(); },
-      "The GPU architectures that kernels are prebuilt for: none.");
 }
 
 void bind_memory(nb::module_& core) {

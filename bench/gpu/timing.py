@@ -1,0 +1,64 @@
+"""Times calls on a GPU, ours and PyTorch's, and prints them side by side.
+
+A figure is the median time of one call among many that run back to back. Callers rotate their inputs
+past the L2 cache. PyTorch's calls are replayed from a CUDA graph, so its figures have no launch cost.
+Ours go through `eval` as a user's would, by the host's clock, with the graph built beforehand.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import brazen.core as mx
+
+ROUNDS = 9
+# Long enough that starting and finishing a round is under one percent of it.
+ROUND_SECONDS = 4e-3
+
+
+def our_micros(calls: Sequence[Callable[[], object]]) -> float:
+    """Each call builds arrays, which are released as soon as they are computed."""
+
+    def seconds(repeats: int) -> float:
+        token = mx.array(0)
+        for call in list(calls) * repeats:
+            token = mx.depends(token, call())
+        start = time.perf_counter()
+        mx.eval(token)
+        return (time.perf_counter() - start) / (repeats * len(calls))
+
+    seconds(1)
+    repeats = max(1, round(ROUND_SECONDS / (seconds(1) * len(calls))))
+    return statistics.median(seconds(repeats) for _ in range(ROUNDS)) * 1e6
+
+
+def torch_micros(calls: Sequence[Callable[[], object]]) -> float:
+    import torch
+
+    for call in calls:
+        call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in calls:
+            call()
+
+    def millis() -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / len(calls)
+
+    return statistics.median(millis() for _ in range(ROUNDS)) * 1e3
+
+
+def heading(title: str) -> None:
+    print(
+        f"\n### {title}\n\n| Work | Brazen, µs | Peer | Peer, µs | Ratio |\n|---|---|---|---|---|"
+    )
+
+
+def row(work: str, ours: float, peer: str, theirs: float) -> None:
+    print(f"| {work} | {ours:.1f} | {peer} | {theirs:.1f} | {theirs / ours:.2f}x |", flush=True)

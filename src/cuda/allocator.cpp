@@ -1,0 +1,217 @@
+// The driver's stream-ordered pool does the work. In front of it, small blocks are kept by size,
+// since a decoding step makes hundreds of them and a call into the driver costs half a launch.
+
+#include "cuda/allocator.h"
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/driver.h"
+
+namespace brazen::cuda {
+namespace {
+
+constexpr int64_t kSmallBytes = int64_t{1} << 20;
+constexpr int64_t kMaxKeptBytes = int64_t{128} << 20;
+constexpr int64_t kUnlimited = INT64_MAX;
+
+/// Four sizes to each doubling.
+int64_t size_class(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes))) / 4;
+  return round_up(bytes, std::max<int64_t>(step, 512));
+}
+
+struct DeviceBlock : Buffer::Block {
+  int64_t capacity = 0;
+};
+
+class Allocator final : public MemoryPool {
+ public:
+  static Allocator& instance() {
+    static Allocator& only = *new Allocator;  // Never destroyed: arrays may outlive main.
+    return only;
+  }
+
+  Buffer allocate(int64_t bytes) {
+    const int64_t total = gpu().memory_bytes;
+    const std::lock_guard guard(lock_);
+    if (bytes < 0 || bytes > total) refuse(bytes);
+    // Without a cache, sizes are exact, so that a memory checker sees any access past the end.
+    const int64_t least = std::max<int64_t>(bytes, 1);
+    const int64_t capacity = bytes <= kSmallBytes && cache_limit_ > 0 ? size_class(least) : least;
+    DeviceBlock* block = take_kept(capacity);
+    if (block == nullptr) block = take_fresh(capacity);
+    block->bytes = bytes;
+    block->references.store(1, std::memory_order_relaxed);
+    active_ += bytes;
+    peak_ = std::max(peak_, active_);
+    held_ = std::max(held_, active_);
+    return Buffer(block);
+  }
+
+  int64_t active() override { return read(active_); }
+  int64_t peak() override { return read(peak_); }
+  void reset_peak() override { replace(peak_, 0); }
+  int64_t limit() override { return read(memory_limit()); }
+
+  int64_t cached() override {
+    const std::lock_guard guard(lock_);
+    return held_ - active_;
+  }
+
+  void clear_cache() override {
+    if (!is_started()) return;
+    const std::lock_guard guard(lock_);
+    give_back();
+  }
+
+  int64_t set_limit(int64_t bytes) override { return set_bound(memory_limit(), bytes); }
+
+  int64_t set_cache_limit(int64_t bytes) override {
+    const int64_t previous = set_bound(cache_limit_, bytes);
+    return previous == kUnlimited ? limit() : previous;
+  }
+
+ private:
+  [[noreturn]] void refuse(int64_t bytes) const {
+    fail<std::runtime_error>("malloc", "Cannot allocate ", bytes,
+                             " bytes on the GPU: this process's "
+                             "arrays hold ",
+                             active_, ", and it has ", gpu().memory_bytes, ".");
+  }
+
+  DeviceBlock* take_kept(int64_t capacity) {
+    const auto found = kept_.find(capacity);
+    if (found == kept_.end() || found->second.empty()) return nullptr;
+    DeviceBlock* block = found->second.back();
+    found->second.pop_back();
+    kept_bytes_ -= capacity;
+    return block;
+  }
+
+  DeviceBlock* take_fresh(int64_t capacity) {
+    CUstream stream = queue();
+    if (pool_ == nullptr) create_pool();
+    CUdeviceptr address = 0;
+    const auto ask = [&] {
+      return BRAZEN_SYMBOL(driver(), cuMemAllocFromPoolAsync)(&address, capacity, pool_, stream);
+    };
+    CUresult result = ask();
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      give_back();
+      result = ask();
+    }
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      give_back();  // What the failed request reserved.
+      refuse(capacity);
+    }
+    check(result, "cuMemAllocFromPoolAsync");
+    auto* data = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+    return new DeviceBlock{{.data = data, .destroy = destroy, .device = DeviceType::gpu}, capacity};
+  }
+
+  void create_pool() {
+    CUmemPoolProps properties = {};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    BRAZEN_DRIVER(cuMemPoolCreate, &pool_, &properties);
+    cuuint64_t keep_all = UINT64_MAX;
+    BRAZEN_DRIVER(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all);
+  }
+
+  static void destroy(Buffer::Block* block) noexcept {
+    if (!is_started()) return;  // A forked child's memory is its parent's.
+    try {
+      instance().release(static_cast<DeviceBlock*>(block));
+    } catch (
+        ...) {  // NOLINT(bugprone-empty-catch): the driver has shut down, or the next call says why
+    }
+  }
+
+  void release(DeviceBlock* block) {
+    const std::lock_guard guard(lock_);
+    active_ -= block->bytes;
+    if (block->capacity <= kSmallBytes && cache_limit_ > 0 &&
+        kept_bytes_ + block->capacity <= kMaxKeptBytes) {
+      kept_[block->capacity].push_back(block);
+      kept_bytes_ += block->capacity;
+    } else {
+      return_to_pool(block);
+    }
+    enforce_limits();
+  }
+
+  static void return_to_pool(DeviceBlock* block) {
+    const CUdeviceptr address = address_of(block->data);
+    delete block;
+    BRAZEN_DRIVER(cuMemFreeAsync, address, queue());
+  }
+
+  void enforce_limits() {
+    const int64_t spare = held_ - active_;
+    if (spare > cache_limit_ || (memory_limit_ >= 0 && held_ > memory_limit_ && spare > 0)) {
+      give_back();
+    }
+  }
+
+  void give_back() {
+    for (auto& [capacity, blocks] : std::exchange(kept_, {})) {
+      for (DeviceBlock* block : blocks) return_to_pool(block);
+    }
+    kept_bytes_ = 0;
+    held_ = active_;
+    if (pool_ == nullptr) return;
+    finish_queue();  // The pool lets go only of what it knows that no kernel is using.
+    BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, 0);
+  }
+
+  int64_t& memory_limit() {
+    const int64_t total = gpu().memory_bytes;
+    const std::lock_guard guard(lock_);
+    if (memory_limit_ < 0) memory_limit_ = total;
+    return memory_limit_;
+  }
+
+  int64_t read(const int64_t& figure) {
+    const std::lock_guard guard(lock_);
+    return figure;
+  }
+
+  void replace(int64_t& figure, int64_t value) {
+    const std::lock_guard guard(lock_);
+    figure = value;
+  }
+
+  int64_t set_bound(int64_t& bound, int64_t bytes) {
+    const std::lock_guard guard(lock_);
+    const int64_t previous = std::exchange(bound, bytes);
+    enforce_limits();
+    return previous;
+  }
+
+  std::mutex lock_;
+  CUmemoryPool pool_ = nullptr;
+  std::unordered_map<int64_t, std::vector<DeviceBlock*>> kept_;  // By capacity.
+  int64_t kept_bytes_ = 0;
+  int64_t active_ = 0, peak_ = 0;
+  int64_t held_ = 0;  // The most that was active since the cache was last given back.
+  int64_t cache_limit_ = kUnlimited;
+  int64_t memory_limit_ = -1;  // Until someone asks, since the GPU may never be started.
+};
+
+}  // namespace
+
+Buffer allocate(int64_t bytes) { return Allocator::instance().allocate(bytes); }
+
+Buffer allocate_zeros(int64_t bytes) {
+  Buffer buffer = allocate(bytes);
+  if (bytes > 0) BRAZEN_DRIVER(cuMemsetD8Async, address_of(buffer.data()), 0, bytes, queue());
+  return buffer;
+}
+
+MemoryPool& device_memory() { return Allocator::instance(); }
+
+}  // namespace brazen::cuda

@@ -1,0 +1,141 @@
+#include "cuda/launch.h"
+
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+
+#include "cuda/compiler.h"
+#include "cuda/cubin_cache.h"
+#include "cuda/driver.h"
+
+namespace brazen::cuda {
+
+struct GpuKernel {
+  std::string name;
+  CUfunction function = nullptr;
+  size_t first_parameter_bytes = 0;
+};
+
+namespace {
+
+GpuKernel load(const Cubin& cubin, std::string name) {
+  queue();
+  GpuKernel loaded{std::move(name)};
+  CUmodule module = nullptr;
+  BRAZEN_DRIVER(cuModuleLoadData, &module, cubin.image.c_str());
+  BRAZEN_DRIVER(cuModuleGetFunction, &loaded.function, module, cubin.symbol.c_str());
+  size_t offset = 0;  // The call fails, harmlessly, for a kernel with no parameters.
+  BRAZEN_SYMBOL(driver(), cuFuncGetParamInfo)(loaded.function, 0, &offset,
+                                              &loaded.first_parameter_bytes);
+  int fixed = 0;
+  BRAZEN_DRIVER(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function);
+  BRAZEN_DRIVER(cuFuncSetAttribute, loaded.function,
+                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, gpu().shared_bytes - fixed);
+  return loaded;
+}
+
+GpuKernel build(const KernelSource& source) {
+  const CachedCubin entry(compiler_input(source, gpu().architecture));
+  if (const std::optional<Cubin> cached = entry.read()) {
+    try {
+      return load(*cached, source.instance);
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is a miss
+    }
+  }
+  const Cubin cubin = compile(source, gpu().architecture);
+  entry.write(cubin);
+  return load(cubin, source.instance);
+}
+
+struct TextHash {
+  using is_transparent = void;
+  size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
+};
+
+/// Kernels stay loaded until the process ends.
+template <class Make>
+const GpuKernel& remembered(std::string_view key, const Make& make) {
+  struct Table {
+    std::mutex lock;
+    std::unordered_map<std::string, GpuKernel, TextHash, std::equal_to<>> kernels;
+  };
+  static Table& table = *new Table;  // One for each caller, so their keys cannot collide.
+  gpu();  // In a forked child, this fails before a lock that nobody will release.
+  const std::lock_guard guard(table.lock);
+  const auto found = table.kernels.find(key);
+  return found != table.kernels.end() ? found->second
+                                      : table.kernels.emplace(key, make()).first->second;
+}
+
+}  // namespace
+
+std::string_view type_name(Dtype dtype) {
+  constexpr std::string_view kNames[kDtypeCount] = {
+      "Bool",    "uint8_t", "uint16_t", "uint32_t", "uint64_t", "int8_t", "int16_t",
+      "int32_t", "int64_t", "Half",     "float",    "double",   "BFloat", "Complex"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+Dtype word_of(Dtype dtype) {
+  const auto bytes = static_cast<uint64_t>(size_of(dtype));
+  return static_cast<Dtype>(static_cast<int>(uint8) + std::countr_zero(bytes));
+}
+
+const GpuKernel& find_kernel(std::string_view header, std::string_view instance) {
+  return remembered(instance, [&] { return build(own_kernel(header, instance)); });
+}
+
+const GpuKernel& find_kernel(const KernelSource& source) {
+  std::string key = cat(source.instance, "\n", source.text);
+  for (const std::string& option : source.options) key += "\n" + option;
+  return remembered(key, [&] { return build(source); });
+}
+
+const GpuKernel& find_kernel(const Cubin& cubin) {
+  return remembered(cat(cubin.symbol, "\n", cubin.image),
+                    [&] { return load(cubin, cubin.symbol); });
+}
+
+void launch_with(const GpuKernel& kernel, const Launch& shape, void** arguments) {
+  const auto& [grid, block, shared_bytes, overlaps] = shape;
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  const auto sizes = [](const Dim3& dim) { return Shape{dim.x, dim.y, dim.z}; };
+  // What is out of range becomes a size that the driver refuses.
+  const auto size = [](int64_t value) {
+    return value < 0 || value > INT32_MAX ? UINT32_MAX : static_cast<unsigned>(value);
+  };
+  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config = {
+      size(grid.x),       size(grid.y),
+      size(grid.z),       size(block.x),
+      size(block.y),      size(block.z),
+      size(shared_bytes), queue(),
+      &overlap,           overlaps && gpu().architecture >= 90 ? 1U : 0U};
+  const CUresult result =
+      BRAZEN_SYMBOL(driver(), cuLaunchKernelEx)(&config, kernel.function, arguments, nullptr);
+  if (result == CUDA_SUCCESS) return;
+  check(result, cat("Launching ", kernel.name, " with ", sizes(grid), " blocks of ", sizes(block),
+                    " threads and ", shared_bytes, " bytes of shared memory")
+                    .c_str());
+}
+
+void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arguments,
+                   size_t bytes) {
+  if (bytes != kernel.first_parameter_bytes) {
+    fail<std::logic_error>("cuda", kernel.name, " takes ", kernel.first_parameter_bytes,
+                           " bytes of arguments, not ", bytes, ".");
+  }
+  void* first = const_cast<void*>(arguments);
+  launch_with(kernel, shape, &first);
+}
+
+int resident_blocks(const GpuKernel& kernel, int threads, int64_t shared_bytes) {
+  queue();
+  int blocks = 0;
+  BRAZEN_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel.function, threads,
+                shared_bytes);
+  return blocks;
+}
+
+}  // namespace brazen::cuda
