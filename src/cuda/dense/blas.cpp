@@ -1,0 +1,193 @@
+// Brings a product's dtypes, strides and batch axes into a form that cuBLASLt takes.
+
+#include "cuda/dense/blas.h"
+
+#include <algorithm>
+
+#include "core/backend.h"
+#include "core/ops/matmul.h"
+#include "cuda/dense/cublas_lt.h"
+#include "cuda/dense/matrices.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+/// The most matrices that every one of the library's kernels takes at once.
+constexpr int64_t kMaxBatch = 65535;
+/// Copying this many bytes takes about as long as one more call.
+constexpr int64_t kBytesPerCall = int64_t{4} << 20;
+
+/// Tensors with the same batch axes. The addend is `out` if there is none.
+struct Operands {
+  Tensor a, b, out, addend;
+};
+
+/// Matrices of a that meet the same b become one tall matrix, so that b is read once.
+void merge_batch_into_rows(Operands& x) {
+  const int batch_axes = x.out.ndim() - 2;
+  int kept = batch_axes;
+  while (kept > 0 && (x.out.dim(kept - 1) == 1 || x.b.stride(kept - 1) == 0)) --kept;
+  if (kept == batch_axes) return;
+  const auto merged = [kept](const Tensor& tensor) -> std::optional<Tensor> {
+    Shape shape = dims(tensor.shape, 0, kept);
+    shape.push_back(product(dims(tensor.shape, kept, -1)));
+    shape.push_back(tensor.dim(-1));
+    const auto strides = reshape_strides(tensor.shape, tensor.strides, shape);
+    return strides ? std::optional(tensor.view(shape, *strides)) : std::nullopt;
+  };
+  std::optional<Tensor> a = merged(x.a), out = merged(x.out), addend = merged(x.addend);
+  if (!out || !addend) return;
+  // Matrices that are tall already do not repay a copy.
+  if (!a && x.a.dim(-2) < 256 && x.a.dim(-2) <= x.b.dim(-1)) a = merged(row_major(x.a));
+  if (!a) return;
+  x = {*a,
+       x.b.view(join(dims(x.b.shape, 0, kept), dims(x.b.shape, -2)),
+                join(dims(x.b.strides, 0, kept), dims(x.b.strides, -2))),
+       *out, *addend};
+}
+
+/// Describes the last two axes, if the library can read them where they are.
+std::optional<BlasMatrices> matrices_of(const Tensor& tensor) {
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    if (tensor.dim(axis) > 1 && tensor.stride(axis) < 0) return std::nullopt;
+  }
+  for (const int dense : {-1, -2}) {
+    const int other = -3 - dense;
+    const int64_t leading = tensor.dim(other) > 1 ? tensor.stride(other) : tensor.dim(dense);
+    if (is_dense_along(tensor, dense) && leading >= tensor.dim(dense) && leading <= INT32_MAX) {
+      return BlasMatrices{tensor.data, leading, 0, dense == -2};
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_bias(const Tensor& addend, double beta) {
+  for (int axis = 0; axis + 1 < addend.ndim(); ++axis) {
+    if (addend.dim(axis) > 1 && addend.stride(axis) != 0) return false;
+  }
+  return beta == 1 && (is_half(addend.dtype) || addend.dtype == float32) && addend.dim(-1) > 1 &&
+         has_aligned_rows(addend, 16);
+}
+
+/// The batch axes, merged where the operands allow, with the longest last.
+struct Batch {
+  explicit Batch(const Operands& x)
+      : shape(dims(x.out.shape, 0, -2)),
+        strides{dims(x.a.strides, 0, -2), dims(x.b.strides, 0, -2), dims(x.out.strides, 0, -2),
+                dims(x.addend.strides, 0, -2)} {
+    collapse(shape, strides);
+    const auto longest = std::ranges::max_element(shape) - shape.begin();
+    std::swap(shape[longest], shape.back());
+    for (Strides& each : strides) std::swap(each[longest], each.back());
+  }
+  int64_t calls() const { return product(shape) / shape.back(); }
+
+  Shape shape;
+  Strides strides[4];
+};
+
+/// Calls the library for each run of evenly spaced matrices.
+void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first) {
+  const Tensor* const tensors[] = {&x.a, &x.b, &x.out, &x.addend};
+  const int64_t run = batch.shape.back();
+  for (int64_t done = 0, total = product(batch.shape); done < total;) {
+    BlasProduct part = first;
+    part.count = std::min(kMaxBatch, run - done % run);
+    BlasMatrices* const matrices[] = {&part.a, &part.b, &part.out, &part.addend};
+    const auto offset = [&](int i) { return offset_of(done, batch.shape, batch.strides[i]); };
+    for (int i = 0; i < 4 && matrices[i]->data != nullptr; ++i) {
+      matrices[i]->data += offset(i) * tensors[i]->itemsize();
+      matrices[i]->batch_stride = part.count > 1 ? batch.strides[i].back() : 0;
+    }
+    if (!run_in_library(part)) {
+      const auto view = [&](int i) {
+        return tensors[i]->view(join({part.count}, dims(tensors[i]->shape, -2)),
+                                join({batch.strides[i].back()}, dims(tensors[i]->strides, -2)),
+                                offset(i));
+      };
+      const Tensor addend = view(3);
+      multiply_in_tiles(view(0), view(1), view(2),
+                        {part.alpha, part.addend.data != nullptr ? &addend : nullptr, part.beta});
+    }
+    done += part.count;
+  }
+}
+
+/// For factors of one dtype, and an output of that dtype or float32.
+void multiply_in_library(Operands x, const Finish& finish) {
+  for (Tensor* factor : {&x.a, &x.b}) {
+    if (!matrices_of(*factor)) *factor = packed(*factor, factor->dtype);
+  }
+  std::optional<BlasMatrices> addend = BlasMatrices{};
+  if (finish.addend != nullptr) {
+    addend = is_bias(x.addend, finish.beta) ? BlasMatrices{x.addend.data} : matrices_of(x.addend);
+    if (!addend || addend->transposed || x.addend.dtype != x.out.dtype) {
+      convert(x.addend, x.out);
+      x.addend = x.out;
+      addend = matrices_of(x.out);
+    }
+  }
+  Batch batch(x);
+  if (batch.calls() > 2 && x.a.nbytes() + x.b.nbytes() < batch.calls() * kBytesPerCall) {
+    for (Tensor* factor : {&x.a, &x.b}) {
+      if (!has_even_batch(*factor)) *factor = row_major(*factor);
+    }
+    batch = Batch(x);
+  }
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): they were copied if they had no such form
+  run_batches(
+      x, batch,
+      {1, x.out.dim(-2), x.out.dim(-1), x.a.dim(-1), x.a.dtype, x.out.dtype, *matrices_of(x.a),
+       *matrices_of(x.b), *matrices_of(x.out), *addend, finish.alpha, finish.beta});
+  // NOLINTEND(bugprone-unchecked-optional-access)
+}
+
+/// Whether our own kernel is the only one that can do it, or saves a wide copy that would cost more
+/// than the product does, as it would for a low-rank adapter.
+bool suits_tiles(const Operands& x) {
+  constexpr int64_t kSkinny = 32;
+  const int64_t m = x.out.dim(-2), n = x.out.dim(-1), k = x.a.dim(-1);
+  if (k == 0 || std::max({m, n, k, m > 1 ? x.out.stride(-2) : 0}) > INT32_MAX) return true;
+  if (x.a.dtype != x.b.dtype && (x.a.dtype == float32 ? m : n) <= kSkinny) return true;
+  return x.a.dtype == float32 && is_half(x.out.dtype) && k <= kSkinny;
+}
+
+void matmul_kernel(Task& task) {
+  const auto params = task.params<op::MatmulParams>();
+  const Tensor& a = task.input(0);
+  const Tensor& b = task.input(1);
+  const Tensor* addend = task.input_count() > 2 ? &task.input(2) : nullptr;
+  multiply(a, b, task.allocate(), {params.alpha, addend, params.beta});
+}
+
+const RegisterKernel kMatmul(op::kMatmul, DeviceType::gpu, matmul_kernel);
+
+}  // namespace
+
+void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+  if (out.size() == 0) return;
+  Operands x{with_batch_of(out, a), with_batch_of(out, b), out,
+             finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
+  if (a.dim(-1) > 0) merge_batch_into_rows(x);
+  if (suits_tiles(x)) {
+    return multiply_in_tiles(
+        x.a, x.b, x.out,
+        {finish.alpha, finish.addend != nullptr ? &x.addend : nullptr, finish.beta});
+  }
+  if (a.dtype != b.dtype) {
+    for (Tensor* factor : {&x.a, &x.b}) {
+      if (factor->dtype != float32) *factor = packed(*factor, float32);
+    }
+  }
+  const bool rounds_once = finish.addend == nullptr || finish.addend->dtype == out.dtype;
+  if (out.dtype == float32 || (out.dtype == x.a.dtype && rounds_once)) {
+    return multiply_in_library(std::move(x), finish);
+  }
+  const Tensor narrow = std::exchange(x.out, empty(x.out.shape, float32));
+  if (finish.addend == nullptr) x.addend = x.out;
+  multiply_in_library(x, finish);
+  convert(x.out, narrow);
+}
+
+}  // namespace brazen::cuda
