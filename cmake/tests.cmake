@@ -17,3 +17,5 @@ foreach(source ${example_sources})
   target_link_libraries(${name} PRIVATE brazen)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+include(${CMAKE_CURRENT_LIST_DIR}/simulator.cmake)
