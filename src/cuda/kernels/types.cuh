@@ -61,7 +61,7 @@ __forceinline__ To bit_cast(const From& from) {
   return to;
 }
 
-inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kInfinity = __builtin_bit_cast(float, 0x7f800000U);
 
 /// An element as the type that it is computed in: float for the half types, int for booleans and
 /// narrow integers, and otherwise its own.
