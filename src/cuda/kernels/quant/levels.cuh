@@ -1,0 +1,110 @@
+#pragma once
+
+// The numbers that codes stand for before they are scaled. Codes come four to a word, a byte each,
+// and leave as floats or as pairs of a half type. Both are exact, and neither uses the conversion
+// unit, which is too slow to keep up with memory.
+
+#include "cuda/kernels/types.cuh"
+
+namespace brazen::cuda {
+
+inline constexpr uint32_t kEachByte = 0x01010101U;
+inline constexpr uint32_t kEachHalf = 0x00010001U;
+
+/// Each of the four low nibbles of `selector` picks one of the eight bytes. With its top bit set it
+/// gives copies of that byte's top bit instead.
+__forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t picked;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
+  return picked;
+}
+
+/// a * b + c on pairs of a half type, rounded once. BFloat needs sm_80.
+template <class T>
+__forceinline__ uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  if constexpr (kIs<T, Half>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
+template <class T>
+inline constexpr int kMantissaBits = kIs<T, Half> ? 10 : 7;
+template <class T>
+inline constexpr int kExponentBias = kIs<T, Half> ? 15 : 127;
+inline constexpr uint32_t kSigns = 0x8000 * kEachHalf;
+
+/// Two copies of `whole` * 2^`power`, which must be a normal number that T holds exactly.
+template <class T>
+constexpr uint32_t constant_pair(uint32_t whole, int power = 0) {
+  for (; whole < 1U << kMantissaBits<T>; whole *= 2) --power;
+  return (((kExponentBias<T> + kMantissaBits<T> + power - 1) << kMantissaBits<T>)+whole) *
+         kEachHalf;
+}
+
+/// Bytes `2 * half` and `2 * half + 1`, each under the byte `top`.
+__forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0) {
+  return permute_bytes(codes, top, half == 0 ? 0x4140 : 0x4342);
+}
+
+/// Codes of `kBits` bits that stand for `code - kZero`.
+template <int kBits, int kZero = 0>
+struct IntegerLevels {
+  /// What the numbers that `pair` gives must be multiplied by.
+  template <class T>
+  static constexpr float kPairUnit = kBits > kMantissaBits<T> ? 64 : 1;
+
+  /// A code in the low bits of 2^23 adds itself to that.
+  static float one(uint32_t codes, int byte) {
+    return __uint_as_float(permute_bytes(codes, 0x4b000000U, 0x7440 + byte)) - (0x1p23F + kZero);
+  }
+
+  template <class T>
+  static uint32_t pair(uint32_t codes, int half) {
+    if constexpr (kBits > kMantissaBits<T>) {
+      // Read as a BFloat, a byte is that many times 2^-133.
+      constexpr uint32_t kShift = kZero == 0 ? 0 : constant_pair<T>(kZero, -6) | kSigns;
+      return fma_pair<T>(spread_pair(codes, half), constant_pair<T>(1, 127), kShift);
+    } else {
+      constexpr uint32_t kBase = constant_pair<T>(1, kMantissaBits<T>), kOne = constant_pair<T>(1);
+      return fma_pair<T>(spread_pair(codes, half, kBase >> 24), kOne,
+                         (kBase + kZero * kEachHalf) | kSigns);
+    }
+  }
+};
+
+/// E2M1 and E4M3 (see quant/codes.h).
+template <int kExponent, int kMantissa>
+struct FloatLevels {
+  template <class T>
+  static constexpr float kPairUnit = 1;
+
+  static float one(uint32_t codes, int byte) {
+    const float2 both = widen_pair<Half>(pair<Half>(codes, byte / 2));
+    return byte % 2 == 0 ? both.x : both.y;
+  }
+
+  /// The fields go to the same places in T, subnormals too, and a product corrects the bias.
+  template <class T>
+  static uint32_t pair(uint32_t codes, int half) {
+    constexpr int kWidth = kExponent + kMantissa;
+    constexpr int kUp = kMantissaBits<T> - kMantissa, kSignUp = 15 - kWidth;
+    constexpr uint32_t kMagnitudes = (((1 << kWidth) - 1) << kUp) * kEachHalf;
+    constexpr uint32_t kRebias = constant_pair<T>(1, kExponentBias<T> + 1 - (1 << (kExponent - 1)));
+    const uint32_t both = spread_pair(codes, half);
+    // One product makes both shifts, if they cannot overlap.
+    uint32_t bits = kSignUp - kUp > kWidth
+                        ? both * ((1 << kUp) + (1 << kSignUp)) & (kMagnitudes | kSigns)
+                        : (both << kUp & kMagnitudes) | (both << kSignUp & kSigns);
+    if constexpr (kExponent == 4) {
+      const uint32_t nans = (codes & 0x7f * kEachByte) + kEachByte;
+      bits |= permute_bytes(nans, 0, half == 0 ? 0x9988 : 0xbbaa);
+    }
+    return fma_pair<T>(bits, kRebias, kSigns);
+  }
+};
+
+}  // namespace brazen::cuda

@@ -1,0 +1,111 @@
+#pragma once
+
+// Parts of the arguments of every kernel that reads packed weights (see cuda/quant/product.h).
+
+#include "cuda/kernels/shared.h"
+
+namespace brazen::cuda {
+
+/// Decoders take a row this many values at a time. Only an nvfp4 row can end in half a run.
+inline constexpr int kRun = 32;
+
+/// A matrix that is packed along its rows. The arrays that its format lacks are null.
+struct Packed {
+  const uint8_t *codes, *scales, *biases;
+  int64_t code_stride, scale_stride, bias_stride;  ///< From row to row, in bytes.
+  int64_t rows, columns;
+
+#ifdef __CUDACC__
+  /// The matrix that starts `row` rows further down.
+  Packed from_row(int64_t row) const {
+    Packed rest = *this;
+    rest.codes += row * code_stride;
+    rest.scales += row * scale_stride;
+    rest.biases += row * bias_stride;
+    rest.rows -= row;
+    return rest;
+  }
+#endif
+};
+
+/// Integers of any dtype.
+struct IndexArray {
+  const void* data;
+  int32_t item_bytes;
+  bool is_signed;
+
+#ifdef __CUDACC__
+  /// One that is too large for int64 gives the largest.
+  int64_t operator[](int64_t i) const {
+    if (item_bytes == 4) return is_signed ? as<int32_t>(i) : as<uint32_t>(i);
+    if (item_bytes == 2) return is_signed ? as<int16_t>(i) : as<uint16_t>(i);
+    if (item_bytes == 1) return is_signed ? as<int8_t>(i) : as<uint8_t>(i);
+    const int64_t index = as<int64_t>(i);
+    return is_signed || index >= 0 ? index : ~uint64_t{0} >> 1;
+  }
+  template <class T>
+  int64_t as(int64_t i) const {
+    return static_cast<const T*>(data)[i];
+  }
+#endif
+};
+
+/// What gives one matrix of the output.
+struct Factors {
+  const uint8_t* x;
+  Packed w;
+};
+
+/// A stack of products, each of `m` rows of x by a matrix of weights. The output is row-major, of
+/// shape (count, m, n).
+struct Products {
+  enum Operand : uint8_t { kX, kCodes, kScales, kBiases, kLhs = 0, kRhs = 1 };
+
+  Factors first;
+  void* out;
+  int64_t x_stride;  ///< From row to row, in elements.
+  int64_t count, m, n, k;
+  Walk batch;
+  /// In bytes, for each of kX to kBiases. If gathered, in elements, for kLhs and kRhs.
+  Steps steps[4];
+
+  bool gathered;
+  IndexArray lhs, rhs;
+  int64_t x_count, w_count;   ///< How many matrices the indices choose from.
+  int64_t matrix_strides[4];  ///< Between those, in bytes, for each of kX to kBiases.
+  Fault fault;
+
+#ifdef __CUDACC__
+  /// An index that is out of range raises the fault, and counts as 0.
+  int64_t checked(int64_t index, int64_t limit) const {
+    if (index >= 0 && index < limit) return index;
+    fault.raise();
+    return 0;
+  }
+  int64_t x_index(int64_t i) const { return checked(lhs[batch.offset(i, steps[kLhs])], x_count); }
+  int64_t w_index(int64_t i) const { return checked(rhs[batch.offset(i, steps[kRhs])], w_count); }
+
+  /// Of product `i`. If they are gathered this reads memory, so it must follow `await_inputs`.
+  Factors factors(int64_t i) const {
+    int64_t offsets[4] = {};
+    if (gathered) {
+      const int64_t x = x_index(i), w = w_index(i);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) offsets[j] = (j == kX ? x : w) * matrix_strides[j];
+    } else if (count > 1) {
+      batch.visit(i, [&](int axis, int64_t at) {
+#pragma unroll
+        for (int j = 0; j < 4; ++j) offsets[j] += at * steps[j].along[axis];
+      });
+    }
+    Factors found = first;
+    found.x += offsets[kX];
+    found.w.codes += offsets[kCodes];
+    found.w.scales += offsets[kScales];
+    found.w.biases += offsets[kBiases];
+    return found;
+  }
+#endif
+};
+
+}  // namespace brazen::cuda

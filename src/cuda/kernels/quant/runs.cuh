@@ -1,0 +1,65 @@
+#pragma once
+
+// What decoders are made of. decoders.cuh says what one must have.
+
+#include "cuda/kernels/quant/levels.cuh"
+#include "cuda/kernels/quant/product_args.h"
+
+namespace brazen::cuda {
+
+/// A value is `scale * level + bias`.
+struct Line {
+  float scale, bias;
+};
+
+/// What things of this size are aligned to, when they follow each other from an aligned start.
+constexpr int alignment_of(int bytes) { return bytes % 16 == 0 ? 16 : bytes & -bytes; }
+
+template <class T>
+__forceinline__ T load_as(const void* address) {
+  return *static_cast<const T*>(address);
+}
+
+/// Words from an address that is a multiple of `kAlignment`. Making them only loads, so that it can
+/// be done long before they are used.
+template <int kCount, int kAlignment>
+struct Words {
+  Words() = default;
+  explicit Words(const void* address) {
+    constexpr int kAtOnce = (kAlignment < 4 * kCount ? kAlignment : 4 * kCount) / 4;
+#pragma unroll
+    for (int i = 0; i < kCount; i += kAtOnce) {
+      const auto pack = load_pack<kAtOnce>(static_cast<const uint32_t*>(address) + i);
+#pragma unroll
+      for (int j = 0; j < kAtOnce; ++j) words[i + j] = pack[j];
+    }
+  }
+  uint32_t operator[](int i) const { return words[i]; }
+
+  uint32_t words[kCount];
+};
+
+/// Starts at the word that holds the first byte, but reads nothing after the last.
+template <int kCount>
+struct Words<kCount, 2> {
+  Words() = default;
+  explicit Words(const void* address) {
+    const auto* bytes = static_cast<const uint8_t*>(address);
+    const int skipped = reinterpret_cast<uint64_t>(address) & 2;
+    shift = 8 * skipped;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) words[i] = load_as<uint32_t>(bytes - skipped + 4 * i);
+    words[kCount] = load_as<uint16_t>(bytes + 4 * kCount - 2);
+  }
+  uint32_t operator[](int i) const { return __funnelshift_r(words[i], words[i + 1], shift); }
+
+  uint32_t words[kCount + 1], shift;
+};
+
+/// The `kBits` bits of each byte that start at bit `from`, moved to start at bit `to`.
+template <int kBits>
+__forceinline__ uint32_t byte_fields(uint32_t word, int from, int to = 0) {
+  return __funnelshift_r(word, word, from - to) & (((1 << kBits) - 1) * kEachByte << to);
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,29 @@
+#pragma once
+
+// A task of op::kQuantizedMatmul or op::kGatherQMM, as every kernel for them takes it.
+
+#include "cuda/quant/weights.h"
+
+namespace brazen::cuda {
+
+struct QuantizedProduct {
+  /// Checks the task and gives its output memory. Without indices, matrices of x that meet the same
+  /// weights are joined into taller ones where their strides allow, and always if there is only one
+  /// matrix of weights. If `args.k` is 0 the caller must fill the output with zeros.
+  QuantizedProduct(Task& task, bool gathered);
+
+  Weights w;
+  bool transpose;
+  Tensor x;  ///< Its rows are dense, and if `transpose` they are aligned to 16 bytes.
+  Tensor out;
+  Tensor lhs, rhs;  ///< If gathered, broadcast to the output's leading axes.
+  Products args{};
+};
+
+/// The kernels for few rows of x, which round no weight. They take any product whose `k` is not 0,
+/// but read the weights again for each kFewRows rows.
+inline constexpr int64_t kFewRows = 8;
+void matvec(const QuantizedProduct& product);  ///< x @ W^T
+void vecmat(const QuantizedProduct& product);  ///< x @ W
+
+}  // namespace brazen::cuda

@@ -1,0 +1,47 @@
+#include "cuda/quant/weights.h"
+
+#include <numeric>
+
+#include "cuda/launch.h"
+#include "cuda/tensors.h"
+#include "quant/inputs.h"
+
+namespace brazen::cuda {
+
+Tensor as_matrices(const Tensor& tensor) {
+  return tensor.ndim() > 1 ? tensor : tensor.view({1, tensor.dim(0)}, {0, tensor.stride(0)});
+}
+
+IndexArray index_array(const Tensor& indices) {
+  return {indices.data, static_cast<int32_t>(indices.itemsize()), !is_unsigned(indices.dtype)};
+}
+
+Weights::Weights(std::string_view op, const Task& task, int first, int64_t format_id)
+    : format(&quant::checked_weights(op, task, first, format_id)),
+      part_count(task.input_count() - first) {
+  // A decoder loads a run of a stream, or a block, in pieces as wide as its size allows.
+  const int piece = format->has_scales() ? std::min(format->group_size, kRun) * format->bits / 8
+                                         : format->block_bytes;
+  for (int i = 0; i < part_count; ++i) {
+    parts[i] = as_matrices(task.input(first + i));
+    const int64_t alignment = i == 0 ? std::gcd(piece, 16) : 1;
+    if (!has_aligned_rows(parts[i], alignment)) parts[i] = row_major(parts[i], alignment);
+  }
+}
+
+int64_t Weights::count() const { return product(quant::batch_of(codes())); }
+
+Packed Weights::first_matrix() const {
+  const auto start = [&](int i) { return parts[i].as<const uint8_t>(); };
+  const auto stride = [&](int i) {
+    return i < part_count && rows() > 1 ? parts[i].stride(-2) * parts[i].itemsize() : 0;
+  };
+  return {start(0), start(1), start(2), stride(0), stride(1), stride(2), rows(), columns()};
+}
+
+std::string Weights::decoder() const {
+  if (!format->has_biases()) return cat("mode::", format->mode);
+  return instance_of("mode::affine", format->bits, format->group_size, parts[1].dtype);
+}
+
+}  // namespace brazen::cuda

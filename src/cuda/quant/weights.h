@@ -1,0 +1,43 @@
+#pragma once
+
+// Packed weights as kernels read them.
+
+#include <string>
+
+#include "core/backend.h"
+#include "cuda/kernels/quant/product_args.h"
+#include "quant/format.h"
+
+namespace brazen::cuda {
+
+/// A stack of matrices whose rows are dense, and aligned as the format's decoder needs.
+struct Weights {
+  /// A task's inputs from `first` on, checked, and copied only if they must be.
+  Weights(std::string_view op, const Task& task, int first, int64_t format_id);
+
+  /// The codes, then any scales, then any biases. Each has two axes or more.
+  std::span<Tensor> arrays() { return {parts, parts + part_count}; }
+  std::span<const Tensor> arrays() const { return {parts, parts + part_count}; }
+  const Tensor& codes() const { return parts[0]; }
+  int64_t count() const;
+  int64_t rows() const { return codes().dim(-2); }
+  int64_t columns() const { return format->unpacked_length(codes().dim(-1)); }
+  Packed first_matrix() const;
+  /// The decoder's type, as a template argument (kernels/quant/decoders.cuh).
+  std::string decoder() const;
+
+  const quant::Format* format;
+  Tensor parts[3];
+  int part_count;
+};
+
+/// A tensor with one axis becomes a single row.
+Tensor as_matrices(const Tensor& tensor);
+
+IndexArray index_array(const Tensor& indices);
+
+/// Writes all values to `out`, which is row-major, of a float dtype, and aligned to 16 bytes. Each
+/// is rounded once, unless `rounds_as_scales` asks for what op::kDequantize describes.
+void dequantize(const Weights& w, const Tensor& out, bool rounds_as_scales = false);
+
+}  // namespace brazen::cuda
