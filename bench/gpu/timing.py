@@ -1,8 +1,9 @@
 """Times calls on a GPU, ours and PyTorch's, and prints them side by side.
 
-A figure is the median time of one call among many that run back to back. Callers rotate their inputs
-past the L2 cache. PyTorch's calls are replayed from a CUDA graph, so its figures have no launch cost.
-Ours go through `eval` as a user's would, by the host's clock, with the graph built beforehand.
+A figure is the median time of one call among many that run back to back. Callers rotate their
+inputs past the L2 cache. PyTorch's calls are replayed from a CUDA graph, so its figures have no
+launch cost. Ours go through `eval` as a user's would, by the host's clock, with the graph built
+beforehand.
 """
 
 import statistics

@@ -9,8 +9,12 @@ namespace brazen {
 /// Evaluates, and tells whether someone else owns the memory, so that it must not be written.
 bool is_borrowed(const array& a);
 
-/// Evaluates, and tells whose memory the value was computed into.
+/// Evaluates, and tells whose memory the value is in. One that is a single element, however it is
+/// broadcast, may be on the host whichever device made it.
 DeviceType device_of(const array& a);
+
+/// The device of the stream that made the array. For one made from host data, it is the CPU.
+DeviceType origin_of(const array& a);
 
 /// While it lives, the memory at `value().data()` may be written, and ops on either device that
 /// then read the array see what was written. Views made of it earlier may not.

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "array_object.h"
+#include "brazen/cuda.h"
 #include "brazen/shape.h"
 #include "brazen/storage.h"
 #include "dlpack_types.h"
@@ -102,22 +103,40 @@ nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
 
 constexpr std::pair<int, int> kDlpackCpu{nb::device::cpu::value, 0};
 
-nb::object to_dlpack(const array& self, nb::handle /*stream*/, nb::handle max_version,
+constexpr std::pair<int, int> kDlpackGpu{nb::device::cuda::value, 0};
+
+std::pair<int, int> dlpack_device(const array& a) {
+  return origin_of(a) == DeviceType::gpu ? kDlpackGpu : kDlpackCpu;
+}
+
+/// `owner` lives until the consumer has done with the memory.
+template <class Owner>
+nb::object capsule_of(const array& a, void* data, const Strides& strides, Owner* owner, int device,
+                      nb::handle max_version) {
+  const nb::capsule held(owner, [](void* ended) noexcept { delete static_cast<Owner*>(ended); });
+  const SmallVector<size_t> shape(a.shape().begin(), a.shape().end());
+  nb::ndarray<nb::array_api> tensor(data, shape.size(), shape.data(), held, strides.data(),
+                                    to_dlpack_type(a.dtype()), device);
+  return tensor.cast().attr("__dlpack__")("max_version"_a = max_version);
+}
+
+nb::object to_dlpack(const array& self, nb::handle stream, nb::handle max_version,
                      std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
-  if (device.value_or(kDlpackCpu) != kDlpackCpu) {
-    throw nb::buffer_error("[__dlpack__] The memory can be exported only for the CPU.");
-  }
   array value = self;
+  // A consumer that knows of GPUs names a stream. NumPy does not, and can read only the host.
+  const auto wanted = device.value_or(stream.is_none() ? kDlpackCpu : dlpack_device(value));
+  if (wanted == kDlpackGpu && is_available(DeviceType::gpu)) {
+    auto* memory = new cuda::SharedMemory(cuda::share(value, copy.value_or(false)));
+    return capsule_of(value, memory->data, memory->strides, memory, wanted.first, max_version);
+  }
+  if (wanted != kDlpackCpu) {
+    throw nb::buffer_error(
+        "[__dlpack__] The memory can be exported only for the CPU, or the GPU that is in use.");
+  }
   // Consumers ignore DLPack's read-only flag, and borrowed memory can be a read-only file mapping.
   if (copy.value_or(is_borrowed(value))) value = evaluated_copy(value);
-
-  const nb::capsule owner(new HostLoan(value),
-                          [](void* held) noexcept { delete static_cast<HostLoan*>(held); });
-  const SmallVector<size_t> shape(value.shape().begin(), value.shape().end());
-  nb::ndarray<nb::array_api> tensor(value.data(), shape.size(), shape.data(), owner,
-                                    value.strides().data(), to_dlpack_type(value.dtype()),
-                                    kDlpackCpu.first);
-  return tensor.cast().attr("__dlpack__")("max_version"_a = max_version);
+  void* data = value.data();
+  return capsule_of(value, data, value.strides(), new HostLoan(value), wanted.first, max_version);
 }
 
 nb::object to_bytes(array a) {
@@ -150,7 +169,7 @@ void bind_export(nb::module_& /*core*/) {
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__", [](const array& /*self*/) { return kDlpackCpu; })
+      .def("__dlpack_device__", dlpack_device)
       .def("__bytes__", [](const array& a) { return to_bytes(a); })
       .def("__getstate__", get_state)
       .def("__setstate__", set_state);

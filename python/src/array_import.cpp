@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "array_object.h"
+#include "brazen/cuda.h"
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
 #include "dlpack_types.h"
@@ -24,6 +25,8 @@ struct Source {
   Foreign memory;
   Dtype dtype;  ///< For complex128, that of the parts.
 };
+
+bool is_on_gpu(const Foreign& memory) { return memory.device_type() == nb::device::cuda::value; }
 
 bool has_dlpack(nb::handle object) noexcept {
   return nb::type_lookup(object.type(), "__dlpack__").is_valid();
@@ -49,10 +52,14 @@ std::optional<Source> open_in_place(nb::handle object) {
   if (exporter.is_none()) return std::nullopt;
   Foreign memory;
   if (!nb::try_cast(exporter, memory, /*convert=*/false)) return std::nullopt;
-  if (memory.device_type() != nb::device::cpu::value &&
-      memory.device_type() != nb::device::cuda_host::value) {
-    throw std::invalid_argument("[array] Cannot read a " + type_name_of(object) +
-                                " whose memory is on another device. Move it to the CPU first.");
+  const bool is_readable = is_on_gpu(memory)
+                               ? memory.device_id() == 0 && memory.dtype() != kComplex128 &&
+                                     is_available(DeviceType::gpu)
+                               : memory.device_type() == nb::device::cpu::value ||
+                                     memory.device_type() == nb::device::cuda_host::value;
+  if (!is_readable) {
+    throw std::invalid_argument("[array] Cannot read this " + type_name_of(object) +
+                                " on the device that it is on. Move it to the CPU first.");
   }
   const std::optional<Dtype> dtype =
       memory.dtype() == kComplex128 ? float64 : from_dlpack_type(memory.dtype());
@@ -88,7 +95,7 @@ Source open_through_numpy(nb::handle object) {
 }
 
 /// For complex128, the two parts make a further, last axis.
-array borrow(const Source& source, std::function<void()> release) {
+array borrow(const Source& source, std::function<void()> release, bool copied_on_gpu = false) {
   const Foreign& memory = source.memory;
   Shape shape(memory.shape_ptr(), memory.shape_ptr() + memory.ndim());
   Strides strides(memory.stride_ptr(), memory.stride_ptr() + memory.ndim());
@@ -97,8 +104,10 @@ array borrow(const Source& source, std::function<void()> release) {
     shape.push_back(2);
     strides.push_back(1);
   }
-  return array::borrow(const_cast<void*>(memory.data()), shape, strides, source.dtype,
-                       std::move(release));
+  void* data = const_cast<void*>(memory.data());
+  return is_on_gpu(memory)
+             ? cuda::borrow(data, shape, strides, source.dtype, std::move(release), copied_on_gpu)
+             : array::borrow(data, shape, strides, source.dtype, std::move(release));
 }
 
 array copy_as(const Source& source, Dtype dtype) {
@@ -106,7 +115,8 @@ array copy_as(const Source& source, Dtype dtype) {
     // NumPy lets any nonzero byte mean true, and our kernels take only 1.
     return astype(copy_as({source.memory, uint8}, bool_), dtype);
   }
-  const array borrowed = borrow(source, [] {});
+  const array borrowed = borrow(source, [] {}, /*copied_on_gpu=*/true);
+  if (is_on_gpu(source.memory)) return astype(borrowed, dtype);
   if (source.memory.dtype() != kComplex128) {
     array result = array::uninitialized(borrowed.shape(), dtype);
     borrowed.copy_elements(result.data(), dtype);

@@ -31,42 +31,6 @@ array attention(const array& q, const array& k, const array& v, float scale, int
                                             force_fused);
 }
 
-[[noreturn]] void refuse(const std::string& function, const std::string& kernel) {
-  throw std::runtime_error("[" + function + "] Cannot run the kernel '" + kernel +
-                           "': Brazen does not run custom GPU kernels. Write it with array ops.");
-}
-
-using Text = const std::string&;
-using Names = const std::vector<std::string>&;
-
-void bind_custom_kernels(nb::module_& module) {
-  // Programs make Metal kernels when they are imported, and call them only if Metal is there.
-  module.def(
-      "metal_kernel",
-      [](Text name, Names, Names, Text, Text, bool, bool, nb::handle) {
-        return nb::cpp_function(
-            [name](const nb::args&, const nb::kwargs&) { refuse("metal_kernel", name); });
-      },
-      "name"_a, "input_names"_a, "output_names"_a, "source"_a, "header"_a = "",
-      "ensure_row_contiguous"_a = true, "atomic_outputs"_a = false,
-      "compile_options"_a = nb::none(), "Gives a function that raises RuntimeError when called.");
-  module.def(
-      "cuda_kernel",
-      [](Text name, Names, Names, Text, Text, bool, int) { refuse("cuda_kernel", name); }, "name"_a,
-      "input_names"_a, "output_names"_a, "source"_a, "header"_a = "",
-      "ensure_row_contiguous"_a = true, "shared_memory"_a = 0, "Raises RuntimeError.");
-  using Any = nb::handle;
-  module.def(
-      "precompiled_cuda_kernel",
-      [](Text name, Any, Any, Any, Any, Any, Any, Any, int, Any, bool, Any) {
-        refuse("precompiled_cuda_kernel", name);
-      },
-      nb::kw_only(), "name"_a, "compiled_source"_a, "inputs"_a, "output_shapes"_a,
-      "output_dtypes"_a, "scalars"_a, "grid"_a, "threadgroup"_a, "shared_memory"_a = 0,
-      "init_value"_a = nb::none(), "ensure_row_contiguous"_a = false, "stream"_a = nb::none(),
-      "Raises RuntimeError.");
-}
-
 void bind_fast(nb::module_& core) {
   nb::module_ module = submodule(core, "fast");
   def_op(module, "rms_norm", fast::rms_norm,
@@ -90,7 +54,6 @@ void bind_fast(nb::module_& core) {
                     "Runs the gated delta rule over time; gives the outputs and the last state.",
                     "q"_a, "k"_a, "v"_a, "gamma"_a, "beta"_a, "initial_state"_a = nb::none(),
                     "mask"_a = nb::none());
-  bind_custom_kernels(module);
 }
 
 const Bindings kFast(bind_fast);

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <thread>
 
@@ -127,21 +128,28 @@ Tensor value_on(Node& node, DeviceType device) {
 
 const Tensor& host_value(Node& node) {
   if (device_of(node.value) == DeviceType::cpu) return node.value;
-  if (const LockedTwin twin(node); twin->copy.buffer) return twin->copy;
+  if (const LockedTwin twin(node); twin->copy.buffer) {
+    const bool may_be_stale = twin->is_exposed || node.value.buffer.is_borrowed();
+    if (!may_be_stale || (twin->was_lent && !node.value.buffer.is_borrowed())) return twin->copy;
+  }
   Tensor copy = transferred(node.value, node.batch);
   const LockedTwin twin(node);
-  if (!twin->copy.buffer) twin->copy = std::move(copy);
+  if (!twin->copy.buffer) {
+    twin->copy = std::move(copy);
+  } else if (twin->is_exposed || node.value.buffer.is_borrowed()) {
+    std::memcpy(twin->copy.buffer.data(), copy.buffer.data(), copy.buffer.bytes());
+  }
   return twin->copy;
 }
 
 Tensor peek(Node& node) {
   const Tensor& value = node.value;
-  // The owner of borrowed memory can change it.
-  const bool passing =
-      device_of(value) != DeviceType::cpu &&
-      (value.buffer.is_borrowed() || (value.nbytes() > kSmallBytes && node.twin.load() == nullptr));
+  const bool passing = device_of(value) != DeviceType::cpu && value.nbytes() > kSmallBytes &&
+                       node.twin.load() == nullptr;
   return passing ? transferred(value, node.batch) : host_value(node);
 }
+
+void expose_on_accelerator(Node& node) { LockedTwin(node)->is_exposed = true; }
 
 void begin_loan(Node& node) {
   host_value(node);

@@ -17,6 +17,7 @@ struct Twin {
   Tensor copy;            ///< Has no buffer until it is made. One on the host never changes place.
   int loans = 0;          ///< Of the host's side.
   bool was_lent = false;  ///< Since the accelerator's side was last made equal to it.
+  bool is_exposed = false;  ///< Another library may write to the accelerator's side.
 };
 
 /// For the thread that is running kernels.
@@ -30,6 +31,9 @@ Tensor peek(Node& node);
 /// Between these, the memory of `host_value` may be written.
 void begin_loan(Node& node);
 void end_loan(Node& node) noexcept;
+
+/// From now on, the host reads a value on the accelerator afresh each time.
+void expose_on_accelerator(Node& node);
 
 /// Whether the accelerator has finished a batch. Batch 0 stands for none.
 bool is_ready(uint64_t batch);

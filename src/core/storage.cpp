@@ -19,6 +19,8 @@ DeviceType device_of(const array& a) {
   return device_of(a.node()->value);
 }
 
+DeviceType origin_of(const array& a) { return a.node()->stream.device.type; }
+
 HostLoan::HostLoan(array a) : value_(std::move(a)) {
   value_.eval();
   begin_loan(*value_.node());

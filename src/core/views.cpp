@@ -1,5 +1,5 @@
 // Kernels that only make views and copies, and so serve every device. A view of a host scalar stays
-// one, so that `zeros` and the like take no memory on a GPU either.
+// one, which kernels can take by value.
 
 #include <algorithm>
 

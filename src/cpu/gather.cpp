@@ -26,10 +26,7 @@ constexpr std::array kReaders{read_elements<1>, read_elements<2>, read_elements<
                               read_elements<8>};
 
 void gather_kernel(Task& task) {
-  if (checked_domain(op::kGather, task) != task.output().shape ||
-      task.input(0).dtype != task.output().dtype) {
-    fail("gather", "The inputs do not give an output of shape ", task.output().shape, ".");
-  }
+  op::checked_domain(op::kGather, task);
   const Tensor& table = task.input(0);
   const Tensor& out = task.allocate();
   const std::vector<Tensor> indices = inputs_from(task, 1);

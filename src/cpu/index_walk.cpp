@@ -118,12 +118,6 @@ IndexWalk IndexWalk::part(const Split& split, int64_t begin, int64_t end) const 
   return result;
 }
 
-Shape checked_domain(const Op& op, const Task& task) {
-  SmallVector<Shape, 4> shapes;
-  for (int i = 0; i < task.input_count(); ++i) shapes.push_back(task.input(i).shape);
-  return op::indexing_domain(op, task.params(), shapes);
-}
-
 std::vector<Tensor> inputs_from(const Task& task, int first) {
   std::vector<Tensor> inputs;
   for (int i = first; i < task.input_count(); ++i) inputs.push_back(task.input(i));

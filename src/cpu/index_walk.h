@@ -82,9 +82,6 @@ class IndexWalk {
   bool has_rows_;
 };
 
-/// The domain's shape, once the inputs are known to fit the op's parameters.
-Shape checked_domain(const Op& op, const Task& task);
-
 /// Views of the task's inputs from `first` on.
 std::vector<Tensor> inputs_from(const Task& task, int first);
 

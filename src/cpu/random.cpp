@@ -45,10 +45,7 @@ void generate(const Tensor& keys, int64_t count, uint32_t* words) {
 
 void random_bits_kernel(Task& task) {
   const Tensor keys = row_major(task.input(0));
-  const int64_t rows = keys.size() / 2;
-  if (keys.dtype != uint32 || rows == 0 || keys.dim(-1) != 2 || task.output().size() % rows != 0) {
-    fail("bits", "Keys of shape ", keys.shape, " cannot fill shape ", task.output().shape, ".");
-  }
+  const int64_t rows = op::checked_key_count(keys, task.output());
   const Tensor& out = task.allocate();
   const int64_t bytes = out.nbytes() / rows;
   const int64_t count = ceil_div(bytes, 4);

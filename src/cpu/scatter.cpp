@@ -137,15 +137,8 @@ void accumulate_sparsely(const IndexWalk& walk, ScatterMode mode, const Tensor& 
 }
 
 void scatter_kernel(Task& task) {
-  const Shape domain = checked_domain(op::kScatter, task);
+  const Shape domain = op::checked_domain(op::kScatter, task);
   const ScatterMode mode = task.params<op::IndexingParams>().mode;
-  const Tensor& result = task.output();
-  if (mode < ScatterMode::assign || mode > ScatterMode::min ||
-      task.input(0).shape != result.shape || task.input(0).dtype != result.dtype ||
-      task.input(1).dtype != result.dtype) {
-    fail("scatter", "The inputs do not give a ", result.dtype, " output of shape ", result.shape,
-         ".");
-  }
   // These views are taken first, so that a table that is also another input is not donated.
   const Tensor compact_updates = task.input(1);
   const Tensor updates = compact_updates.broadcast_to(domain);

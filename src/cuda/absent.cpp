@@ -20,4 +20,11 @@ std::string compile_kernel(const std::string& /*header*/, const std::string& /*i
   refuse("compile_kernel");
 }
 
+SharedMemory share(const array& /*a*/, bool /*copied*/) { refuse("share"); }
+
+array borrow(void* /*data*/, const Shape& /*shape*/, const Strides& /*strides*/, Dtype /*dtype*/,
+             std::function<void()> /*release*/, bool /*copied*/) {
+  refuse("borrow");
+}
+
 }  // namespace brazen::cuda

@@ -24,9 +24,8 @@ GpuKernel load(const Cubin& cubin, std::string name) {
   CUmodule module = nullptr;
   BRAZEN_DRIVER(cuModuleLoadData, &module, cubin.image.c_str());
   BRAZEN_DRIVER(cuModuleGetFunction, &loaded.function, module, cubin.symbol.c_str());
-  size_t offset = 0;  // The call fails, harmlessly, for a kernel with no parameters.
-  BRAZEN_SYMBOL(driver(), cuFuncGetParamInfo)(loaded.function, 0, &offset,
-                                              &loaded.first_parameter_bytes);
+  if (const Shape sizes = parameter_sizes(loaded); !sizes.empty())
+    loaded.first_parameter_bytes = sizes[0];
   int fixed = 0;
   BRAZEN_DRIVER(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function);
   BRAZEN_DRIVER(cuFuncSetAttribute, loaded.function,
@@ -128,6 +127,17 @@ void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arg
   }
   void* first = const_cast<void*>(arguments);
   launch_with(kernel, shape, &first);
+}
+
+Shape parameter_sizes(const GpuKernel& kernel) {
+  queue();
+  Shape sizes;
+  size_t offset = 0, bytes = 0;
+  while (BRAZEN_SYMBOL(driver(), cuFuncGetParamInfo)(kernel.function, sizes.size(), &offset,
+                                                     &bytes) == CUDA_SUCCESS) {
+    sizes.push_back(static_cast<int64_t>(bytes));
+  }
+  return sizes;
 }
 
 int resident_blocks(const GpuKernel& kernel, int threads, int64_t shared_bytes) {

@@ -92,6 +92,9 @@ void launch(const GpuKernel& kernel, const Launch& shape, const Arguments& argum
   launch_struct(kernel, shape, &arguments, sizeof(Arguments));
 }
 
+/// The bytes in each of a kernel's parameters.
+Shape parameter_sizes(const GpuKernel& kernel);
+
 /// How many of a kernel's blocks one multiprocessor can hold at once.
 int resident_blocks(const GpuKernel& kernel, int threads, int64_t shared_bytes = 0);
 

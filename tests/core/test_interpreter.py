@@ -9,6 +9,8 @@ PRELUDE = """
 import os, signal, threading, time
 import brazen.core as mx
 
+# A job that a shell started in the background inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 slow = mx.ones(2**22)
 for _ in range(100_000):
     slow = mx.cumsum(slow)

@@ -4,8 +4,9 @@ ALL = (75, 80, 90)
 INSTANCES = [
     (
         "elementwise.cuh",
-        "elementwise<8, Chain<Step<row::sigmoid, BFloat, 0, 0, 0>, Step<row::astype, Half, 2, 2, 2>,"
-        " Step<row::multiply, Half, 3, 1, 1>>, Input<0, BFloat>, Input<1, Half>>",
+        "elementwise<8, Chain<Step<row::sigmoid, BFloat, 0, 0, 0>,"
+        " Step<row::astype, Half, 2, 2, 2>, Step<row::multiply, Half, 3, 1, 1>>,"
+        " Input<0, BFloat>, Input<1, Half>>",
         ALL,
     ),
     (

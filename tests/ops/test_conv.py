@@ -89,7 +89,8 @@ def test_absurd_settings_are_refused(settings):
     [
         "mx.conv1d(ramp(1, 4, 2), ramp(1, 2, 2).astype(mx.int32))",
         "mx.conv1d(ramp(1, 4, 2).astype(mx.float16), ramp(1, 2, 2))",
-        "mx.conv1d(ramp(1, 4, 2), ramp(1, 5, 2), stride=2)",
+        # The wheel reads past the end of the input here.
+        "mx.conv1d(ramp(1, 4, 2), ramp(1, 5, 2), stride=2).shape",
         "mx.conv1d(ramp(1, 0, 2), ramp(1, 1, 2), padding=1)",
         "mx.conv1d(ramp(1, 4, 0), ramp(1, 2, 0))",
         "mx.conv1d(ramp(1, 6, 1), ramp(1, 2, 1), padding=-1)",

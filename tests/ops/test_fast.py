@@ -127,6 +127,7 @@ def test_kernel_of_gated_delta(steps, key_width, width, per_feature):
         assert_rounded_once(actual, expected)
 
 
+@pytest.mark.skipif(mx.cuda.is_available(), reason="there is a GPU")
 def test_custom_kernels_say_that_they_cannot_run():
     kernel = fast.metal_kernel("blur", ["x"], ["y"], "")
     with pytest.raises(RuntimeError, match=r"metal_kernel.*'blur'"):

@@ -1,0 +1,20 @@
+"""Runs the GPU benchmarks, or those that are named: `python bench/gpu [matvec ...]`."""
+
+import importlib
+import sys
+
+import torch
+
+import brazen.core as mx
+
+PARTS = ["matvec", "quantized_matmul", "reductions", "dense", "attention", "lm"]
+
+if unknown := set(sys.argv[1:]) - set(PARTS):
+    raise SystemExit(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")
+if not mx.cuda.is_available():
+    raise SystemExit(f"These benchmarks need a GPU, but {mx.backends()['cuda']}.")
+print(f"{mx.device_info()['device_name']}, PyTorch {torch.__version__}")
+for part in sys.argv[1:] or PARTS:
+    importlib.import_module(part).main()
+    mx.clear_cache()
+    torch.cuda.empty_cache()

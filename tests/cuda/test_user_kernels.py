@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+import brazen.core as mx
+
+INDEX = "const auto i = cooperative_groups::this_grid().thread_rank();\n"
+
+
+def apply(source, x, *, options=None, **changes):
+    kernel = mx.fast.cuda_kernel("probe", ["x"], ["y"], INDEX + source, **(options or {}))
+    call = {
+        "inputs": [x],
+        "output_shapes": [x.shape],
+        "output_dtypes": [x.dtype],
+        "grid": (x.size, 1, 1),
+        "threadgroup": (256, 1, 1),
+    }
+    return kernel(**call | changes)[0]
+
+
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.int64])
+def test_template_arguments(dtype):
+    x = mx.arange(12).reshape(3, 4).T.astype(dtype)
+    template = [("T", dtype), ("N", 3), ("NEGATE", True)]
+    result = apply("y[i] = T(NEGATE ? -N : N) * x[i];", x, template=template)
+    assert result.tolist() == (np.arange(12).reshape(3, 4).T * -3).tolist()
+
+
+def test_a_kernel_can_follow_strides():
+    x = mx.arange(24.0).reshape(2, 3, 4)[:, ::-1, ::2]
+    source = "y[i] = twice(x[elem_to_loc(i, x_shape.data(), x_strides.data(), x_ndim)]);"
+    header = "__device__ float twice(float a) { return 2 * a; }"
+    result = apply(source, x, options={"ensure_row_contiguous": False, "header": header})
+    assert result.tolist() == (x * 2).tolist()
+
+
+def test_shared_memory_and_initial_values_under_compile():
+    source = """
+        extern __shared__ float staged[];
+        staged[15000 + i] = x[i];
+        __syncthreads();
+        if (i < 2) y[i] += staged[15003 - i];
+    """
+    run = mx.compile(lambda x: apply(source, x, options={"shared_memory": 60016}, init_value=0.5))
+    assert run(mx.arange(4.0)).tolist() == [3.5, 2.5, 0.5, 0.5]
+
+
+def test_an_error_has_the_compilers_message_and_the_users_line():
+    with pytest.raises(RuntimeError, match=r'source\(2\).*"missing" is undefined'):
+        mx.eval(apply("y[i] = missing;", mx.ones(4)))
+    assert (mx.ones(2) + 1).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"inputs": []}, ValueError, "has 1 inputs and 1 outputs, but was given 0 and 1"),
+        ({"output_shapes": []}, ValueError, "0 shapes and 1 dtypes"),
+        ({"threadgroup": (0, 1, 1)}, ValueError, "threadgroup"),
+        ({"template": [("a b", 1)]}, ValueError, "'a b' is not a C\\+\\+ identifier"),
+        ({"stream": mx.cpu}, RuntimeError, "on the CPU"),
+        ({"grid": (4096, 1, 1), "threadgroup": (4096, 1, 1)}, RuntimeError, "4096, 1, 1"),
+    ],
+)
+def test_bad_calls(changes, error, message):
+    with pytest.raises(error, match=message):
+        mx.eval(apply("y[i] = x[i];", mx.ones(4), **changes))
+
+
+PTX = b"""
+.version 8.0
+.target sm_75
+.address_size 64
+.visible .entry scale(.param .u64 x, .param .u64 y, .param .f32 factor) {
+  .reg .b64 %rd<2>;
+  .reg .f32 %f<2>;
+  ld.param.u64 %rd0, [x];
+  ld.param.u64 %rd1, [y];
+  ld.param.f32 %f0, [factor];
+  ld.f32 %f1, [%rd0];
+  mul.f32 %f1, %f1, %f0;
+  st.f32 [%rd1], %f1;
+  ret;
+}
+"""
+
+
+def test_a_precompiled_kernel():
+    def scale(*scalars):
+        return mx.fast.precompiled_cuda_kernel(
+            name="scale",
+            compiled_source=PTX,
+            inputs=[3.0],
+            output_shapes=[()],
+            output_dtypes=[mx.float32],
+            scalars=scalars,
+            grid=(1, 1, 1),
+            threadgroup=(1, 1, 1),
+        )[0].item()
+
+    assert scale(0.5) == 1.5
+    with pytest.raises(ValueError, match=r"\(8, 8, 4\) bytes, but was given \(8, 8\)"):
+        scale()
