@@ -1,0 +1,106 @@
+#pragma once
+
+#include "cuda/kernels/fast/rows.cuh"
+
+namespace brazen::cuda {
+
+/// Calls `visitor(at, values)` for this thread's share of a row. Vocabularies can be odd, so the
+/// elements around the aligned packs come singly, as all do if not `in_packs`.
+template <class T, class Visitor>
+__forceinline__ void visit_row(const T* row, int64_t length, bool in_packs, Visitor visitor) {
+  constexpr int kWidth = 16 / sizeof(T), kAtOnce = 4;
+  const int64_t unaligned = -reinterpret_cast<uintptr_t>(row) % 16 / sizeof(T);
+  const int64_t begin = in_packs ? min(unaligned, length) : length;
+  const int64_t packed = (length - begin) / kWidth * kWidth, end = begin + packed;
+  const int step = blockDim.x * kWidth;
+  for (int64_t at = begin + threadIdx.x * kWidth; at < end; at += kAtOnce * step) {
+    uint4 words[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (at + i * step < end) words[i] = *reinterpret_cast<const uint4*>(row + at + i * step);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (at + i * step >= end) break;
+      visitor(at + i * step, widen_pack(bit_cast<Pack<T, kWidth>>(words[i])));
+    }
+  }
+#pragma unroll 1
+  for (int64_t i = threadIdx.x; i < length - packed; i += blockDim.x) {
+    const int64_t at = i < begin ? i : i + packed;
+    visitor(at, widen_pack(load_pack<1>(row + at)));
+  }
+}
+
+/// The sum of exp(logit - shift) over a row, found in one pass. The shift is the largest logit, but
+/// stays finite.
+struct Exponentials {
+  template <class T>
+  __forceinline__ Exponentials(const T* row, int64_t length) {
+    visit_row(row, length, true, [&](int64_t, const auto& values) {
+      float largest = shift;
+#pragma unroll
+      for (const float value : values.items) largest = fmaxf(largest, value);
+      move_to(fminf(largest, kLargestFloat));
+      float part = 0;
+#pragma unroll
+      for (const float value : values.items) part += of(value);
+      total += part;
+    });
+    move_to(team_reduce(shift, -kLargestFloat, [](float a, float b) { return fmaxf(a, b); }));
+    total = team_sum(total);
+  }
+
+  __forceinline__ float of(float logit) const { return quick_exp2((logit - shift) * kLog2E); }
+  __forceinline__ void move_to(float larger) {
+    total *= quick_exp2((shift - larger) * kLog2E);
+    shift = larger;
+  }
+
+  float shift = -kLargestFloat, total = 0;
+};
+
+/// The class, or -1 if the target is out of range.
+__forceinline__ int64_t target_of(const CrossEntropyArgs& args, int64_t row) {
+  const int64_t target = integer_of_row(args.targets, row);
+  if (target < -args.classes || target >= args.classes) return -1;
+  return target < 0 ? target + args.classes : target;
+}
+
+template <class T>
+__global__ __launch_bounds__(kMaxRowThreads) void cross_entropy(
+    const __grid_constant__ CrossEntropyArgs args) {
+  const int64_t row = team_number();
+  const T* logits = args.logits.row<T>(row);
+  const Exponentials exponentials(logits, row < args.rows ? args.classes : 0);
+  if (row >= args.rows || threadIdx.x != 0) return;
+  const int64_t target = target_of(args, row);
+  const float picked = target < 0 ? 0 : widen(logits[target]);
+  static_cast<float*>(args.out)[row] = logf(exponentials.total) + (exponentials.shift - picked);
+}
+
+/// The output may be the logits.
+template <class T>
+__global__ __launch_bounds__(kMaxRowThreads) void cross_entropy_backward(
+    const __grid_constant__ CrossEntropyArgs args) {
+  const int64_t row = team_number();
+  const T* logits = args.logits.row<T>(row);
+  const Exponentials exponentials(logits, row < args.rows ? args.classes : 0);
+  if (row >= args.rows) return;
+  const int64_t target = target_of(args, row);
+  const float factor = args.cotangent[row] / exponentials.total;
+  T* out = static_cast<T*>(args.out) + row * args.classes;
+  const bool in_packs =
+      (reinterpret_cast<uintptr_t>(out) - reinterpret_cast<uintptr_t>(logits)) % 16 == 0;
+  visit_row(
+      logits, args.classes, in_packs, [&]<int kWidth>(int64_t at, Pack<float, kWidth> values) {
+        const int hit = min(static_cast<uint64_t>(target - at), uint64_t{kWidth});
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+          values[i] = (exponentials.of(values[i]) - (i == hit ? exponentials.total : 0)) * factor;
+        }
+        store_narrowed(out + at, values);
+      });
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,80 @@
+#pragma once
+
+// What the fused ops share. A row belongs to a team, which is a block's x axis: either a power of
+// two up to a warp, with more rows along y, or the whole block.
+
+#include "cuda/kernels/fast/row_args.h"
+#include "cuda/kernels/threads.cuh"
+
+namespace brazen::cuda {
+
+inline constexpr float kLargestFloat = 0x1.fffffep127F;
+inline constexpr float kLog2E = 0x1.715476p0F;
+
+/// Good to 2 units in the last place, and zero below the normal numbers.
+__forceinline__ float quick_exp2(float power) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+  return result;
+}
+
+/// Starts a line on its way to the second-level cache. All writes go through that cache, so this
+/// may come before `await_inputs`.
+__forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__forceinline__ int64_t team_number() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
+}
+
+template <class Combine>
+__forceinline__ float team_reduce(float value, float identity, Combine combine) {
+  if (blockDim.x > kWarp) return block_reduce(value, identity, combine);
+#pragma unroll
+  for (int mask = kWarp / 2; mask > 0; mask /= 2) {
+    if (mask < blockDim.x) value = combine(value, shuffle_xor(value, mask));
+  }
+  return value;
+}
+
+__forceinline__ float team_sum(float value) {
+  return team_reduce(value, 0, [](float a, float b) { return a + b; });
+}
+
+template <class T, int kWidth>
+__forceinline__ Pack<float, kWidth> widen_pack(const Pack<T, kWidth>& pack) {
+  Pack<float, kWidth> wide;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) wide[i] = widen(pack[i]);
+  return wide;
+}
+
+template <class T, int kWidth>
+__forceinline__ void store_narrowed(T* destination, const Pack<float, kWidth>& wide) {
+  if constexpr (kIsHalf<T> && kWidth > 1) {
+    Pack<uint32_t, kWidth / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; ++i) pairs[i] = narrow_pair<T>(wide[2 * i], wide[2 * i + 1]);
+    store_pack(reinterpret_cast<uint32_t*>(destination), pairs);
+  } else if constexpr (kIsHalf<T>) {
+    *destination = narrow<T>(wide[0]);
+  } else {
+    store_pack(destination, wide);
+  }
+}
+
+/// Values past int64 saturate.
+__forceinline__ int64_t integer_of_row(const RowIntegers& integers, int64_t row) {
+  if (integers.data == nullptr) return integers.value;
+  const auto read = [&]<class Signed, class Unsigned>(Signed, Unsigned) -> int64_t {
+    const Unsigned word = static_cast<const Unsigned*>(integers.data)[row * integers.stride];
+    if (integers.is_signed) return static_cast<Signed>(word);
+    return min(static_cast<uint64_t>(word), ~uint64_t{0} >> 1);
+  };
+  if (integers.bytes == 4) return read(int32_t{}, uint32_t{});
+  if (integers.bytes == 8) return read(int64_t{}, uint64_t{});
+  return integers.bytes == 2 ? read(int16_t{}, uint16_t{}) : read(int8_t{}, uint8_t{});
+}
+
+}  // namespace brazen::cuda
