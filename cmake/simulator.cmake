@@ -35,5 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 add_stand_in(nvrtc 13 ${simulator_folder}/nvrtc.cpp)
+# So that opening it does not hide the real one from the rest of a process.
+set_target_properties(simulated_nvrtc PROPERTIES NO_SONAME ON)
 target_compile_definitions(simulated_nvrtc PRIVATE BRAZEN_REAL_NVRTC="${BRAZEN_REAL_NVRTC}")
 target_link_libraries(simulated_nvrtc PRIVATE ${CMAKE_DL_LIBS})

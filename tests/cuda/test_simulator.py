@@ -1,6 +1,7 @@
 """The simulator against NumPy: the back end's tests are only as good as it is."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from .simulator.driver import FOLDER, Driver, DriverError
 pytestmark = [
     pytest.mark.no_gpu,
     pytest.mark.skipif(not (FOLDER / "libcuda.so.1").exists(), reason="no simulator"),
+    pytest.mark.skipif(os.environ.get("BRAZEN_SIM_ARCH", "90") != "90", reason="needs sm_90"),
 ]
 CHECKS = Path(__file__).parent / "simulator" / "checks"
 
@@ -126,8 +128,20 @@ def test_group_product(driver, run, rng, span):
     np.testing.assert_array_equal(*group_product(driver, run, rng, span))
 
 
-@pytest.mark.parametrize(("mistake", "message"), [(1, "read before"), (2, "changed in shared")])
-def test_group_product_needs_its_wait(driver, run, rng, capfd, mistake, message):
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [(1, "read before"), (2, "changed in shared"), (3, "no fence.proxy.async")],
+)
+def test_group_product_needs_its_wait_and_fence(driver, run, rng, capfd, mistake, message):
     with pytest.raises(DriverError):
         group_product(driver, run, rng, 128, mistake)
     assert message in capfd.readouterr().err
+
+
+def test_boxes_are_clipped_and_swizzled(driver, run, rng):
+    matrix, out = rng.integers(1, 99, (16, 40)).astype(np.float16), np.zeros((8, 4, 8), np.float16)
+    run("add_box", driver.tensor_map(matrix, (8, 32), 64), out, threads=1)
+    matrix[12:, 16:] += matrix[:4, 8:32]
+    expected = np.pad(matrix[10:, 16:], ((0, 2), (0, 8))).reshape(8, 4, 8)
+    rows = np.arange(8)[:, None]
+    np.testing.assert_array_equal(out[rows, np.arange(4) ^ rows // 2], expected)

@@ -1,10 +1,12 @@
-"""Runs CUDA C++ on the simulator through ctypes, with no part of Brazen in between."""
+"""Runs CUDA C++ through ctypes, on the simulator or on a real driver."""
 
 import ctypes
 import os
 from pathlib import Path
 
 import numpy as np
+
+import brazen.core as mx
 
 BUILD = Path(__file__).parents[3] / "build" / "dev" / "simulator"
 FOLDER = Path(os.environ.get("BRAZEN_SIMULATOR", BUILD))
@@ -28,9 +30,11 @@ def pointer_to(array):
 
 
 class Driver:
-    def __init__(self, folder=FOLDER):
-        self.cuda = ctypes.CDLL(str(folder / "libcuda.so.1"))
-        self.nvrtc = ctypes.CDLL(str(folder / "libnvrtc.so.13"))
+    def __init__(self, library=FOLDER / "libcuda.so.1"):
+        # Once the stand-in is open, the loader gives it to whoever asks for the driver by name.
+        mx.cuda.is_available()
+        self.cuda = ctypes.CDLL(str(library))
+        self.nvrtc = ctypes.CDLL(str(FOLDER / "libnvrtc.so.13"))
         self.call("cuInit", 0)
         self.call("cuCtxSetCurrent", self.create("cuDevicePrimaryCtxRetain", 0))
         pinned_on_device = np.array([1, 0, 1] + [0] * 19, np.int32)
@@ -93,3 +97,15 @@ class Driver:
                 size = ctypes.c_size_t(array.nbytes)
                 self.call("cuMemcpyDtoHAsync_v2", pointer_to(array), address, size, None)
                 self.call("cuMemFreeAsync", address, None)
+
+
+def real_hopper():
+    """The real driver, if its first GPU is sm_90."""
+    try:
+        driver = Driver("libcuda.so.1")
+    except (OSError, DriverError):
+        return None
+    major = driver.create("cuDeviceGetAttribute", 75, 0).value
+    return (
+        driver if major == 9 and not hasattr(driver.cuda, "brazen_simulator_host_pointer") else None
+    )

@@ -36,6 +36,18 @@ KERNEL warp_product(const short* a, const short* b, float* out, int waits) {
   store_sums(sums, out);
 }
 
+void expect(unsigned barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
+}
+
+void await(unsigned barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra L; }" ::"r"(
+          barrier),
+      "r"(parity)
+      : "memory");
+}
+
 void load_box(void* to, const TensorMap& map, int x, int y, unsigned barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -59,17 +71,15 @@ KERNEL group_product(const __grid_constant__ TensorMap a, const __grid_constant_
   if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier));
   __syncthreads();
   if (threadIdx.x == 128) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 9216;" ::"r"(barrier));
+    expect(barrier, 9216);
     for (int x = 0; x < 128; x += span) {
       load_box(left + 64 * x, a, x / 2, 0, barrier);
       load_box(right + 8 * x, b, x / 2, 0, barrier);
     }
   }
   if (threadIdx.x >= 128) return;
-  asm volatile(
-      "{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra L; }" ::"r"(
-          barrier)
-      : "memory");
+  await(barrier, 0);
+  if (mistake == 3) right[0] = 0;
   float sums[4] = {};
   asm volatile("wgmma.fence.sync.aligned;" : SUMS);
   for (int k = 0; k < 64; k += 16) {
@@ -83,7 +93,35 @@ KERNEL group_product(const __grid_constant__ TensorMap a, const __grid_constant_
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   if (mistake == 1) store_sums(sums, out);
-  if (mistake == 2) ++right[0];
+  if (mistake == 2) {
+    ++right[0];
+    asm volatile("fence.proxy.async;" ::: "memory");
+  }
   asm volatile("wgmma.wait_group.sync.aligned 0;" : SUMS::"memory");
   store_sums(sums, out);
+}
+
+// Adds the box of 8 by 32 at row -2, column 8 to that at row 10, column 16. `out` gets the latter
+// as it lies in shared memory.
+KERNEL add_box(const __grid_constant__ TensorMap map, short* out) {
+  __shared__ alignas(1024) char box[512];
+  __shared__ unsigned long long full;
+  const unsigned barrier = address(&full);
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(barrier));
+  expect(barrier, 512);
+  load_box(box, map, 8, -2, barrier);
+  await(barrier, 0);
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {16, 10}], [%1];"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(&map),
+      "r"(address(box))
+      : "memory");
+  expect(barrier, 512);
+  load_box(box, map, 16, 10, barrier);
+  await(barrier, 1);
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 512;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(out),
+      "r"(address(box))
+      : "memory");
 }

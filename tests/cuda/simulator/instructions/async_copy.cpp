@@ -26,7 +26,8 @@ Action start_copy(Opcode& opcode) {
       u8* to = shared.bytes(lane, operands[0], size);
       const u8* from = read ? global.bytes(lane, warp.address(operands[1], lane), read, size) : to;
       std::memset(to, kPoison, size);
-      warp.copies[lane].add([=] {
+      warp.copies[lane].add([=, block = warp.block] {
+        block->note_store(to);
         std::memcpy(to, from, read);
         std::memset(to + read, 0, size - read);
       });

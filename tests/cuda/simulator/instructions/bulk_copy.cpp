@@ -83,7 +83,10 @@ Transfer plan_box(Warp& warp, int lane, const Operand& shared, const Operand& te
 }
 
 void start_load(Block& block, Transfer transfer, Mbarrier& barrier) {
-  for (const Chunk& chunk : transfer.chunks) std::memset(chunk.shared, kPoison, kChunk);
+  for (const Chunk& chunk : transfer.chunks) {
+    std::memset(chunk.shared, kPoison, kChunk);
+    block.note_store(chunk.shared, false);
+  }
   barrier.defer(block, [transfer = std::move(transfer), &barrier] {
     for (const Chunk& chunk : transfer.chunks) {
       std::memset(chunk.shared, transfer.fill, kChunk);
@@ -133,6 +136,7 @@ Action bulk_copy(Opcode& opcode) {
         Mbarrier& barrier = Mbarrier::at(warp, Space::shared, operands[tensor ? 2 : 3], lane);
         start_load(*warp.block, std::move(transfer), barrier);
       } else {
+        for (const Chunk& chunk : transfer.chunks) warp.block->check_fenced(chunk.shared);
         warp.bulk_stores[lane].add([=] { store(transfer, operation); });
       }
     }

@@ -125,7 +125,10 @@ Action hint(Opcode& opcode) {
                  "tensormap::", "L1", "L2", "fractional", "wait", "launch_dependents", "inc", "dec",
                  "sync", "aligned"});
   if (opcode.name == "griddepcontrol" || opcode.name == "setmaxnreg") opcode.require_arch(90);
-  return no_action();
+  if (!opcode.has("async")) return no_action();
+  return [](Warp& warp, const Instruction&, Mask) {
+    warp.block->unfenced.assign(warp.block->unfenced.size(), false);
+  };
 }
 
 const Decodes kDecoders[] = {

@@ -90,6 +90,19 @@ Action integer_to_float(Opcode& opcode) {
       }));
 }
 
+// The common case, with no modifier but .rn. The first operand goes to the upper half of a pair.
+Action to_nearest(Type to, Type from) {
+  return [=](Warp& warp, const Instruction& instruction, Mask mask) {
+    const auto& operands = instruction.operands;
+    Row result{};
+    for (int i = 0; i < to.count; ++i) {
+      const Values values = widen_row(from.kind, warp.row(operands[to.count - i]), 0);
+      narrow_row(to.kind, values, i * to.bits, result);
+    }
+    warp.write(operands[0].reg, result, mask);
+  };
+}
+
 Action between_floats(Opcode& opcode) {
   const Type to = opcode.type(0), from = opcode.type(1);
   if (to.kind == Kind::bf16 || to.kind == Kind::tf32) opcode.require_arch(80);
@@ -99,6 +112,10 @@ Action between_floats(Opcode& opcode) {
   const Clamp clamp(opcode);
   const bool saturate = opcode.has("satfinite");
   const bool flush = opcode.has("ftz") && to.kind == Kind::f32;
+  const bool plain = !source.flush && !flush && !saturate && !clamp.unit && !clamp.relu;
+  if (plain && source.whole < 0 && rounding == Rounding::nearest && from.count == 1) {
+    return to_nearest(to, from);
+  }
   const auto one = [=](u64 a) {
     const u64 bits = narrow(to.kind, clamp(source(a)), rounding, saturate);
     return flush ? flushed(bits) : bits;

@@ -12,25 +12,37 @@ template <size_t>
 using Bits = u64;
 
 // The general way, for any kind and modifier. A double holds enough bits to round twice.
-Action through_doubles(Opcode& opcode, double (*f)(const double*), bool flush) {
+Action through_doubles(Opcode& opcode, void (*f)(Values*), bool flush) {
   const Type type = opcode.type();
   const Clamp clamp(opcode);
-  const double tiny = !flush ? 0 : type.kind == Kind::f16 ? 0x1p-14 : 0x1p-126;
-  const auto flush_tiny = [tiny](double x) { return std::fabs(x) < tiny ? x * 0 : x; };
+  const auto flush_row = [flush, tiny = type.kind == Kind::f16 ? 0x1p-14 : 0x1p-126](Values& row) {
+    if (!flush) return;
+    for (double& x : row) x = std::fabs(x) < tiny ? x * 0 : x;
+  };
   return [=](Warp& warp, const Instruction& instruction, Mask mask) {
     const auto& operands = instruction.operands;
     Row result{};
-    for (const int lane : Lanes{mask}) {
-      for (int shift = 0; shift < type.bits * type.count; shift += type.bits) {
-        double values[3];
-        for (size_t i = 1; i < operands.size(); ++i) {
-          values[i - 1] = flush_tiny(widen(type.kind, warp.row(operands[i])[lane] >> shift));
-        }
-        result[lane] |= narrow(type.kind, flush_tiny(clamp(f(values)))) << shift;
+    for (int shift = 0; shift < type.bits * type.count; shift += type.bits) {
+      Values rows[3];
+      for (size_t i = 1; i < operands.size(); ++i) {
+        rows[i - 1] = widen_row(type.kind, warp.row(operands[i]), shift);
+        flush_row(rows[i - 1]);
       }
+      f(rows);
+      if (clamp.unit || clamp.relu) {
+        for (double& x : rows[0]) x = clamp(x);
+      }
+      flush_row(rows[0]);
+      narrow_row(type.kind, rows[0], shift, result);
     }
     warp.write(operands[0].reg, result, mask);
   };
+}
+
+// Replaces the first row with `F` of the rows, computed as `T`.
+template <class F, class T, size_t... i>
+void apply(Values* rows) {
+  for (int lane = 0; lane < kLanes; ++lane) rows[0][lane] = F{}(T(rows[i][lane])...);
 }
 
 template <class F, size_t... i>
@@ -40,11 +52,8 @@ Action for_any_float(Opcode& opcode, std::index_sequence<i...>) {
   const bool flush = opcode.has("ftz");
   opcode.ignore({"approx", "full"});
   if (opcode.type().kind != Kind::f32 || flush || opcode.has("sat")) {
-    const auto on_doubles = [](const double* values) -> double { return F{}(values[i]...); };
-    const auto on_floats = [](const double* values) -> double { return F{}(float(values[i])...); };
-    const bool single = opcode.type().kind == Kind::f32;
-    return with_rounding(rounding,
-                         through_doubles(opcode, single ? +on_floats : +on_doubles, flush));
+    const auto f = opcode.type().kind == Kind::f32 ? apply<F, float, i...> : apply<F, double, i...>;
+    return with_rounding(rounding, through_doubles(opcode, f, flush));
   }
   return with_rounding(rounding,
                        lanewise(opcode, [](Bits<i>... x) { return bits_of(F{}(as_f32(x)...)); }));

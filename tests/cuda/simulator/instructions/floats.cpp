@@ -55,6 +55,21 @@ u64 rounded(Format format, double value, Rounding rounding, bool saturate) {
   return magnitude | (negative ? format.sign() : 0);
 }
 
+// Adding and taking off a large power of two rounds to the format's spacing. Scaling then lines an
+// f32's exponent up with the format's.
+template <Kind kind>
+u64 nearest_half(double value) {
+  constexpr bool brain = kind == Kind::bf16;
+  constexpr double lowest = brain ? 0x1p-126 : 0x1p-14, overflow = brain ? 0x1p128 : 0x1p16;
+  const double magnitude = std::fabs(value) < overflow ? std::fabs(value) : overflow;
+  const double binade = as_f64(bits_of(magnitude) & ~low_bits(52));
+  const double large = (binade < lowest ? lowest : binade) * (brain ? 0x1p45 : 0x1p42);
+  const float scaled = (magnitude + large - large) * (0x1p-126 / lowest);
+  const u64 bits =
+      std::bit_cast<u32>(scaled) >> (brain ? 16 : 13) | (bits_of(value) >> 48 & 0x8000);
+  return value == value ? bits : 0x7FFF;
+}
+
 }  // namespace
 
 Rounding take_rounding(Opcode& opcode) {
@@ -96,6 +111,30 @@ u64 narrow(Kind kind, double value, Rounding rounding, bool saturate) {
   if (kind == Kind::f32 && rounding == Rounding::nearest) return bits_of(float(value));
   const u64 bits = rounded(format_of(kind), value, rounding, saturate);
   return kind == Kind::tf32 ? bits << kTf32Padding : bits;
+}
+
+Values widen_row(Kind kind, const Row& bits, int shift) {
+  const auto each = [&](auto f) {
+    Values values;
+    for (int i = 0; i < kLanes; ++i) values[i] = f(bits[i] >> shift);
+    return values;
+  };
+  if (kind == Kind::f64) return each([](u64 x) { return as_f64(x); });
+  if (kind == Kind::f32) return each([](u64 x) { return as_f32(x); });
+  if (kind == Kind::bf16) return each([](u64 x) { return as_f32(x << 16); });
+  if (kind == Kind::f16) return each([table = half_values()](u64 x) { return table[x & 0xFFFF]; });
+  return each([=](u64 x) { return widen(kind, x); });
+}
+
+void narrow_row(Kind kind, const Values& values, int shift, Row& result) {
+  const auto each = [&](auto f) {
+    for (int i = 0; i < kLanes; ++i) result[i] |= f(values[i]) << shift;
+  };
+  if (kind == Kind::f64) return each([](double x) { return bits_of(x); });
+  if (kind == Kind::f32) return each([](double x) { return bits_of(float(x)); });
+  if (kind == Kind::bf16) return each([](double x) { return nearest_half<Kind::bf16>(x); });
+  if (kind == Kind::f16) return each([](double x) { return nearest_half<Kind::f16>(x); });
+  each([=](double x) { return narrow(kind, x); });
 }
 
 }  // namespace simulator

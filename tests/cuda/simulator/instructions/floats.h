@@ -26,6 +26,12 @@ double widen(Kind kind, u64 bits);
 /// The bits of a rounded value. With `saturate` an overflow gives the largest finite number.
 u64 narrow(Kind kind, double value, Rounding rounding = Rounding::nearest, bool saturate = false);
 
+/// `widen` and `narrow` for one element of every lane, faster for the common kinds. Narrowing
+/// rounds to nearest, and adds its bits to `result`.
+using Values = std::array<double, kLanes>;
+Values widen_row(Kind kind, const Row& bits, int shift);
+void narrow_row(Kind kind, const Values& values, int shift, Row& result);
+
 /// What .sat and .relu do to a result.
 struct Clamp {
   explicit Clamp(Opcode& opcode) : unit(opcode.has("sat")), relu(opcode.has("relu")) {}

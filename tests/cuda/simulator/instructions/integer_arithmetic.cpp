@@ -116,7 +116,7 @@ Action dot_product(Opcode& opcode) {
 
 template <Decoder decoder>
 Action if_integer(Opcode& opcode) {
-  return opcode.is_float() ? Action{} : decoder(opcode);
+  return opcode.is_float() || opcode.type().count > 1 ? Action{} : decoder(opcode);
 }
 
 const Decodes kDecoders[] = {{{"add", "sub"}, if_integer<add>},

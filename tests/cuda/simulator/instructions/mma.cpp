@@ -56,6 +56,7 @@ Action move_tiles(Opcode& opcode) {
     std::array<u8*, kLanes> rows;
     for (size_t lane = 0; lane < 8 * tiles.size(); ++lane) {
       rows[lane] = access.bytes(lane, instruction.operands[loads], 16);
+      if (!loads) warp.block->note_store(rows[lane]);
     }
     for (size_t tile = 0; tile < tiles.size(); ++tile) {
       Row words{};

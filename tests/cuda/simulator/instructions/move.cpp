@@ -82,6 +82,7 @@ Action store(Space space) {
     Access access(warp, space);
     for (const int lane : Lanes{mask}) {
       u8* place = access.bytes(lane, instruction.operands[0], sizeof(T) * sources.size());
+      warp.block->note_store(place);
       for (const int reg : sources) {
         const T value = warp.row(reg)[lane];
         std::memcpy(place, &value, sizeof(T));

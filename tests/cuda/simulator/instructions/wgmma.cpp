@@ -125,6 +125,7 @@ Action multiply(Opcode& opcode) {
       const int* sums = operands[0].items.data() + tile * d.bits / 8;
       multiply_tile(warp, left, right, 16, depth, {d, adds ? sums : nullptr}, {d, sums});
     }
+    for (const Line& line : seen) warp.block->check_fenced(line.place);
     warp.products.add([seen = std::move(seen)] { check_unchanged(seen); });
     warp.ready_after.resize(warp.launch->kernel.registers);
     for (const int reg : operands[0].items) warp.ready_after[reg] = warp.products.committed + 1;

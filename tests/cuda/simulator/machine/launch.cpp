@@ -31,6 +31,7 @@ class Slot {
     block_.loops = 0;
     shared_.assign(kernel.static_shared + launch.dynamic_shared, kPoison);
     block_.shared = {device().reserved_shared, shared_.size(), shared_.data()};
+    block_.unfenced.assign(round_up(shared_.size(), 16) / 16, false);
     local_.assign(u64{kernel.local_bytes} * warps * kLanes, kPoison);
     if (registers_.size() < u64{warps} * kernel.registers) {
       registers_.resize(u64{warps} * kernel.registers);

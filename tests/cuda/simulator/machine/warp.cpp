@@ -151,6 +151,12 @@ std::string Warp::describe(int lane, u32 instruction) const {
                        int(std::min<size_t>(rest.find(';'), 160)), opcode);
 }
 
+void Block::check_fenced(const u8* place) const {
+  if (!unfenced[(place - shared.host) / 16]) return;
+  fault("shared offset %ld was written by a store or cp.async with no fence.proxy.async since",
+        place - shared.host);
+}
+
 void Block::release_if_complete(int id) {
   Barrier& barrier = barriers[id];
   u32 expected = barrier.expected;

@@ -101,10 +101,19 @@ struct Barrier {
 
 struct Block {
   void release_if_complete(int barrier);
+  /// Records an ordinary store, which may be to any memory, or that a bulk copy has replaced it.
+  void note_store(const u8* place, bool ordinary = true) {
+    const u64 offset = reinterpret_cast<u64>(place) - reinterpret_cast<u64>(shared.host);
+    if (offset < shared.size) unfenced[offset / 16] = ordinary;
+  }
+  /// Checks 16 shared bytes that a wgmma or a bulk store is about to read.
+  void check_fenced(const u8* place) const;
 
   Triple index{};
   std::vector<Warp> warps;
   Region shared;
+  /// For each 16 shared bytes: stored to since any thread's last fence.proxy.async.
+  std::vector<u8> unfenced;
   std::array<Barrier, 16> barriers;
   /// Copies that report to an mbarrier.
   std::vector<Deferred> arrivals;

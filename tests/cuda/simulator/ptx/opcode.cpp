@@ -26,13 +26,13 @@ Type type_named(std::string_view name) {
   for (const auto& [known, type] : kNamed) {
     if (name == known) return {type.kind, type.bits, count};
   }
-  if (name.size() < 2 || count == 2) return {};
+  if (name.size() < 2) return {};
   const size_t kind = std::string_view("bus").find(name[0]);
   const std::string_view width = name.substr(1);
   if (kind == name.npos || (width != "8" && width != "16" && width != "32" && width != "64")) {
     return {};
   }
-  return {Kind(kind), int(std::strtol(width.data(), nullptr, 10))};
+  return {Kind(kind), int(std::strtol(width.data(), nullptr, 10)), count};
 }
 
 Opcode::Opcode(const Instruction& instruction) : operands(instruction.operands) {
