@@ -12,8 +12,11 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
+SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
+	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
 .PHONY: demo install test lint format peers fuzz clean
+.PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files
 .NOTPARALLEL:
 
@@ -24,7 +27,7 @@ demo: install
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
-		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test lint,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
 
 # The kernels' tests run again on each lower instruction set.
 test: install $(VENV)/.test $(REFERENCE)/.ready
@@ -33,6 +36,15 @@ test: install $(VENV)/.test $(REFERENCE)/.ready
 		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
 	done
 	$(PYTEST)
+
+test-gpu: install $(VENV)/.test $(REFERENCE)/.ready
+	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python tests/cuda/run.sh test $(JOBS)
+
+sanitize-gpu: install $(VENV)/.test
+	tests/cuda/run.sh sanitize $(JOBS)
+
+test-simulated: install $(VENV)/.test
+	$(SIMULATED) tests/cuda -m 'not large and not alone and not no_gpu'
 
 lint: install $(VENV)/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -61,6 +73,10 @@ bench-ops bench-lora: bench-%: install $(VENV)/.test $(if $(BRAZEN_TORCH_PYTHON)
 	BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python) \
 		$(BIN)/python bench/$*.py
 
+# PyTorch shares the process here.
+bench-gpu: install $(VENV)/.test $(VENV)/.torch
+	$(BIN)/python bench/gpu
+
 # Builds llama.cpp, after which `make test` compares with it too.
 peers: $(VENV)/.build
 	$(BIN)/python bench/llama_cpp.py
@@ -82,7 +98,7 @@ $(VENV)/.created:
 	$(call create_environment,$(VENV))
 	touch $@
 
-$(VENV)/.build $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.created pyproject.toml
+$(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.torch: $(VENV)/.%: $(VENV)/.created pyproject.toml
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 

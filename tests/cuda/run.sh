@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs the tests on a GPU, with the Python on the path: `run.sh test|sanitize PROCESSES`.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+export BRAZEN_DEVICE=gpu
+pytest=(python -m pytest -q)
+status=0
+
+case $1 in
+  test)
+    "${pytest[@]}" -n "$2" -m 'not alone and not no_gpu' || status=1
+    "${pytest[@]}" tests/cuda -m alone || status=1
+    ;;
+  sanitize)
+    files=(tests/cuda/test_{attention,dense,matvec,quantized_formats,quantized_matmul,scan}.py)
+    for tool in memcheck racecheck; do
+      compute-sanitizer --tool $tool --target-processes all --report-api-errors no --error-exitcode 1 \
+        "${pytest[@]}" -n "$2" -m 'not large' --exact-allocations "${files[@]}" || status=1
+    done
+    ;;
+  *)
+    echo "Usage: run.sh test|sanitize PROCESSES" >&2
+    status=2
+    ;;
+esac
+exit $status
