@@ -12,10 +12,12 @@ target_include_directories(brazen_options INTERFACE include src)
 target_compile_options(brazen_options INTERFACE
   -ffp-contract=off -fno-math-errno -fno-semantic-interposition -fvisibility-inlines-hidden)
 
+include(${CMAKE_CURRENT_LIST_DIR}/comm.cmake)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "/src/cpu/simd/")
-list(FILTER sources EXCLUDE REGEX "/src/(cpu/simd|cuda)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cpu/simd|cuda|comm)/")
 list(APPEND sources ${cuda_sources})
 
 # The linker keeps the first copy of an inline function, so objects go in order of what they need
@@ -47,12 +49,13 @@ add_library(brazen::brazen ALIAS brazen)
 target_compile_features(brazen PUBLIC cxx_std_20)
 target_include_directories(brazen PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(brazen PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(brazen PUBLIC brazen_comm PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(brazen PROPERTIES INSTALL_RPATH "$ORIGIN")
 # The library starts threads that outlive any dlclose.
 target_link_options(brazen PRIVATE -Wl,-Bsymbolic-functions -Wl,-z,nodelete)
 
 if(NOT SKBUILD)
-  install(TARGETS brazen EXPORT brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS brazen brazen_comm EXPORT brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
   install(DIRECTORY include/ DESTINATION include)
   install(EXPORT brazen NAMESPACE brazen:: FILE brazenConfig.cmake
     DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/brazen)

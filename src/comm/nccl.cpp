@@ -1,0 +1,268 @@
+// The nccl back end. Host buffers are staged through the GPU, and reductions that NCCL lacks are
+// gathered by it and done on the host.
+
+#include <algorithm>
+#include <cstring>
+
+#include "comm/backend.h"
+#include "comm/error.h"
+#include "comm/nccl_api.h"
+#include "comm/reduce.h"
+#include "comm/roster.h"
+#include "comm/wait.h"
+
+namespace brazen::comm {
+namespace {
+
+using nccl::Handle;
+
+constexpr size_t kHostPieceBytes = 4 << 20;
+constexpr double kLastCallSeconds = 10;
+
+// Groups may be destroyed after any static.
+const nccl::Api& api() {
+  static const auto* const loaded = new nccl::Api;
+  return *loaded;
+}
+
+const nccl::Driver& cuda() {
+  static const auto* const loaded = new nccl::Driver;
+  return *loaded;
+}
+
+void check_nccl(int code) {
+  if (code == 0) return;
+  throw Failure("NCCL reports: ", api().error_string(code), ".");
+}
+
+void check_cuda(int code) {
+  if (code == 0) return;
+  const char* text = nullptr;
+  cuda().error_string(code, &text);
+  throw Failure("CUDA reports: ", text ? text : cat("error ", code), ".");
+}
+
+/// Makes a context current, and leaves the thread as it was found.
+struct InContext {
+  explicit InContext(Handle context) : entered(cuda().push_context(context) == 0) {}
+  ~InContext() {
+    Handle popped = nullptr;
+    if (entered) cuda().pop_context(&popped);
+  }
+  const bool entered;  ///< Not while the driver shuts down at exit.
+};
+
+bool is_on_device(const void* pointer) {
+  unsigned type = 0;
+  return cuda().pointer_attribute(&type, nccl::kMemoryTypeAttribute, pointer) == 0 &&
+         type != nccl::kHostMemory;
+}
+
+struct Reduction {
+  nccl::Type type;
+  nccl::Op op;
+  size_t item;
+};
+
+/// NCCL has no 16-bit integers, and its max and min drop a NaN.
+std::optional<Reduction> reduction_for(const Call& call) {
+  using namespace nccl;
+  const Op op = call.kind == Kind::all_max ? kMax : call.kind == Kind::all_min ? kMin : kSum;
+  if (call.dtype == bool_) return Reduction{kUint8, op == kSum ? kMax : op, 1};
+  if (is_inexact(call.dtype) && op != kSum) return std::nullopt;
+  const Dtype dtype = call.dtype == complex64 ? float32 : call.dtype;
+  constexpr std::pair<Dtype, Type> kTypes[] = {
+      {int8, kInt8},       {uint8, kUint8},      {int32, kInt32},     {uint32, kUint32},
+      {int64, kInt64},     {uint64, kUint64},    {float16, kFloat16}, {float32, kFloat32},
+      {float64, kFloat64}, {bfloat16, kBfloat16}};
+  for (const auto& [ours, theirs] : kTypes) {
+    if (ours == dtype) return Reduction{theirs, op, static_cast<size_t>(size_of(dtype))};
+  }
+  return std::nullopt;
+}
+
+class Nccl final : public Backend {
+ public:
+  Nccl(std::unique_ptr<Roster> roster, int device, Handle context)
+      : Backend("nccl", roster->rank(), roster->size()),
+        roster_(std::move(roster)),
+        device_(device),
+        context_(context) {
+    const InContext scope(context_);
+    nccl::UniqueId id{};
+    if (rank == 0) check_nccl(api().unique_id(&id));
+    roster_->join({id.bytes, rank == 0 ? sizeof id : 0}).front().copy(id.bytes, sizeof id);
+    check_nccl(api().init(&comm_, size, id, rank));
+    check_cuda(cuda().event_create(&done_, nccl::kEventWithoutTiming));
+  }
+
+  ~Nccl() override {
+    const InContext scope(context_);
+    if (!scope.entered) return;
+    // ncclCommDestroy would wait without end for a peer that is gone.
+    const double start = now();
+    while (cuda().event_query(done_) == nccl::kNotReady && now() - start < kLastCallSeconds) {
+      doze(now() - start);
+    }
+    if (comm_) api().abort(comm_);
+    if (staging_) cuda().free(staging_);
+    cuda().event_destroy(done_);
+  }
+
+  void run(const Call& call, const Buffers& buffers) override {
+    const InContext scope(context_);
+    roster_->begin(call);
+    check_async_error();
+    stream_ = buffers.stream.value_or(nullptr);
+    const bool reduces = call.kind >= Kind::all_sum && call.kind <= Kind::sum_scatter;
+    if (call.kind == Kind::barrier) {
+      Byte token = 0;
+      transfer({Kind::all_max, uint8, 0, 0, 1}, &token, &token);
+    } else if (call.bytes > 0 && reduces && !reduction_for(call)) {
+      reduce_on_host(call, buffers.in, buffers.out);
+    } else if (call.bytes > 0) {
+      transfer(call, buffers.in, buffers.out);
+    }
+    check_cuda(cuda().event_record(done_, stream_));
+    if (!buffers.stream) wait();
+    roster_->complete();
+  }
+
+  std::shared_ptr<Backend> subgroup(const std::vector<int>& ranks) override {
+    return make_backend<Nccl>(roster_->subgroup(ranks), device_, context_);
+  }
+
+  void abandon(const std::string& reason) override {
+    const InContext scope(context_);
+    roster_->end(reason);
+    api().abort(std::exchange(comm_, nullptr));
+  }
+
+  int job_rank() const override { return roster_->job_rank(rank); }
+  int cuda_device() const override { return device_; }
+
+ private:
+  void check_async_error() const {
+    int error = 0;
+    check_nccl(api().async_error(comm_, &error));
+    check_nccl(error);
+  }
+
+  /// For all that is queued on the stream.
+  void wait() {
+    check_cuda(cuda().event_record(done_, stream_));
+    int status = 0;
+    for (Stall stall; (status = cuda().event_query(done_)) == nccl::kNotReady;) {
+      if (!stall.should_sleep(false)) continue;
+      poll_interrupts();
+      check_async_error();
+      roster_->check(stall.seconds(), -1);
+      doze(stall.seconds());
+    }
+    check_cuda(status);
+  }
+
+  void copy(void* to, const void* from, size_t bytes) {
+    // A copy to or from the host blocks behind queued calls, where no peer's loss would be seen.
+    const bool blocks = !is_on_device(to) || !is_on_device(from);
+    if (blocks) wait();
+    check_cuda(cuda().copy(to, from, bytes, stream_));
+    if (blocks) wait();
+  }
+
+  Byte* staging(size_t bytes) {
+    if (bytes > staging_bytes_) {
+      wait();
+      if (staging_) check_cuda(cuda().free(std::exchange(staging_, nullptr)));
+      check_cuda(cuda().allocate(&staging_, bytes));
+      staging_bytes_ = bytes;
+    }
+    return static_cast<Byte*>(staging_);
+  }
+
+  /// NCCL works in place only where the smaller buffer is this rank's share of the larger.
+  void transfer(const Call& call, const Byte* in, Byte* out) {
+    const bool gathers = call.kind == Kind::all_gather || call.kind == Kind::split;
+    const bool scatters = call.kind == Kind::sum_scatter;
+    const size_t in_bytes = call.bytes;
+    const size_t out_bytes = gathers ? in_bytes * size : scatters ? in_bytes / size : in_bytes;
+    const size_t in_offset = gathers ? rank * in_bytes : 0;
+    const size_t out_offset = scatters ? rank * out_bytes : 0;
+    const bool apart = !in || !out || in + in_bytes <= out || out + out_bytes <= in;
+    if ((!in || is_on_device(in)) && (!out || is_on_device(out)) &&
+        (apart || in + out_offset == out + in_offset)) {
+      enqueue(call, in, out);
+      return;
+    }
+    Byte* whole = staging(std::max(in_bytes, out_bytes));
+    if (in) copy(whole + in_offset, in, in_bytes);
+    enqueue(call, whole + in_offset, whole + out_offset);
+    if (out) copy(out, whole + out_offset, out_bytes);
+    wait();  // The next call may use the staging buffer from another stream.
+  }
+
+  void enqueue(const Call& call, const Byte* in, Byte* out) const {
+    if (call.kind == Kind::send) {
+      check_nccl(api().send(in, call.bytes, nccl::kUint8, call.peer, comm_, stream_));
+    } else if (call.kind == Kind::recv) {
+      check_nccl(api().recv(out, call.bytes, nccl::kUint8, call.peer, comm_, stream_));
+    } else if (call.kind == Kind::broadcast) {
+      check_nccl(api().broadcast(in, out, call.bytes, nccl::kUint8, call.peer, comm_, stream_));
+    } else if (call.kind == Kind::all_gather || call.kind == Kind::split) {
+      check_nccl(api().all_gather(in, out, call.bytes, nccl::kUint8, comm_, stream_));
+    } else {
+      const auto [type, op, item] = *reduction_for(call);
+      const bool scatters = call.kind == Kind::sum_scatter;
+      const size_t count = call.bytes / item / (scatters ? size : 1);
+      const auto reduce = scatters ? api().reduce_scatter : api().all_reduce;
+      check_nccl(reduce(in, out, count, type, op, comm_, stream_));
+    }
+  }
+
+  void reduce_on_host(const Call& call, const Byte* in, Byte* out) {
+    const Reducer reduce = reducer(call.kind, call.dtype);
+    const int shares = call.kind == Kind::sum_scatter ? size : 1;
+    const size_t share = call.bytes / shares;
+    std::vector<Byte> blocks(std::min(share, kHostPieceBytes) * size);
+    for (int owner = 0; owner < shares; ++owner) {
+      for (size_t at = 0; at < share; at += kHostPieceBytes) {
+        const size_t bytes = std::min(kHostPieceBytes, share - at);
+        transfer({Kind::all_gather, uint8, 0, 0, bytes}, in + owner * share + at, blocks.data());
+        if (shares > 1 && owner != rank) continue;
+        for (int other = 1; other < size; ++other) {
+          reduce(blocks.data(), blocks.data() + other * bytes, blocks.data(), bytes);
+        }
+        copy(out + at, blocks.data(), bytes);
+      }
+    }
+  }
+
+  const std::unique_ptr<Roster> roster_;
+  const int device_;
+  const Handle context_;
+  Handle comm_ = nullptr, done_ = nullptr, stream_ = nullptr;
+  void* staging_ = nullptr;
+  size_t staging_bytes_ = 0;
+};
+
+}  // namespace
+
+void load_nccl() {
+  check_cuda(cuda().init(0));
+  api();
+}
+
+std::shared_ptr<Backend> join_nccl(const Config& config) {
+  int count = 0, device = 0;
+  check_cuda(cuda().device_count(&count));
+  if (config.cuda_device >= count || count == 0) {
+    fail("init", "There is no GPU ", std::max(config.cuda_device, 0), ": ", count, " are visible.");
+  }
+  const int ordinal = config.cuda_device < 0 ? config.rank % count : config.cuda_device;
+  Handle context = nullptr;
+  check_cuda(cuda().device(&device, ordinal));
+  check_cuda(cuda().retain_context(&context, device));
+  return make_backend<Nccl>(Roster::of_job(config), ordinal, context);
+}
+
+}  // namespace brazen::comm

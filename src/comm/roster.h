@@ -1,0 +1,85 @@
+#pragma once
+
+// Who belongs to a group, and what has become of them. All back ends but mpi use it.
+
+#include <memory>
+#include <optional>
+
+#include "comm/bulletin.h"
+#include "comm/call.h"
+#include "comm/switchboard.h"
+
+namespace brazen::comm {
+
+/// What a rank's groups share.
+struct Job {
+  /// Control connections form a ring if all ranks listen, and otherwise a star around rank 0.
+  Job(const Config& config, std::vector<std::vector<std::string>> addresses);
+
+  const Config config;
+  const int size;
+  Switchboard switchboard;
+  Bulletin bulletin;
+  std::vector<Line> control_lines;
+};
+
+class Roster {
+ public:
+  /// The group of all ranks.
+  static std::unique_ptr<Roster> of_job(const Config& config);
+  Roster(std::shared_ptr<Job> job, uint64_t id, std::vector<int> job_ranks);
+  ~Roster();
+
+  /// The next group to be split from this one.
+  std::unique_ptr<Roster> subgroup(const std::vector<int>& ranks);
+
+  /// Waits for all members, up to the start-up timeout, and gives the card that each brought.
+  std::vector<std::string> join(const std::string& card);
+
+  /// Around each call. `begin` throws if the call cannot complete.
+  void begin(const Call& call);
+  void complete();
+  /// Throws if the present call, which has seen no progress for `seconds`, should give up.
+  /// `awaited` is the member that it needs now, or -1, and `detail` any more about that.
+  void check(double seconds, int awaited, const std::string& detail = "");
+  /// Throws for a connection to `member` that broke, with the first cause if that becomes known.
+  [[noreturn]] void blame(int member);
+  /// Tells the others that this rank makes no more calls.
+  void end(const std::string& reason);
+
+  Job& job() const { return *job_; }
+  uint64_t id() const { return id_; }
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(job_ranks_.size()); }
+  int job_rank(int member) const { return job_ranks_[member]; }
+
+ private:
+  struct Member {
+    std::optional<std::string> card;
+    std::optional<Notice> end;
+    bool lost = false;
+    std::optional<uint64_t> answer;  ///< To the last roll call.
+  };
+
+  void catch_up();
+  void check_ends(double seconds) const;
+  void set_waiting(bool waiting);
+  [[noreturn]] void give_up_joining(const std::vector<Line>& unconnected) const;
+  [[noreturn]] void time_out(int awaited, const std::string& detail);
+  /// "rank 1 and rank 3": the other members that fit.
+  std::string names(const std::function<bool(int member)>& fits) const;
+
+  const std::shared_ptr<Job> job_;
+  const uint64_t id_;
+  const std::vector<int> job_ranks_;
+  std::vector<int> members_by_job_rank_;
+  int rank_;
+  std::vector<Member> members_;
+  std::vector<int> departed_;  ///< In the order of hearing, so that causes precede effects.
+  size_t notices_read_ = 0;
+  uint64_t completed_ = 0, splits_ = 0;
+  Call call_;
+  bool waiting_ = false, ended_ = false;
+};
+
+}  // namespace brazen::comm

@@ -1,0 +1,43 @@
+#pragma once
+
+// What the ring and mesh algorithms need of a network.
+
+#include <memory>
+#include <string>
+
+namespace brazen::comm {
+
+class Roster;
+
+/// Thrown by a transport. `peer` is a member of the group.
+struct BrokenLink {
+  int peer;
+};
+
+/// Carries messages between the members of a group, in order for each sender and receiver. Both
+/// know a message's size, which is never 0. No call blocks but `sleep`.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Each raises `*pending`, which falls back once the buffer is the caller's again.
+  virtual void send(int peer, const void* data, size_t bytes, int* pending) = 0;
+  virtual void recv(int peer, void* data, size_t bytes, int* pending) = 0;
+
+  /// Moves what can be moved, and gives whether anything did.
+  virtual bool progress() = 0;
+  /// Returns when `progress` may have work, and after some milliseconds at the latest.
+  virtual void sleep() = 0;
+  /// Drops all transfers: no buffer or counter is touched after this.
+  virtual void abandon() = 0;
+  /// Anything known about why `peer` is out of reach, as a clause that follows its name.
+  virtual std::string trouble(int /*peer*/) { return ""; }
+
+  /// A transport of the same kind for a subgroup, which it joins.
+  virtual std::unique_ptr<Transport> sibling(Roster& roster) = 0;
+};
+
+std::unique_ptr<Transport> tcp_transport(Roster& roster);
+std::unique_ptr<Transport> ucx_transport(Roster& roster);
+
+}  // namespace brazen::comm

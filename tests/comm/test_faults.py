@@ -1,0 +1,153 @@
+"""Peers that die, fall silent or disagree."""
+
+import re
+import signal
+
+import pytest
+
+from comm.ranks import Job, call
+
+DIRECT = ["ring", "jaccl"]
+# The promise is about a fault's being noticed, and a loaded machine leaves it ample room.
+DEAD_PEER_S = 5
+
+
+def assert_failed(step, pattern):
+    assert step.status == "failed" and re.search(pattern, step.text), (step.line, step.text)
+
+
+@pytest.mark.parametrize("backend", [*DIRECT, "jaccl-ring"])
+@pytest.mark.parametrize(("victim", "size"), [(0, 4096), (2, 8 << 20)])
+def test_a_rank_is_killed_during_all_sum(tmp_path, backend, victim, size):
+    with Job(tmp_path, backend, 4) as job:
+        job.add_to_all("barrier")
+        sums = job.add_to_all(f"repeat {size}")
+        later = job.add_to_all("barrier")
+        job.start_all()
+        job.wait_for_steps(1)
+        job.processes[victim].kill()
+        codes = job.finish()
+    for rank in {0, 1, 2, 3} - {victim}:
+        assert codes[rank] == 0, job.errors(rank)
+        assert_failed(sums[rank], rf"^\[all_sum\] Lost rank {victim}:")
+        assert sums[rank].seconds < DEAD_PEER_S
+        assert_failed(later[rank], rf"failed earlier. Lost rank {victim}:")
+
+
+def test_a_death_is_heard_through_busy_neighbours(tmp_path):
+    with Job(tmp_path, "ring", 4) as job:
+        waiting = job.add(0, "barrier")
+        job.add(1, "sleep 60000")
+        job.add(2, f"signal {signal.SIGKILL:d}")
+        job.add(3, "sleep 60000")
+        job.start_all()
+        job.finish([0])
+    assert_failed(waiting, "Lost rank 2:")
+    assert waiting.seconds < DEAD_PEER_S
+
+
+@pytest.mark.parametrize("backend", DIRECT)
+def test_a_rank_that_leaves_fails_only_calls_that_need_it(tmp_path, backend):
+    with Job(tmp_path, backend, 3) as job:
+        job.add(1, "sleep 200")
+        job.add(1, call("send", b"late", peer=2))
+        received = job.add(2, call("recv", bytes(4), peer=1))
+        barriers = [job.add(rank, "barrier") for rank in (1, 2)]
+        job.run()
+    assert (received.status, received.block) == ("ok", b"late")
+    for step in barriers:
+        assert_failed(step, "Lost rank 0: it has left")
+
+
+@pytest.mark.parametrize(("backend", "victim"), [("ring", 2), ("jaccl", 2), ("jaccl", 0)])
+def test_a_rank_is_stopped_during_all_sum(tmp_path, backend, victim):
+    with Job(tmp_path, backend, 4, BRAZEN_COMM_TIMEOUT="1") as job:
+        job.add_to_all("barrier")
+        sums = job.add_to_all("repeat 1000000")
+        job.start_all()
+        job.wait_for_steps(1)
+        job.processes[victim].send_signal(signal.SIGSTOP)
+        survivors = sorted({0, 1, 2, 3} - {victim})
+        assert job.finish(survivors) == [0, 0, 0]
+    for rank in survivors:
+        assert_failed(sums[rank], rf"timed out after 1 s: .* no sign of life from rank {victim}\.")
+
+
+@pytest.mark.parametrize("backend", DIRECT)
+def test_a_rank_never_makes_the_call(tmp_path, backend):
+    with Job(tmp_path, backend, 4, BRAZEN_COMM_TIMEOUT="1") as job:
+        barriers = [job.add(rank, "barrier") for rank in (0, 1, 2)]
+        job.add(3, "sleep 60000")
+        job.start_all()
+        job.finish([0, 1, 2])
+    for step in barriers:
+        assert_failed(step, r"not matched by rank 3\.")
+
+
+@pytest.mark.parametrize("backend", [*DIRECT, "mpi"])
+def test_ranks_that_disagree(tmp_path, backend):
+    """Each disagreement ends a subgroup, which leaves the job's group as it was."""
+    small, large = bytes(16), bytes(1 << 20)
+    pairs = [
+        (("all_sum", small), ("all_max", small), "all_max of 16 bytes"),
+        (("all_sum", small, "int32"), ("all_sum", small, "float32"), "of float32"),
+        (("all_sum", small), ("all_sum", large), "all_sum of 1048576 bytes"),
+        (("all_sum", large), ("all_sum", b""), "all_sum of 0 bytes"),
+        (("all_sum", large), ("sum_scatter", large), "sum_scatter of"),
+        (("broadcast", small), ("broadcast", small, "uint8", 1), "with root 1"),
+    ]
+    with Job(tmp_path, backend, 4) as job:
+        outcomes = []
+        for index, (usual, odd, text) in enumerate(pairs):
+            job.add_to_all("split 0 -1")
+            for rank in range(4):
+                outcomes.append((job.add(rank, call(*(odd if rank == index % 4 else usual))), text))
+            job.add_to_all("leave")
+        barriers = job.add_to_all("barrier")
+        job.add(0, call("send", small, peer=1))
+        outcomes.append((job.add(1, call("recv", bytes(8), peer=0)), "send of 16 bytes"))
+        job.start_all()
+        job.finish()
+    for step, text in outcomes:
+        assert_failed(step, f"The ranks disagree: .*{text}")
+    assert [step.status for step in barriers] == ["ok"] * 4
+
+
+@pytest.mark.parametrize("backend", DIRECT)
+def test_an_interrupt_ends_the_call_on_all_ranks(tmp_path, backend):
+    with Job(tmp_path, backend, 3) as job:
+        job.add(0, "interrupt")
+        job.add(0, "sleep 60000")
+        waiting = job.add(1, "barrier")
+        job.add(2, "sleep 60000")
+        job.start_all()
+        job.finish([1])
+    assert_failed(waiting, "The barrier of rank 0 was interrupted")
+
+
+def test_mpi_calls_can_be_interrupted_and_time_out(tmp_path):
+    with Job(tmp_path, "mpi", 2, BRAZEN_COMM_TIMEOUT="0.5") as job:
+        interrupted = job.add(0, "interrupt")
+        job.add(0, "sleep 1500")
+        waiting = job.add(1, call("recv", bytes(1), peer=0))
+        job.start_all()
+        assert job.finish() != [0]
+    assert_failed(interrupted, "^Ctrl-C$")
+    assert_failed(waiting, "timed out after 0.5 s: the call was not matched by rank 0")
+
+
+@pytest.mark.parametrize("backend", DIRECT)
+def test_a_forked_child_leaves_the_group_alone(tmp_path, backend):
+    with Job(tmp_path, backend, 2) as job:
+        forks = job.add_to_all("fork")
+        job.add_to_all("large 1000000")
+        job.run()
+        job.assert_all_ok()
+    assert [step.text for step in forks] == ["0", "0"]
+
+
+def test_ucx_leaves_hangups_fatal(tmp_path):
+    with Job(tmp_path, "jaccl", 1) as job:
+        job.add(0, f"signal {signal.SIGHUP:d}")
+        job.start(0, ["env", "--default-signal=HUP"])
+        assert job.finish() == [-signal.SIGHUP]
