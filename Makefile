@@ -44,7 +44,7 @@ sanitize-gpu: install $(VENV)/.test
 	tests/cuda/run.sh sanitize $(JOBS)
 
 test-simulated: install $(VENV)/.test
-	$(SIMULATED) tests/cuda -m 'not large and not alone and not no_gpu'
+	$(SIMULATED) tests/cuda --exact-allocations -m 'not large and not alone and not no_gpu'
 
 lint: install $(VENV)/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

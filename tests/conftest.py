@@ -6,6 +6,14 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exact-allocations",
+        action="store_true",
+        help="cache no GPU memory in tests/cuda, so that a checker sees any access past an array",
+    )
+
+
 @pytest.fixture(autouse=True)
 def on_cpu_if_marked(request, monkeypatch):
     if not request.node.get_closest_marker("cpu"):

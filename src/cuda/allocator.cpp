@@ -16,6 +16,8 @@ namespace {
 
 constexpr int64_t kSmallBytes = int64_t{1} << 20;
 constexpr int64_t kMaxKeptBytes = int64_t{128} << 20;
+/// The pool takes and returns memory in pieces of this size, so trimming less would only wait.
+constexpr int64_t kPoolGranule = int64_t{32} << 20;
 constexpr int64_t kUnlimited = INT64_MAX;
 
 /// Four sizes to each doubling.
@@ -152,16 +154,17 @@ class Allocator final : public MemoryPool {
 
   void enforce_limits() {
     const int64_t spare = held_ - active_;
-    if (spare > cache_limit_ || (memory_limit_ >= 0 && held_ > memory_limit_ && spare > 0)) {
-      give_back();
-    }
+    if (spare <= cache_limit_ && (memory_limit_ < 0 || held_ <= memory_limit_)) return;
+    held_ = active_;
+    untrimmed_ += spare;
+    if (kept_bytes_ > 0 || untrimmed_ >= kPoolGranule) give_back();
   }
 
   void give_back() {
     for (auto& [capacity, blocks] : std::exchange(kept_, {})) {
       for (DeviceBlock* block : blocks) return_to_pool(block);
     }
-    kept_bytes_ = 0;
+    kept_bytes_ = untrimmed_ = 0;
     held_ = active_;
     if (pool_ == nullptr) return;
     finish_queue();  // The pool lets go only of what it knows that no kernel is using.
@@ -198,6 +201,7 @@ class Allocator final : public MemoryPool {
   int64_t kept_bytes_ = 0;
   int64_t active_ = 0, peak_ = 0;
   int64_t held_ = 0;  // The most that was active since the cache was last given back.
+  int64_t untrimmed_ = 0;  // Freed past the limits, and still in the pool.
   int64_t cache_limit_ = kUnlimited;
   int64_t memory_limit_ = -1;  // Until someone asks, since the GPU may never be started.
 };

@@ -12,4 +12,6 @@ def on_gpu(request):
     if not mx.cuda.is_available():
         pytest.skip(f"needs a GPU: {mx.backends()['cuda']}")
     with mx.stream(mx.gpu):
+        if request.config.getoption("--exact-allocations"):
+            mx.set_cache_limit(0)
         yield
