@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <initializer_list>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -24,8 +25,8 @@ using Row = std::array<u64, kLanes>;
 constexpr u8 kPoison = 0xFF;
 
 /// Something that a GPU or its driver would refuse, or that the simulator cannot do.
-struct Fault {
-  std::string message;
+struct Fault : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 /// Throws a Fault with a message formatted as by printf.

@@ -61,7 +61,7 @@ CUresult enter(const char* name, Needs needs, const std::function<CUresult()>& b
   try {
     return body();
   } catch (const Fault& error) {
-    std::fprintf(stderr, "simulator: %s: %s\n", name, error.message.c_str());
+    std::fprintf(stderr, "simulator: %s: %s\n", name, error.what());
     return on_fault;
   }
 }

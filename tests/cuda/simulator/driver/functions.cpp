@@ -171,7 +171,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
       run(launch);
       return CUDA_SUCCESS;
     } catch (const Fault& error) {
-      std::fprintf(stderr, "simulator: %s: %s\n", kernel.name.c_str(), error.message.c_str());
+      std::fprintf(stderr, "simulator: %s: %s\n", kernel.name.c_str(), error.what());
       return CUDA_ERROR_LAUNCH_FAILED;
     }
   });

@@ -103,6 +103,15 @@ Action to_nearest(Type to, Type from) {
   };
 }
 
+// A NaN with the sign of `nan`, and as much of its payload as fits.
+u64 same_nan(Type to, double nan) {
+  const u64 infinity = narrow(to.kind, INFINITY);
+  const u64 payload = (bits_of(nan) & low_bits(52)) >> (52 - std::countr_zero(infinity));
+  const u64 quiet = (infinity & -infinity) / 2;
+  return ((infinity | payload | quiet) & narrow(to.kind, NAN)) |
+         bits_of(nan) >> 63 << (to.bits - 1);
+}
+
 Action between_floats(Opcode& opcode) {
   const Type to = opcode.type(0), from = opcode.type(1);
   if (to.kind == Kind::bf16 || to.kind == Kind::tf32) opcode.require_arch(80);
@@ -113,11 +122,17 @@ Action between_floats(Opcode& opcode) {
   const bool saturate = opcode.has("satfinite");
   const bool flush = opcode.has("ftz") && to.kind == Kind::f32;
   const bool plain = !source.flush && !flush && !saturate && !clamp.unit && !clamp.relu;
-  if (plain && source.whole < 0 && rounding == Rounding::nearest && from.count == 1) {
+  if (plain && from.kind == Kind::bf16 && to.kind == Kind::f32) {
+    return lanewise(opcode, [](u64 a) { return a << 16; });
+  }
+  const bool keeps_nan = (from.bits == 64 && to.bits < 64) || to.kind == Kind::tf32;
+  if (plain && !keeps_nan && source.whole < 0 && rounding == Rounding::nearest && from.count == 1) {
     return to_nearest(to, from);
   }
   const auto one = [=](u64 a) {
-    const u64 bits = narrow(to.kind, clamp(source(a)), rounding, saturate);
+    const double x = clamp(source(a));
+    if (keeps_nan && x != x) return same_nan(to, x);
+    const u64 bits = narrow(to.kind, x, rounding, saturate);
     return flush ? flushed(bits) : bits;
   };
   if (to.count == 1) return lanewise(opcode, one);

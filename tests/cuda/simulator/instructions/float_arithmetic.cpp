@@ -11,7 +11,7 @@ namespace {
 template <size_t>
 using Bits = u64;
 
-// The general way, for any kind and modifier. A double holds enough bits to round twice.
+// The general way, for any kind and modifier.
 Action through_doubles(Opcode& opcode, void (*f)(Values*), bool flush) {
   const Type type = opcode.type();
   const Clamp clamp(opcode);
@@ -81,6 +81,21 @@ Action extreme(Opcode& opcode) {
   return floating<2>([](auto a, auto b) { return a != a ? a : b != b ? b : F{}(a, b); })(opcode);
 }
 
+// The product of halves is exact. An inexact sum is made odd, so that it can be rounded again.
+double fused_halves(double a, double b, double c) {
+  const double product = a * b, sum = product + c, part = sum - product;
+  const double error = (product - (sum - part)) + (c - part);
+  const u64 toward_zero = bits_of(sum) - ((error < 0) != (sum < 0));
+  return std::fabs(error) > 0 ? as_f64(toward_zero | 1) : sum;
+}
+
+Action fused(Opcode& opcode) {
+  if (opcode.type().bits == 16) {
+    return floating<3>([](double a, double b, double c) { return fused_halves(a, b, c); })(opcode);
+  }
+  return floating<3>([](auto a, auto b, auto c) { return std::fma(a, b, c); })(opcode);
+}
+
 Action divide(Opcode& opcode) {
   if (!opcode.has("approx")) return floating<2>([](auto a, auto b) { return a / b; })(opcode);
   // The reciprocal of a very large divisor is flushed to zero.
@@ -114,24 +129,23 @@ Action test_class(Opcode& opcode) {
   });
 }
 
-const Decodes kDecoders[] = {
-    {{"add"}, floating<2>([](auto a, auto b) { return a + b; })},
-    {{"sub"}, floating<2>([](auto a, auto b) { return a - b; })},
-    {{"mul"}, floating<2>([](auto a, auto b) { return a * b; })},
-    {{"fma", "mad"}, floating<3>([](auto a, auto b, auto c) { return std::fma(a, b, c); })},
-    {{"div"}, divide},
-    {{"min"}, extreme<decltype(least)>},
-    {{"max"}, extreme<decltype(greatest)>},
-    {{"abs", "neg", "copysign"}, change_sign},
-    {{"testp"}, test_class},
-    {{"rcp"}, floating<1>([](auto a) { return 1 / a; })},
-    {{"sqrt"}, floating<1>([](auto a) { return std::sqrt(a); })},
-    {{"rsqrt"}, floating<1>([](auto a) { return 1 / std::sqrt(a); })},
-    {{"sin"}, floating<1>([](auto a) { return std::sin(a); })},
-    {{"cos"}, floating<1>([](auto a) { return std::cos(a); })},
-    {{"tanh"}, floating<1>([](auto a) { return std::tanh(a); })},
-    {{"ex2"}, floating<1>([](auto a) { return std::exp2(a); })},
-    {{"lg2"}, floating<1>([](auto a) { return std::log2(a); })}};
+const Decodes kDecoders[] = {{{"add"}, floating<2>([](auto a, auto b) { return a + b; })},
+                             {{"sub"}, floating<2>([](auto a, auto b) { return a - b; })},
+                             {{"mul"}, floating<2>([](auto a, auto b) { return a * b; })},
+                             {{"fma", "mad"}, fused},
+                             {{"div"}, divide},
+                             {{"min"}, extreme<decltype(least)>},
+                             {{"max"}, extreme<decltype(greatest)>},
+                             {{"abs", "neg", "copysign"}, change_sign},
+                             {{"testp"}, test_class},
+                             {{"rcp"}, floating<1>([](auto a) { return 1 / a; })},
+                             {{"sqrt"}, floating<1>([](auto a) { return std::sqrt(a); })},
+                             {{"rsqrt"}, floating<1>([](auto a) { return 1 / std::sqrt(a); })},
+                             {{"sin"}, floating<1>([](auto a) { return std::sin(a); })},
+                             {{"cos"}, floating<1>([](auto a) { return std::cos(a); })},
+                             {{"tanh"}, floating<1>([](auto a) { return std::tanh(a); })},
+                             {{"ex2"}, floating<1>([](auto a) { return std::exp2(a); })},
+                             {{"lg2"}, floating<1>([](auto a) { return std::log2(a); })}};
 
 }  // namespace
 }  // namespace simulator

@@ -37,7 +37,7 @@ struct Clamp {
   explicit Clamp(Opcode& opcode) : unit(opcode.has("sat")), relu(opcode.has("relu")) {}
   double operator()(double x) const {
     if (unit) return x > 0 ? (x < 1 ? x : 1) : 0;
-    return relu && x < 0 ? 0 : x;
+    return relu && x <= 0 ? 0 : x;
   }
 
   bool unit;

@@ -135,7 +135,7 @@ void Warp::take_turn() {
   try {
     while (barrier < 0 && choose_group(*this)) run_group(*this);
   } catch (const Fault& error) {
-    throw Fault{error.message + "\n  " + describe(culprit, at)};
+    throw Fault{error.what() + std::string("\n  ") + describe(culprit, at)};
   }
 }
 

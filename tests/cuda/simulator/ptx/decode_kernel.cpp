@@ -101,7 +101,7 @@ class Reader {
       if (word == ".branchtargets") branch_tables_[cursor.at[-3]] = cursor;
       cursor.skip_past(";");
     } else {
-      fault("unsupported directive at '%.40s'", word.data());
+      cursor.complain("unsupported directive " + std::string(word));
     }
   }
 

@@ -17,7 +17,7 @@ u64 read_initial_value(const Module& module, Cursor& cursor, int bits) {
     value = cursor.number(bits);
   } else if (!generic) {
     const auto found = module.globals.find(cursor.peek());
-    if (found == module.globals.end()) fault("unknown variable at '%.40s'", cursor.peek().data());
+    if (found == module.globals.end()) cursor.complain("unknown variable");
     cursor.next();
     value = found->second;
   }

@@ -32,7 +32,7 @@ Type type_named(std::string_view name) {
   if (kind == name.npos || (width != "8" && width != "16" && width != "32" && width != "64")) {
     return {};
   }
-  return {Kind(kind), int(std::strtol(width.data(), nullptr, 10)), count};
+  return {Kind(kind), std::stoi(std::string(width)), count};
 }
 
 Opcode::Opcode(const Instruction& instruction) : operands(instruction.operands) {
@@ -141,7 +141,7 @@ Action decode(const Instruction& instruction) {
     }
     fault("it has no decoder");
   } catch (const Fault& error) {
-    return [reason = error.message](Warp&, const Instruction&, Mask) {
+    return [reason = std::string(error.what())](Warp&, const Instruction&, Mask) {
       fault("unsupported instruction: %s", reason.c_str());
     };
   }

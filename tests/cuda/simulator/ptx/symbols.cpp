@@ -28,8 +28,9 @@ u32 append(u32& used, const Declaration& variable) {
 }  // namespace
 
 void Symbols::declare_registers(Scope& scope, Cursor& cursor) {
-  const Type type = type_named(cursor.next().substr(1));
-  if (!type.bits) fault("unsupported register type at '%.40s'", cursor.at[-1].data());
+  const Type type = type_named(cursor.peek().substr(1));
+  if (!type.bits) cursor.complain("unsupported register type");
+  cursor.next();
   do {
     const std::string_view name = cursor.next();
     Operand first{.reg = kernel_.registers, .bits = type.bits * type.count};

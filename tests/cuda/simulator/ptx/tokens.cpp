@@ -30,8 +30,8 @@ size_t length_through(std::string_view rest, std::string_view end) {
 
 u64 literal(Cursor& cursor, int float_bits) {
   const bool negative = cursor.take("-");
-  if (!cursor.at_number()) fault("expected a number at '%.20s'", cursor.peek().data());
-  const std::string_view token = cursor.next();
+  if (!cursor.at_number()) cursor.complain("expected a number");
+  const std::string token(cursor.next());
   const int prefix = token.size() > 2 && token[0] == '0' ? std::tolower(token[1]) : 0;
   if (prefix == 'f' || prefix == 'd') {
     const u64 sign = u64{negative} << (prefix == 'f' ? 31 : 63);
@@ -79,7 +79,11 @@ bool Cursor::take(std::string_view token) {
 }
 
 void Cursor::expect(std::string_view token) {
-  if (!take(token)) fault("expected '%s' at '%.40s'", std::string(token).c_str(), at->data());
+  if (!take(token)) complain("expected " + std::string(token));
+}
+
+void Cursor::complain(std::string_view problem) const {
+  fault("%s at '%.40s'", std::string(problem).c_str(), at->begin());
 }
 
 void Cursor::skip_past(std::string_view token) {

@@ -24,6 +24,8 @@ struct Cursor {
   /// Skips the rest of the line of the token just taken.
   void skip_line();
   bool at_number() const;
+  /// Faults, and shows the text from here on.
+  [[noreturn]] void complain(std::string_view problem) const;
   /// The bits of a literal, or of a sum of products of integers. A decimal fraction becomes a
   /// float of `float_bits` bits.
   u64 number(int float_bits = 64);
