@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/backend.h"
+#include "core/ops/reduce_tasks.h"
 #include "cpu/copy.h"
 #include "cpu/index_walk.h"
 #include "cpu/pool.h"
@@ -69,12 +70,9 @@ void rank_rows(const Tensor& mask, int64_t limit, Rank* ranks) {
 }
 
 void mask_ranks_kernel(Task& task) {
+  op::check_mask_ranks(task);
   const Tensor mask = row_major(task.input(0));
   const Tensor& out = task.allocate();
-  if (mask.dtype != bool_ || mask.ndim() == 0 || mask.shape != out.shape ||
-      (out.dtype != int32 && out.dtype != int64)) {
-    fail("masked_scatter", "Cannot rank a ", mask.dtype, " mask of shape ", mask.shape, ".");
-  }
   const int64_t limit = task.params<op::MaskRanksParams>().limit;
   if (out.dtype == int32) return rank_rows(mask, limit, out.as<int32_t>());
   rank_rows(mask, limit, out.as<int64_t>());

@@ -2,9 +2,9 @@
 // So sums form a tree, whose error grows with its depth, and threads change nothing.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/backend.h"
+#include "core/ops/reduce_tasks.h"
 #include "cpu/convert.h"
 #include "cpu/copy.h"
 #include "cpu/patches.h"
@@ -12,6 +12,7 @@
 namespace brazen::cpu {
 namespace {
 
+using op::Arrangement;
 using op::Combine;
 
 /// Entries that one pass folds: along a line, where vector lanes share them, and across rows.
@@ -19,66 +20,6 @@ constexpr int64_t kLinePiece = 8 * kBlockLength;
 constexpr int64_t kRowPiece = 128;
 /// Fewer elements than this are not worth a call of a vector loop.
 constexpr int64_t kShortRun = 16;
-
-/// The input with its axes in the order of memory, and merged where that is possible.
-struct Arrangement {
-  explicit Arrangement(const Task& task) {
-    const Tensor& input = task.input(0);
-    SmallVector<bool, 8> reduces(input.ndim(), false);
-    for (const int64_t axis : task.params().list_after<op::ReduceParams>()) {
-      reduces[normalize_axis("reduce", axis, input.ndim())] = true;
-    }
-    const Axes order = memory_order(input);
-    values = input.view({}, {});
-    for (const int axis : order) add_axis(input.shape[axis], input.strides[axis], reduces[axis]);
-
-    Strides steps(input.ndim(), 0);
-    int64_t step = 1;
-    for (size_t i = order.size(); i-- > 0;) {
-      if (reduces[order[i]]) continue;
-      steps[order[i]] = step;
-      step *= input.shape[order[i]];
-    }
-    Shape shape;
-    for (int axis = 0; axis < input.ndim(); ++axis) {
-      if (reduces[axis] && task.params<op::ReduceParams>().keepdims == 0) continue;
-      shape.push_back(reduces[axis] ? 1 : input.shape[axis]);
-      result_strides.push_back(steps[axis]);
-    }
-    if (shape != task.output().shape) fail("reduce", "The output does not fit the input.");
-  }
-
-  Tensor values;
-  Axes reduced;
-  /// Lays the output's axes over results that are row-major in the arranged order.
-  Strides result_strides;
-
- private:
-  /// Axes by falling stride, with broadcast ones first.
-  static Axes memory_order(const Tensor& tensor) {
-    const auto rank = [&](int axis) {
-      const int64_t stride = tensor.strides[axis];
-      return std::pair(stride == 0 ? INT64_MIN : -std::abs(stride), axis);
-    };
-    Axes order;
-    for (int axis = 0; axis < tensor.ndim(); ++axis) order.push_back(axis);
-    std::ranges::sort(order, {}, rank);
-    return order;
-  }
-
-  void add_axis(int64_t length, int64_t stride, bool reduces) {
-    if (length == 1) return;
-    const bool last_reduces = !reduced.empty() && reduced.back() == values.ndim() - 1;
-    if (values.ndim() > 0 && reduces == last_reduces && values.strides.back() == length * stride) {
-      values.shape.back() *= length;
-      values.strides.back() = stride;
-      return;
-    }
-    if (reduces) reduced.push_back(values.ndim());
-    values.shape.push_back(length);
-    values.strides.push_back(stride);
-  }
-};
 
 /// Vectors run along the axis, unless another is closer in memory or the axis is too short.
 Cut cut_for(const Tensor& values, int axis) {
@@ -158,7 +99,6 @@ Tensor fold_axes(Combine combine, const Arrangement& arranged) {
 
 void divide_in_place(const Tensor& totals, int64_t divisor) {
   const BlockLoop divide = loop_for(scalar::Function::divide, totals.dtype);
-  if (divide == nullptr) fail("mean", "Cannot be applied to ", totals.dtype, ".");
   Slot value;
   conversion_loops().cast[int64][totals.dtype](&value, &divisor, nullptr, nullptr, 1);
   Block divisors;
@@ -181,11 +121,8 @@ void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
 }
 
 void reduce_kernel(Task& task) {
-  const Combine combine = task.params<op::ReduceParams>().combine;
+  const Combine combine = op::checked_reduction(task);
   const bool is_mean = combine == Combine::mean;
-  if (!is_mean && (combine < Combine::sum || combine > Combine::min)) {
-    fail("reduce", "There is no reduction number ", static_cast<int64_t>(combine), ".");
-  }
   const Arrangement arranged(task);
   const Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
   if (is_mean) divide_in_place(totals, arranged.values.size() / totals.size());
@@ -226,9 +163,7 @@ void locate(const Tensor& values, int axis, const Tensor& extremes, const Tensor
 void arg_reduce_kernel(Task& task) {
   const bool is_max = task.params<op::ReduceParams>().combine == Combine::max;
   const Arrangement arranged(task);
-  if (arranged.reduced.size() > 1 || arranged.values.size() == 0) {
-    fail(is_max ? "argmax" : "argmin", "Needs one axis that is not empty.");
-  }
+  op::check_arg_reduction(task, arranged);
   if (arranged.reduced.empty()) return fill_zeros(task.allocate());
   const Tensor extremes = fold_axes(is_max ? Combine::max : Combine::min, arranged);
   const Tensor indices = Tensor::empty(extremes.shape, uint32);

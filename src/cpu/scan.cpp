@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/backend.h"
+#include "core/ops/reduce_tasks.h"
 #include "cpu/convert.h"
 #include "cpu/patches.h"
 
@@ -171,12 +172,7 @@ void advance(Tensor& tensor, int axis, int64_t entries) {
 void scan_kernel(Task& task) {
   const auto params = task.params<op::ScanParams>();
   const Tensor& input = task.input(0);
-  if (params.combine < Combine::sum || params.combine > Combine::logsumexp ||
-      (params.combine == Combine::logsumexp && !is_inexact(input.dtype)) ||
-      input.dtype != task.output().dtype || input.shape != task.output().shape) {
-    fail("scan", "The parameters do not fit an input of ", input.dtype, ".");
-  }
-  const int given_axis = normalize_axis("scan", params.axis, input.ndim());
+  const int given_axis = op::checked_scan_axis(task);
   Tensor target = params.inclusive != 0 && task.donate(0) ? task.output() : task.allocate();
   Tensor source = input;
   const int axis = merge_around(given_axis, source, target);

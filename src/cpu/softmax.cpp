@@ -5,22 +5,13 @@
 #include <cmath>
 
 #include "core/backend.h"
+#include "core/ops/reduce_tasks.h"
 #include "cpu/convert.h"
 #include "cpu/copy.h"
 #include "cpu/patches.h"
 
 namespace brazen::cpu {
 namespace {
-
-void check_fit(const Task& task, std::string_view op, bool reduces) {
-  const Tensor& input = task.input(0);
-  const Tensor& output = task.output();
-  if (input.ndim() == 0 || softmax_loops()[input.dtype].measure == nullptr ||
-      input.dtype != output.dtype ||
-      input.size() != output.size() * (reduces ? input.dim(-1) : 1) || input.size() == 0) {
-    fail(op, "The output does not fit an input of ", input.dtype, " and shape ", input.shape, ".");
-  }
-}
 
 /// The exponentials of every stretch of every row.
 class Measurements {
@@ -53,7 +44,7 @@ class Measurements {
 };
 
 void softmax_kernel(Task& task) {
-  check_fit(task, "softmax", false);
+  op::check_softmax(task);
   const Tensor& output = task.donate(0) ? task.output() : task.allocate();
   const Tensor rows = with_dense_rows(task.input(0));
   const SoftmaxLoops& loops = softmax_loops()[rows.dtype];
@@ -81,7 +72,7 @@ void softmax_kernel(Task& task) {
 }
 
 void logsumexp_kernel(Task& task) {
-  check_fit(task, "logsumexp", true);
+  op::check_logsumexp(task);
   const Measurements measured(with_dense_rows(task.input(0)));
   const Tensor results = Tensor::empty(task.output().shape, float32);
   // A logarithm costs about as much as this many cheap elements.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/backend.h"
+#include "core/ops/reduce_tasks.h"
 #include "core/ops/sort.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"
@@ -157,14 +158,10 @@ void argsort_rows(const Tensor& in, const Tensor& out, int64_t kth) {
 }
 
 void argsort_kernel(Task& task) {
-  const auto [given_axis, kth] = task.params<op::ArgSortParams>();
+  const int64_t kth = task.params<op::ArgSortParams>().kth;
   const Tensor& in = task.input(0);
-  const int axis = normalize_axis("argsort", given_axis, in.ndim());
+  const int axis = op::checked_sort_axis(task);
   const Tensor& out = task.allocate();
-  if (out.shape != in.shape || out.dtype != uint32 || kth < op::kWholeOrder ||
-      kth >= in.dim(axis) || in.dim(axis) > UINT32_MAX) {
-    fail("argsort", "Cannot order axis ", axis, " of shape ", in.shape, " at position ", kth, ".");
-  }
   const auto run = in.itemsize() <= 4 ? argsort_rows<NarrowItem> : argsort_rows<WideItem>;
   run(in.with_axis_last(axis), out.with_axis_last(axis), kth);
 }
@@ -182,14 +179,10 @@ uint32_t count_before(const std::byte* sequence, int64_t length, const std::byte
 }
 
 void searchsorted_kernel(Task& task) {
+  op::check_search(task);
   const Tensor sequences = row_major(task.input(0));
   const Tensor values = row_major(task.input(1));
   const Tensor& out = task.allocate();
-  if (sequences.ndim() == 0 || sequences.dtype != values.dtype || out.shape != values.shape ||
-      out.dtype != uint32 ||
-      dims(sequences.shape, 0, -1) != dims(values.shape, 0, sequences.ndim() - 1)) {
-    fail("searchsorted", "Cannot search shape ", sequences.shape, " for shape ", values.shape, ".");
-  }
   const bool right = task.params<op::SearchSortedParams>().right != 0;
   const auto search = visit_dtype(values.dtype, []<class T>() { return &count_before<T>; });
   const int64_t length = sequences.dim(-1);

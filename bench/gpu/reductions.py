@@ -1,0 +1,84 @@
+"""Reductions, scans, softmax and sorts beside PyTorch's."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import timing
+import torch
+
+import brazen.core as mx
+
+ELEMENTS = 1 << 28
+VOCABULARY = 128_256
+# Small inputs are fresh from the kernel before, as in a model, so they stay in the cache.
+SMALL_CALLS = 16
+
+OPS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "sum": (mx.sum, torch.sum),
+    "max": (mx.max, torch.amax),
+    "argmax": (mx.argmax, torch.argmax),
+    "cumsum": (mx.cumsum, torch.cumsum),
+    "logsumexp": (mx.logsumexp, torch.logsumexp),
+    "softmax": (mx.softmax, torch.softmax),
+    "argsort": (mx.argsort, lambda x, axis: torch.argsort(x, dim=axis, stable=True)),
+}
+STREAMS = [
+    ((ELEMENTS,), 0),
+    ((16384, 16384), 1),
+    ((16384, 16384), 0),
+    ((32, 1024, 8192), 0),
+    ((ELEMENTS // 64, 64), 1),
+]
+# The ops, the dtypes, and the shapes with their axes.
+TABLE = [
+    ("sum max cumsum", "float32 bfloat16", STREAMS),
+    ("argmax", "float32", STREAMS[1:3]),
+    (
+        "softmax",
+        "float32 bfloat16",
+        [((1 << 20, 128), 1), ((32768, 4096), 1), ((1024, VOCABULARY), 1)],
+    ),
+    ("logsumexp argmax softmax cumsum argsort", "bfloat16", [((1, VOCABULARY), 1)]),
+    (
+        "argsort",
+        "bfloat16 float32",
+        [((1, 128), 1), ((8192, 128), 1), ((1024, 4096), 1), ((1 << 24,), 0)],
+    ),
+]
+
+
+@cache
+def pools(dtype: str) -> tuple[mx.array, torch.Tensor]:
+    ours = mx.random.normal((ELEMENTS // 64,)).astype(getattr(mx, dtype))
+    theirs = torch.randn(ELEMENTS // 64, device="cuda").to(getattr(torch, dtype))
+    return mx.tile(ours, 64), theirs.repeat(64)
+
+
+def compare(op: str, dtype: str, shape: tuple[int, ...], axis: int) -> None:
+    size = math.prod(shape)
+    calls = max(1, min(ELEMENTS // size // 2, SMALL_CALLS))
+    ours, theirs = (
+        [
+            partial(function, pool[i * size : (i + 1) * size].reshape(shape), axis)
+            for i in range(calls)
+        ]
+        for function, pool in zip(OPS[op], pools(dtype), strict=True)
+    )
+    mx.eval([call.args[0] for call in ours])
+    work = f"{op}, {dtype}, {' x '.join(map(str, shape))}, axis {axis}"
+    timing.row(work, timing.our_micros(ours), "PyTorch", timing.torch_micros(theirs))
+
+
+def main() -> None:
+    timing.heading("Reductions, scans and sorts")
+    for ops, dtypes, shapes in TABLE:
+        for op in ops.split():
+            for dtype in dtypes.split():
+                for shape, axis in shapes:
+                    compare(op, dtype, shape, axis)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+#pragma once
+
+// Folds one axis. Where lines are cut into pieces, the last block to finish one combines them all,
+// in an order that does not depend on which block that is.
+
+#include "cuda/kernels/reduce/folds.cuh"
+#include "cuda/kernels/reduce/packs.cuh"
+
+namespace brazen::cuda {
+
+/// Each count wraps to zero as its last block arrives, so nothing has to clear them for a launch.
+__device__ unsigned arrivals[kMaxCutBlocks];
+
+/// Whether all the other blocks along y have been here. If so, what they wrote can be read.
+__forceinline__ bool is_last_to_arrive() {
+  __syncthreads();
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicInc(&arrivals[blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(is_last);
+}
+
+/// The pieces of `width` results lie side by side. Each thread combines some of one result's.
+template <class Fold, class State>
+__forceinline__ State combine_pieces(const State* partials, int width) {
+  static_assert(sizeof(State) <= kMaxStateBytes);
+  State state = Fold::identity();
+#pragma unroll 4
+  for (int i = threadIdx.x; i < gridDim.y * width; i += kFoldThreads) {
+    state = Fold::combine(state, partials[i]);
+  }
+  return state;
+}
+
+/// Packs lie along the lines. A line that is cut has a whole block for each piece.
+template <class Fold>
+__global__ __launch_bounds__(kFoldThreads) void fold_rows(const __grid_constant__ FoldArgs args) {
+  using T = typename Fold::Element;
+  using State = typename Fold::State;
+  constexpr int kPack = kPackLength<T>;
+  const int lanes = 1 << args.lane_bits, lane = threadIdx.x & (lanes - 1), gap = lanes * kPack;
+  const int64_t row = thread_number() >> args.lane_bits;
+  const bool exists = row < args.lines.count;
+  const T* line = start_of<T>(args.lines, row);
+  const int64_t begin = blockIdx.y * args.piece;
+  const int64_t end = exists ? min(begin + args.piece, args.lines.length) : 0;
+  await_inputs();
+
+  State state = Fold::identity();
+#pragma unroll 1
+  for (int64_t first = begin + lane * kPack; first < end; first += gap * kFoldPacks) {
+    Wide<T> values[kRowShare<T>];
+    load_share(values, line, args.lines.stride, first, end, gap, Fold::neutral());
+    state = Fold::absorb(state, values,
+                         [=](int i) -> uint32_t { return first + i / kPack * gap + i % kPack; });
+  }
+  state = combine_threads<Fold>(state, lanes);
+  if (gridDim.y > 1) {
+    State* partials = static_cast<State*>(args.partials) + row * gridDim.y;
+    if (lane == 0) partials[blockIdx.y] = state;
+    if (!is_last_to_arrive()) return;
+    state = combine_threads<Fold>(combine_pieces<Fold>(partials, 1), lanes);
+  }
+  if (lane == 0 && exists) Fold::store(args, row, state);
+}
+
+/// Folds `count` states in shared memory, as rows of `width`, into the first row.
+template <class Fold, class State>
+__forceinline__ void fold_shared(State* states, int count, int width) {
+  __syncthreads();
+#pragma unroll 1
+  for (int half = count / 2; half >= width; half /= 2) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < half; i += kFoldThreads) {
+      states[i] = Fold::combine(states[i], states[i + half]);
+    }
+    __syncthreads();
+  }
+}
+
+/// Packs lie across the lines. A tile that is cut has no more columns than a block has threads.
+template <class Fold>
+__global__ __launch_bounds__(kFoldThreads) void fold_columns(
+    const __grid_constant__ FoldArgs args) {
+  using T = typename Fold::Element;
+  using State = typename Fold::State;
+  constexpr int kPack = kPackLength<T>;
+  __shared__ Pack<State, kPack> of_thread[kFoldThreads];
+  const int width = kPack << args.lane_bits, depth = kFoldThreads >> args.lane_bits;
+  int64_t matrix = blockIdx.x;
+  const int64_t left_edge = args.tiles.split(matrix) * width;
+  const int columns = min(args.columns - left_edge, int64_t{width});
+  const int column = threadIdx.x * kPack & (width - 1);
+  const T* top = start_of<T>(args.lines, matrix) + (left_edge + column) * args.column_stride;
+  const int64_t begin = blockIdx.y * args.piece, stride = args.lines.stride;
+  const int64_t end = column < columns ? min(begin + args.piece, args.lines.length) : 0;
+  await_inputs();
+
+  Pack<State, kPack> own;
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) own[i] = Fold::identity();
+#pragma unroll 1
+  for (int64_t row = begin + (threadIdx.x >> args.lane_bits); row < end;
+       row += depth * kFoldPacks) {
+    const Packs<T> packs(top + row * stride, depth * stride, args.column_stride, Fold::neutral(),
+                         [=](int p) { return row + p * depth < end ? columns - column : 0; });
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      Wide<T> values[kFoldPacks];
+#pragma unroll
+      for (int p = 0; p < kFoldPacks; ++p) values[p] = packs.at(p, i);
+      own[i] = Fold::absorb(own[i], values, [=](int p) -> uint32_t { return row + p * depth; });
+    }
+  }
+  of_thread[threadIdx.x] = own;
+  State* states = reinterpret_cast<State*>(of_thread);
+  fold_shared<Fold>(states, kFoldThreads * kPack, width);
+  if (gridDim.y > 1) {
+    State* partials = static_cast<State*>(args.partials) + int64_t{blockIdx.x} * gridDim.y * width;
+    if (threadIdx.x < width) partials[blockIdx.y * width + threadIdx.x] = states[threadIdx.x];
+    if (!is_last_to_arrive()) return;
+    states[threadIdx.x] = combine_pieces<Fold>(partials, width);
+    fold_shared<Fold>(states, kFoldThreads, width);
+  }
+#pragma unroll 1
+  for (int i = threadIdx.x; i < columns; i += kFoldThreads) {
+    Fold::store(args, matrix * args.columns + left_edge + i, states[i]);
+  }
+}
+
+}  // namespace brazen::cuda

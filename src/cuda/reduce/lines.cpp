@@ -1,0 +1,25 @@
+#include "cuda/reduce/lines.h"
+
+#include "cuda/launch.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+
+Lines lines_of(Tensor& tensor, int axis, int end) {
+  Shape shape = dims(tensor.shape, 0, end);
+  shape[axis] = 1;
+  Strides strides = dims(tensor.strides, 0, end);
+  Lines lines{tensor.data, product(shape), tensor.dim(axis), tensor.stride(axis)};
+  if (make_walk(shape, {&strides, 1}, lines.starts, {&lines.steps, 1})) return lines;
+  tensor = row_major(tensor);
+  return lines_of(tensor, axis, end);
+}
+
+std::string combiner(op::Combine combine, Dtype dtype, int64_t result_bytes) {
+  constexpr std::string_view kNames[] = {"Sum", "Product", "Max", "Min", "LogAddExp", "Sum"};
+  const bool wraps =
+      combine <= op::Combine::prod && is_integer(dtype) && result_bytes <= size_of(dtype);
+  return instance_of(kNames[static_cast<int>(combine)], wraps ? word_of(dtype) : dtype);
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+// What the launchers of reductions, scans and sorts share.
+
+#include <bit>
+#include <string>
+
+#include "core/ops/reduce.h"
+#include "core/tensor.h"
+#include "cuda/kernels/reduce/reduce_args.h"
+
+namespace brazen::cuda {
+
+/// The least power of two that reaches `count`, as its exponent.
+inline int bits_for(int64_t count) {
+  return count <= 1 ? 0 : static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1)));
+}
+
+/// The lines along `axis`, in row-major order of the other axes before `end`. If there are too many
+/// of those to walk, `tensor` becomes a row-major copy.
+Lines lines_of(Tensor& tensor, int axis, int end = kMaxDims);
+
+/// The type in kernels/reduce/combine.cuh, such as "Sum<float>". Where the sign changes no bit of a
+/// result of `result_bytes`, signed and unsigned integers share one.
+std::string combiner(op::Combine combine, Dtype dtype, int64_t result_bytes);
+
+/// Writes the running results of `source`, which has any strides and dtype, to row-major `results`.
+/// They may be the same memory.
+void scan(const Tensor& source, const Tensor& results, const op::ScanParams& params);
+
+}  // namespace brazen::cuda
