@@ -4,6 +4,7 @@
 #include "cpu/copy.h"
 #include "cpu/pool.h"
 #include "quant/encode.h"
+#include "quant/inputs.h"
 
 namespace brazen::cpu {
 namespace {
@@ -42,25 +43,12 @@ void encode_groups(Task& task, const quant::Format& format) {
   });
 }
 
-/// An imported function can hold any parameters.
-bool fits_format(const Task& task, const quant::Format& format) {
-  const int64_t groups = task.input(0).size() / format.group_size;
-  const int64_t scale_bytes = groups * (format.has_biases() ? task.input(0).itemsize() : 1);
-  bool fits = task.output_count() == 1 + format.has_scales() + format.has_biases() &&
-              task.output(0).nbytes() == groups * format.block_bytes;
-  for (int i = 1; i < task.output_count(); ++i) fits &= task.output(i).nbytes() == scale_bytes;
-  return fits && (task.input_count() == 1 || task.input(1).nbytes() == sizeof(float));
-}
-
 void quantize_kernel(Task& task) {
-  const quant::Format& format =
-      quant::format_with_id("quantize", task.params<op::QuantizeParams>().format);
-  if (!fits_format(task, format)) fail("quantize", "The arrays do not fit mode ", format.mode, ".");
+  const quant::Format& format = quant::checked_encoding(task);
   const Dtype dtype = task.input(0).dtype;
   if (dtype == float32) return encode_groups<float>(task, format);
   if (dtype == float16) return encode_groups<float16_t>(task, format);
-  if (dtype == bfloat16) return encode_groups<bfloat16_t>(task, format);
-  fail("quantize", "Cannot encode ", dtype, ".");
+  encode_groups<bfloat16_t>(task, format);
 }
 
 const RegisterKernel kQuantize(op::kQuantize, DeviceType::cpu, quantize_kernel);

@@ -12,11 +12,10 @@
 #include "cpu/copy.h"
 #include "cpu/packed_product.h"
 #include "cpu/pool.h"
+#include "quant/inputs.h"
 
 namespace brazen::cpu {
 namespace {
-
-bool is_float(Dtype dtype) { return dtype == float32 || is_half(dtype); }
 
 /// The axes before the last two.
 std::span<const int64_t> leading(const Shape& lengths) {
@@ -52,23 +51,11 @@ class Stack {
   std::unique_ptr<Tensor> copy_;
 };
 
-/// The inputs from `first` on. An exported function can hold any ops, so they are checked again.
+/// The inputs from `first` on.
 class Weights {
  public:
   Weights(std::string_view op, const Task& task, int first, int64_t format_id)
-      : format_(quant::format_with_id(op, format_id)) {
-    const int arrays = 1 + int{format_.has_scales()} + int{format_.has_biases()};
-    bool valid = task.input_count() == first + arrays;
-    if (valid) {
-      const Tensor& w = task.input(first);
-      valid = w.ndim() > 0 && w.dtype == format_.packed_dtype() &&
-              w.dim(-1) % format_.block_length() == 0;
-    }
-    for (int i = 1; valid && i < arrays; ++i)
-      valid = are_scales(task.input(first + i), task.input(first));
-    if (!valid || (arrays == 3 && task.input(first + 1).dtype != task.input(first + 2).dtype)) {
-      fail(op, "The weights are not laid out as mode '", format_.mode, "' requires.");
-    }
+      : format_(quant::checked_weights(op, task, first, format_id)) {
     columns_ = format_.unpacked_length(task.input(first).dim(-1));
     codes_ = Stack(task.input(first));
     if (format_.has_scales()) {
@@ -92,22 +79,11 @@ class Weights {
   }
 
  private:
-  bool are_scales(const Tensor& scales, const Tensor& w) const {
-    return (format_.has_biases() ? is_float(scales.dtype) : scales.dtype == uint8) &&
-           scales.ndim() == w.ndim() && scales.dim(-1) * format_.block_length() == w.dim(-1) &&
-           std::equal(w.shape.begin(), w.shape.end() - 1, scales.shape.begin());
-  }
-
   const quant::Format& format_;
   int64_t columns_ = 0;
   Stack codes_, scales_, biases_;
   Dtype scale_dtype_ = uint8;
 };
-
-void check_output(std::string_view op, const Tensor& out, bool fits) {
-  if (!fits || !is_float(out.dtype))
-    fail(op, "The inputs cannot give ", out.dtype, " of shape ", out.shape, ".");
-}
 
 /// Rows are decoded a vector's worth at a time, so tasks take a multiple of the widest.
 int64_t rows_to_decode(int64_t columns) { return round_up(grain_for(columns), 16); }
@@ -116,7 +92,7 @@ void dequantize_kernel(Task& task) {
   constexpr std::string_view kName = "dequantize";
   const Weights w(kName, task, 0, task.params<op::DequantizeParams>().format);
   const int64_t rows = w.rows(), columns = w.columns();
-  check_output(kName, task.output(), task.output().size() == w.count() * rows * columns);
+  quant::check_output(kName, task, task.output().size() == w.count() * rows * columns);
   const Tensor& out = task.allocate();
   parallel_for(w.count() * rows, rows_to_decode(columns), [&](int64_t row, int64_t end) {
     while (row < end) {
@@ -131,7 +107,7 @@ void dequantize_kernel(Task& task) {
 
 /// Indices as row-major int64. An unsigned one that does not fit comes out negative.
 Tensor as_indices(std::string_view op, const Tensor& indices) {
-  if (!is_integer(indices.dtype)) fail(op, "Indices must be integers, not ", indices.dtype, ".");
+  quant::check_indices(op, indices);
   return converted(indices, int64);
 }
 
@@ -140,8 +116,7 @@ void embedding_kernel(Task& task) {
   const Weights w(kName, task, 1, task.params<op::DequantizeParams>().format);
   const Tensor ids = as_indices(kName, task.input(0));
   const int64_t columns = w.columns();
-  check_output(kName, task.output(),
-               w.count() == 1 && task.output().size() == ids.size() * columns);
+  quant::check_output(kName, task, w.count() == 1 && task.output().size() == ids.size() * columns);
   const Tensor& out = task.allocate();
   const PackedMatrix table = w.matrix(0);
   const int64_t lowest = is_unsigned(task.input(0).dtype) ? 0 : -table.rows;
@@ -178,9 +153,7 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
   const int64_t outer = transpose ? w.rows() : w.columns();
   const int64_t rows = x.rows();
   const int64_t tokens = std::ssize(pairs) * rows;
-  check_output(
-      op, task.output(),
-      is_float(input.dtype) && input.dim(-1) == inner && task.output().size() == tokens * outer);
+  quant::check_output(op, task, input.dim(-1) == inner && task.output().size() == tokens * outer);
   const Tensor& out = task.allocate();
   if (inner == 0) return fill_zeros(out);
 
@@ -208,19 +181,6 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
   multiply_packed(products, transpose, params.int8_activations != 0 && is_half(input.dtype));
 }
 
-/// The output's axes that count matrices.
-Shape batch_of(const Tensor& tensor) {
-  const auto lengths = leading(tensor.shape);
-  return {lengths.begin(), lengths.end()};
-}
-
-void check_batch(std::string_view op, const Task& task, const Shape& first, const Shape& second,
-                 const Shape& batch) {
-  check_output(
-      op, task.output(),
-      task.input(0).ndim() > 0 && broadcasts_to(first, batch) && broadcasts_to(second, batch));
-}
-
 /// Strides that count through an array of this shape in row-major order as it is broadcast.
 Strides counting_strides(const Shape& shape, const Shape& batch) {
   return broadcast_strides(shape, row_major_strides(shape), batch);
@@ -229,8 +189,7 @@ Strides counting_strides(const Shape& shape, const Shape& batch) {
 /// Pairs up the positions in two arrays as they broadcast to the output's leading axes.
 Pairings broadcast_pairs(std::string_view op, const Task& task, const Shape& left,
                          const Shape& right) {
-  const Shape batch = batch_of(task.output());
-  check_batch(op, task, left, right, batch);
+  const Shape batch = quant::checked_batch(op, task, left, right);
   const int64_t count = product(batch);
   if (count == 1) return {{0, 0, 0}};
   const Strides left_strides = counting_strides(left, batch);
@@ -246,7 +205,8 @@ Pairings broadcast_pairs(std::string_view op, const Task& task, const Shape& lef
 void matmul_kernel(Task& task) {
   constexpr std::string_view kName = "quantized_matmul";
   const Weights w(kName, task, 1, task.params<op::QuantizedMatmulParams>().format);
-  Pairings pairs = broadcast_pairs(kName, task, batch_of(task.input(0)), batch_of(task.input(1)));
+  Pairings pairs =
+      broadcast_pairs(kName, task, quant::batch_of(task.input(0)), quant::batch_of(task.input(1)));
   multiply_pairs(kName, task, w, pairs);
 }
 

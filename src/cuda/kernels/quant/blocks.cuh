@@ -19,8 +19,10 @@ struct Blocks {
   using Levels = LevelsType;
   static constexpr int kGroup = Block::kLength, kGroupBytes = sizeof(Block);
   static constexpr int kLines = kLineCount, kPartner = 1, kScaleBytes = 0;
+  static constexpr int kAlignment = alignment_of(kGroupBytes);
   static constexpr bool kHasBias = kBiased;
   static constexpr int position(int slot) { return slot; }
+  static constexpr int slot(int position) { return position; }
 
   template <int kCount, int kOffset = 0>
   using WordsAt = Words<kCount, alignment_of(kGroupBytes | kOffset)>;
@@ -185,6 +187,7 @@ struct Q6K : Blocks<Q6K, quant::BlockQ6K, IntegerLevels<6, 32>, false, 2> {
 template <class Decoder, class Block>
 struct Iq4 : Blocks<Decoder, Block, IntegerLevels<8, 128>> {
   static constexpr int position(int slot) { return slot / 2 + slot % 2 * 16; }
+  static constexpr int slot(int position) { return position % 16 * 2 + position / 16; }
 
   template <int kFirst>
   static constexpr uint32_t kMagnitudes =

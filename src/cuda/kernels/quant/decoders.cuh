@@ -5,13 +5,14 @@
 //   Raw, fetch(row, run)   The bytes behind values [32 * run, 32 * run + 32) of the first row of a
 //                          Packed, in global or shared memory. `fetch` only loads.
 //   codes(raw, word)       Four of the 32 codes, a byte each: slots 4 * word and up.
-//   position(slot)         Where in the run a slot's value belongs.
-//   Levels                 What a code stands for (levels.cuh).
-//   kLines, line(raw, i)   1 or 2: the scale and bias of all slots, or of each 16. With two lines,
+//   position(slot)         Where in the run a slot's value belongs. `slot(position)` is the
+//   inverse. Levels                 What a code stands for (levels.cuh). kLines, line(raw, i)   1
+//   or 2: the scale and bias of all slots, or of each 16. With two lines,
 //                          a slot is in the same half of the run as its position.
 //   kHasBias               If not, a line's bias means nothing.
 //   kGroup, kGroupBytes    The format's group size and block bytes.
 //   kScaleBytes            Of a group's scale if scales lie apart, and otherwise 0.
+//   kAlignment             What a row of codes must start on.
 //   kPartner               1 or 2: runs r and r ^ kPartner share the most bytes.
 //
 // Words, slots and lines must be constants once loops are unrolled.
@@ -68,5 +69,27 @@ __forceinline__ uint32_t levels_of_pair(const typename D::Raw& raw, int pair) {
 
 template <class D, class T>
 inline constexpr float kPairUnit = D::Levels::template kPairUnit<T>;
+
+template <class D>
+inline constexpr bool kIsInOrder = D::slot(1) == 1;
+
+/// The levels at positions `2 * pair` and the next, exactly, over `kOrderedUnit<D, T>`. They cost
+/// no more than those of two slots.
+template <class D, class T>
+__forceinline__ uint32_t levels_in_order(const typename D::Raw& raw, int pair) {
+  if constexpr (kIsInOrder<D>) return levels_of_pair<D, T>(raw, pair);
+  const int low = D::slot(2 * pair), high = D::slot(2 * pair + 1);
+  const uint32_t codes = D::codes(raw, low / 4);
+  // Codes in different words are under 128, so copies of a top bit make the zeros between them.
+  const uint32_t both =
+      D::Levels::kCodeBits == 8
+          ? permute_bytes(codes, 0, 0x4040 + low % 4 + (high % 4 << 8))
+          : permute_bytes(codes, D::codes(raw, high / 4), 0x8480 + low % 4 + (high % 4 << 8));
+  return D::Levels::template from_halves<T>(both);
+}
+
+template <class D, class T>
+inline constexpr float kOrderedUnit =
+    kIsInOrder<D> ? kPairUnit<D, T> : D::Levels::template kHalvesUnit<T>;
 
 }  // namespace brazen::cuda

@@ -53,21 +53,31 @@ __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0)
 /// Codes of `kBits` bits that stand for `code - kZero`.
 template <int kBits, int kZero = 0>
 struct IntegerLevels {
-  /// What the numbers that `pair` gives must be multiplied by.
+  static constexpr int kCodeBits = kBits;
+  /// What the numbers that `from_halves` and `pair` give must be multiplied by.
   template <class T>
-  static constexpr float kPairUnit = kBits > kMantissaBits<T> ? 64 : 1;
+  static constexpr float kHalvesUnit = 1 << (kMantissaBits<T> - 1);
+  template <class T>
+  static constexpr float kPairUnit = kBits > kMantissaBits<T> ? kHalvesUnit<T> : 1;
 
   /// A code in the low bits of 2^23 adds itself to that.
   static float one(uint32_t codes, int byte) {
     return __uint_as_float(permute_bytes(codes, 0x4b000000U, 0x7440 + byte)) - (0x1p23F + kZero);
   }
 
+  /// From a code in each half of a word. Read as a half type, a byte counts the smallest
+  /// subnormals.
+  template <class T>
+  static uint32_t from_halves(uint32_t both) {
+    constexpr uint32_t kShift =
+        kZero == 0 ? 0 : constant_pair<T>(kZero, 1 - kMantissaBits<T>) | kSigns;
+    return fma_pair<T>(both, constant_pair<T>(1, kExponentBias<T>), kShift);
+  }
+
   template <class T>
   static uint32_t pair(uint32_t codes, int half) {
     if constexpr (kBits > kMantissaBits<T>) {
-      // Read as a BFloat, a byte is that many times 2^-133.
-      constexpr uint32_t kShift = kZero == 0 ? 0 : constant_pair<T>(kZero, -6) | kSigns;
-      return fma_pair<T>(spread_pair(codes, half), constant_pair<T>(1, 127), kShift);
+      return from_halves<T>(spread_pair(codes, half));
     } else {
       constexpr uint32_t kBase = constant_pair<T>(1, kMantissaBits<T>), kOne = constant_pair<T>(1);
       return fma_pair<T>(spread_pair(codes, half, kBase >> 24), kOne,
@@ -79,6 +89,9 @@ struct IntegerLevels {
 /// E2M1 and E4M3 (see quant/codes.h).
 template <int kExponent, int kMantissa>
 struct FloatLevels {
+  static constexpr int kCodeBits = 1 + kExponent + kMantissa;
+  template <class T>
+  static constexpr float kHalvesUnit = 1;
   template <class T>
   static constexpr float kPairUnit = 1;
 
@@ -89,21 +102,23 @@ struct FloatLevels {
 
   /// The fields go to the same places in T, subnormals too, and a product corrects the bias.
   template <class T>
-  static uint32_t pair(uint32_t codes, int half) {
-    constexpr int kWidth = kExponent + kMantissa;
-    constexpr int kUp = kMantissaBits<T> - kMantissa, kSignUp = 15 - kWidth;
-    constexpr uint32_t kMagnitudes = (((1 << kWidth) - 1) << kUp) * kEachHalf;
+  static uint32_t from_halves(uint32_t both, uint32_t nans = 0) {
+    constexpr int kUp = kMantissaBits<T> - kMantissa, kSignUp = 16 - kCodeBits;
+    constexpr uint32_t kMagnitudes = (((1 << (kCodeBits - 1)) - 1) << kUp) * kEachHalf;
     constexpr uint32_t kRebias = constant_pair<T>(1, kExponentBias<T> + 1 - (1 << (kExponent - 1)));
-    const uint32_t both = spread_pair(codes, half);
     // One product makes both shifts, if they cannot overlap.
-    uint32_t bits = kSignUp - kUp > kWidth
-                        ? both * ((1 << kUp) + (1 << kSignUp)) & (kMagnitudes | kSigns)
-                        : (both << kUp & kMagnitudes) | (both << kSignUp & kSigns);
-    if constexpr (kExponent == 4) {
-      const uint32_t nans = (codes & 0x7f * kEachByte) + kEachByte;
-      bits |= permute_bytes(nans, 0, half == 0 ? 0x9988 : 0xbbaa);
-    }
-    return fma_pair<T>(bits, kRebias, kSigns);
+    const uint32_t bits = kSignUp - kUp >= kCodeBits
+                              ? both * ((1 << kUp) + (1 << kSignUp)) & (kMagnitudes | kSigns)
+                              : (both << kUp & kMagnitudes) | (both << kSignUp & kSigns);
+    return fma_pair<T>(bits | nans, kRebias, kSigns);
+  }
+
+  template <class T>
+  static uint32_t pair(uint32_t codes, int half) {
+    if constexpr (kCodeBits < 8) return from_halves<T>(spread_pair(codes, half));
+    const uint32_t all_ones = (codes & 0x7f * kEachByte) + kEachByte;
+    return from_halves<T>(spread_pair(codes, half),
+                          permute_bytes(all_ones, 0, half == 0 ? 0x9988 : 0xbbaa));
   }
 };
 

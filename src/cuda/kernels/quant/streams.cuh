@@ -12,12 +12,17 @@ struct Stream {
   static constexpr int kGroup = kGroupSize, kGroupBytes = kGroup * kBits / 8;
   static constexpr int kLines = kGroup < kRun ? 2 : 1, kPartner = 1;
   static constexpr int kScaleBytes = sizeof(Scale);
+  static constexpr int kAlignment = alignment_of(kGroup < kRun ? kGroupBytes : 4 * kBits);
   /// As many codes as fit share a byte, and then each word of `codes` takes one from every byte.
   static constexpr int kPlanes = 8 / kBits, kField = kPlanes * kBits;
 
   static constexpr int position(int slot) {
     const int word = slot / 4;
     return (word / kPlanes * 4 + slot % 4) * kPlanes + word % kPlanes;
+  }
+  static constexpr int slot(int position) {
+    const int byte = position / kPlanes;
+    return (byte / 4 * kPlanes + position % kPlanes) * 4 + byte % 4;
   }
 
   template <class Raw>

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cuda/kernels/quant/product_args.h"
+
+namespace brazen::cuda {
+
+inline constexpr int kDequantizeThreads = 128;
+
+struct DequantizeArgs {
+  Packed w;
+  void* out;
+  int64_t rows;  ///< Of the output.
+  Divider runs;  ///< In a row.
+  Walk walk;     ///< Over the output's rows.
+  /// In bytes, for the codes, scales and biases. With ids, the first is theirs, in elements.
+  Steps steps[3];
+  IndexArray ids;  ///< Its data is null if there are none.
+};
+
+}  // namespace brazen::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "cuda/kernels/quant/product_args.h"
+
+namespace brazen::cuda {
+
+/// In one step of `matvec` a warp takes this many rows and columns of weights.
+inline constexpr int kWarpRows = 16;
+inline constexpr int kWarpColumns = 256;
+
+/// Copies to shared memory move aligned chunks of this many bytes.
+inline constexpr int kChunk = 16;
+
+/// The room for `bytes` of a row that may start anywhere in a chunk. An odd number of chunks puts
+/// neighbouring rows in different banks.
+constexpr int staged_pitch(int bytes) {
+  return bytes == 0 ? 0 : ((bytes + 2 * kChunk - 2) / kChunk | 1) * kChunk;
+}
+
+/// A block's number is made of its rows of x, then its rows of weights, then its product.
+struct MatvecArgs {
+  Products products;
+  Divider token_groups, row_groups;
+  int tiles;  ///< For each block, but the last of a product may have fewer.
+  int steps;  ///< For each tile.
+  /// The first blocks ask for the start of their weights before the kernel before them is done.
+  int early_blocks, early_rows, early_columns, early_line;
+};
+
+inline constexpr int kVecmatThreads = 128;
+
+/// A block's number is made of its rows of x, its columns, its share of the sum, and its product.
+struct VecmatArgs {
+  Products products;
+  Divider token_groups, column_groups, shares;
+  int run_shift;  ///< A block takes 2^run_shift runs of each row.
+  int64_t share_rows;
+  float* partial;  ///< Of shape (shares, count, m, n), if there are several shares.
+};
+
+inline constexpr int kSumThreads = 256;
+
+struct SumSharesArgs {
+  const float* partial;
+  void* out;
+  int64_t size;
+  int shares;
+};
+
+}  // namespace brazen::cuda

@@ -1,0 +1,116 @@
+"""The kernels for a few rows of x, in both orientations, against float64 products."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import brazen.core as mx
+from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_array, to_numpy
+
+both_ways = pytest.mark.parametrize("transpose", [True, False], ids=["transposed", "plain"])
+every_kind = pytest.mark.parametrize("format", KINDS, ids=str)
+DTYPES = ["float32", "float16", "bfloat16"]
+
+
+def activations(rng, weight, leading, dtype, transpose):
+    width = weight.values.shape[-1 if transpose else -2]
+    return to_array(rng.standard_normal((*leading, width)), dtype)
+
+
+def check(rng, weight, leading, dtype, transpose=True):
+    x = activations(rng, weight, leading, dtype, transpose)
+    assert_product(weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose), int8=False)
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES)
+@both_ways
+def test_every_format(format, dtype, transpose):
+    rng = np.random.default_rng(0)
+    # An odd number of groups puts the rows of most formats at every alignment.
+    weight = random_packed(rng, format, (19, 1024 + format.group_size), dtype)
+    check(rng, weight, (2,), dtype, transpose)
+
+
+@every_kind
+@pytest.mark.parametrize("tokens", [1, 2, 3, 4, 5, 8])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@both_ways
+def test_every_count_of_rows(format, tokens, dtype, transpose):
+    rng = np.random.default_rng(1)
+    check(rng, random_packed(rng, format, (33, 768), dtype), (tokens,), dtype, transpose)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    name=st.sampled_from(["affine4g64", "affine3g32", "nvfp4", "mxfp8", "q5_0", "q6_k"]),
+    transpose=st.booleans(),
+    rows=st.integers(1, 300),
+    columns=st.integers(1, 300) | st.integers(1, 5000),
+)
+def test_random_sizes(name, transpose, rows, columns):
+    rng, format = np.random.default_rng([rows, columns]), NAMED[name]
+    columns += -columns % format.group_size
+    check(rng, random_packed(rng, format, (rows, columns), "float16"), (1,), "float16", transpose)
+
+
+@pytest.mark.large
+@every_kind
+@both_ways
+@pytest.mark.parametrize("shape", [(40001, 256), (9001, 2304), (3, 70 * 1024)])
+def test_blocks_that_take_many_tiles(format, transpose, shape):
+    rng = np.random.default_rng(2)
+    check(rng, random_packed(rng, format, shape, "bfloat16"), (1,), "bfloat16", transpose)
+
+
+@every_kind
+@both_ways
+def test_a_window_sees_nothing_around_it(format, transpose):
+    """Copies to shared memory begin before a row that is not aligned, and must stop at its end."""
+    rng = np.random.default_rng(3)
+    weight = random_packed(rng, format, (18, 5 * format.group_size), "bfloat16")
+
+    def framed(part):
+        group = part.shape[-1] // 5
+        # Ones in every bit are NaN in any scale.
+        frame = np.full((20, 7 * group * part.itemsize), 0xFF, np.uint8)
+        whole = mx.array(frame).view(part.dtype)
+        whole[1:-1, group:-group] = part
+        return whole[1:-1, group:-group]
+
+    weight.parts = [framed(part) for part in weight.parts]
+    check(rng, weight, (2,), "bfloat16", transpose)
+
+
+@both_ways
+@pytest.mark.parametrize("name", ["affine4g64", "affine8g64"])
+@pytest.mark.parametrize(("heads", "queries"), [(1, 1), (4, 1), (3, 2)])
+def test_a_quantized_cache(name, transpose, heads, queries):
+    rng = np.random.default_rng(4)
+    cache = random_packed(rng, NAMED[name], (2, 2, 1, 256, 128), "bfloat16")
+    filled = cache.map(lambda a: a[..., :201, :])
+    check(rng, filled, (2, 2, heads, queries), "bfloat16", transpose)
+
+
+@both_ways
+@pytest.mark.parametrize("index", [mx.uint8, mx.int16, mx.uint32, mx.int64], ids=str)
+def test_experts_for_one_token(transpose, index):
+    rng = np.random.default_rng(5)
+    experts = random_packed(rng, NAMED["mxfp4"], (6, 40, 352))
+    x = activations(rng, experts, (1, 1, 1), "bfloat16", transpose)
+    chosen = np.array([[5, 0, 3]])
+    actual = experts.gather(x, rhs=mx.array(chosen).astype(index), transpose=transpose)
+    assert_product(actual, to_numpy(x), experts.operand(transpose)[chosen], int8=False)
+
+
+@both_ways
+@pytest.mark.parametrize(("lhs", "rhs"), [(0, 3), (0, -1), (2, 0), (0, 2**40)])
+def test_an_index_out_of_range_is_an_error(transpose, lhs, rhs):
+    rng = np.random.default_rng(6)
+    experts = random_packed(rng, NAMED["affine4g64"], (3, 64, 64))
+    x = activations(rng, experts, (2, 1), "float32", transpose)
+    indices = [mx.array([1, each], mx.int64) for each in (lhs, rhs)]
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(experts.gather(x, *indices, transpose=transpose))
+    check(rng, experts, (3, 1), "float32", transpose)
