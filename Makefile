@@ -17,7 +17,7 @@ SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator
 
 .PHONY: demo install test lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
-.PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files
+.PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .NOTPARALLEL:
 
 demo: install
@@ -27,7 +27,7 @@ demo: install
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
-		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
 
 # The kernels' tests run again on each lower instruction set.
 test: install $(VENV)/.test $(REFERENCE)/.ready
@@ -61,13 +61,16 @@ format: $(VENV)/.lint
 	$(BIN)/ruff format
 
 # Run these on an idle machine, one at a time.
-bench: bench-lm bench-formats bench-ops bench-lora bench-files
+bench: bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 
 bench-lm: install $(VENV)/.test
 	$(BIN)/python bench/lm.py --long
 
 bench-formats bench-files: bench-%: install $(VENV)/.test
 	$(BIN)/python bench/$*.py
+
+bench-collectives: install $(REFERENCE)/.ready
+	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/python bench/collectives.py
 
 bench-ops bench-lora: bench-%: install $(VENV)/.test $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
 	BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python) \

@@ -22,4 +22,5 @@ if(BRAZEN_TESTS)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE brazen_comm brazen_options Threads::Threads)
   endforeach()
+  target_compile_options(comm_rank PRIVATE -O3)  # It checks buffers of 256 MB.
 endif()

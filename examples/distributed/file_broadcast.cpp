@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <array>
 #include <cinttypes>
+#include <climits>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <future>
@@ -110,22 +112,39 @@ struct Source : File {
   }
 };
 
-/// Written under a name of its own and then renamed, so ranks may share a directory.
+/// The unfinished copy, which a signal must not leave behind.
+char partial[PATH_MAX];
+
+void remove_partial_and_die(int signal) {
+  unlink(partial);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+/// Written under a name of its own and then renamed, so ranks may share a directory. A pipe or a
+/// device that has the name is written to directly.
 struct Copy : File {
-  ~Copy() {
-    if (fd >= 0) unlink(partial.c_str());
-  }
+  ~Copy() { unlink(partial); }
 
   void create(const fs::path& directory, const Header& header) {
     path = directory / fs::path(header.name).filename();
     struct stat status;
     const bool exists = stat(path.c_str(), &status) == 0;
     if (exists && header.is_source(status)) return;
-    if (exists && S_ISDIR(status.st_mode)) fail_on("write", path, EISDIR);
-    fs::create_directories(directory);
+    if (exists && !S_ISREG(status.st_mode)) {
+      std::signal(SIGPIPE, SIG_IGN);
+      fd = open(path.c_str(), O_WRONLY);
+      if (fd < 0) fail_on("write", path);
+      return;
+    }
+    std::error_code error;
+    fs::create_directories(directory, error);
+    if (error) fail_on("make", directory, error.value());
     std::random_device random;
-    partial = directory / (".partial-" + std::to_string(random()) + std::to_string(random()));
-    fd = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL, header.mode);
+    std::snprintf(partial, sizeof partial, "%s/.partial-%x%x", directory.c_str(), random(),
+                  random());
+    for (const int signal : {SIGHUP, SIGINT, SIGTERM}) std::signal(signal, remove_partial_and_die);
+    fd = open(partial, O_WRONLY | O_CREAT | O_EXCL, header.mode);
     if (fd < 0) fail_on("write in", directory);
   }
 
@@ -139,10 +158,10 @@ struct Copy : File {
   }
 
   void keep() const {
-    if (fd >= 0 && rename(partial.c_str(), path.c_str()) != 0) fail_on("write", path);
+    if (partial[0] == '\0') return;
+    // A network file system may report a failed write only when a descriptor is closed.
+    if (close(dup(fd)) != 0 || rename(partial, path.c_str()) != 0) fail_on("write", path);
   }
-
-  fs::path partial;
 };
 
 void transfer(const Group& group, int sender, const Header& header, Source& source, Copy& copy) {

@@ -160,10 +160,7 @@ bool read_nccl(Config& config) {
   return true;
 }
 
-bool read_mpi(Config&) {
-  // Slurm's srun starts Open MPI through PMIx alone.
-  return static_cast<bool>(Variable{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK"});
-}
+bool read_mpi(Config&) { return static_cast<bool>(Variable{"OMPI_COMM_WORLD_SIZE"}); }
 
 void read_settings(Config& config) {
   config.secret = Variable{"BRAZEN_JOB_SECRET"}.value;

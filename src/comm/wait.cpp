@@ -16,6 +16,7 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kSpinSeconds = 10e-6;
 /// Until then the core is offered to others, as the peer may be queued on it.
 constexpr double kYieldSeconds = 200e-6;
+constexpr double kLongestGapSeconds = 0.5;
 
 thread_local std::function<void()> poll_function;
 thread_local double next_poll = 0;
@@ -50,8 +51,9 @@ bool Stall::should_sleep(bool progressed) {
     return false;
   }
   const double time = now();
-  if (since_ < 0) since_ = time;
-  seconds_ = time - since_;
+  // A job that was suspended as a whole must not time out when it resumes.
+  if (last_look_ >= 0) seconds_ += std::min(time - last_look_, kLongestGapSeconds);
+  last_look_ = time;
   if (seconds_ > kYieldSeconds) return true;
   if (seconds_ > kSpinSeconds) sched_yield();
   return false;

@@ -21,7 +21,7 @@ class Stall {
   double seconds() const { return seconds_; }
 
  private:
-  double since_ = -1, seconds_ = 0;
+  double last_look_ = -1, seconds_ = 0;
 };
 
 }  // namespace brazen::comm

@@ -1,6 +1,7 @@
 // A rank that does as its script says. `comm_rank FOLDER` reads steps from FOLDER/RANK.script and
 // their data from RANK.in, and writes results to RANK.out and a line for each step to RANK.log.
 
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,19 +62,24 @@ class Memory {
 /// Large buffers are made and checked here, since files would take longer than the calls.
 void check_large(const Group& group, size_t bytes) {
   const size_t size = group.size(), share = bytes / sizeof(uint32_t) / size, count = share * size;
-  std::vector<uint32_t> data(count);
+  // Small pages would take longer to fault in than all the rest.
+  constexpr size_t kHugePage = 2 << 20;
+  const size_t room = (bytes / kHugePage + 1) * kHugePage;
+  const std::unique_ptr<void, void (*)(void*)> memory(std::aligned_alloc(kHugePage, room), free);
+  madvise(memory.get(), room, MADV_HUGEPAGE);
+  auto* data = static_cast<uint32_t*>(memory.get());
   const auto expect = [&](const char* op, uint32_t times, uint32_t plus) {
     uint32_t wrong = 0;
     for (size_t i = 0; i < count; ++i) wrong |= data[i] ^ static_cast<uint32_t>(i * times + plus);
     if (wrong != 0) throw std::logic_error(cat(op, " gave a wrong result"));
   };
   for (size_t i = 0; i < count; ++i) data[i] = i + group.rank();
-  group.all_sum(data.data(), data.data(), count * 4, brazen::uint32);
+  group.all_sum(data, data, count * 4, brazen::uint32);
   const uint32_t ranks = size * (size - 1) / 2;
   expect("all_sum", size, ranks);
-  uint32_t* own = data.data() + group.rank() * share;
-  group.sum_scatter(data.data(), own, count * 4, brazen::uint32);
-  group.all_gather(own, data.data(), share * 4);
+  uint32_t* own = data + group.rank() * share;
+  group.sum_scatter(data, own, count * 4, brazen::uint32);
+  group.all_gather(own, data, share * 4);
   expect("sum_scatter or all_gather", size * size, ranks * size);
 }
 

@@ -59,6 +59,20 @@ def test_a_rank_that_leaves_fails_only_calls_that_need_it(tmp_path, backend):
         assert_failed(step, "Lost rank 0: it has left")
 
 
+@pytest.mark.parametrize(
+    ("backend", "transports"), [("ring", "all"), ("jaccl-ring", "all"), ("jaccl", "tcp")]
+)
+def test_a_message_outlives_its_sender(tmp_path, backend, transports):
+    with Job(tmp_path, backend, 4, UCX_TLS=transports) as job:
+        for peer in (1, 2):
+            job.add(0, call("send", b"last words", peer=peer))
+            job.add(peer, "sleep 1300")
+            job.add(peer, call("recv", bytes(10), peer=0))
+        job.run()
+        job.assert_all_ok()
+    assert job.scripts[1][-1].block == job.scripts[2][-1].block == b"last words"
+
+
 @pytest.mark.parametrize(("backend", "victim"), [("ring", 2), ("jaccl", 2), ("jaccl", 0)])
 def test_a_rank_is_stopped_during_all_sum(tmp_path, backend, victim):
     with Job(tmp_path, backend, 4, BRAZEN_COMM_TIMEOUT="1") as job:
