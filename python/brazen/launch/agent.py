@@ -130,7 +130,7 @@ class Agent(Supervisor):
 
 
 def _alias_path(order: dict[str, Any]) -> list[str]:
-    """The entries of PYTHONPATH that give the `mlx` alias, from this host's Brazen if it has one."""
+    """The entries of PYTHONPATH that give the `mlx` alias, from this host's Brazen if any."""
     ours = None if order["is_local"] else importlib.util.find_spec("brazen")
     if ours is None or ours.origin is None:
         return order["alias_path"]

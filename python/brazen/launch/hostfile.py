@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ipaddress
 import json
 import re
 import socket
@@ -45,12 +47,17 @@ class Host:
         return [self._resolve(name) for name in self.ips or [self.ssh.rpartition("@")[2]]]
 
     def _resolve(self, name: str) -> str:
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.ip_address(name))
+        # The resolver would read 10.0.0.010 as octal, and 10.1 as 10.0.0.1.
+        if not re.fullmatch(r"[\w.-]*[^\W\d][\w.-]*", name):
+            raise ValueError(f"{self.label}: {name!r} is not an address, such as 10.0.0.2.")
         try:
             found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise ValueError(
                 f"{self.label}: cannot find the address of {name!r} ({error}). List the host's "
-                'IP addresses, without ports, under "ips" in a hostfile.'
+                'IP addresses under "ips" in a hostfile.'
             ) from error
         return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
 

@@ -166,7 +166,7 @@ def _mpi_job(request: Request) -> Job:
     if "BRAZEN_SSH" in os.environ:
         command += ["--mca", "plm_rsh_agent", os.environ["BRAZEN_SSH"]]
     # By name alone, so that no value shows on a command line.
-    for name in ("PYTHONPATH", "PYTHONUNBUFFERED", *variables):
+    for name in ("PYTHONPATH", *variables):
         command += ["-x", name]
 
     first, *rest = [sys.executable if word is None else word for word in _program(request)]

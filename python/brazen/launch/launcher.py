@@ -43,11 +43,11 @@ _SSH_FAILED = 255
 def order_for(request: Request, job: Job, host: Host) -> dict[str, Any]:
     """All that one host's agent needs to know."""
     processes = [process for process in job.processes if process.host.name == host.name]
-    defaults = {"PYTHONUNBUFFERED": "1"}
+    defaults = {}
     if os.isatty(1) and all(size := os.get_terminal_size(1)):
         defaults |= {"COLUMNS": str(size.columns), "LINES": str(size.lines)}
-    if request.backend != "mpi":
-        defaults["BRAZEN_LOCAL_RANKS"] = str(len(processes))
+    if request.backend != "mpi":  # mpirun gives its ranks a terminal, and tells them their number.
+        defaults |= {"PYTHONUNBUFFERED": "1", "BRAZEN_LOCAL_RANKS": str(len(processes))}
     return {
         "host": host.ssh,
         "is_local": host.is_local,

@@ -145,6 +145,7 @@ class Supervisor:
     def _clear_up(self) -> None:
         for child in self.children:
             child.send(signal.SIGKILL)
+        _kill_sessions({child.process.pid for child in self.children})
         for child in self.children:
             child.process.wait()
             for output in child.outputs:
@@ -207,6 +208,14 @@ class Supervisor:
                 output.drain()
             if child.status and not self.interruption:
                 self.judge(child, child.status)
+
+
+def _kill_sessions(leaders: set[int]) -> None:
+    """Reaches the process groups that our children made, as mpirun does for each rank."""
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) in leaders:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
 @contextlib.contextmanager

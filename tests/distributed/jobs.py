@@ -1,0 +1,73 @@
+"""Launching jobs, and watching their processes."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from cli.commands import BRAZEN, brazen
+
+# Below the ports that the system hands out, and apart for test processes that run at once.
+_PORTS = itertools.cycle(range(20000 + os.getpid() % 100 * 100, 20096 + os.getpid() % 100 * 100, 8))
+
+MPI = ["--backend", "mpi", "--mpi-arg", "--allow-run-as-root --mca mpi_yield_when_idle 1"]
+
+
+def require(what, present):
+    """Skip a test whose tool is missing, except in CI, which installs them all."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def back_end(name):
+    if name == "mpi":
+        require("Open MPI", shutil.which("mpirun"))
+    return MPI if name == "mpi" else ["--backend", name]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return True
+    return False
+
+
+def free_ports():
+    """The first of eight."""
+    return next(first for first in _PORTS if not any(map(is_listening, range(first, first + 8))))
+
+
+def launch(*arguments, **options):
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return brazen("launch", "-p", free_ports(), *arguments, **options)
+
+
+def start(*arguments, **options):
+    """A launcher that runs on, with its output and errors in one pipe."""
+    words = [*BRAZEN, "launch", "-p", free_ports(), *arguments]
+    options.setdefault("stdin", subprocess.DEVNULL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(list(map(str, words)), text=True, **pipes, **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
