@@ -17,4 +17,12 @@ void with_graph_at_rest(const std::function<void()>& inspect);
 /// host interrupt.
 void wait_outside_host(const std::function<void()>& wait);
 
+/// Lets the host interrupt, by throwing.
+using Poll = std::function<void()>;
+/// The same, for a long wait that polls now and then.
+void wait_outside_host(const std::function<void(const Poll&)>& wait);
+
+/// For a kernel that waits for another process, to call now and then. It throws to interrupt.
+void poll_from_kernel();
+
 }  // namespace brazen

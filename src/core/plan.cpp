@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/ops/distributed.h"
 #include "core/ops/graph.h"
 #include "core/ops/shape.h"
 
@@ -38,6 +39,15 @@ int64_t new_bytes(const Node& node) {
 }  // namespace
 
 void Plan::make(std::span<const array> outputs) {
+  restart();
+  for (const array& output : outputs) collect(output.node());
+  order_collectives();
+  form_groups();
+  emit_steps();
+  hoist_shrinking_steps();
+}
+
+void Plan::restart() {
   // One count for all plans, since nodes keep their marks. Only one plan is made at a time.
   static uint64_t visits = 0;
   visit_ = ++visits;
@@ -45,14 +55,10 @@ void Plan::make(std::span<const array> outputs) {
   steps_.clear();
   operands_.clear();
   programs_.clear();
-
-  collect(outputs);
-  form_groups();
-  emit_steps();
-  hoist_shrinking_steps();
+  collectives_.clear();
 }
 
-void Plan::collect(std::span<const array> outputs) {
+void Plan::collect(Node* root) {
   const auto enter = [this](Node* node) {
     return node->marks.visit != visit_ && !node->is_available();
   };
@@ -60,8 +66,26 @@ void Plan::collect(std::span<const array> outputs) {
     node->marks.visit = visit_;
     node->marks.index = static_cast<int32_t>(entries_.size());
     entries_.push_back({node});
+    if (node->op == &op::kCollective) collectives_.push_back(node);
   };
-  for (const array& output : outputs) walker_.walk(output.node(), enter, finish);
+  walker_.walk(root, enter, finish);
+}
+
+/// Ranks' graphs differ, but their programs build collectives in one order. So before each one come
+/// all that are older, which cannot depend on it. The rest keeps its place.
+void Plan::order_collectives() {
+  if (std::ranges::is_sorted(collectives_, {}, &Node::sequence)) return;
+  std::vector<Node*> by_age = collectives_;
+  std::ranges::sort(by_age, {}, &Node::sequence);
+  const std::vector<Entry> depth_first = entries_;
+  restart();
+  auto next = by_age.begin();
+  for (const Entry& entry : depth_first) {
+    if (entry.node->op == &op::kCollective) {
+      while (next != by_age.end() && (*next)->sequence < entry.node->sequence) collect(*next++);
+    }
+    collect(entry.node);
+  }
 }
 
 /// An elementwise node joins a group if only that group can ever read it, so it is never stored.
@@ -196,6 +220,12 @@ void Plan::hoist_shrinking_steps() {
       ++state.waiting;
       producer.users.push_back(index);
     });
+  }
+
+  for (size_t i = 1; i < collectives_.size(); ++i) {
+    const int32_t index = entry_of(collectives_[i])->slot;
+    ++states[index].waiting;
+    states[entry_of(collectives_[i - 1])->slot].users.push_back(index);
   }
 
   const auto pay_for = [&](int32_t index) {

@@ -24,6 +24,8 @@ class Plan {
 
   void make(std::span<const array> outputs);
 
+  /// Whether any step is a collective.
+  bool communicates() const { return !collectives_.empty(); }
   std::span<const Step> steps() const { return steps_; }
   std::span<const Task::Operand> operands(const Step& step) const {
     return std::span(operands_).subspan(step.first_operand, step.operand_count);
@@ -53,7 +55,9 @@ class Plan {
     return node->marks.visit == visit_ ? &entries_[node->marks.index] : nullptr;
   }
 
-  void collect(std::span<const array> outputs);
+  void restart();
+  void collect(Node* root);
+  void order_collectives();
   void form_groups();
   bool try_to_join(Entry& entry, int32_t large_inputs);
   void emit_steps();
@@ -63,6 +67,7 @@ class Plan {
   uint64_t visit_ = 0;
   Walker walker_;
   std::vector<Entry> entries_;
+  std::vector<Node*> collectives_;  ///< In the order of `entries_`.
   std::vector<Step> steps_;
   std::vector<Task::Operand> operands_;
   std::vector<Program> programs_;

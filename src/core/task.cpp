@@ -3,6 +3,7 @@
 
 #include "core/backend.h"
 #include "core/node.h"
+#include "core/ops/distributed.h"
 #include "core/placement.h"
 
 namespace brazen {
@@ -21,7 +22,7 @@ void Task::run() {
   if (device_ != DeviceType::cpu && !backend_->obstacle().empty()) {
     fail<std::runtime_error>("eval", "Cannot use the GPU: ", backend_->obstacle(), ".");
   }
-  if (all_empty) {
+  if (all_empty && node_.op != &op::kCollective) {
     for (int i = 0; i < output_count(); ++i) allocate(i);
   } else if (kernel != nullptr) {
     kernel(*this);

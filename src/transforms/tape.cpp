@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/engine.h"
+#include "core/ops/distributed.h"
 #include "core/ops/graph.h"
 #include "core/scalar/function.h"
 #include "core/walk.h"
@@ -23,15 +24,19 @@ class Recorder {
   }
 
   Recording finish(const Arrays& outputs) {
-    Walker walker;
     for (const array& output : outputs) {
-      walker.walk(
-          output.node(), [this](Node* node) { return enters(*node); },
-          [this](Node* node) { visit(*node); });
+      read(output.node());
       result_.tape.outputs.push_back(number_of(output));
     }
     return std::move(result_);
   }
+
+  void read(Node* root) {
+    walker_.walk(
+        root, [this](Node* node) { return enters(*node); }, [this](Node* node) { visit(*node); });
+  }
+
+  std::vector<Node*> collectives() const { return collectives_; }
 
  private:
   struct Seen {
@@ -62,6 +67,7 @@ class Recorder {
   }
 
   bool is_worth_recording(const Node& node) const {
+    if (node.op == &op::kCollective) return invariants_ == Invariants::recorded;
     int64_t bytes = node.value.nbytes();
     for (const Tensor& output : node.tuple) bytes = std::max(bytes, output.nbytes());
     return invariants_ == Invariants::recorded && !node.params.payload && bytes > kFoldedBytes;
@@ -69,6 +75,7 @@ class Recorder {
 
   void visit(Node& node) {
     Seen seen;
+    if (node.op == &op::kCollective) collectives_.push_back(&node);
     if (node.op == &op::kProjection) {
       seen = seen_[node.inputs[0].node()];
       if (seen.number >= 0) {
@@ -107,8 +114,23 @@ class Recorder {
   const Trace& trace_;
   Invariants invariants_;
   std::unordered_map<const Node*, Seen> seen_;
+  Walker walker_;
+  std::vector<Node*> collectives_;
   Recording result_;
 };
+
+/// Collectives run in the order in which they are built, so a replay must keep that order.
+Recording read_graph(const Trace& trace, const Arrays& inputs, const Arrays& outputs,
+                     Invariants invariants) {
+  Recorder depth_first(trace, inputs, invariants);
+  Recording recording = depth_first.finish(outputs);
+  std::vector<Node*> collectives = depth_first.collectives();
+  if (std::ranges::is_sorted(collectives, {}, &Node::sequence)) return recording;
+  std::ranges::sort(collectives, {}, &Node::sequence);
+  Recorder by_age(trace, inputs, invariants);
+  for (Node* node : collectives) by_age.read(node);
+  return by_age.finish(outputs);
+}
 
 Inputs results_of(const Recording& recording, const Tape::Instruction& instruction) {
   Inputs results;
@@ -122,11 +144,10 @@ Inputs results_of(const Recording& recording, const Tape::Instruction& instructi
 
 Recording record(const Trace& trace, const Arrays& inputs, const Arrays& outputs,
                  Invariants invariants) {
-  Recorder recorder(trace, inputs, invariants);
-  if (invariants == Invariants::constant) return recorder.finish(outputs);
+  if (invariants == Invariants::constant) return read_graph(trace, inputs, outputs, invariants);
   // Nodes outside the trace lose their inputs when they are evaluated.
   Recording recording;
-  with_graph_at_rest([&] { recording = recorder.finish(outputs); });
+  with_graph_at_rest([&] { recording = read_graph(trace, inputs, outputs, invariants); });
   return recording;
 }
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "core/op.h"
+
+namespace brazen::comm {
+class Group;
+}
+
+namespace brazen::op {
+
+/// An exchange with other ranks. Its one input is what this rank gives; `recv` has none.
+///
+/// Peers wait for it, so unlike other ops it runs even if its output is empty, in order of creation
+/// among its kind, and again on each call of a compiled function.
+inline constinit Op kCollective{"Collective"};
+
+enum class Exchange : int64_t { all_sum, all_max, all_min, all_gather, sum_scatter, send, recv };
+
+struct CollectiveParams {
+  Exchange exchange;
+  int64_t peer;
+};
+Params collective_params(const CollectiveParams& head, const comm::Group& group);
+const comm::Group& group_of(const Params& params);
+
+/// The kernel, for any device whose memory `group` takes.
+void run_collective(Task& task, const comm::Group& group);
+
+}  // namespace brazen::op
