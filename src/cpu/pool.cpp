@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <chrono>
@@ -207,17 +208,25 @@ Pool& pool() {
   return *instance;
 }
 
-int choose_thread_count() {
-  const char* setting = std::getenv("BRAZEN_THREADS");
-  if (setting == nullptr || *setting == '\0') return std::min(usable_processors(), kMaxThreads);
+/// The number that a variable holds, or 0 if it is not set.
+int count_in(const char* variable) {
+  const char* setting = std::getenv(variable);
+  if (setting == nullptr || *setting == '\0') return 0;
   const std::string_view text = setting;
   int count = 0;
   const char* end = std::from_chars(text.begin(), text.end(), count).ptr;
   if (end != text.end() || count < 1 || count > kMaxThreads) {
-    fail("threads", "BRAZEN_THREADS must be a number from 1 to ", kMaxThreads, ", but is '", text,
+    fail("threads", variable, " must be a number from 1 to ", kMaxThreads, ", but is '", text,
          "'.");
   }
   return count;
+}
+
+int choose_thread_count() {
+  if (const int chosen = count_in("BRAZEN_THREADS")) return chosen;
+  // The ranks that `brazen launch` starts on one host share its processors.
+  const int ranks = std::max(count_in("BRAZEN_LOCAL_RANKS"), 1);
+  return std::clamp(usable_processors() / ranks, 1, kMaxThreads);
 }
 
 }  // namespace

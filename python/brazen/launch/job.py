@@ -161,8 +161,10 @@ def _mpi_job(request: Request) -> Job:
     inputs = f"/tmp/brazen-input-{secrets.token_hex(8)}"
     variables = {"BRAZEN_MPI_INPUT": inputs, **request.variables}
     command = ["mpirun", "--host", ",".join(hosts), "--stdin", "none"]
+    steps = ["n=0" if set(hosts) == {"localhost"} else "n=300", _OPEN_INPUT]
     if not {"--bind-to", "-bind-to"} & set(extra):
         command += ["--bind-to", "none"]  # Open MPI would otherwise give a rank one core.
+        steps.append("export BRAZEN_LOCAL_RANKS=$OMPI_COMM_WORLD_LOCAL_SIZE")
     if "BRAZEN_SSH" in os.environ:
         command += ["--mca", "plm_rsh_agent", os.environ["BRAZEN_SSH"]]
     # By name alone, so that no value shows on a command line.
@@ -172,7 +174,6 @@ def _mpi_job(request: Request) -> Job:
     first, *rest = [sys.executable if word is None else word for word in _program(request)]
     found = shutil.which(first) or shutil.which(first, path=os.curdir)
     program = shlex.join([os.path.abspath(found) if found else first, *rest])
-    waits = 0 if set(hosts) == {"localhost"} else 300
-    rank = ["sh", "-c", f"n={waits}; {_OPEN_INPUT}; exec {program}"]
+    rank = ["sh", "-c", "; ".join([*steps, f"exec {program}"])]
     here = Process(Host("localhost", "mpirun"), "mpirun", {})
     return Job([*command, *extra, "--", *rank], [here], variables, input_folder=inputs)

@@ -46,7 +46,7 @@ def order_for(request: Request, job: Job, host: Host) -> dict[str, Any]:
     defaults = {}
     if os.isatty(1) and all(size := os.get_terminal_size(1)):
         defaults |= {"COLUMNS": str(size.columns), "LINES": str(size.lines)}
-    if request.backend != "mpi":  # mpirun gives its ranks a terminal, and tells them their number.
+    if request.backend != "mpi":  # mpirun gives its ranks a terminal, which is not buffered.
         defaults |= {"PYTHONUNBUFFERED": "1", "BRAZEN_LOCAL_RANKS": str(len(processes))}
     return {
         "host": host.ssh,
