@@ -5,6 +5,7 @@
 #include "brazen/array.h"
 #include "brazen/conv.h"
 #include "brazen/creation.h"
+#include "brazen/distributed.h"
 #include "brazen/dtype.h"
 #include "brazen/einsum.h"
 #include "brazen/elementwise.h"

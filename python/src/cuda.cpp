@@ -3,6 +3,7 @@
 #include "brazen/cuda.h"
 
 #include "bind.h"
+#include "brazen/comm.h"
 
 namespace brazen::python {
 namespace {
@@ -14,6 +15,7 @@ void locate_toolkit() {
   if (spec.is_none() || spec.attr("submodule_search_locations").is_none()) return;
   for (const nb::handle folder : spec.attr("submodule_search_locations")) {
     const nb::bytes path(nb::module_::import_("os").attr("fsencode")(folder));
+    comm::add_library_directory(std::string(path.c_str()) + "/nccl/lib");
     cuda::add_toolkit_directory(std::string(path.c_str()) + "/cu" +
                                 std::to_string(cuda::toolkit_version() / 1000));
   }

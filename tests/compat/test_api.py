@@ -12,8 +12,8 @@ import brazen.core as mx
 from compat.batches import each_on_wheel
 from support.mlx_wheel import on_brazen, on_wheel
 
-# Metal, custom CUDA kernels and the multi-process back ends cannot be called here. Their names and
-# signatures are still compared.
+# Metal, custom CUDA kernels and collectives, which need peers, cannot be called here. Their names
+# and signatures are still compared.
 UNAVAILABLE = r"metal\.|fast\.\w+_kernel|distributed\."
 
 # Not called with made-up arguments, since they change the process or write files.

@@ -17,6 +17,8 @@ VALID = """
     mx.device_info()["architecture"], mx.device_info(mx.cpu) == mx.device_info()
     mx.metal.is_available(), mx.metal.is_nax_available(), mx.cuda.get_arch_list()
     g = mx.distributed.init(); g.rank(), g.size(), mx.distributed.all_sum(1, group=g)
+    d = mx.distributed; d.is_available(), d.is_available("ring"), d.is_available("pigeon")
+    mx.distributed.init(backend="ring").size()
     d = mx.distributed; [f(m) for f in (d.all_max, d.all_min, d.all_gather, d.sum_scatter)]
 """
 
@@ -133,7 +135,6 @@ def test_settings_override_the_environment(monkeypatch):
     assert mx.config.get(name + "_2", 3) == 6
 
 
-def test_a_named_back_end_is_refused_rather_than_run_alone():
-    assert not mx.distributed.is_available("ring")
-    with pytest.raises(RuntimeError, match="one process only"):
-        mx.distributed.init(backend="ring")
+def test_a_strict_init_says_how_to_launch():
+    with pytest.raises(RuntimeError, match="brazen launch"):
+        mx.distributed.init(strict=True, backend="ring")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.commands import BRAZEN, brazen
+from cli.commands import BRAZEN, TIMEOUT_S, brazen, environment
 
 # Below the ports that the system hands out, and apart for test processes that run at once.
 _PORTS = itertools.cycle(range(20000 + os.getpid() % 100 * 100, 20096 + os.getpid() % 100 * 100, 8))
@@ -71,3 +71,18 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
+
+
+def checks_in(module):
+    return [name for name in vars(module) if name.startswith("check_")]
+
+
+def run_checks(module, *flags, typed=""):
+    """Run a module's checks on every rank of one job. Gives what was printed."""
+    variables = environment(Path(__file__).parents[1], BRAZEN_COMM_TIMEOUT=120)
+    words = [*flags, "-m", "distributed.rank", module]
+    with start(*words, env=variables, stdin=subprocess.PIPE) as job:
+        try:
+            return job.communicate(typed, TIMEOUT_S)[0]
+        finally:
+            job.kill()
