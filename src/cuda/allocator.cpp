@@ -88,6 +88,7 @@ class Allocator final : public MemoryPool {
   DeviceBlock* take_kept(int64_t capacity) {
     const auto found = kept_.find(capacity);
     if (found == kept_.end() || found->second.empty()) return nullptr;
+    std::ranges::pop_heap(found->second, std::greater(), &DeviceBlock::data);
     DeviceBlock* block = found->second.back();
     found->second.pop_back();
     kept_bytes_ -= capacity;
@@ -95,7 +96,8 @@ class Allocator final : public MemoryPool {
   }
 
   DeviceBlock* take_fresh(int64_t capacity) {
-    CUstream stream = queue();
+    activate();
+    CUstream stream = gpu().queue;  // Launches that are held back cannot be using this memory.
     if (pool_ == nullptr) create_pool();
     CUdeviceptr address = 0;
     const auto ask = [&] {
@@ -138,7 +140,9 @@ class Allocator final : public MemoryPool {
     active_ -= block->bytes;
     if (block->capacity <= kSmallBytes && cache_limit_ > 0 &&
         kept_bytes_ + block->capacity <= kMaxKeptBytes) {
-      kept_[block->capacity].push_back(block);
+      std::vector<DeviceBlock*>& heap = kept_[block->capacity];
+      heap.push_back(block);
+      std::ranges::push_heap(heap, std::greater(), &DeviceBlock::data);
       kept_bytes_ += block->capacity;
     } else {
       return_to_pool(block);
@@ -197,10 +201,11 @@ class Allocator final : public MemoryPool {
 
   std::mutex lock_;
   CUmemoryPool pool_ = nullptr;
-  std::unordered_map<int64_t, std::vector<DeviceBlock*>> kept_;  // By capacity.
+  // By capacity. The lowest address goes first, so that a step that repeats gets the same ones.
+  std::unordered_map<int64_t, std::vector<DeviceBlock*>> kept_;
   int64_t kept_bytes_ = 0;
   int64_t active_ = 0, peak_ = 0;
-  int64_t held_ = 0;  // The most that was active since the cache was last given back.
+  int64_t held_ = 0;       // The most that was active since the cache was last given back.
   int64_t untrimmed_ = 0;  // Freed past the limits, and still in the pool.
   int64_t cache_limit_ = kUnlimited;
   int64_t memory_limit_ = -1;  // Until someone asks, since the GPU may never be started.

@@ -25,7 +25,7 @@ class CudaBackend final : public Accelerator {
   }
 
   std::map<std::string, std::variant<std::string, int64_t>> info() const override {
-    queue();
+    activate();
     size_t free_bytes = 0, total_bytes = 0;
     BRAZEN_DRIVER(cuMemGetInfo, &free_bytes, &total_bytes);
     const Gpu& own = gpu();
@@ -43,16 +43,16 @@ class CudaBackend final : public Accelerator {
   uint64_t open_batch() override { return open_.load(); }
 
   void close_batch() override {
-    CUstream stream = queue();
+    activate();
     const std::lock_guard guard(lock_);
-    close_on(stream);
+    close();
   }
 
   bool has_finished(uint64_t batch) override {
     if (batch <= finished_.load(std::memory_order_acquire)) return true;
-    CUstream stream = queue();
+    activate();
     const std::lock_guard guard(lock_);
-    if (batch == open_) close_on(stream);
+    if (batch > recorded_) close();
     // An event that was used again stands for a later batch, which is only a longer wait.
     const CUresult result = BRAZEN_SYMBOL(driver(), cuEventQuery)(ends_[batch % ends_.size()]);
     if (result == CUDA_ERROR_NOT_READY) return false;
@@ -69,7 +69,7 @@ class CudaBackend final : public Accelerator {
 
   void download(const std::byte* source, std::byte* destination, int64_t bytes) override {
     if (bytes == 0) return;
-    queue();
+    activate();
     // Not the queue, where later work may be waiting.
     static CUstream reads = [] {
       CUstream stream = nullptr;
@@ -82,14 +82,17 @@ class CudaBackend final : public Accelerator {
 
  private:
   /// The number moves on first. So a launch that read it afterwards is before that batch's end.
-  void close_on(CUstream stream) {
-    CUevent& end = ends_[open_++ % ends_.size()];
+  void close() {
+    const uint64_t batch = open_++;
+    CUevent& end = ends_[batch % ends_.size()];
     if (end == nullptr) BRAZEN_DRIVER(cuEventCreate, &end, CU_EVENT_DISABLE_TIMING);
-    BRAZEN_DRIVER(cuEventRecord, end, stream);
+    BRAZEN_DRIVER(cuEventRecord, end, queue());
+    recorded_ = batch;
   }
 
   std::mutex lock_;
   std::array<CUevent, 256> ends_ = {};
+  uint64_t recorded_ = 0;  // The last batch whose end is on the queue.
   std::atomic<uint64_t> open_{1};
   std::atomic<uint64_t> finished_{0};
 };

@@ -18,6 +18,6 @@ inline CUdeviceptr address_of(const void* data) { return reinterpret_cast<CUdevi
 
 }  // namespace brazen::cuda
 
-/// Calls a driver function and checks the result. `queue()` must have run on this thread.
+/// Calls a driver function and checks the result. `activate()` must have run on this thread.
 #define BRAZEN_DRIVER(function, ...) \
   ::brazen::cuda::check(BRAZEN_SYMBOL(::brazen::cuda::driver(), function)(__VA_ARGS__), #function)

@@ -115,7 +115,7 @@ const RegisterKernel kElementwise(op::kElementwise, DeviceType::gpu, elementwise
 }  // namespace
 
 void run_program(const Program& program, Sources inputs, const Tensor& output) {
-  Args args;
+  Args args = {};  // So that equal launches have equal bytes.
   args.count = output.size();
   if (args.count == 0) return;
   SmallVector<Strides, 4> strides;
@@ -123,7 +123,7 @@ void run_program(const Program& program, Sources inputs, const Tensor& output) {
     strides.push_back(broadcast_strides(input->shape, input->strides, output.shape));
   }
   strides.push_back(output.strides);
-  Steps steps[Program::kMaxInputs + 1];
+  Steps steps[Program::kMaxInputs + 1] = {};
   if (!make_walk(output.shape, {strides.data(), strides.size()}, args.walk, steps)) {
     return run_in_slices(program, inputs, output);
   }

@@ -24,7 +24,7 @@ Fault fault_flag(void (*thrower)()) {
   const uint64_t batch = accelerator().open_batch();
   const std::lock_guard guard(lock);
   if (raised == nullptr) {
-    queue();
+    activate();
     void* memory = nullptr;
     BRAZEN_DRIVER(cuMemHostAlloc, &memory, kMaxKinds * sizeof(uint64_t), CU_MEMHOSTALLOC_DEVICEMAP);
     std::fill_n(static_cast<uint64_t*>(memory), kMaxKinds, 0);

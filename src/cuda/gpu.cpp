@@ -114,14 +114,11 @@ const Gpu& gpu() {
   return attempt().gpu;
 }
 
-CUstream queue() {
+void activate() {
   const Gpu& own = gpu();
   CUcontext current = nullptr;
   BRAZEN_DRIVER(cuCtxGetCurrent, &current);
   if (current != own.context) BRAZEN_DRIVER(cuCtxSetCurrent, own.context);
-  return own.queue;
 }
-
-void finish_queue() { BRAZEN_DRIVER(cuStreamSynchronize, queue()); }
 
 }  // namespace brazen::cuda

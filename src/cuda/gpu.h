@@ -31,8 +31,11 @@ bool is_started();
 /// Throws std::runtime_error if there is an obstacle.
 const Gpu& gpu();
 
-/// Makes the GPU current on this thread, as any call into an NVIDIA library needs, and gives its
-/// queue.
+/// Makes the GPU current on this thread, as any call into an NVIDIA library needs.
+void activate();
+
+/// Activates the GPU and gives its queue, with every launch so far on it. Call it each time that
+/// other work is to be put there, and only then, since it ends a run of launches (see queue.cpp).
 CUstream_st* queue();
 
 /// Waits for all that is on the queue.

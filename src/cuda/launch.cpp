@@ -1,5 +1,6 @@
 #include "cuda/launch.h"
 
+#include <algorithm>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
@@ -7,6 +8,8 @@
 #include "cuda/compiler.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/driver.h"
+#include "cuda/graph.h"
+#include "cuda/queue.h"
 
 namespace brazen::cuda {
 
@@ -14,12 +17,13 @@ struct GpuKernel {
   std::string name;
   CUfunction function = nullptr;
   size_t first_parameter_bytes = 0;
+  int max_threads = 0, max_shared_bytes = 0;
 };
 
 namespace {
 
 GpuKernel load(const Cubin& cubin, std::string name) {
-  queue();
+  activate();
   GpuKernel loaded{std::move(name)};
   CUmodule module = nullptr;
   BRAZEN_DRIVER(cuModuleLoadData, &module, cubin.image.c_str());
@@ -28,8 +32,11 @@ GpuKernel load(const Cubin& cubin, std::string name) {
     loaded.first_parameter_bytes = sizes[0];
   int fixed = 0;
   BRAZEN_DRIVER(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function);
+  BRAZEN_DRIVER(cuFuncGetAttribute, &loaded.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                loaded.function);
+  loaded.max_shared_bytes = gpu().shared_bytes - fixed;
   BRAZEN_DRIVER(cuFuncSetAttribute, loaded.function,
-                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, gpu().shared_bytes - fixed);
+                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, loaded.max_shared_bytes);
   return loaded;
 }
 
@@ -44,6 +51,32 @@ GpuKernel build(const KernelSource& source) {
   const Cubin cubin = compile(source, gpu().architecture);
   entry.write(cubin);
   return load(cubin, source.instance);
+}
+
+bool is_empty(const Launch& shape) {
+  return shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0;
+}
+
+bool is_within_limits(const GpuKernel& kernel, const Launch& shape) {
+  constexpr int64_t kMaxBlockDepth = 64;
+  const auto& [grid, block, shared_bytes, overlaps] = shape;
+  return std::min({grid.x, grid.y, grid.z, block.x, block.y, block.z}) > 0 && grid.x <= INT32_MAX &&
+         std::max(grid.y, grid.z) <= kMaxGridHeight && block.z <= kMaxBlockDepth &&
+         block.x * block.y * block.z <= kernel.max_threads && shared_bytes >= 0 &&
+         shared_bytes <= kernel.max_shared_bytes;
+}
+
+KernelCall call_of(const GpuKernel& kernel, const Launch& shape) {
+  // What is out of range becomes a size that the driver refuses.
+  const auto size = [](int64_t value) {
+    return value < 0 || value > INT32_MAX ? UINT32_MAX : static_cast<unsigned>(value);
+  };
+  const auto& [grid, block, shared_bytes, overlaps] = shape;
+  return {kernel.function,
+          {size(grid.x), size(grid.y), size(grid.z)},
+          {size(block.x), size(block.y), size(block.z)},
+          size(shared_bytes),
+          overlaps && gpu().architecture >= 90};
 }
 
 struct TextHash {
@@ -96,27 +129,14 @@ const GpuKernel& find_kernel(const Cubin& cubin) {
 }
 
 void launch_with(const GpuKernel& kernel, const Launch& shape, void** arguments) {
-  const auto& [grid, block, shared_bytes, overlaps] = shape;
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
-  const auto sizes = [](const Dim3& dim) { return Shape{dim.x, dim.y, dim.z}; };
-  // What is out of range becomes a size that the driver refuses.
-  const auto size = [](int64_t value) {
-    return value < 0 || value > INT32_MAX ? UINT32_MAX : static_cast<unsigned>(value);
-  };
-  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config = {
-      size(grid.x),       size(grid.y),
-      size(grid.z),       size(block.x),
-      size(block.y),      size(block.z),
-      size(shared_bytes), queue(),
-      &overlap,           overlaps && gpu().architecture >= 90 ? 1U : 0U};
-  const CUresult result =
-      BRAZEN_SYMBOL(driver(), cuLaunchKernelEx)(&config, kernel.function, arguments, nullptr);
+  if (is_empty(shape)) return;
+  const CUresult result = launch_now(call_of(kernel, shape), arguments, queue());
   if (result == CUDA_SUCCESS) return;
-  check(result, cat("Launching ", kernel.name, " with ", sizes(grid), " blocks of ", sizes(block),
-                    " threads and ", shared_bytes, " bytes of shared memory")
-                    .c_str());
+  const auto sizes = [](const Dim3& dim) { return Shape{dim.x, dim.y, dim.z}; };
+  check(result,
+        cat("Launching ", kernel.name, " with ", sizes(shape.grid), " blocks of ",
+            sizes(shape.block), " threads and ", shape.shared_bytes, " bytes of shared memory")
+            .c_str());
 }
 
 void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arguments,
@@ -125,12 +145,15 @@ void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arg
     fail<std::logic_error>("cuda", kernel.name, " takes ", kernel.first_parameter_bytes,
                            " bytes of arguments, not ", bytes, ".");
   }
+  if (Graph::is_available() && is_within_limits(kernel, shape)) {
+    return enqueue(call_of(kernel, shape), {static_cast<const std::byte*>(arguments), bytes});
+  }
   void* first = const_cast<void*>(arguments);
   launch_with(kernel, shape, &first);
 }
 
 Shape parameter_sizes(const GpuKernel& kernel) {
-  queue();
+  activate();
   Shape sizes;
   size_t offset = 0, bytes = 0;
   while (BRAZEN_SYMBOL(driver(), cuFuncGetParamInfo)(kernel.function, sizes.size(), &offset,
@@ -141,7 +164,7 @@ Shape parameter_sizes(const GpuKernel& kernel) {
 }
 
 int resident_blocks(const GpuKernel& kernel, int threads, int64_t shared_bytes) {
-  queue();
+  activate();
   int blocks = 0;
   BRAZEN_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel.function, threads,
                 shared_bytes);

@@ -85,6 +85,8 @@ Library::Library(std::string file) : file_(std::move(file)) {
           : cat(file_, " was not found; `pip install 'brazen[cuda]'` brings it (", reason, ")"));
 }
 
+bool Library::has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
+
 void* Library::find(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
   if (address == nullptr) throw std::runtime_error(cat(file_, " is too old to have ", symbol));

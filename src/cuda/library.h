@@ -13,6 +13,7 @@ class Library {
   /// Opens a file such as "libnvrtc.so.13", or throws std::runtime_error with what to install.
   explicit Library(std::string file);
 
+  bool has(const char* symbol) const;
   /// Throws if the library lacks it.
   void* find(const char* symbol) const;
 

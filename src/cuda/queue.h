@@ -1,0 +1,12 @@
+#pragma once
+
+// Puts launches on the queue. `queue()` itself is in gpu.h.
+
+#include "cuda/launch_list.h"
+
+namespace brazen::cuda {
+
+/// The launch may be held back until the next `queue()`, so it must be one that the driver accepts.
+void enqueue(const KernelCall& call, std::span<const std::byte> arguments);
+
+}  // namespace brazen::cuda
