@@ -108,8 +108,7 @@ u64 same_nan(Type to, double nan) {
   const u64 infinity = narrow(to.kind, INFINITY);
   const u64 payload = (bits_of(nan) & low_bits(52)) >> (52 - std::countr_zero(infinity));
   const u64 quiet = (infinity & -infinity) / 2;
-  return ((infinity | payload | quiet) & narrow(to.kind, NAN)) |
-         bits_of(nan) >> 63 << (to.bits - 1);
+  return infinity | payload | quiet | bits_of(nan) >> 63 << (to.bits - 1);
 }
 
 Action between_floats(Opcode& opcode) {
@@ -125,12 +124,13 @@ Action between_floats(Opcode& opcode) {
   if (plain && from.kind == Kind::bf16 && to.kind == Kind::f32) {
     return lanewise(opcode, [](u64 a) { return a << 16; });
   }
-  const bool keeps_nan = (from.bits == 64 && to.bits < 64) || to.kind == Kind::tf32;
+  const bool keeps_nan = from.bits == 64 && to.bits < 64;
   if (plain && !keeps_nan && source.whole < 0 && rounding == Rounding::nearest && from.count == 1) {
     return to_nearest(to, from);
   }
   const auto one = [=](u64 a) {
     const double x = clamp(source(a));
+    if (to.kind == Kind::tf32 && x != x) return a & 0xFFFFE000;
     if (keeps_nan && x != x) return same_nan(to, x);
     const u64 bits = narrow(to.kind, x, rounding, saturate);
     return flush ? flushed(bits) : bits;
