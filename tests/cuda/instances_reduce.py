@@ -11,6 +11,7 @@ INSTANCES = [
     ("reduce/scan_rows.cuh", "scan_rows<Running<Sum<float>, double>>", ALL),
     ("reduce/scan_rows.cuh", "scan_rows<Ranks<int64_t>>", (90,)),
     ("reduce/scan_columns.cuh", "scan_columns<Running<Min<float>>, 4>", ALL),
+    ("reduce/scan_columns.cuh", "scan_columns<RunningProduct<Half, double>, 8>", (75,)),
     ("reduce/scan_complex.cuh", "scan_columns<Running<LogAddExp<Complex>>, 1>", (80,)),
     ("sort/network.cuh", "sort_network<uint16_t>", ALL),
     ("sort/network.cuh", "sort_network<uint64_t>", (75,)),

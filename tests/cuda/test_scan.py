@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import brazen.core as mx
 from cuda.test_reduce import large, whole_numbers
-from harness.case import NUMBERS
+from harness.case import INEXACT, NUMBERS
 from harness.cases_reduce import running
-from harness.inputs import padded, reversed_, sliced, transposed, widened
+from harness.inputs import dtype_named, padded, reversed_, sliced, transposed, widened
 
 MODES = [(False, True), (True, False)]
 
@@ -100,8 +100,13 @@ def test_known_answers():
     assert mx.zeros((0, 2)).cumsum(0).shape == (0, 2)
 
 
-def test_a_product_stays_zero_however_large_the_later_factors():
-    assert not mx.arange(9000.0).cumprod().any()
+@pytest.mark.parametrize("dtype", INEXACT)
+def test_a_product_stays_zero_until_a_factor_is_infinite(dtype):
+    a = mx.arange(40_000.0).astype(dtype_named(dtype))
+    a[39_000] = np.inf
+    for b in a, mx.stack([a, a], 1):
+        products = b.cumprod(0)
+        assert not products[:39_000].any() and mx.isnan(products[39_000:]).all()
 
 
 @pytest.mark.large

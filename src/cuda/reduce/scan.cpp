@@ -31,12 +31,13 @@ struct Scanner {
 };
 
 Scanner scanner_for(Combine combine, Dtype dtype) {
-  const std::string op = combiner(combine, dtype, size_of(dtype));
   // As on the CPU, a long float32 sum keeps its small terms, and a product has room to recover.
-  const bool is_double = (combine == Combine::sum && dtype == float32) ||
-                         (combine == Combine::prod && is_floating(dtype));
-  return {is_double ? instance_of("Running", op, float64) : instance_of("Running", op),
-          is_double ? 8 : std::max<int64_t>(size_of(dtype), 4),
+  if (combine == Combine::prod && is_inexact(dtype)) {
+    return {instance_of("RunningProduct", dtype, dtype == complex64 ? dtype : float64), 16};
+  }
+  const std::string op = combiner(combine, dtype, size_of(dtype));
+  if (combine == Combine::sum && dtype == float32) return {instance_of("Running", op, float64), 8};
+  return {instance_of("Running", op), std::max<int64_t>(size_of(dtype), 4),
           combine == Combine::logsumexp && dtype == complex64};
 }
 

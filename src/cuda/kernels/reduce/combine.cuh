@@ -80,7 +80,11 @@ struct LogAddExp {
 template <class Op, class State>
 __forceinline__ State combine_lanes(State state, int lanes) {
 #pragma unroll 1
-  for (int mask = 1; mask < lanes; mask *= 2) state = Op::combine(state, shuffle_xor(state, mask));
+  for (int mask = 1; mask < lanes; mask *= 2) {
+    const State other = shuffle_xor(state, mask);
+    const bool is_later = (threadIdx.x & mask) != 0;
+    state = Op::combine(is_later ? other : state, is_later ? state : other);
+  }
   return state;
 }
 

@@ -12,22 +12,42 @@ struct Running : Op {
   using T = typename Op::Element;
   using State = Carried;
 
-  static State identity() { return widen(Op::neutral()); }
-
-  __forceinline__ static State combine(State a, State b) {
-    const State result = Op::combine(a, b);
-    if constexpr (kIs<Op, Product<T>> && kIs<State, double> && !kIs<T, double>) {
-      // A stretch's own product may overflow where the running one is zero, and must leave it so.
-      if (isinf(result) && isfinite(a) && isfinite(b)) return copysign(0x1p1023, result);
-    }
-    return result;
-  }
+  static State of(T element) { return widen(element); }
+  static State identity() { return of(Op::neutral()); }
 
   /// Moves `state` past an element, and gives that element's result.
   __forceinline__ static T step(const ScanArgs& args, State& state, T element) {
     const State before = state;
-    state = combine(state, widen(element));
+    state = Op::combine(state, of(element));
     return narrow<T>(args.inclusive ? state : before);
+  }
+};
+
+/// A stretch's own product may overflow where the running one is zero. That must stay zero, unless
+/// a factor really is not finite.
+template <class T, class Value>
+struct RunningProduct : Product<T> {
+  struct State {
+    Value value;
+    int has_finite_factors;
+  };
+
+  static State of(T element) {
+    const Wide<T> value = widen(element);
+    return {value, !scalar::is_nan(value) && !scalar::is_infinite(value)};
+  }
+  static State identity() { return {1, true}; }
+
+  __forceinline__ static State combine(State a, State b) {
+    const Value product = scalar::times(a.value, b.value);
+    const bool stays_zero = a.value == Value(0) && b.has_finite_factors && scalar::is_nan(product);
+    return {stays_zero ? a.value : product, a.has_finite_factors & b.has_finite_factors};
+  }
+
+  __forceinline__ static T step(const ScanArgs& args, State& state, T element) {
+    const Value before = state.value;
+    state.value = scalar::times<Value>(before, widen(element));
+    return narrow<T>(args.inclusive ? state.value : before);
   }
 };
 

@@ -71,7 +71,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
   for (int r = 0; r < kRun; ++r) {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      const State value = widen(bit_cast<Pack<T, kPack>>(run[r])[i]);
+      const State value = Scan::of(bit_cast<Pack<T, kPack>>(run[r])[i]);
       state[i] = r == 0 ? value : Scan::combine(state[i], value);
     }
   }

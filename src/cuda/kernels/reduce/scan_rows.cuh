@@ -113,7 +113,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
     const PackOf<T> pack = load_pack<kPack>(tile.pack(thread * kScanPacks + p).items);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      if (i >= last_row - first - p * kPack) total = Scan::combine(total, widen(pack[i]));
+      if (i >= last_row - first - p * kPack) total = Scan::combine(total, Scan::of(pack[i]));
     }
   }
 #pragma unroll 1
