@@ -16,10 +16,13 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kSpinSeconds = 10e-6;
 /// Until then the core is offered to others, as the peer may be queued on it.
 constexpr double kYieldSeconds = 200e-6;
+/// A long yield means that other work wants the core. Sleeping is then quicker, because a thread
+/// that is woken goes ahead of that work and one that yields goes behind it.
+constexpr double kLongYieldSeconds = 1e-3, kCrowdedSeconds = 0.1;
 constexpr double kLongestGapSeconds = 0.5;
 
 thread_local std::function<void()> poll_function;
-thread_local double next_poll = 0;
+thread_local double next_poll = 0, crowded_until = 0;
 
 }  // namespace
 
@@ -54,8 +57,10 @@ bool Stall::should_sleep(bool progressed) {
   // A job that was suspended as a whole must not time out when it resumes.
   if (last_look_ >= 0) seconds_ += std::min(time - last_look_, kLongestGapSeconds);
   last_look_ = time;
-  if (seconds_ > kYieldSeconds) return true;
-  if (seconds_ > kSpinSeconds) sched_yield();
+  if (seconds_ <= kSpinSeconds) return false;
+  if (seconds_ > kYieldSeconds || time < crowded_until) return true;
+  sched_yield();
+  if (now() - time > kLongYieldSeconds) crowded_until = time + kCrowdedSeconds;
   return false;
 }
 
