@@ -25,7 +25,9 @@ list(FILTER cuda_sources EXCLUDE REGEX "/absent.cpp$")
 
 # What kernels may include. The assembler embeds each file, under the name that it is included by.
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS src/cuda/kernels/*)
-foreach(shared core/scalar/math.h core/scalar/table.inc core/threefry.h quant/blocks.h quant/codes.h)
+foreach(shared core/scalar/math.h core/scalar/table.inc core/threefry.h quant/blocks.h quant/codes.h
+    quant/encode_blocks.h quant/encode_fit.h quant/encode_lanes.h quant/encode_part.h
+    quant/encode_streams.h)
   list(APPEND device_headers ${PROJECT_SOURCE_DIR}/src/${shared})
 endforeach()
 set(embedded "")

@@ -5,19 +5,10 @@
 
 #include <optional>
 
-#include "quant/codes.h"
+#include "quant/encode_lanes.h"
 #include "quant/format.h"
 
 namespace brazen::quant {
-
-/// The most values in a group of any format.
-inline constexpr int kMaxGroupSize = 256;
-
-/// Stands for `scale * level + offset`.
-struct Line {
-  float scale = 0;
-  float offset = 0;
-};
 
 /// MLX's affine encoding. The codes are chosen before the caller narrows the scale and the bias.
 Line encode_affine(const Format& format, const float* values, Byte* packed);

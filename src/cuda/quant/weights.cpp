@@ -8,6 +8,11 @@
 
 namespace brazen::cuda {
 
+std::string decoder_for(const quant::Format& format, Dtype scales) {
+  if (!format.has_biases()) return cat("mode::", format.mode);
+  return instance_of("mode::affine", format.bits, format.group_size, scales);
+}
+
 Tensor as_matrices(const Tensor& tensor) {
   return tensor.ndim() > 1 ? tensor : tensor.view({1, tensor.dim(0)}, {0, tensor.stride(0)});
 }
@@ -37,11 +42,6 @@ Packed Weights::first_matrix() const {
     return i < part_count && rows() > 1 ? parts[i].stride(-2) * parts[i].itemsize() : 0;
   };
   return {start(0), start(1), start(2), stride(0), stride(1), stride(2), rows(), columns()};
-}
-
-std::string Weights::decoder() const {
-  if (!format->has_biases()) return cat("mode::", format->mode);
-  return instance_of("mode::affine", format->bits, format->group_size, parts[1].dtype);
 }
 
 }  // namespace brazen::cuda

@@ -10,6 +10,9 @@
 
 namespace brazen::cuda {
 
+/// The decoder's type, as a template argument (kernels/quant/decoders.cuh).
+std::string decoder_for(const quant::Format& format, Dtype scales);
+
 /// A stack of matrices whose rows are dense, and aligned as the format's decoder needs.
 struct Weights {
   /// A task's inputs from `first` on, checked, and copied only if they must be.
@@ -23,8 +26,7 @@ struct Weights {
   int64_t rows() const { return codes().dim(-2); }
   int64_t columns() const { return format->unpacked_length(codes().dim(-1)); }
   Packed first_matrix() const;
-  /// The decoder's type, as a template argument (kernels/quant/decoders.cuh).
-  std::string decoder() const;
+  std::string decoder() const { return decoder_for(*format, parts[1].dtype); }
 
   const quant::Format* format;
   Tensor parts[3];

@@ -1,0 +1,32 @@
+#include "core/ops/quantize.h"
+
+#include "cuda/kernels/quant/quantize_args.h"
+#include "cuda/launch.h"
+#include "cuda/quant/weights.h"
+#include "cuda/tensors.h"
+#include "quant/encode_streams.h"
+#include "quant/inputs.h"
+
+namespace brazen::cuda {
+namespace {
+
+void quantize_kernel(Task& task) {
+  const quant::Format& format = quant::checked_encoding(task);
+  const Tensor values = row_major(task.input(0), 16);
+  QuantizeArgs args{.values = values.data, .size = values.size()};
+  if (task.input_count() > 1) args.global_scale = task.input(1).as<float>();
+  args.packed = task.allocate(0).as<uint8_t>();
+  if (format.has_scales()) args.scales = task.allocate(1).data;
+  if (format.has_biases()) args.biases = task.allocate(2).data;
+  const bool is_stream = format.has_scales();
+  const int64_t threads = is_stream ? kQuantizeThreads : kSearchThreads;
+  const int64_t each = is_stream ? quant::kStreamCodes : format.group_size;
+  launch(kernel("quant/quantize.cuh", is_stream ? "quantize_stream" : "quantize_block",
+                decoder_for(format, values.dtype), values.dtype),
+         {ceil_div(args.size, threads * each), threads, 0, true}, args);
+}
+
+const RegisterKernel kQuantize(op::kQuantize, DeviceType::gpu, quantize_kernel);
+
+}  // namespace
+}  // namespace brazen::cuda
