@@ -14,6 +14,7 @@
 
 #include "brazen/eval.h"
 #include "core/placement.h"
+#include "core/timeline.h"
 #include "core/trace.h"
 #include "core/turn.h"
 
@@ -29,6 +30,7 @@ constexpr size_t kMaxQueuedJobs = 64;
 void run_step(const Plan& plan, const Plan::Step& step) {
   Node& node = *step.node;
   try {
+    const timeline::Span span(node.op->name, [&] { return plan.describe(step); });
     Task(node, plan.operands(step), plan.program(step)).run();
   } catch (...) {
     node.value.buffer = {};
@@ -48,7 +50,10 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
   while (std::exchange(stale, false)) {
     Engine& state = engine();
     const uint64_t number = ++state.plans_made;
-    state.plan.make(arrays);
+    {
+      const timeline::Span span("plan");
+      state.plan.make(arrays);
+    }
     if (state.plan.communicates() && !may_communicate) return false;
     const std::span<const Plan::Step> steps = state.plan.steps();
     const bool polls = turn != nullptr && steps.size() > 1;

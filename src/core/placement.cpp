@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/backend.h"
+#include "core/timeline.h"
 
 namespace brazen {
 namespace {
@@ -168,6 +169,7 @@ void wait_for_batch(uint64_t batch, const std::function<void()>& poll) {
   constexpr auto kSpin = std::chrono::milliseconds(20);
   constexpr auto kPollInterval = std::chrono::milliseconds(200);
   if (is_ready(batch)) return;
+  const timeline::Span span("wait for the GPU");
   const Clock::time_point start = Clock::now();
   for (Clock::time_point polled = start; !is_ready(batch);) {
     const Clock::time_point now = Clock::now();

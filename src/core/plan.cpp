@@ -5,6 +5,7 @@
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
 #include "core/ops/shape.h"
+#include "core/scalar/function.h"
 
 namespace brazen {
 namespace {
@@ -56,6 +57,29 @@ void Plan::restart() {
   operands_.clear();
   programs_.clear();
   collectives_.clear();
+}
+
+std::string Plan::describe(const Step& step) const {
+  std::string text;
+  if (const Program* chain = program(step)) {
+    for (const Program::Instruction& instruction : chain->code) {
+      const bool is_known =
+          instruction.function >= 0 && instruction.function < scalar::kFunctionCount;
+      text += cat(is_known ? scalar::kSignatures[instruction.function].name : "?", " ");
+    }
+  }
+  const char* separator = "";
+  const auto add = [&](const Tensor& tensor) {
+    text += cat(std::exchange(separator, ", "), tensor.dtype, " ", tensor.shape);
+  };
+  const auto add_values = [&](const Node& node) {
+    if (node.tuple.empty()) add(node.value);
+    for (const Tensor& output : node.tuple) add(output);
+  };
+  for (const Task::Operand& operand : operands(step)) add_values(*operand.node);
+  separator = " -> ";
+  add_values(*step.node);
+  return text;
 }
 
 void Plan::collect(Node* root) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/backend.h"
@@ -33,6 +34,8 @@ class Plan {
   const Program* program(const Step& step) const {
     return step.program < 0 ? nullptr : &programs_[step.program];
   }
+  /// A step's functions, inputs and outputs, for the timeline.
+  std::string describe(const Step& step) const;
 
  private:
   static constexpr int32_t kNone = -1;

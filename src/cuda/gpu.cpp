@@ -5,6 +5,8 @@
 #include <atomic>
 
 #include "core/error.h"
+#include "core/timeline.h"
+#include "cuda/activity.h"
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
 
@@ -64,6 +66,7 @@ Gpu start() {
   size_t free_bytes = 0, total_bytes = 0;
   require(BRAZEN_SYMBOL(driver(), cuMemGetInfo)(&free_bytes, &total_bytes));
   found.memory_bytes = static_cast<int64_t>(total_bytes);
+  if (timeline::is_on()) trace_activity();
   return found;
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/timeline.h"
 #include "cuda/compiler.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/driver.h"
@@ -41,6 +42,7 @@ GpuKernel load(const Cubin& cubin, std::string name) {
 }
 
 GpuKernel build(const KernelSource& source) {
+  const timeline::Span span("load or compile", [&] { return source.instance; });
   const CachedCubin entry(compiler_input(source, gpu().architecture));
   if (const std::optional<Cubin> cached = entry.read()) {
     try {

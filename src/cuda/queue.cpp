@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "core/error.h"
+#include "core/timeline.h"
 #include "cuda/driver.h"
 #include "cuda/graph.h"
 
@@ -65,6 +67,7 @@ class Queue {
   void submit() {
     if (!failure_.empty()) throw std::runtime_error(failure_);
     if (held_.size() == 0) return;
+    const timeline::Span span("launch", [&] { return cat(held_.size(), " kernels"); });
     try {
       activate();
       if (held_.size() < kShortestGraph || !replay()) launch_each(held_, gpu().queue);
