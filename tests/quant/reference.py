@@ -168,8 +168,11 @@ def _int8_steps(x):
     return np.repeat(peaks, 64, axis=-1)[..., :width] / 127
 
 
-def assert_product(actual, x, w, int8=None):
-    """Compares `actual` with the float64 product of `x` and `w`, element by element."""
+def assert_product(actual, x, w, int8=None, exact=False):
+    """Compares `actual` with the float64 product of `x` and `w`, element by element.
+
+    Unless it must be `exact`, a product of half types may have rounded one factor first.
+    """
     dtype = str(actual.dtype).rpartition(".")[2]
     expected = x @ w
     assert actual.shape == expected.shape
@@ -179,7 +182,11 @@ def assert_product(actual, x, w, int8=None):
     # The roundings of a float32 sum pile up as a random walk.
     terms = 4 * np.abs(x) @ np.broadcast_to(np.abs(w).max(initial=0), w.shape)
     bound = ROUNDING["float32"] * np.sqrt(x.shape[-1]) * terms
-    if dtype in ("float16", "bfloat16") and (mx.int8_activations() if int8 is None else int8):
+    rounds = dtype in ("float16", "bfloat16") and not exact
+    if rounds and mx.default_device() == mx.gpu:
+        # Tensor cores take each weight rounded to the nearest half.
+        bound = bound + np.abs(x @ (to_numpy(to_array(w, dtype)) - w))
+    elif rounds and (mx.int8_activations() if int8 is None else int8):
         # Each activation moves by up to half a step, uniformly. A sum of such errors passes six
         # standard deviations less often than once in 10^7.
         bound = bound + 6 * np.sqrt(_int8_steps(x) ** 2 / 12 @ w**2)

@@ -1,0 +1,154 @@
+#pragma once
+
+// Brings packed weights to shared memory, several steps ahead of their use.
+
+#include "cuda/kernels/quant/decoders.cuh"
+#include "cuda/kernels/quant/tiles.cuh"
+#include "cuda/kernels/tensor_core.cuh"
+
+namespace brazen::cuda {
+
+/// Starts to copy the 16 aligned bytes at `global`, but with zeros for those past the first `count`.
+__forceinline__ void copy_async_prefix(uint32_t shared, const void* global, int count) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(count)
+               : "memory");
+}
+
+/// Makes the compiler keep a value, which it would otherwise work out again in every step.
+template <class T>
+__forceinline__ T kept(T value) {
+  return shuffle_from(value, threadIdx.x % kWarp);
+}
+
+__forceinline__ int skew_of(const uint8_t* address) { return reinterpret_cast<uint64_t>(address) % 16; }
+
+/// What each step takes of a row of one array: `kBytes`, which lie further along the row in each
+/// step if `kAlong`, and otherwise in a row further down.
+template <int kBytes, bool kAlong, bool kAligned>
+class RowCursor {
+ public:
+  /// The row has `bytes` from `start` on, and it is the first of `rows`.
+  RowCursor(const uint8_t* start, int64_t bytes, int64_t rows, int64_t stride)
+      : next_(start), stride_(stride), bytes_(min(bytes, int64_t{kLongestTensorSum} * 2)),
+        rows_(min(rows, int64_t{kLongestTensorSum})) {
+    if (kAlong && rows <= 0) bytes_ = -16;
+  }
+
+  /// Copies the aligned piece that starts `at` bytes into the window.
+  void copy(uint32_t window, int at) const {
+    const int skew = kAligned ? 0 : skew_of(next_);
+    const int left = kAlong || rows_ > 0 ? bytes_ + skew - at : 0;
+    if constexpr (kAligned) {
+      copy_async_prefix(window + at, next_ + at, left > 0 ? 16 : 0);
+    } else {
+      copy_async_prefix(window + at, next_ - skew + at, min(max(left, 0), 16));
+    }
+  }
+  bool reaches(int at) const { return skew_of(next_) + kBytes > at; }
+
+  void advance() {
+    next_ += kAlong ? kBytes : step_length(false) * stride_;
+    (kAlong ? bytes_ : rows_) -= kAlong ? kBytes : step_length(false);
+  }
+
+ private:
+  const uint8_t* next_;
+  int64_t stride_;
+  int bytes_, rows_;
+};
+
+/// A step's weights are parts of 128 rows. A warp copies the 16 that it reads, so it need not wait
+/// for others. What lies outside the matrix becomes zero bytes, which are zeros in any format.
+///
+/// Lane l reads rows l / 4 and 64 more, which are alike in how far they are from being aligned.
+template <class D, bool kTranspose>
+class WeightRing {
+  static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes != 0;
+  static constexpr Window kWindow{D::kGroup, D::kGroupBytes, D::kScaleBytes, kHasBiases, kTranspose};
+  static constexpr int kRowBytes = kWindow.row_bytes, kGroups = kWindow.groups;
+  static constexpr int kCodeRoom = 16 * kWindow.code_pieces, kScaleRoom = 16 * kWindow.scale_pieces;
+  static constexpr int kCodeBytes = kGroups * D::kGroupBytes, kScaleBytes = kGroups * D::kScaleBytes;
+  static constexpr bool kAligned = kWindow.is_aligned;
+
+ public:
+  static constexpr int kSlotBytes = kWindow.slot_bytes(), kApart = kTileColumns / 2;
+
+  WeightRing(const Tile& tile, const uint8_t* memory) : WeightRing(first_window(tile), memory) {}
+
+  /// Starts to copy the next step.
+  void fill(int slot) {
+    const uint32_t row = row_ + slot * kSlotBytes;
+    const int first = threadIdx.x % 4 * 16;
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+#pragma unroll
+      for (int at = 0; at < kCodeRoom; at += 64) {
+        if (at + 64 <= kCodeRoom || at + first < kCodeRoom)
+          codes_[which].copy(row + first + which * kApart * kRowBytes, at);
+      }
+      codes_[which].advance();
+    }
+#pragma unroll
+    for (int at = 0; at < kScaleRoom; at += 16) {
+      if (!kHasBiases && takes_biases()) break;
+      if (at >= kScaleBytes && !scales_.reaches(at)) break;
+      scales_.copy(scale_window_ + slot * kSlotBytes, at);
+    }
+    scales_.advance();
+  }
+
+  /// A run of one of this lane's two rows, counted from the start of the window.
+  typename D::Raw fetch(int step, int slot, int which, unsigned run) const {
+    const auto* place = static_cast<const uint8_t*>(__cvta_shared_to_generic(row_)) + slot * kSlotBytes + which * kApart * kRowBytes;
+    const auto skew = [&](int array, int bytes) { return (skews_[array] + (kTranspose ? step * bytes : 0)) & 15; };
+    Packed row{};
+    row.codes = place + (kAligned ? 0 : skew(0, kCodeBytes));
+    row.scales = place + kCodeRoom + skew(1, kScaleBytes);
+    row.biases = place + kCodeRoom + kScaleRoom + skew(2, kScaleBytes);
+    row.columns = kGroups * D::kGroup;
+    return D::fetch(row, run);
+  }
+
+ private:
+  /// Of the four lanes, each copies the scales or the biases of one of their rows.
+  static bool takes_biases() { return threadIdx.x % 4 >= 2; }
+  static int scale_row() { return threadIdx.x % 2 * kApart; }
+
+  /// The rest of the matrix, from this lane's first row and the tile's first group on.
+  static Packed first_window(const Tile& tile) {
+    const int64_t group = static_cast<uint64_t>(kTranspose ? tile.k_begin : tile.column) / D::kGroup;
+    Packed w = tile.w.from_row((kTranspose ? tile.column : tile.k_begin) + threadIdx.x / 4);
+    w.codes += group * D::kGroupBytes;
+    w.scales += group * D::kScaleBytes;
+    w.biases += group * D::kScaleBytes;
+    w.columns -= group * D::kGroup;
+    return w;
+  }
+  static int64_t groups_of(const Packed& w) { return static_cast<uint64_t>(w.columns) / D::kGroup; }
+
+  using Codes = RowCursor<kCodeBytes, kTranspose, kAligned>;
+  using Scales = RowCursor<kScaleBytes, kTranspose, false>;
+  static Codes codes_of(const Packed& w) {
+    const int first = threadIdx.x % 4 * 16;
+    return {w.codes + first, groups_of(w) * D::kGroupBytes - first, w.rows, w.code_stride};
+  }
+  static Scales scales_of(const Packed& w) {
+    return {takes_biases() ? w.biases : w.scales, groups_of(w) * D::kScaleBytes, w.rows,
+            takes_biases() ? w.bias_stride : w.scale_stride};
+  }
+
+  WeightRing(const Packed& w, const uint8_t* memory)
+      : codes_{codes_of(w), codes_of(w.from_row(kApart))},
+        scales_(scales_of(w.from_row(scale_row()))),
+        row_(kept(shared_address(memory) + threadIdx.x / 4 * kRowBytes)),
+        scale_window_(kept(row_ + scale_row() * kRowBytes + kCodeRoom + takes_biases() * kScaleRoom)),
+        skews_{kept(skew_of(w.codes)), kept(skew_of(w.scales)), kept(skew_of(w.biases))} {}
+
+  Codes codes_[2];
+  Scales scales_;
+  uint32_t row_, scale_window_;
+  int skews_[3];
+};
+
+}  // namespace brazen::cuda

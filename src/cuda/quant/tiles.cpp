@@ -1,0 +1,109 @@
+// Launches the kernels that multiply tiles of tokens by packed weights.
+
+#include <algorithm>
+
+#include "cuda/allocator.h"
+#include "cuda/launch.h"
+#include "cuda/quant/tiers.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+template <class T>
+T* items_of(const Buffer& buffer) {
+  return reinterpret_cast<T*>(buffer.data());
+}
+
+/// A Tiling, with the memory that it points to.
+class TileGrid {
+ public:
+  /// A block sums whole steps of k.
+  TileGrid(const Products& products, const TierChoice& choice, int step) {
+    const int64_t rows = token_tiles(products, choice.tokens);
+    const int64_t columns = ceil_div(products.n, kTileColumns);
+    const int64_t length = round_up(ceil_div(products.k, choice.splits), step);
+    blocks = {rows * columns, ceil_div(products.k, length)};
+    tiling = {.products = products,
+              .m = divider_by(products.m),
+              .tiles_per_product = divider_by(ceil_div(products.m, choice.tokens)),
+              .tokens = choice.tokens,
+              .token_tiles = static_cast<uint32_t>(rows),
+              .column_tiles = static_cast<uint32_t>(columns),
+              .split_length = length};
+    if (blocks.y > 1) {
+      partial_sums_ = allocate(blocks.x * blocks.y * choice.tokens * kTileColumns * 4);
+      tiling.partial_sums = items_of<float>(partial_sums_);
+      // For the other tiers qmm_arrange clears them, which saves a launch.
+      arrivals_ = (choice.tier == Tier::general ? allocate_zeros : allocate)(blocks.x * 4);
+      tiling.arrivals = items_of<uint32_t>(arrivals_);
+    }
+    if (products.gathered) route();
+  }
+
+  Dim3 blocks;
+  Tiling tiling{};
+
+ private:
+  void route() {
+    const Products& products = tiling.products;
+    tiles_ = allocate(tiling.token_tiles * int64_t{sizeof(TokenTile)});
+    order_ = allocate(products.count * int64_t{sizeof(Placed)});
+    tiling.tiles = items_of<TokenTile>(tiles_);
+    tiling.order = items_of<Placed>(order_);
+    RouteArgs args{tiling, nullptr};
+    Buffer counters;
+    if (products.w_count > kSharedCounters) {
+      counters = allocate(2 * products.w_count * 4);
+      args.counters = items_of<int32_t>(counters);
+    }
+    launch(kernel("quant/route.cuh", "qmm_route"), {1, kRouteThreads, 0, true}, args);
+  }
+
+  Buffer partial_sums_, arrivals_, tiles_, order_;
+};
+
+void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choice) {
+  const int step = step_length(p.transpose);
+  const TileGrid grid(p.args, choice, step);
+  const std::string decoder = p.w.decoder();
+  const int64_t tokens = p.args.count * p.args.m, panels = round_up(p.args.k, step) / kPanel;
+  const Buffer arranged = allocate(tokens * panels * kPanelRowBytes);
+  TensorTileArgs args{grid.tiling, items_of<uint8_t>(arranged), tokens * kPanelRowBytes};
+
+  // Tokens share out their columns until there are enough blocks to fill the chip.
+  const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
+  const int64_t down = std::min(ceil_div(panels, 4), ceil_div(int64_t{8} * gpu().processors, across));
+  launch(kernel("quant/arrange.cuh", "qmm_arrange", p.transpose ? std::string_view(decoder) : "void"),
+         {{across, down}, kTileThreads, 0, true},
+         ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
+
+  const bool is_wgmma = choice.tier == Tier::wgmma;
+  const auto run = [&](int fewest, int most, const Rings& rings) {
+    args.x_slots = rings.x_slots;
+    args.weight_slots = rings.weight_slots;
+    args.fewest = fewest;
+    launch(kernel(is_wgmma ? "quant/wgmma_tile.cuh" : "quant/mma_tile.cuh",
+                  is_wgmma ? "qmm_wgmma" : "qmm_mma", decoder, p.x.dtype, p.transpose, most),
+           {grid.blocks, kTileThreads, rings.bytes, true}, args);
+  };
+  run(choice.small_tokens + 1, choice.tokens, choice.rings);
+  if (choice.small_tokens > 0) run(1, choice.small_tokens, choice.small_rings);
+}
+
+}  // namespace
+
+int64_t token_tiles(const Products& products, int tokens) {
+  const int64_t apart = products.count * ceil_div(products.m, tokens);
+  if (!products.gathered) return apart;
+  return std::min(apart, (products.count * products.m + products.w_count * (tokens - 1)) / tokens);
+}
+
+void multiply_tiles(const QuantizedProduct& product, const TierChoice& choice) {
+  if (choice.tier != Tier::general) return multiply_on_tensor_cores(product, choice);
+  const TileGrid grid(product.args, choice, kGeneralStep);
+  launch(kernel("quant/general.cuh", "qmm_general", product.w.decoder(), product.x.dtype, product.transpose),
+         {grid.blocks, kTileThreads, kGeneralSharedBytes, true}, grid.tiling);
+}
+
+}  // namespace brazen::cuda

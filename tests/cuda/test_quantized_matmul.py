@@ -1,0 +1,207 @@
+"""Each tier of the quantized products, against float64 products of the weights' values."""
+
+import os
+
+import numpy as np
+import pytest
+
+import brazen.core as mx
+from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_array, to_numpy
+
+VARIABLE = "BRAZEN_QMM_TIER"
+# It is only watched if it is there at the first product.
+os.environ.setdefault(VARIABLE, "auto")
+
+TILED = ["general", "mma", "wgmma"]
+USUAL = NAMED["affine4g64"]
+both_ways = pytest.mark.parametrize("transpose", [True, False], ids=["transposed", "plain"])
+every_tier = pytest.mark.parametrize("tier", TILED)
+
+
+@pytest.fixture
+def force(monkeypatch):
+    def choose(tier, tokens=0, splits=0):
+        architecture = int("".join(filter(str.isdigit, mx.device_info()["architecture"])))
+        if (tier == "mma" and architecture < 80) or (tier == "wgmma" and architecture != 90):
+            pytest.skip(f"sm_{architecture} has no {tier} tier")
+        monkeypatch.setenv(VARIABLE, f"{tier}:{tokens}:{splits}")
+
+    return choose
+
+
+def activations(rng, weight, leading, transpose, dtype="bfloat16"):
+    return to_array(
+        rng.standard_normal((*leading, weight.values.shape[-1 if transpose else -2])), dtype
+    )
+
+
+def assert_tier(tier, actual, x, w):
+    """Each tier must round the weights just as it says, which also shows that it ran."""
+    if tier != "general":
+        w = to_numpy(to_array(w, str(actual.dtype).rpartition(".")[2]))
+    assert_product(actual, x, w, exact=True)
+
+
+def check(tier, weight, x, transpose):
+    assert_tier(tier, weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose))
+
+
+def check_gathered(tier, weight, x, lhs, rhs, transpose):
+    actual = weight.gather(x, mx.array(lhs), mx.array(rhs), transpose=transpose)
+    assert_tier(tier, actual, to_numpy(x)[lhs], weight.operand(transpose)[rhs])
+
+
+@every_tier
+@both_ways
+@pytest.mark.parametrize(
+    "format",
+    [pytest.param(f, marks=() if f in KINDS else pytest.mark.large) for f in FORMATS],
+    ids=str,
+)
+def test_every_format(force, tier, format, transpose):
+    force(tier, 16, 1)
+    rng = np.random.default_rng(0)
+    dtype = ["bfloat16", "float16"][(FORMATS.index(format) + TILED.index(tier) + transpose) % 2]
+    weight = random_packed(rng, format, (131, 256 + format.group_size), dtype)
+    check(tier, weight, activations(rng, weight, (11,), transpose, dtype), transpose)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("tier", "tokens"),
+    [("general", 64), *(("mma", n) for n in (16, 32, 64)), *(("wgmma", 16 << i) for i in range(5))],
+)
+def test_tile_edges(force, tier, tokens, transpose):
+    force(tier, tokens, 1)
+    rng = np.random.default_rng(1)
+    for rows, shape in ((1, (1, 64)), (tokens, (128, 128)), (tokens + 1, (129, 192))):
+        weight = random_packed(rng, USUAL, shape, "bfloat16")
+        check(tier, weight, activations(rng, weight, (rows,), transpose), transpose)
+
+
+@every_tier
+@both_ways
+@pytest.mark.parametrize(("tokens", "splits"), [(16, 1), (16, 4), (256, 1), (256, 3)])
+def test_long_sums_go_round_the_rings_and_repeat_exactly(force, tier, tokens, splits, transpose):
+    force(tier, tokens, splits)
+    rng = np.random.default_rng(2)
+    k = 41 * 64 if tokens == 16 else 17 * 64
+    weight = random_packed(rng, USUAL, (5, k) if transpose else (k + 3, 64), "bfloat16")
+    x = activations(rng, weight, (9,), transpose)
+    check(tier, weight, x, transpose)
+    assert mx.array_equal(weight.matmul(x, transpose), weight.matmul(x, transpose))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("tier", [*TILED, "dense"])
+@both_ways
+@pytest.mark.parametrize("name", ["affine4g64", "q6_k"])
+def test_many_bands_of_tiles(force, tier, name, transpose):
+    rng = np.random.default_rng(3)
+    force(tier)
+    weight = random_packed(rng, NAMED[name], (1100, 1280), "bfloat16")
+    check(tier, weight, activations(rng, weight, (2400,), transpose), transpose)
+
+
+@both_ways
+@pytest.mark.parametrize("tier", ["general", "dense"])
+def test_float32_is_not_rounded(force, tier, transpose):
+    force(tier)
+    rng = np.random.default_rng(4)
+    weight = random_packed(rng, USUAL, (70, 192), "float32")
+    check("general", weight, activations(rng, weight, (67,), transpose, "float32"), transpose)
+
+
+@every_tier
+@both_ways
+@pytest.mark.parametrize("format", KINDS, ids=str)
+def test_views_at_every_alignment(force, tier, format, transpose):
+    force(tier, 16, 1)
+    rng = np.random.default_rng(5)
+    dtype = ["bfloat16", "float16"][(FORMATS.index(format) + TILED.index(tier) + transpose) % 2]
+    groups = 256 // format.group_size + 2
+    whole = random_packed(rng, format, (2, 19, (groups + 1) * format.group_size), dtype)
+    weight = whole.map(lambda a: a[::-1, ::-1, a.shape[-1] // (groups + 1) :])
+    check(tier, weight, activations(rng, weight, (2, 6), transpose, dtype)[:, ::-2], transpose)
+
+
+@every_tier
+@both_ways
+def test_leading_axes_broadcast(force, tier, transpose):
+    force(tier, 16)
+    rng = np.random.default_rng(6)
+    for leading, batch in [((17,), (2,)), ((2, 2, 3), (2, 1)), ((2, 1, 2), (3,))]:
+        weight = random_packed(rng, USUAL, (*batch, 7, 64), "bfloat16")
+        check(tier, weight, activations(rng, weight, leading, transpose), transpose)
+
+
+@every_tier
+@both_ways
+@pytest.mark.parametrize(("tokens", "rows", "splits"), [(16, 1, 1), (16, 3, 2), (256, 5, 1)])
+def test_gathered_in_any_order(force, tier, tokens, rows, splits, transpose):
+    force(tier, tokens, splits)
+    rng = np.random.default_rng(7)
+    weight = random_packed(rng, USUAL, (5, 130, 64) if not transpose else (5, 9, 320), "bfloat16")
+    x = activations(rng, weight, (7, rows), transpose)
+    # One matrix fills a tile and starts another, one is idle, and one has a single product.
+    rhs = rng.permutation(np.repeat(np.arange(5), [tokens // rows + 2, 14, 0, 1, 3]))
+    check_gathered(tier, weight, x, rng.integers(0, 7, rhs.size), rhs, transpose)
+
+
+@pytest.mark.parametrize("matrices", [1030, 2100])
+def test_gathered_from_very_many_matrices(force, matrices):
+    force("general")
+    rng = np.random.default_rng(8)
+    weight = random_packed(rng, USUAL, (matrices, 2, 64), "bfloat16")
+    rhs = np.array([matrices - 1, 0, 1024, 1023, 0, matrices - 1])
+    check_gathered("general", weight, activations(rng, weight, (2, 1), True), rhs % 2, rhs, True)
+
+
+@pytest.mark.large
+@every_tier
+@pytest.mark.parametrize("order", [np.sort, np.asarray], ids=["sorted", "shuffled"])
+def test_65536_pairs(force, tier, order):
+    force(tier)
+    rng = np.random.default_rng(9)
+    weight = random_packed(rng, USUAL, (70, 3, 64), "bfloat16")
+    x = activations(rng, weight, (512, 1), True)
+    check_gathered(
+        tier, weight, x, rng.integers(0, 512, 65536), order(rng.integers(0, 70, 65536)), True
+    )
+
+
+@every_tier
+@pytest.mark.parametrize("side", ["lhs", "rhs"])
+def test_an_index_out_of_range_is_an_error(force, tier, side):
+    force(tier, 16)
+    rng = np.random.default_rng(10)
+    weight = random_packed(rng, USUAL, (2, 3, 64), "bfloat16")
+    x = activations(rng, weight, (2, 1), True)
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(weight.gather(x, **{side: mx.array([0, 2])}))
+    check_gathered(tier, weight, x, np.array([0, 1]), np.array([1, 1]), True)
+
+
+@pytest.mark.parametrize("tier", [*TILED, "auto"])
+def test_shapes_that_other_kernels_have_got_wrong(force, tier):
+    force(tier, 16)
+    rng = np.random.default_rng(11)
+    for leading, shape, transpose in [
+        ((17,), (1, 16384), True),
+        ((1, 2, 2, 2), (1, 2, 1, 2048, 64), False),
+    ]:
+        weight = random_packed(rng, USUAL, shape, "bfloat16")
+        x = activations(rng, weight, leading, transpose)
+        assert_product(weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose))
+    weight = random_packed(rng, NAMED["affine4g32"], (4, 40, 96), "bfloat16")
+    x, rhs = activations(rng, weight, (80, 1), True), np.sort(rng.integers(0, 4, 80))
+    actual = weight.gather(x, rhs=mx.array(rhs), sorted_indices=True)
+    assert_product(actual, to_numpy(x), weight.operand(True)[rhs])
+
+
+@pytest.mark.parametrize("setting", ["fast", "mma:48", "mma:16:-1", "general:", "wgmma:16:1:x"])
+def test_a_bad_setting_is_an_error(monkeypatch, setting):
+    monkeypatch.setenv(VARIABLE, setting)
+    weight = random_packed(np.random.default_rng(12), USUAL, (2, 64))
+    with pytest.raises(ValueError, match=f"{VARIABLE} must be .* not '{setting}'"):
+        mx.eval(weight.matmul(mx.ones((1, 64))))
