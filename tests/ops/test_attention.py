@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import brazen.core as mx
 from support import dense
+from support.attention import Expected
 from support.dense import KERNEL_DTYPES, LAYOUTS, assert_rounded_once, evaluate, exact, normal
 from support.mlx_wheel import assert_matches_wheel
 
@@ -45,12 +46,6 @@ def problems(draw):
     }
 
 
-def as_numpy(value):
-    if not isinstance(value, mx.array):
-        return value
-    return np.array(value) if value.dtype == mx.bool_ else exact(value)
-
-
 def as_float64(value):
     is_float = isinstance(value, mx.array) and value.dtype != mx.bool_
     return value.astype(mx.float64) if is_float else value
@@ -60,14 +55,14 @@ def as_float64(value):
 @given(problems())
 def test_kernel_matches_numpy(problem):
     inputs, options = problem
-    expected = dense.attention(*map(exact, inputs), **{n: as_numpy(x) for n, x in options.items()})
-    assert_rounded_once(attend(*inputs, **options), expected, 4.0)
+    Expected(*inputs, **options).check_output(attend(*inputs, **options))
 
 
 @settings(seeded, max_examples=50)
 @given(problems())
 def test_kernel_backward_matches_the_float64_composite(problem):
     inputs, options = problem
+    reference = Expected(*inputs, **options)
     sinks = options.pop("sinks")
     inputs = [*inputs] if sinks is None else [*inputs, sinks]
     shape = (*inputs[0].shape[:3], inputs[2].shape[3])
@@ -81,9 +76,7 @@ def test_kernel_backward_matches_the_float64_composite(problem):
 
         return mx.vjp(run, [convert(x) for x in inputs], [convert(cotangent)])[1]
 
-    for actual, expected in zip(gradients(lambda x: x), gradients(as_float64), strict=True):
-        expected = exact(expected)
-        assert_rounded_once(actual, expected, 4 * max(4.0, np.abs(expected).max()))
+    reference.check_gradients(gradients(lambda x: x), cotangent, gradients(as_float64))
 
 
 def test_causal_mask_ends_at_the_last_key():

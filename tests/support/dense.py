@@ -44,11 +44,12 @@ def normal(rng, shape, dtype="float32", layout="dense"):
     return mx.array(padded, dtype)[inside]
 
 
-def assert_rounded_once(actual, expected, magnitude=None):
+def assert_rounded_once(actual, expected, magnitude=None, slack=0.0):
     """Checks a result that was computed in at least float32, and then rounded to its dtype.
 
     `magnitude` is the size of the terms that were summed, by default that of the largest result.
     Errors in long sums add up like a random walk, which 16 roundings cover at the tests' lengths.
+    `slack` is any further error that the caller has a reason for.
     """
     assert actual.shape == expected.shape
     name = name_of(actual.dtype)
@@ -56,7 +57,7 @@ def assert_rounded_once(actual, expected, magnitude=None):
         magnitude = max(1.0, np.abs(expected).max(initial=0))
     working = ROUNDING["float64" if name == "float64" else "float32"]
     subnormal = 2.0**-25 if name == "float16" else 0
-    bound = ROUNDING[name] * np.abs(expected) + 16 * working * magnitude + subnormal
+    bound = ROUNDING[name] * np.abs(expected) + 16 * working * magnitude + subnormal + slack
     error = np.abs(exact(actual) - expected)
     assert (error <= bound).all(), f"Off by {np.max(error - bound)} more than rounding explains"
 
@@ -113,7 +114,7 @@ def rope(x, dims, traditional=False, base=10000.0, scale=1.0, offset=0, freqs=No
     return result
 
 
-def attention(q, k, v, scale, mask=None, sinks=None, window_size=-1):
+def attention_weights(q, k, scale, mask=None, sinks=None, window_size=-1):
     group = q.shape[1] // k.shape[1]
     scores = scale * q @ k.repeat(group, 1).swapaxes(-1, -2)
     queries, keys = scores.shape[-2:]
@@ -128,7 +129,11 @@ def attention(q, k, v, scale, mask=None, sinks=None, window_size=-1):
     largest = np.maximum(scores.max(-1, keepdims=True, initial=-1e300), sinks)
     weights = np.exp(scores - largest)
     total = weights.sum(-1, keepdims=True) + np.exp(sinks - largest)
-    return weights / np.where(total == 0, 1, total) @ v.repeat(group, 1)
+    return weights / np.where(total == 0, 1, total)
+
+
+def attention(q, k, v, *options, **named):
+    return attention_weights(q, k, *options, **named) @ v.repeat(q.shape[1] // k.shape[1], 1)
 
 
 def cross_entropy(logits, targets):

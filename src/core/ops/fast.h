@@ -41,8 +41,8 @@ struct AttentionParams {
   int64_t causal, window, has_mask, has_sinks;
 };
 
-/// Inputs: kAttention's, then the cotangent of its output. Gives those of q, k and v, and each
-/// query's float32 share (B, H, L) of its sink's.
+/// Inputs: kAttention's, perhaps its output, and then the output's cotangent. Gives those of q, k
+/// and v, and each query's float32 share (B, H, L) of its sink's.
 inline constinit Op kAttentionBackward{"AttentionBackward"};
 
 /// Inputs: logits (..., V) and integer targets (...). Gives float32 logsumexp(row) - row[target]. A

@@ -13,7 +13,7 @@ Tensor with_dense_rows(const Tensor& tensor) {
 }
 
 DenseRows rows_of(Tensor& tensor) {
-  DenseRows rows;
+  DenseRows rows = {};
   Strides strides = dims(tensor.strides, 0, -1);
   if (!has_aligned_rows(tensor, 1) ||
       !make_walk(dims(tensor.shape, 0, -1), {&strides, 1}, rows.walk, {&rows.steps, 1})) {

@@ -129,6 +129,8 @@ Derivatives attention_vjp(const Call& call, std::span<const array> cotangents,
                           const InputMask& wanted) {
   const auto params = call.params.as<op::AttentionParams>();
   Inputs inputs(call.inputs.begin(), call.inputs.end());
+  // The output saves a GPU a pass over the keys. The CPU's kernel has no use for it.
+  if (current_stream().device.type == DeviceType::gpu) inputs.push_back(call.output());
   inputs.push_back(cotangents[0]);
   Derivatives result(call.inputs.size());
   Arrays parts;

@@ -1,0 +1,132 @@
+// Chooses among the attention kernels, and their tiles.
+
+#include <algorithm>
+
+#include "cuda/fast/attention.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+/// The most columns of sums that a warp has registers for.
+constexpr int64_t kMaxSumWidth = 256;
+/// Kernels count positions in 32 bits.
+constexpr int64_t kMaxCount = int64_t{1} << 29;
+
+bool is_countable(const AttentionShape& shape) {
+  return std::max({shape.pairs, shape.rows, shape.keys}) <= kMaxCount &&
+         shape.value_width <= kMaxSumWidth * kMaxGridHeight;
+}
+
+ProductUnit warp_unit(Dtype dtype) {
+  return dtype == float16 || (dtype == bfloat16 && gpu().architecture >= 80) ? kByWarps : kByLanes;
+}
+
+/// Tiles for a unit, still without their rows.
+AttentionTiles tiles_for(const AttentionShape& shape, ProductUnit unit) {
+  const int64_t multiple = unit == kByWarpgroups ? 64 : 32;
+  return {unit, round_up(shape.key_width, multiple),
+          std::min(round_up(shape.value_width, multiple), kMaxSumWidth)};
+}
+
+struct RowBytes {
+  RowBytes(const AttentionShape& shape, const AttentionTiles& tiles)
+      : key(tile_row_bytes(tiles.unit, tiles.key_width * size_of(shape.dtype))),
+        both(key + tile_row_bytes(tiles.unit, tiles.value_width * size_of(shape.dtype))) {}
+
+  int64_t key, both;
+};
+
+/// The largest tiles that fit, on the fastest unit. `bytes(row_bytes, rows, step)` gives their
+/// size.
+template <class Bytes>
+std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t longest_step,
+                                            Bytes bytes) {
+  constexpr struct {
+    ProductUnit unit;
+    int64_t warps, step;
+  } kChoices[] = {{kByWarpgroups, 8, 128}, {kByWarpgroups, 8, 64}, {kByWarpgroups, 4, 64},
+                  {kByWarps, 8, 64},       {kByWarps, 8, 32},      {kByWarps, 4, 32},
+                  {kByWarps, 2, 16},       {kByWarps, 1, 16},      {kByLanes, 8, 32},
+                  {kByLanes, 4, 16},       {kByLanes, 2, 8},       {kByLanes, 1, 8}};
+  if (!is_countable(shape)) return std::nullopt;
+  const ProductUnit unit = warp_unit(shape.dtype);
+  // `wgmma` pads heads to 64, which would more than undo its gain on the narrowest.
+  const bool by_warpgroups = unit == kByWarps && gpu().architecture == 90 &&
+                             std::max(shape.key_width, shape.value_width) > 32;
+  for (const auto& choice : kChoices) {
+    if (choice.unit != unit && !(choice.unit == kByWarpgroups && by_warpgroups)) continue;
+    if (choice.step > longest_step) continue;
+    AttentionTiles tiles = tiles_for(shape, choice.unit);
+    tiles.warps = choice.warps;
+    tiles.step = choice.step;
+    tiles.shared_bytes = bytes(RowBytes(shape, tiles), choice.warps * kWarpRows, choice.step);
+    if (tiles.shared_bytes <= gpu().shared_bytes) return tiles;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string AttentionTiles::name(const AttentionShape& shape) const {
+  return instance_of("Tiling", shape.dtype, shape.mask ? type_name(*shape.mask) : "NoMask",
+                     static_cast<int>(unit), key_width, value_width, warps, step);
+}
+
+std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
+  // One block merges the splits, so more would cost it more than they save.
+  constexpr int64_t kMaxSplits = 32;
+  const int64_t processors = gpu().processors;
+  AttentionTiles tiles = tiles_for(shape, warp_unit(shape.dtype));
+  tiles.warps = 1;
+  tiles.step = tiles.unit == kByWarps || shape.dtype != float32 ? 16 : 8;
+  const int64_t blocks = shape.pairs * ceil_div(shape.rows, kWarpRows) *
+                         ceil_div(shape.value_width, tiles.value_width);
+  // Each tile of rows reads the keys again, which pays only if the GPU would otherwise be idle.
+  const bool is_few =
+      shape.rows <= kWarpRows || (blocks <= processors / 2 && shape.seen_keys >= 4 * shape.rows);
+  if (!is_few || !is_countable(shape)) return std::nullopt;
+
+  const RowBytes row_bytes(shape, tiles);
+  const int64_t kept = kWarpRows * row_bytes.key, each = 2 * tiles.step * row_bytes.both;
+  const int64_t fitting = (gpu().shared_bytes - kept) / each;
+  if (fitting < 1) return std::nullopt;
+  // Smaller blocks share a multiprocessor, which evens out the last wave.
+  const int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (blocks > processors ? 2 : 1));
+  const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, warps * tiles.step));
+  int64_t splits = std::clamp<int64_t>(processors / blocks, 1, kMaxSplits);
+  // Merging splits takes as long as a round or two.
+  if (rounds <= 2 || blocks > kMaxSplitTiles) splits = 1;
+  const int64_t rounds_each = ceil_div(rounds, splits);
+  tiles.shared_bytes = kept + warps * each;
+  return DecodePlan{tiles, warps, ceil_div(rounds, rounds_each), rounds_each * warps * tiles.step};
+}
+
+std::optional<AttentionTiles> plan_prefill(const AttentionShape& shape) {
+  const bool has_spare_registers = shape.value_width <= 128 && !shape.mask;
+  return largest_tiles(shape, has_spare_registers ? 128 : 64,
+                       [](RowBytes row, int64_t rows, int64_t step) {
+                         return rows * row.key + 2 * step * row.both;
+                       });
+}
+
+std::optional<AttentionTiles> plan_backward(const AttentionShape& shape) {
+  if (std::max(shape.key_width, shape.value_width) > kMaxSumWidth) return std::nullopt;
+  return largest_tiles(shape, 64, [](RowBytes row, int64_t rows, int64_t step) {
+    return rows * row.both + 2 * step * (row.both + int64_t{sizeof(QueryStatistics)});
+  });
+}
+
+BlockOrder order_blocks(int64_t pairs, int64_t tiles, int64_t bytes) {
+  const int64_t most = std::max<int64_t>(1, gpu().cache_bytes / 2 / std::max<int64_t>(bytes, 1));
+  // With few tiles, the heavy ones of later sections would start too late.
+  const int64_t least = ceil_div(2 * gpu().processors, std::max<int64_t>(tiles, 1));
+  const int64_t sections = std::max<int64_t>(1, pairs / std::max(most, least));
+  return {divider_by(ceil_div(pairs, sections)), divider_by(tiles)};
+}
+
+int64_t block_count(const BlockOrder& order, int64_t pairs) {
+  return round_up(pairs, order.section.divisor) * order.tiles.divisor;
+}
+
+}  // namespace brazen::cuda

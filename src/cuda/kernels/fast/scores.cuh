@@ -1,0 +1,199 @@
+#pragma once
+
+// What every attention kernel does with a tile of scores: finds its rows, hides keys, and keeps a
+// running softmax.
+
+#include "cuda/kernels/fast/products.cuh"
+
+namespace brazen::cuda {
+
+struct NoMask {};
+
+/// A kernel's compile-time choices. The widths are the tiles', which may pad the heads'. A block
+/// keeps kWarpRows rows for each warp, and goes through the other side kStep positions at a time.
+template <class ElementType, class MaskType, int kUnit, int kKeyColumns, int kValueColumns,
+          int kWarps, int kStepRows>
+struct Tiling {
+  using Element = ElementType;
+  using Mask = MaskType;
+  using Unit = Products<Element, kUnit>;
+  static constexpr int kKeyWidth = kKeyColumns, kValueWidth = kValueColumns, kStep = kStepRows;
+  static constexpr int kThreads = kWarps * kWarp, kRows = kWarps * kWarpRows;
+  using Weights = typename Unit::template Weights<kStep>;
+  using KeptKeys = Tile<Element, kUnit, kRows, kKeyWidth>;
+  using KeptValues = Tile<Element, kUnit, kRows, kValueWidth>;
+  using StepKeys = Tile<Element, kUnit, kStep, kKeyWidth>;
+  using StepValues = Tile<Element, kUnit, kStep, kValueWidth>;
+
+  /// What scores have yet to be multiplied by. With no mask to add, and a positive scale, that can
+  /// wait until the exponential.
+  static float pending_scale(const AttentionArgs& args) {
+    return kIs<Mask, NoMask> ? args.scale : 1;
+  }
+};
+
+struct HeadPair {
+  __forceinline__ HeadPair(const AttentionArgs& args, int pair)
+      : batch(pair), key_head(args.key_heads.split(batch)) {}
+
+  template <class T>
+  T* head_of(const HeadTensor& tensor) const {
+    return tensor.row<T>(batch, key_head, 0);
+  }
+
+  int batch, key_head;
+};
+
+/// Rows past the last stand for the last.
+struct Query {
+  __forceinline__ Query(const AttentionArgs& args, HeadPair pair, int row)
+      : batch(pair.batch),
+        position(min(row, args.rows - 1)),
+        head(pair.key_head * static_cast<int>(args.group.divisor) + args.group.split(position)) {}
+
+  template <class T>
+  T* row_of(const HeadTensor& tensor) const {
+    return tensor.row<T>(batch, head, position);
+  }
+
+  /// Its place in a row-major (B, H, L).
+  int64_t number(const AttentionArgs& args) const {
+    return (batch * args.key_heads.divisor * args.group.divisor + head) * args.queries + position;
+  }
+
+  int batch, position, head;
+};
+
+/// Starts to copy the rows of a pair from `first` on.
+template <int kThreads, class T, class Shared>
+__forceinline__ void fill_with_rows(Shared tile, const AttentionArgs& args,
+                                    const HeadTensor& tensor, HeadPair pair, int first, int width) {
+  tile.template fill<kThreads>(
+      [&](int row) { return Query(args, pair, first + row).row_of<T>(tensor); }, args.rows - first,
+      width);
+}
+
+struct BlockWork {
+  __forceinline__ explicit BlockWork(const BlockOrder& order) {
+    int section = blockIdx.x;
+    pair = order.section.split(section);
+    tile = order.tiles.split(section);
+    pair += section * static_cast<int>(order.section.divisor);
+  }
+
+  int pair, tile;
+};
+
+/// What the positions from `first` to `last` see: any of them, and all of them.
+struct Sight {
+  __forceinline__ Sight(Band band, int first, int last)
+      : begin(band.begin(first)),
+        end(band.end(last)),
+        common_begin(band.begin(last)),
+        common_end(band.end(first)) {}
+  /// Of `count` rows of a pair.
+  __forceinline__ Sight(const AttentionArgs& args, HeadPair pair, int first, int count)
+      : Sight(args.keys, Query(args, pair, first).position,
+              Query(args, pair, first + count - 1).position) {}
+
+  bool is_common(int first, int count) const {
+    return first >= common_begin && first + count <= common_end;
+  }
+
+  int begin, end, common_begin, common_end;
+};
+
+/// Hides scores, and applies the mask, in a lane's two rows.
+template <class Mask>
+struct Masker {
+  /// The scores' columns start at `first`, and lie `stride` apart in the mask.
+  template <int kCount>
+  __forceinline__ void apply(float (&scores)[kCount][4], Band band, const Sight& sight, int first,
+                             float scale, int64_t stride = 1) const {
+    if (kIs<Mask, NoMask> && sight.is_common(first, 8 * kCount)) return;
+    const int own = first + lane_column();
+    const int begins[] = {band.begin(positions[0]) - own, band.begin(positions[1]) - own};
+    const int ends[] = {band.end(positions[0]) - own, band.end(positions[1]) - own};
+    for_each_value(scores, [&](float& score, int r, int column) {
+      const bool is_seen = column >= begins[r] && column < ends[r];
+      if constexpr (kIs<Mask, NoMask>) {
+        score = is_seen ? score : -kInfinity;
+      } else {
+        const auto value = widen(is_seen ? (rows[r] + own * stride)[column * stride] : Mask{});
+        if constexpr (kIs<Mask, Bool>) {
+          score = value != 0 ? score * scale : -kInfinity;
+        } else {
+          score = is_seen ? fmaf(score, scale, value) : -kInfinity;
+        }
+      }
+    });
+  }
+
+  int positions[2];
+  const Mask* rows[2];
+};
+
+/// For a warp whose rows of a pair start at `first`.
+template <class Mask>
+__forceinline__ Masker<Mask> masker_of_rows(const AttentionArgs& args, HeadPair pair, int first) {
+  const Query upper(args, pair, first + lane_row(0)), lower(args, pair, first + lane_row(1));
+  return {{upper.position, lower.position},
+          {upper.row_of<Mask>(args.mask), lower.row_of<Mask>(args.mask)}};
+}
+
+/// One row's softmax so far. The largest score starts finite, so that differences are never NaN.
+struct SoftmaxRow {
+  /// The total with the sink's weight. It may be infinite, which leaves the keys nothing.
+  template <class Tiles>
+  __forceinline__ float total_with_sink(const AttentionArgs& args, int head) const {
+    return args.sinks != nullptr ? total + sink_weight<Tiles>(args, head) : total;
+  }
+
+  template <class Tiles>
+  __forceinline__ float sink_weight(const AttentionArgs& args, int head) const {
+    const float sink = widen(static_cast<const typename Tiles::Element*>(args.sinks)[head]);
+    return quick_exp2((sink - largest * Tiles::pending_scale(args)) * kLog2E);
+  }
+
+  /// Turns weights into probabilities, or into zeros if no key was seen.
+  template <class Tiles>
+  __forceinline__ float normalizer(const AttentionArgs& args, int head) const {
+    return total == 0 ? 0 : 1 / total_with_sink<Tiles>(args, head);
+  }
+
+  float largest = -kLargestFloat, total = 0;
+};
+
+/// Each of a row's four lanes sums its own weights, until `row` adds them up.
+class RunningSoftmax {
+ public:
+  __forceinline__ explicit RunningSoftmax(float pending_scale) : slope_(pending_scale * kLog2E) {}
+
+  /// Turns scores into weights, and gives what each row's earlier sums must be multiplied by.
+  template <int kCount>
+  __forceinline__ float2 weigh(float (&scores)[kCount][4]) {
+    float largest[] = {rows_[0].largest, rows_[1].largest}, factors[2];
+    for_each_value(scores, [&](float score, int r, int) { largest[r] = fmaxf(largest[r], score); });
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      largest[r] = warp_reduce<4>(largest[r], [](float a, float b) { return fmaxf(a, b); });
+      factors[r] = quick_exp2((rows_[r].largest - largest[r]) * slope_);
+      rows_[r] = {largest[r], rows_[r].total * factors[r]};
+    }
+    for_each_value(scores, [&](float& score, int r, int) {
+      score = quick_exp2((score - largest[r]) * slope_);
+      rows_[r].total += score;
+    });
+    return {factors[0], factors[1]};
+  }
+
+  __forceinline__ SoftmaxRow row(int r) const {
+    return {rows_[r].largest, warp_sum<4>(rows_[r].total)};
+  }
+
+ private:
+  float slope_;
+  SoftmaxRow rows_[2];
+};
+
+}  // namespace brazen::cuda

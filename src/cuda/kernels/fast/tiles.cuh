@@ -1,0 +1,104 @@
+#pragma once
+
+// Attention's tiles: rows of heads in shared memory, and results in registers.
+
+#include "cuda/kernels/fast/attention_args.h"
+#include "cuda/kernels/fast/rows.cuh"
+#include "cuda/kernels/tensor_core.cuh"
+
+namespace brazen::cuda {
+
+/// A warp's kWarpRows rows of results, as `mma` leaves them: [n][2 * r + c] is in row
+/// `lane_row(r)` and column `8 * n + lane_column() + c`.
+template <int kColumns>
+using Fragment = float[kColumns / 8][4];
+
+__forceinline__ int lane_row(int r) { return threadIdx.x % kWarp / 4 + 8 * r; }
+__forceinline__ int lane_column() { return threadIdx.x % 4 * 2; }
+
+/// The shuffle tells the compiler that this is the same for the whole warp.
+__forceinline__ int warp_in_block() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
+
+/// Calls `visitor(value, r, column)`, with the column counted from `lane_column()`.
+template <int kCount, class Visitor>
+__forceinline__ void for_each_value(float (&fragment)[kCount][4], Visitor visitor) {
+#pragma unroll
+  for (int n = 0; n < kCount; ++n) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) visitor(fragment[n][i], i / 2, 8 * n + i % 2);
+  }
+}
+
+template <int kCount>
+__forceinline__ float value_at(const float (&fragment)[kCount][4], int r, int column) {
+  return fragment[column / 8][2 * r + column % 2];
+}
+
+template <int kCount>
+__forceinline__ void scale_rows(float (&fragment)[kCount][4], float2 factors) {
+  for_each_value(fragment,
+                 [&](float& value, int r, int) { value *= r == 0 ? factors.x : factors.y; });
+}
+
+/// Writes this lane's part of row `r`, times a factor, as far as an even `width`.
+template <class T, int kCount>
+__forceinline__ void store_row(T* row, int width, const float (&fragment)[kCount][4], int r,
+                               float factor) {
+#pragma unroll
+  for (int n = 0; n < kCount; ++n) {
+    const Pack<float, 2> pair = {fragment[n][2 * r] * factor, fragment[n][2 * r + 1] * factor};
+    if (8 * n + lane_column() < width) store_narrowed(row + 8 * n + lane_column(), pair);
+  }
+}
+
+/// For `wgmma` the rows are cut into panels 128 bytes wide, whose 16-byte chunks are swizzled.
+template <class T, int kUnit, int kTileRows, int kTileWidth>
+struct Tile {
+  static constexpr int kRows = kTileRows, kWidth = kTileWidth;
+  static constexpr int kPack = 16 / sizeof(T), kChunks = kWidth / kPack;
+  static constexpr int kRowBytes = tile_row_bytes(kUnit, kWidth * sizeof(T));
+  static constexpr int kBytes = kRows * kRowBytes;
+
+  static constexpr int offset(int row, int chunk) {
+    if constexpr (kUnit != kByWarpgroups) return row * kRowBytes + chunk * 16;
+    return (chunk / 8 * kRows + row) * 128 + (chunk % 8 ^ row % 8) * 16;
+  }
+
+  /// In a run of such tiles, the one `index` further on.
+  Tile operator[](int index) const { return {data + index * kBytes}; }
+
+  const T* row(int index) const { return reinterpret_cast<const T*>(data + offset(index, 0)); }
+
+  /// Runs of kThreads threads start to copy `source(row)`, with zeros past `rows` and `width`.
+  template <int kThreads, class Source>
+  __forceinline__ void fill(Source source, int rows, int width) const {
+    constexpr int kLanes = kChunks % 8 == 0 ? 8 : 4, kAtOnce = kThreads / kLanes;
+    const int lane = threadIdx.x % kLanes, first = threadIdx.x % kThreads / kLanes;
+    char* corner = data + offset(first, lane);
+#pragma unroll
+    for (int row = 0; row < kRows; row += kAtOnce) {
+      if (kRows % kAtOnce != 0 && first + row >= kRows) break;
+      const T* from = source(first + row) + lane * kPack;
+      const int columns = first + row < rows ? width - lane * kPack : 0;
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; chunk += kLanes) {
+        copy_async(corner + offset(row, chunk), from + chunk * kPack, chunk * kPack < columns);
+      }
+    }
+  }
+
+  /// Positions [first, end) of a head that starts at `head`.
+  template <int kThreads>
+  __forceinline__ void fill(const T* head, int64_t stride, int first, int end, int width) const {
+    fill<kThreads>([&](int row) { return head + (first + row) * stride; }, end - first, width);
+  }
+
+  char* data;
+};
+
+__forceinline__ char* shared_memory() {
+  extern __shared__ __align__(1024) char tile_memory[];
+  return tile_memory;
+}
+
+}  // namespace brazen::cuda
