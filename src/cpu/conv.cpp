@@ -3,10 +3,10 @@
 #include "core/ops/conv.h"
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "core/backend.h"
+#include "core/ops/conv_phases.h"
 #include "cpu/conv_kernels.h"
 #include "cpu/convert.h"
 #include "cpu/copy.h"
@@ -16,36 +16,8 @@
 namespace brazen::cpu {
 namespace {
 
-/// One spatial axis with no input dilation: output p and tap t meet origin + p * step + t * gap.
-struct Slide {
-  int64_t length, input_stride, outputs, taps, origin, step, gap;
-
-  /// The taps [first, last) that land inside the input, if tap 0 lands at `start`.
-  std::pair<int64_t, int64_t> taps_inside(int64_t start) const {
-    const int64_t first = start >= 0 ? 0 : std::min(taps, ceil_div(-start, gap));
-    if (start + (taps - 1) * gap < length) return {first, taps};
-    return {first, std::max(first, start >= length ? 0 : ceil_div(length - start, gap))};
-  }
-};
-
-/// A convolution with no input dilation. The input and the output are row-major.
-struct Problem {
-  Tensor x, w, out;
-  int64_t groups;
-  SmallVector<Slide, 4> slides;
-
-  int64_t positions() const { return out.size() / out.dim(-1); }
-
-  /// Sets where tap 0 lands on each axis for an output position, and gives its image's offset.
-  int64_t locate(int64_t position, Shape& starts) const {
-    for (size_t axis = slides.size(); axis-- > 0;) {
-      const Slide& slide = slides[axis];
-      starts[axis] = slide.origin + position % slide.outputs * slide.step;
-      position /= slide.outputs;
-    }
-    return position * x.strides[0];
-  }
-};
+using op::Slide;
+using Problem = op::ConvProblem;
 
 /// One group's matrix, with a row for each output position and a column for each tap and channel.
 /// T has the size of an input element.
@@ -145,7 +117,6 @@ void for_each_group(const Problem& problem, const Body& body) {
   });
 }
 
-/// Each patch is one input position, so the input is the matrix already.
 void multiply_in_place(const Problem& problem) {
   for_each_group(problem, [&](int64_t group, Gemm product, GemmRunner run) {
     const Tensor& x = problem.x;
@@ -254,10 +225,7 @@ bool is_depthwise(const Tensor& w, int64_t groups) {
 void solve(Problem problem) {
   if (is_depthwise(problem.w, problem.groups)) return convolve_depthwise(problem);
   problem.w = row_major(problem.w);
-  const bool pointwise = std::ranges::all_of(problem.slides, [](const Slide& slide) {
-    return slide.taps == 1 && slide.origin == 0 && slide.step == 1 && slide.outputs == slide.length;
-  });
-  if (pointwise) return multiply_in_place(problem);
+  if (problem.is_pointwise()) return multiply_in_place(problem);
   if (problem.x.itemsize() == 8) return multiply_in_blocks<uint64_t>(problem);
   problem.x = converted(problem.x, float32);
   constexpr int64_t kFewOutputs = 8;
@@ -265,62 +233,24 @@ void solve(Problem problem) {
   multiply_through_reader(problem);
 }
 
-/// With input dilation, outputs a period apart meet real inputs at the same taps. Narrows a slide,
-/// and the weights' axis `index`, to the outputs of one such phase, so that no zero is multiplied.
-void select_phase(const op::ConvAxis& axis, int64_t phase, int64_t period, int index, Slide& slide,
-                  Tensor& w) {
-  const int64_t dilation = axis.input_dilation;
-  const int64_t tap_period = dilation / std::gcd(dilation, axis.kernel_dilation);
-  const int64_t start = phase * axis.stride - axis.before;
-  int64_t tap = 0;
-  while (tap < slide.taps && (start + tap * axis.kernel_dilation) % dilation != 0) ++tap;
-  slide.outputs = ceil_div(slide.outputs - phase, period);
-  slide.taps = ceil_div(slide.taps - tap, tap_period);
-  slide.origin = (start + tap * axis.kernel_dilation) / dilation;
-  slide.step = axis.stride / (dilation / period);
-  slide.gap = axis.kernel_dilation / (dilation / tap_period);
-  if (slide.taps > 0) w.data += tap * w.strides[index] * w.itemsize();
-  if (slide.taps > 1) w.strides[index] *= tap_period;
-  w.shape[index] = slide.taps;
-}
-
 void conv_kernel(Task& task) {
-  const op::ConvGeometry geometry = op::ConvGeometry::of(task.params());
   const Tensor& w = task.input(1);
   const Tensor& out = task.allocate();
-  if (!(geometry.output_shape("conv", task.input(0).shape, w.shape) == out.shape)) {
-    fail("conv", "The output cannot have shape ", out.shape, ".");
-  }
+  const op::ConvPhases phases(task.params(), task.input(0).shape, w, out);
   if (task.input(0).size() == 0 || w.size() == 0) return fill_zeros(out);
 
-  Problem whole{row_major(task.input(0)), w, out, geometry.groups, {}};
-  whole.x.strides = row_major_strides(whole.x.shape);
-  Shape periods;
-  Shape phases;
-  for (int i = 1; const op::ConvAxis& axis : geometry.axes) {
-    whole.slides.push_back({whole.x.shape[i], whole.x.strides[i], out.shape[i], w.shape[i]});
-    periods.push_back(axis.input_dilation / std::gcd(axis.input_dilation, axis.stride));
-    phases.push_back(std::min(periods.back(), out.shape[i++]));
-  }
-  const int64_t phase_count = product(phases);
+  Tensor x = row_major(task.input(0));
+  const bool has_several = phases.count() > 1;
   // Gathering reads float32, and every phase would otherwise convert the input again.
-  if (phase_count > 1 && is_half(out.dtype) && !is_depthwise(w, geometry.groups)) {
-    whole.x = converted(whole.x, float32);
+  if (has_several && is_half(out.dtype) && !is_depthwise(w, phases.groups())) {
+    x = converted(x, float32);
   }
-  for (int64_t number = 0; number < phase_count; ++number) {
-    Problem part = whole;
-    Tensor target = out;
-    int64_t rest = number;
-    for (int i = 0; i < std::ssize(phases); rest /= phases[i++]) {
-      const int64_t phase = rest % phases[i];
-      select_phase(geometry.axes[i], phase, periods[i], i + 1, part.slides[i], part.w);
-      target.data += phase * out.strides[i + 1] * out.itemsize();
-      target.shape[i + 1] = part.slides[i].outputs;
-      target.strides[i + 1] *= phases[i];
-    }
-    if (phase_count > 1) part.out = Tensor::empty(target.shape, out.dtype);
+  for (int64_t number = 0; number < phases.count(); ++number) {
+    Problem part = phases.part(number, x);
+    const Tensor target = part.out;
+    if (has_several) part.out = Tensor::empty(target.shape, out.dtype);
     part.w.size() == 0 ? fill_zeros(part.out) : solve(part);
-    if (phase_count > 1) copy(part.out, target);
+    if (has_several) copy(part.out, target);
   }
 }
 

@@ -277,14 +277,8 @@ void transform(const Tensor& x, const Tensor& out, const Transform& how) {
 void fft_kernel(Task& task) {
   const auto params = task.params<op::FftParams>();
   const Tensor& input = task.input(0);
-  const int axis = normalize_axis("fft", params.axis, input.ndim());
-  Shape shape = input.shape;
-  shape[axis] = params.output_length();
+  const int axis = params.checked_axis(input, task.output());
   const Tensor& out = task.allocate();
-  if (params.n < 1 || input.shape[axis] != params.input_length() || !(shape == out.shape) ||
-      input.dtype != params.input_dtype() || out.dtype != params.output_dtype()) {
-    fail("fft", "A transform of length ", params.n, " does not suit shape ", input.shape, ".");
-  }
   transform(input.with_axis_last(axis), out.with_axis_last(axis),
             {params.n, static_cast<float>(params.scale), params.is_inverse(), params.is_inverse()});
 }

@@ -88,7 +88,8 @@ struct Batch {
 };
 
 /// Calls the library for each run of evenly spaced matrices.
-void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first) {
+void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first,
+                 const Finish& finish) {
   const Tensor* const tensors[] = {&x.a, &x.b, &x.out, &x.addend};
   const int64_t run = batch.shape.back();
   for (int64_t done = 0, total = product(batch.shape); done < total;) {
@@ -107,8 +108,7 @@ void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first
                                 offset(i));
       };
       const Tensor addend = view(3);
-      multiply_in_tiles(view(0), view(1), view(2),
-                        {part.alpha, part.addend.data != nullptr ? &addend : nullptr, part.beta});
+      multiply_in_tiles(view(0), view(1), view(2), finish.adding(addend));
     }
     done += part.count;
   }
@@ -122,7 +122,7 @@ void multiply_in_library(Operands x, const Finish& finish) {
   std::optional<BlasMatrices> addend = BlasMatrices{};
   if (finish.addend != nullptr) {
     addend = is_bias(x.addend, finish.beta) ? BlasMatrices{x.addend.data} : matrices_of(x.addend);
-    if (!addend || addend->transposed || x.addend.dtype != x.out.dtype) {
+    if (!addend || addend->transposed) {
       convert(x.addend, x.out);
       x.addend = x.out;
       addend = matrices_of(x.out);
@@ -139,18 +139,26 @@ void multiply_in_library(Operands x, const Finish& finish) {
   run_batches(
       x, batch,
       {1, x.out.dim(-2), x.out.dim(-1), x.a.dim(-1), x.a.dtype, x.out.dtype, *matrices_of(x.a),
-       *matrices_of(x.b), *matrices_of(x.out), *addend, finish.alpha, finish.beta});
+       *matrices_of(x.b), *matrices_of(x.out), *addend, finish.alpha, finish.beta},
+      finish);
   // NOLINTEND(bugprone-unchecked-optional-access)
 }
 
 /// Whether our own kernel is the only one that can do it, or saves a wide copy that would cost more
 /// than the product does, as it would for a low-rank adapter.
 bool suits_tiles(const Operands& x) {
-  constexpr int64_t kSkinny = 32;
   const int64_t m = x.out.dim(-2), n = x.out.dim(-1), k = x.a.dim(-1);
   if (k == 0 || std::max({m, n, k, m > 1 ? x.out.stride(-2) : 0}) > INT32_MAX) return true;
   if (x.a.dtype != x.b.dtype && (x.a.dtype == float32 ? m : n) <= kSkinny) return true;
   return x.a.dtype == float32 && is_half(x.out.dtype) && k <= kSkinny;
+}
+
+/// Goes through a float32 result, so that it is still rounded once.
+void multiply_in_float32(const Operands& x, const Finish& finish) {
+  const Tensor wide = empty(x.out.shape, float32);
+  if (finish.addend != nullptr) convert(x.addend, wide);
+  multiply(x.a, x.b, wide, finish.adding(wide));
+  convert(wide, x.out);
 }
 
 void matmul_kernel(Task& task) {
@@ -169,25 +177,14 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish&
   if (out.size() == 0) return;
   Operands x{with_batch_of(out, a), with_batch_of(out, b), out,
              finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
+  if (x.addend.dtype != out.dtype) return multiply_in_float32(x, finish);
   if (a.dim(-1) > 0) merge_batch_into_rows(x);
-  if (suits_tiles(x)) {
-    return multiply_in_tiles(
-        x.a, x.b, x.out,
-        {finish.alpha, finish.addend != nullptr ? &x.addend : nullptr, finish.beta});
+  if (suits_tiles(x)) return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend));
+  for (Tensor* factor : {&x.a, &x.b}) {
+    if (a.dtype != b.dtype && factor->dtype != float32) *factor = packed(*factor, float32);
   }
-  if (a.dtype != b.dtype) {
-    for (Tensor* factor : {&x.a, &x.b}) {
-      if (factor->dtype != float32) *factor = packed(*factor, float32);
-    }
-  }
-  const bool rounds_once = finish.addend == nullptr || finish.addend->dtype == out.dtype;
-  if (out.dtype == float32 || (out.dtype == x.a.dtype && rounds_once)) {
-    return multiply_in_library(std::move(x), finish);
-  }
-  const Tensor narrow = std::exchange(x.out, empty(x.out.shape, float32));
-  if (finish.addend == nullptr) x.addend = x.out;
-  multiply_in_library(x, finish);
-  convert(x.out, narrow);
+  if (out.dtype != float32 && out.dtype != x.a.dtype) return multiply_in_float32(x, finish);
+  multiply_in_library(std::move(x), finish);
 }
 
 }  // namespace brazen::cuda

@@ -11,6 +11,11 @@ struct Finish {
   double alpha = 1;
   const Tensor* addend = nullptr;  ///< Broadcasts to the output, and may be the output itself.
   double beta = 1;
+
+  /// The same with another view of the addend, if there is one.
+  Finish adding(const Tensor& view) const {
+    return {alpha, addend != nullptr ? &view : nullptr, beta};
+  }
 };
 
 /// out = a b, over the last two axes. The axes before them broadcast to those of `out`.

@@ -6,6 +6,9 @@
 
 namespace brazen::cuda {
 
+/// A product is skinny if one of its lengths is at most this.
+inline constexpr int64_t kSkinny = 32;
+
 inline bool is_dense_along(const Tensor& tensor, int axis) {
   return tensor.dim(axis) <= 1 || tensor.stride(axis) == 1;
 }
@@ -21,7 +24,7 @@ bool has_even_batch(const Tensor& matrices);
 Tensor packed(const Tensor& matrices, Dtype dtype);
 
 /// As `multiply` for tensors with the same batch axes, by our own kernel, which takes any size and
-/// converts as it reads and writes.
-void multiply_in_tiles(Tensor a, Tensor b, const Tensor& out, const Finish& finish);
+/// converts as it reads and writes. The addend has the output's dtype and shape.
+void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish);
 
 }  // namespace brazen::cuda

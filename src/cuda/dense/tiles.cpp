@@ -1,0 +1,80 @@
+#include "cuda/dense/tiles.h"
+
+#include <vector>
+
+#include "cuda/dense/matrices.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+int depth_axis(int side) { return -1 - side; }
+int line_axis(int side) { return side - 2; }
+
+}  // namespace
+
+bool has_tensor_cores(Dtype dtype) { return is_half(dtype) && gpu().architecture >= 80; }
+
+Tile square_tile(Dtype dtype) {
+  return size_of(dtype) == 8 ? Tile{64, 64, 8, 16, 16} : Tile{64, 64, 16, 8, 8};
+}
+
+TiledProduct::TiledProduct(Tensor a, Tensor b, Tensor out)
+    : factors_{std::move(a), std::move(b)}, out_(std::move(out)) {
+  for (Tensor& factor : factors_) {
+    if (!is_dense_along(factor, -1) && !is_dense_along(factor, -2)) {
+      factor = packed(factor, factor.dtype);
+    }
+  }
+}
+
+bool TiledProduct::is_dense_in_depth(int side) const {
+  return is_dense_along(factors_[side], depth_axis(side));
+}
+
+std::string TiledProduct::factor_type(int side) const {
+  return instance_of("Factor", factors_[side].dtype, is_dense_in_depth(side));
+}
+
+std::string TiledProduct::tile_type(const Tile& tile) const {
+  const auto named = [&](std::string_view name, auto... more) {
+    return instance_of(name, factor_type(0), factor_type(1), tile.rows, tile.columns, tile.depth,
+                       tile.down, tile.across, more...);
+  };
+  return tile.stages == 0 ? named("PlainTile") : named("TensorTile", tile.stages);
+}
+
+Launch TiledProduct::shape(const Tile& tile, int64_t blocks) const {
+  const int64_t halves = staged_halves(tile.rows, tile.depth, is_dense_in_depth(0)) +
+                         staged_halves(tile.columns, tile.depth, is_dense_in_depth(1));
+  return {blocks, int64_t{tile.down} * tile.across * (tile.stages == 0 ? 1 : kWarp),
+          2 * halves * tile.stages};
+}
+
+Operands TiledProduct::operands(const Tile& tile) const {
+  const int64_t rows = out_.dim(-2), columns = out_.dim(-1);
+  return {{matrices_from(factors_[0], 0), matrices_from(factors_[1], 1)},
+          matrices_from(out_),
+          {rows, columns},
+          factors_[0].dim(-1),
+          {},
+          {divider_by(ceil_div(rows, tile.rows)), divider_by(ceil_div(columns, tile.columns))}};
+}
+
+Matrices matrices_from(const Tensor& tensor, int side) {
+  return {tensor.data, {tensor.stride(line_axis(side)), tensor.stride(depth_axis(side))}, {}};
+}
+
+bool walk_batch(const Shape& shape, Walk& walk, std::initializer_list<Batched> all) {
+  std::vector<Strides> strides;
+  strides.reserve(all.size());
+  for (const Batched& each : all) {
+    strides.push_back(dims(each.tensor.strides, 0, static_cast<int>(shape.size())));
+  }
+  std::vector<Steps> steps(all.size());
+  if (!make_walk(shape, strides, walk, steps)) return false;
+  for (size_t i = 0; const Batched& each : all) each.steps = steps[i++];
+  return true;
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "cuda/kernels/shared.h"
+
+namespace brazen::cuda {
+
+inline constexpr int kConvThreads = 256;
+/// A thread gathers one column of this many patches.
+inline constexpr int kPatchesEach = 8;
+
+/// Output p and tap t meet input origin + p * step + t * gap. Axis 0 is the innermost.
+struct WindowAxis {
+  Divider outputs, taps;
+  int64_t length, origin, step, gap;
+  int64_t input_stride, weight_stride;
+};
+
+/// The input is row-major.
+struct Window {
+  const void* input;
+  int64_t image_stride;
+  WindowAxis axes[kMaxAxes];
+};
+
+/// Writes the patches of some positions as (position, group, column), where the columns are the
+/// taps and the channels, and then zeros. Everything is counted in the words that are moved.
+struct PatchArgs {
+  Window window;
+  void* patches;
+  int64_t first, count;
+  Divider groups, columns, channels;
+};
+
+struct DepthwiseArgs {
+  Window window;
+  const void* weights;
+  int64_t channel_stride;  ///< Of the weights.
+  /// The output or, if the taps are split into parts, sums as (part, position, channel).
+  void* out;
+  Divider packs, positions;
+  Divider multiplier;  ///< How many output channels read each input channel.
+  int64_t taps, part_taps;
+};
+
+}  // namespace brazen::cuda

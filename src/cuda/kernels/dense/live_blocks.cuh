@@ -1,0 +1,177 @@
+#pragma once
+
+// Which blocks of a masked product a tile computes. Each warp works this out for itself.
+//
+// A tile is one line of blocks on the *shared* side, and up to kWidth of the output's blocks on
+// that line, wherever they lie, that are on. They all use each block that the shared side reads.
+
+#include "cuda/kernels/dense/fetch.cuh"
+
+namespace brazen::cuda {
+
+/// The factors of one matrix of a Mask.
+template <class T>
+class BlockFactors {
+ public:
+  BlockFactors(const Mask& mask, const Walk& batch, int64_t index)
+      : mask_(mask), start_(batch.offset(index, mask.factors.steps)) {}
+
+  float operator()(int64_t i, int64_t j) const {
+    const Matrices& factors = mask_.factors;
+    if (factors.data == nullptr) return mask_.constant;
+    const int64_t at = start_ + i * factors.strides[0] + j * factors.strides[1];
+    return mask_.is_boolean ? widen(static_cast<const Bool*>(factors.data)[at])
+                            : widen(static_cast<const T*>(factors.data)[at]);
+  }
+
+ private:
+  const Mask& mask_;
+  int64_t start_;
+};
+
+template <class T, int kBlock, int kShared, int kWidth>
+class MaskedTile {
+ public:
+  static constexpr int kOwn = 1 - kShared;
+
+  /// The first tiles of every line come first, since the last have few blocks or none.
+  MaskedTile(const MaskedArgs& args, int64_t number)
+      : line(args.operands.tiles[kShared].split(number)),
+        args_(args),
+        first_(args.operands.tiles[kOwn].split(number) * kWidth),
+        index_(number),
+        out_mask_(args.out_mask, args.operands.batch, number),
+        out_(matrix_at<T>(args.operands.out, args.operands.batch, number)) {
+    const bool is_uniform = kWidth == 1 || args.out_mask.factors.strides[kOwn] == 0;
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) {
+      blocks_[j] = is_uniform && out_factor(first_ + j) != 0 ? first_ + j : -1;
+    }
+    if (is_uniform) return;
+    const int lane = threadIdx.x % kWarp;
+    for (int start = 0, seen = 0; start < count() && seen < first_ + kWidth; start += kWarp) {
+      const bool is_on = out_factor(start + lane) != 0;
+      const unsigned on = __ballot_sync(kAllLanes, is_on);
+      const int place = seen + __popc(on & ((1U << lane) - 1)) - first_;
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) {
+        const unsigned found = __ballot_sync(kAllLanes, is_on && place == j);
+        if (found != 0) blocks_[j] = start + __ffs(found) - 1;
+      }
+      seen += __popc(on);
+    }
+  }
+
+  /// The position on the line of the tile's block j, or -1. Those that it has come first.
+  int block(int j) const {
+    int chosen = blocks_[0];
+#pragma unroll
+    for (int other = 1; other < kWidth; ++other) chosen = j == other ? blocks_[other] : chosen;
+    return chosen;
+  }
+
+  float out_factor(int position) const {
+    if (position < 0 || position >= count()) return 0;
+    return kShared == 0 ? out_mask_(line, position) : out_mask_(position, line);
+  }
+
+  /// Stores a run that starts at (down, across) in the block at `position`.
+  __forceinline__ void store(int position, int down, int across, Run<float> sums,
+                             float factor) const {
+    const Operands& x = args_.operands;
+    const int64_t row = int64_t{kShared == 0 ? line : position} * kBlock + down;
+    const int64_t column = int64_t{kShared == 0 ? position : line} * kBlock + across;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] *= factor;
+    if (row < x.lines[0])
+      store_run(out_ + row * x.out.strides[0] + column, x.lines[1] - column, sums);
+  }
+
+  /// The blocks that are off go to the tiles by their position. This zeroes the jth, if it is off.
+  __forceinline__ void clear(int j, int thread, int threads) const {
+    if (first_ + j >= count() || out_factor(first_ + j) != 0) return;
+#pragma unroll 1
+    for (int at = thread * kRun; at < kBlock * kBlock; at += threads * kRun) {
+      store(first_ + j, at / kBlock, at % kBlock, {}, 0);
+    }
+  }
+
+  /// In the batch.
+  int64_t index() const { return index_; }
+
+  const int line;
+
+ private:
+  int count() const { return (args_.operands.lines[kOwn] + kBlock - 1) / kBlock; }
+
+  const MaskedArgs& args_;
+  int first_;
+  int64_t index_;
+  BlockFactors<T> out_mask_;
+  T* out_;
+  int blocks_[kWidth];
+};
+
+/// Steps through the blocks of the depth that any of a tile's first kWatched blocks needs. A lane
+/// looks at one block of the depth, so that those that are off cost almost nothing.
+template <class T, int kBlock, int kShared, int kWatched>
+class LiveDepth {
+ public:
+  /// Steps have the scale of the tile's block `chosen`.
+  template <class Tile>
+  LiveDepth(const MaskedArgs& args, const Tile& tile, int chosen = 0)
+      : shared_(args.masks[kShared], args.operands.batch, tile.index()),
+        own_(args.masks[1 - kShared], args.operands.batch, tile.index()),
+        depth_(tile.block(0) < 0 ? 0 : args.operands.depth),
+        line_(tile.line),
+        chosen_(chosen) {
+#pragma unroll
+    for (int j = 0; j < kWatched; ++j) blocks_[j] = tile.block(j);
+  }
+
+  __forceinline__ DepthStep next(int most) {
+    if (left_ == 0) {
+      while (live_ == 0) {
+        if (int64_t{window_ + kWarp} * kBlock >= depth_) return {};
+        look_at(window_ + kWarp);
+      }
+      lane_ = __ffs(live_) - 1;
+      live_ &= live_ - 1;
+      at_ = int64_t{window_ + lane_} * kBlock;
+      left_ = depth_ - at_ < kBlock ? depth_ - at_ : kBlock;
+    }
+    const int length = min(left_, most);
+    left_ -= length;
+    at_ += length;
+    return {at_ - length, length, shuffle_from(scale_, lane_)};
+  }
+
+  /// A bit for each of the tile's blocks that needs the last step.
+  unsigned users() const { return shuffle_from(users_, lane_); }
+
+ private:
+  __forceinline__ void look_at(int window) {
+    window_ = window;
+    const int position = window + threadIdx.x % kWarp;
+    users_ = 0;
+    if (int64_t{position} * kBlock < depth_) {
+      const float shared = shared_(line_, position);
+#pragma unroll
+      for (int j = 0; j < kWatched; ++j) {
+        const float own = blocks_[j] < 0 ? 0 : own_(blocks_[j], position);
+        users_ |= unsigned{shared != 0 && own != 0} << j;
+        if (j == chosen_) scale_ = shared * own;
+      }
+    }
+    live_ = __ballot_sync(kAllLanes, users_ != 0);
+  }
+
+  BlockFactors<T> shared_, own_;
+  int64_t depth_, at_ = 0;
+  int line_, chosen_, blocks_[kWatched];
+  int window_ = -kWarp, lane_ = 0, left_ = 0;
+  unsigned live_ = 0, users_ = 0;
+  float scale_ = 0;
+};
+
+}  // namespace brazen::cuda

@@ -1,0 +1,44 @@
+"""Dense products, convolution and transforms. A row is (header, instance, architectures)."""
+
+ROWS, COLUMNS = "Factor<BFloat, true>", "Factor<BFloat, false>"
+FLOATS = "Factor<float, true>, Factor<float, false>"
+INSTANCES = [
+    (
+        "dense/product.cuh",
+        f"tiled_product<PlainTile<{ROWS}, Factor<float, false>, 128, 16, 32, 32, 4>, float>",
+        (75,),
+    ),
+    ("dense/product.cuh", "finish_product<Complex>", (80,)),
+    (
+        "dense/masked.cuh",
+        f"masked_product<PlainTile<{FLOATS}, 64, 64, 16, 8, 8>, 64, false>",
+        (75,),
+    ),
+    (
+        "dense/masked.cuh",
+        f"masked_product<TensorTile<{ROWS}, {COLUMNS}, 32, 128, 32, 1, 4, 4>, 32, true>",
+        (80,),
+    ),
+    (
+        "dense/masked_hopper.cuh",
+        f"masked_product_on_hopper<{ROWS}, {COLUMNS}, 0, 4, 5, false>",
+        (90,),
+    ),
+    ("dense/gathered.cuh", "group_pairs", (75,)),
+    (
+        "dense/gathered.cuh",
+        f"gathered_product<TensorTile<{ROWS}, {ROWS}, 16, 64, 128, 1, 4, 4>>",
+        (90,),
+    ),
+    (
+        "dense/gathered.cuh",
+        "segmented_product<PlainTile<Factor<double, false>, Factor<double, false>, 64, 64, 8, 16, 16>>",
+        (75,),
+    ),
+    ("dense/conv.cuh", "gather_patches<uint4, 2>", (75,)),
+    ("dense/conv.cuh", "depthwise_conv<BFloat, 8, 3>", (80,)),
+    ("dense/fft.cuh", "scale_floats", (75,)),
+    ("dense/fft.cuh", "make_hermitian", (80,)),
+    ("dense/hadamard.cuh", "hadamard_within<Half, float>", (75,)),
+    ("dense/hadamard.cuh", "hadamard_across<BFloat>", (90,)),
+]
