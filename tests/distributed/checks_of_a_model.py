@@ -5,6 +5,8 @@ import os
 import mlx_lm
 import mlx_lm.lora
 import numpy as np
+from mlx_lm.generate import generate_step
+from mlx_lm.models import qwen2
 from mlx_lm.utils import sharded_load
 
 import brazen.core as mx
@@ -36,6 +38,21 @@ def check_a_third_of_each_layer_gives_the_same_tokens(world):
         assert len(everyone[0]) == 24 and everyone == [tokens_of(whole, tokenizer)] * 3
 
 
+def check_a_pipeline_gives_the_same_probabilities(world):
+    def probabilities(model):
+        steps = generate_step(mx.arange(40), model, max_tokens=6, prefill_step_size=16)
+        return mx.stack([logprobs for _, logprobs in steps])
+
+    mx.random.seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 50, "num_hidden_layers": 5}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    model = qwen2.Model(qwen2.ModelArgs("qwen2", rms_norm_eps=1e-5, **sizes, **heads))
+    expected = probabilities(model)
+    model.model.pipeline(world)
+    assert len(model.layers) < 3
+    np.testing.assert_allclose(probabilities(model), expected, atol=1e-5)
+
+
 def check_chat(world):
     output = in_process("chat", "--model", MODEL, "--max-tokens", 12)
     assert ("Paris" in output) == (world.rank() == 0), output
@@ -45,6 +62,7 @@ def check_data_parallel_lora(world):
     model, tokenizer = mlx_lm.load(MODEL)
     mlx_lm.lora.load = lambda *_, **__: (model, tokenizer)
     flags = ["--batch-size", 3, "--num-layers", 4, "--learning-rate", 3e-4]
+    # Only rank 0 reports.
     if world.rank() == 0:
         run = train(MODEL, os.environ["DATA"], os.environ["ADAPTER"], *flags, steps=6)
         assert run.after < 0.8 * run.before, run

@@ -105,9 +105,8 @@ def check_ranks_with_different_graphs_agree(world):
 
     def tangle(x):
         # Rank 0 has enough memory in play for its planner to move steps.
-        big = mx.ones(20_000_000 if world.rank() == 0 else 5) * x
-        shrunk = [big[:1], mx.stack([x]), big.max(keepdims=True), big[-2:].min(keepdims=True)]
-        sums = [d.all_sum(shrunk[i % 4] * i) for i in range(12)]
+        big = mx.arange(20_000_000.0 if world.rank() == 0 else 12.0)
+        sums = [d.all_sum(x[None] * i if i % 2 else big[i : i + 1]) for i in range(12)]
         sums.append(d.all_sum(sums[3] + sums[0]))
         order = rng.sample(range(13), 13)
         return {str(i): sums[i] + 0 for i in order}

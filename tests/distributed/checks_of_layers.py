@@ -69,7 +69,7 @@ def check_quantized_layers(world):
             assert part.weight.nbytes * world.size() == layer.weight.nbytes
         assert_trees_close(*(mx.vjp(each, [x], [x]) for each in (model, whole)))
     odd = nn.Linear(256 * (world.size() + 1), 4).to_quantized(mode="q4_k")
-    assert "evenly" in error_of(lambda: shard_linear(odd, "sharded-to-all"))
+    assert "quantization groups of 256" in error_of(lambda: shard_linear(odd, "sharded-to-all"))
 
 
 def check_shard_inplace(world):

@@ -7,9 +7,9 @@ from distributed.jobs import run_checks
 from lm.samples import DEMO_MODEL
 
 brazen.alias_mlx()
-pytestmark = pytest.mark.model
 
 
+@pytest.mark.model
 def test_generation_chat_and_lora(tmp_path, monkeypatch):
     from brazen.lm.loading import find_folder
     from train.runs import write_data
@@ -19,4 +19,4 @@ def test_generation_chat_and_lora(tmp_path, monkeypatch):
     monkeypatch.setenv("ADAPTER", str(tmp_path / "adapter"))
     typed = "What is the capital of France?\nq\n"
     output = run_checks("distributed.checks_of_a_model", "-n", 3, typed=typed)
-    assert output.count(" passed\n") == 9, output
+    assert output.count(" passed\n") == 3 * 4, output

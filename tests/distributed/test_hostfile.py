@@ -10,7 +10,7 @@ import pytest
 from brazen.cli import main
 from brazen.launch.hostfile import Hostfile
 from brazen.launch.job import Request, make_job
-from cli.commands import call, write
+from cli.commands import call, python, write
 from distributed.jobs import launch
 from support.mlx_wheel import wheel_python
 
@@ -104,3 +104,18 @@ def test_loopback_is_not_offered_to_other_hosts():
     hosts = Hostfile.from_list("localhost,elsewhere").hosts
     with pytest.raises(ValueError, match="entry 1: elsewhere cannot reach localhost"):
         make_job(Request(["true"], hosts))
+
+
+def test_a_job_starts_the_way_that_mlx_lm_share_asks(tmp_path):
+    code = """
+        import argparse, brazen
+        brazen.alias_mlx()
+        from mlx._distributed_utils.common import Hostfile
+        from mlx._distributed_utils.launch import launch_jaccl
+        file = Hostfile.from_file("hosts.json")
+        args = argparse.Namespace(backend=file.backend, env=file.envs, cwd=".", python=None)
+        vars(args).update(verbose=False, starting_port=32323, connections_per_ip=1)
+        launch_jaccl(None, file.hosts, args, ["sh", "-c", "echo $MLX_B $MLX_JACCL_RING"])
+    """
+    write(tmp_path / "hosts.json", json.dumps(HOSTFILE))
+    assert python(code, cwd=tmp_path, input="").stdout == "2 1\n" * 2

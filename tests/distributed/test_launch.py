@@ -86,6 +86,21 @@ def test_ranks_hear_ctrl_c_and_a_second_one_kills_them(over_ssh):
     assert not any(map(is_running, pids[::2]))
 
 
+def test_an_agent_that_does_not_answer_is_killed_with_its_ranks(tmp_path):
+    with start(*shell("echo $$ $PPID; exec sleep 600"), env=environment(TMPDIR=tmp_path)) as job:
+        pids = list(map(int, job.stdout.readline().split()))
+        os.kill(pids[1], signal.SIGSTOP)
+        wait_until(lambda: job.send_signal(signal.SIGINT) or job.poll() is not None)
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_mpirun_over_ssh_has_input_for_every_rank(over_ssh):
+    on_loopback = "--mca oob_tcp_if_include lo --mca if_base_do_not_resolve 1"
+    words = ["--hosts", "far", "-n", 2, *back_end("mpi"), "--mpi-arg", on_loopback]
+    lines = launch(*words, *shell("echo $rank $(cat)"), input="hello").stdout.splitlines()
+    assert sorted(lines) == [f"{rank} hello" for rank in range(2)]
+
+
 def test_the_secret_is_new_shared_and_on_no_command_line(over_ssh):
     def command_lines_below(pid):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()

@@ -42,27 +42,26 @@ class Agent(Supervisor):
             shared = self._shared_environment()
             command = self._command(shared)
             gpus = _gpus(shared, len(order["ranks"])) if order["one_gpu_each"] else None
-            if order["input_folder"]:
-                self._start_feeders(order["input_folder"])
+            if order["input_prefix"]:
+                self._start_feeders(order["input_prefix"])
             for index, (name, own) in enumerate(order["ranks"]):
                 gpu = {"CUDA_VISIBLE_DEVICES": gpus[index]} if gpus else {}
                 child = self.start(name, command, env={**shared, **own, **gpu})
-                if order["input_folder"]:
+                if order["input_prefix"]:
                     self.input.drop(child.input)
         except (OSError, ValueError) as error:
             self.say(f"Cannot start the program on {order['host']}: {error}")
             self.fail(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)
 
-    def _start_feeders(self, folder: str) -> None:
+    def _start_feeders(self, prefix: str) -> None:
         """Offer the input in a named pipe for each rank that mpirun starts on this host."""
-        os.mkdir(folder, 0o700)
-        self._leftovers.callback(shutil.rmtree, folder, ignore_errors=True)
+        parent, start = os.path.split(prefix)
+        folder = self._leftovers.enter_context(tempfile.TemporaryDirectory("", start, parent))
         for index in range(self._order["rank_count"]):
-            pipe = os.path.join(folder, str(index))
+            pipe = os.path.join(folder, f"{index}.pipe")
             os.mkfifo(pipe)
             feeder = self.start(_FEEDER, ["sh", "-c", 'exec cat > "$0"', pipe])
             feeder.is_awaited = not self._order["ranks"]
-        os.mkdir(os.path.join(folder, "ready"))
 
     def _shared_environment(self) -> dict[str, str]:
         order = self._order

@@ -25,10 +25,10 @@ CONTRACT = (
 )
 
 # Open MPI's own `--stdin all` hangs or loses input, in versions 4 and 5. So each host's agent makes
-# a named pipe for each rank, and a rank waits n tenths of a second for the agent to have done so.
+# a named pipe for each rank. A rank takes any that is free, and tries n times, 0.1 s apart.
 _OPEN_INPUT = (
-    'until [ -O "$BRAZEN_MPI_INPUT/ready" ] || [ $((n -= 1)) -lt 0 ]; do sleep 0.1; done; '
-    'p=$BRAZEN_MPI_INPUT/$OMPI_COMM_WORLD_LOCAL_RANK; [ -O "$p" ] && exec < "$p"'
+    'while [ $((n -= 1)) -ge 0 ]; do for p in "$BRAZEN_MPI_INPUT"*/*.pipe; do '
+    '[ -O "$p" ] && mkdir "$p.taken" 2>/dev/null && exec < "$p" && break 2; done; sleep 0.1; done'
 )
 
 
@@ -66,7 +66,7 @@ class Job:
     processes: list[Process]
     variables: dict[str, str]
     files: dict[str, str] = field(default_factory=dict)  # Each variable gets its text's path.
-    input_folder: str | None = None  # Where ranks that we do not start find pipes with the input.
+    input_prefix: str | None = None  # Of the folders where mpirun's ranks find their input.
 
 
 def make_job(request: Request) -> Job:
@@ -161,7 +161,7 @@ def _mpi_job(request: Request) -> Job:
     inputs = f"/tmp/brazen-input-{secrets.token_hex(8)}"
     variables = {"BRAZEN_MPI_INPUT": inputs, **request.variables}
     command = ["mpirun", "--host", ",".join(hosts), "--stdin", "none"]
-    steps = ["n=0" if set(hosts) == {"localhost"} else "n=300", _OPEN_INPUT]
+    steps = ["n=1" if set(hosts) == {"localhost"} else "n=300", _OPEN_INPUT]
     if not {"--bind-to", "-bind-to"} & set(extra):
         command += ["--bind-to", "none"]  # Open MPI would otherwise give a rank one core.
         steps.append("export BRAZEN_LOCAL_RANKS=$OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -176,4 +176,4 @@ def _mpi_job(request: Request) -> Job:
     program = shlex.join([os.path.abspath(found) if found else first, *rest])
     rank = ["sh", "-c", "; ".join([*steps, f"exec {program}"])]
     here = Process(Host("localhost", "mpirun"), "mpirun", {})
-    return Job([*command, *extra, "--", *rank], [here], variables, input_folder=inputs)
+    return Job([*command, *extra, "--", *rank], [here], variables, input_prefix=inputs)

@@ -43,7 +43,7 @@ _SSH_FAILED = 255
 def order_for(request: Request, job: Job, host: Host) -> dict[str, Any]:
     """All that one host's agent needs to know."""
     processes = [process for process in job.processes if process.host.name == host.name]
-    defaults = {}
+    defaults: dict[str, str] = {}
     if os.isatty(1) and all(size := os.get_terminal_size(1)):
         defaults |= {"COLUMNS": str(size.columns), "LINES": str(size.lines)}
     if request.backend != "mpi":  # mpirun gives its ranks a terminal, which is not buffered.
@@ -54,7 +54,7 @@ def order_for(request: Request, job: Job, host: Host) -> dict[str, Any]:
         "command": job.command,
         "ranks": [(process.name, process.variables) for process in processes],
         "rank_count": sum(other.name == host.name for other in request.hosts),
-        "input_folder": job.input_folder,
+        "input_prefix": job.input_prefix,
         "folder": request.cwd or os.getcwd(),
         "needs_folder": request.cwd is not None,
         "unset": CONTRACT,
@@ -132,6 +132,8 @@ class Launcher(Supervisor):
         self.input.add(MESSAGE.pack(0, len(data)) + data)
 
     def stop(self, number: int) -> None:
+        if not self.children:  # Only their output is left.
+            return
         for child in self.children:
             # Hang up on an agent that does not answer, or that would hear only after unread input.
             if self._told_to_kill:
@@ -144,7 +146,7 @@ class Launcher(Supervisor):
         self.stop_later(2 if self._told_to_kill else STOP_S + 1, signal.SIGKILL)
 
     def judge(self, child: Child, status: int) -> None:
-        if child.signalled and status in (_SSH_FAILED, 128 + signal.SIGTERM, *range(-64, 0)):
+        if child.signalled and (status < 0 or status in (_SSH_FAILED, 128 + signal.SIGTERM)):
             return
         if status < 0 or (status == _SSH_FAILED and child.name != "localhost"):
             self.say(f"The connection to {child.name} failed or ended, with status {status}.")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
 import os
 import select
 import signal
@@ -72,7 +71,7 @@ class Supervisor:
         self.sinks = [Sink(1), Sink(2)]
         self.failures: list[int] = []
         self.interruption = 0  # The signal that ended the job from outside.
-        self._next_stop: tuple[float, int] = (math.inf, 0)
+        self._stops_due: dict[int, float] = {}
 
     def start_children(self) -> None:
         """Call `start` for each."""
@@ -114,13 +113,13 @@ class Supervisor:
         self.sinks[1].add(f"brazen launch: {text}\n".encode(errors="backslashreplace"))
 
     def fail(self, status: int) -> None:
+        if not self.failures:
+            self.stop_later(REPORT_S, signal.SIGTERM)
         self.failures.append(status if status > 0 else 128 - status)
-        self.stop_later(REPORT_S, signal.SIGTERM)
 
     def stop_later(self, seconds: float, number: int) -> None:
-        """Only the first of several plans for one signal counts, and a kill is never called off."""
-        if self._next_stop[1] not in (number, signal.SIGKILL):
-            self._next_stop = (time.monotonic() + seconds, number)
+        due = time.monotonic() + seconds
+        self._stops_due[number] = min(due, self._stops_due.get(number, due))
 
     def interrupt(self, number: int) -> None:
         self.interruption = self.interruption or number
@@ -172,10 +171,10 @@ class Supervisor:
         if self.sinks[0].broken and not self.interruption:
             self.stop(signal.SIGTERM)
             self.interruption = signal.SIGPIPE
-        due, number = self._next_stop
-        if time.monotonic() >= due:
-            self._next_stop = (math.inf, number)
-            self.stop(number)
+        for number, due in self._stops_due.copy().items():
+            if time.monotonic() >= due:
+                del self._stops_due[number]
+                self.stop(number)
         return bool(ready)
 
     def _waits(self, signals: int) -> Iterator[tuple[int, int, Callable[[], None]]]:

@@ -166,6 +166,9 @@ class _PackedSharded(_Sharded, PackedLayer):
     ) -> None:
         super().__init__(group_size, bits, mode)
         self.group = group_or_world(group)
+        if self._sharding == SHARDED_TO_ALL and input_dims % self.group_size == 0:
+            groups = f"quantization groups of {self.group_size} inputs"
+            share_of(type(self).__name__, groups, input_dims // self.group_size, self.group.size())
         rows, columns = self._local_shape(input_dims, output_dims)
         self._pack(fan_in_uniform(input_dims, rows, columns))
         if bias:
