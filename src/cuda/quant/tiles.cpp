@@ -73,10 +73,12 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
 
   // Tokens share out their columns until there are enough blocks to fill the chip.
   const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
-  const int64_t down = std::min(ceil_div(panels, 4), ceil_div(int64_t{8} * gpu().processors, across));
-  launch(kernel("quant/arrange.cuh", "qmm_arrange", p.transpose ? std::string_view(decoder) : "void"),
-         {{across, down}, kTileThreads, 0, true},
-         ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
+  const int64_t down =
+      std::min(ceil_div(panels, 4), ceil_div(int64_t{8} * gpu().processors, across));
+  launch(
+      kernel("quant/arrange.cuh", "qmm_arrange", p.transpose ? std::string_view(decoder) : "void"),
+      {{across, down}, kTileThreads, 0, true},
+      ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
 
   const bool is_wgmma = choice.tier == Tier::wgmma;
   const auto run = [&](int fewest, int most, const Rings& rings) {
@@ -102,7 +104,8 @@ int64_t token_tiles(const Products& products, int tokens) {
 void multiply_tiles(const QuantizedProduct& product, const TierChoice& choice) {
   if (choice.tier != Tier::general) return multiply_on_tensor_cores(product, choice);
   const TileGrid grid(product.args, choice, kGeneralStep);
-  launch(kernel("quant/general.cuh", "qmm_general", product.w.decoder(), product.x.dtype, product.transpose),
+  launch(kernel("quant/general.cuh", "qmm_general", product.w.decoder(), product.x.dtype,
+                product.transpose),
          {grid.blocks, kTileThreads, kGeneralSharedBytes, true}, grid.tiling);
 }
 

@@ -4,8 +4,8 @@
 //
 // A sum may be taken in any order. In a matrix instruction lane l supplies the pairs at
 // k = 2 * (l % 4) and 8 further, and here it takes them one after another from runs of its own. So
-// the columns of x are shuffled to match. They are stored in panels of 64, each with a row for every
-// token, in which the 16-byte piece c of a tile's row r lies at c ^ r % 8.
+// the columns of x are shuffled to match. They are stored in panels of 64, each with a row for
+// every token, in which the 16-byte piece c of a tile's row r lies at c ^ r % 8.
 
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/tiles.cuh"
@@ -20,7 +20,8 @@ __forceinline__ unsigned run_of_lane(unsigned lane, unsigned which) {
 
 /// A warp takes 256 columns of a token at a time. With `void` for D they keep their order.
 template <class D>
-__global__ void __launch_bounds__(kTileThreads) qmm_arrange(const __grid_constant__ ArrangeArgs args) {
+__global__ void __launch_bounds__(kTileThreads)
+    qmm_arrange(const __grid_constant__ ArrangeArgs args) {
   constexpr int kPieces = kPanelRowBytes / 16, kPanels = kWarp / kPieces;
   const Tiling& tiling = args.tile.tiling;
   const Products& products = tiling.products;
@@ -43,7 +44,8 @@ __global__ void __launch_bounds__(kTileThreads) qmm_arrange(const __grid_constan
   }
   const Token token = token_at(tiling, number);
   const uint16_t* const x = x_row<uint16_t>(products, token);
-  uint8_t* const place = args.tile.arranged + number * kPanelRowBytes + (lane ^ token.rank) % kPieces * 16;
+  uint8_t* const place =
+      args.tile.arranged + number * kPanelRowBytes + (lane ^ token.rank) % kPieces * 16;
 #pragma unroll 2
   for (int64_t first = blockIdx.y * kPanels; first < args.panels; first += gridDim.y * kPanels) {
     const uint16_t* const from = x + first * kPanel;

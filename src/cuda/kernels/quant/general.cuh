@@ -43,7 +43,9 @@ __global__ void __launch_bounds__(kTileThreads) qmm_general(const __grid_constan
   const int lane = threadIdx.x % kWarp, first = threadIdx.x / kWarp * kOwn;
   // Four lanes load each of the warp's tokens.
   const int loaded = first + lane / 4;
-  const T* const x = loaded < tile.tokens ? x_row<T>(tiling.products, token_at(tiling, tile.first + loaded)) : nullptr;
+  const T* const x = loaded < tile.tokens
+                         ? x_row<T>(tiling.products, token_at(tiling, tile.first + loaded))
+                         : nullptr;
 
   float sums[kOwn][4] = {};
   for (int64_t k = tile.k_begin; k < tile.k_end; k += kGeneralStep) {
@@ -80,7 +82,8 @@ __global__ void __launch_bounds__(kTileThreads) qmm_general(const __grid_constan
     Pack<T, 4> results;
 #pragma unroll
     for (int j = 0; j < 4; ++j) results[j] = narrow<T>(shared.w[token][4 * lane + j]);
-    store_some(out_row<T>(tiling, tile.first + token) + column, results, tiling.products.n - column);
+    store_some(out_row<T>(tiling, tile.first + token) + column, results,
+               tiling.products.n - column);
   }
 }
 

@@ -31,7 +31,8 @@ class MmaEngine {
 
   void multiply(float (&sums)[kTokens / 8][4], const PanelOperands& a, int panel) const {
     const int lane = threadIdx.x % kWarp;
-    const uint32_t row = shared_address(memory_) + slot_ * kSlotBytes + panel * kPanelBytes + lane % 8 * kPanelRowBytes;
+    const uint32_t row = shared_address(memory_) + slot_ * kSlotBytes + panel * kPanelBytes +
+                         lane % 8 * kPanelRowBytes;
 #pragma unroll
     for (int slice = 0; slice < 4; slice += 2) {
 #pragma unroll
@@ -65,7 +66,8 @@ class MmaEngine {
 };
 
 template <class D, class T, bool kTranspose, int kTokens>
-__global__ void __launch_bounds__(kTileThreads, 2) qmm_mma(const __grid_constant__ TensorTileArgs args) {
+__global__ void __launch_bounds__(kTileThreads, 2)
+    qmm_mma(const __grid_constant__ TensorTileArgs args) {
   multiply_tile<D, T, kTranspose, kTokens, MmaEngine<T, kTokens, kTranspose>>(args);
 }
 

@@ -22,7 +22,8 @@ class RowOperands {
   void fetch(const Ring& ring, int step, int slot) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      runs_[i / 2][i % 2] = DecodedRun<D>(ring.fetch(step, slot, i / 2, run_of_lane<D>(threadIdx.x % 4, i % 2)));
+      runs_[i / 2][i % 2] =
+          DecodedRun<D>(ring.fetch(step, slot, i / 2, run_of_lane<D>(threadIdx.x % 4, i % 2)));
   }
   void share() const {}
   void get(int panel, PanelOperands& operands) const {
@@ -43,28 +44,34 @@ class ColumnOperands {
  public:
   using Ring = WeightRing<D, false>;
   ColumnOperands(const Tile& tile, uint8_t* memory)
-      : memory_(memory), run_(static_cast<unsigned>(tile.column) % D::kGroup / kRun + threadIdx.x % 4) {}
+      : memory_(memory),
+        run_(static_cast<unsigned>(tile.column) % D::kGroup / kRun + threadIdx.x % 4) {}
 
   void fetch(const Ring& ring, int step, int slot) {
 #pragma unroll
-    for (int which = 0; which < 2; ++which) runs_[which] = DecodedRun<D>(ring.fetch(step, slot, which, run_));
+    for (int which = 0; which < 2; ++which)
+      runs_[which] = DecodedRun<D>(ring.fetch(step, slot, which, run_));
   }
   /// The first halves of the four runs come before the second halves, which avoids bank conflicts.
   void share() const {
     Pack<uint32_t, 4> pieces[2][4];
 #pragma unroll
-    for (int i = 0; i < 32; ++i) pieces[i / 16][i / 4 % 4][i % 4] = runs_[i / 16].template pair<T>(i % 16);
+    for (int i = 0; i < 32; ++i)
+      pieces[i / 16][i / 4 % 4][i % 4] = runs_[i / 16].template pair<T>(i % 16);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       uint8_t* const row = memory_ + (threadIdx.x / 4 + i / 4 * Ring::kApart) * kTileRowBytes;
-      store_pack(reinterpret_cast<uint32_t*>(row + 32 * (threadIdx.x % 4) + i % 2 * 16 + i % 4 / 2 * 128), pieces[i / 4][i % 4]);
+      store_pack(
+          reinterpret_cast<uint32_t*>(row + 32 * (threadIdx.x % 4) + i % 2 * 16 + i % 4 / 2 * 128),
+          pieces[i / 4][i % 4]);
     }
     __syncthreads();
   }
   void get(int panel, PanelOperands& operands) const {
     const int lane = threadIdx.x % kWarp, k = panel * kPanel + lane / 16 * 8 + lane % 8;
-    const uint32_t start = shared_address(memory_) + k * kTileRowBytes + threadIdx.x / kWarp * 32 + lane / 8 % 2 * 16;
+    const uint32_t start =
+        shared_address(memory_) + k * kTileRowBytes + threadIdx.x / kWarp * 32 + lane / 8 % 2 * 16;
 #pragma unroll
     for (int i = 0; i < 4; ++i) load_tiles<true>(operands[i], start + 16 * i * kTileRowBytes);
   }

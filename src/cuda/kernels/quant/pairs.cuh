@@ -45,10 +45,13 @@ class DecodedRun {
       const Line line = lines_[2 * number * D::kLines / kRun];
       // This way needs no constant in a register, but Half has no room for its unit.
       constexpr bool kIsSubnormal = kIs<T, BFloat> && D::kHasBias;
-      const float scale = line.scale * (kIsSubnormal ? D::Levels::template kHalvesUnit<T> : kPairUnit<D, T>);
-      const uint32_t levels = kIsSubnormal ? D::Levels::template from_halves<T>(spread_pair(D::codes(raw_, number / 2), number % 2))
+      const float scale =
+          line.scale * (kIsSubnormal ? D::Levels::template kHalvesUnit<T> : kPairUnit<D, T>);
+      const uint32_t levels = kIsSubnormal ? D::Levels::template from_halves<T>(spread_pair(
+                                                 D::codes(raw_, number / 2), number % 2))
                                            : levels_of_pair<D, T>(raw_, number);
-      return fma_pair<T>(levels, narrow_pair<T>(scale, scale), D::kHasBias ? narrow_pair<T>(line.bias, line.bias) : kSigns);
+      return fma_pair<T>(levels, narrow_pair<T>(scale, scale),
+                         D::kHasBias ? narrow_pair<T>(line.bias, line.bias) : kSigns);
     } else {
       return narrow_pair<T>(value(2 * number), value(2 * number + 1));
     }

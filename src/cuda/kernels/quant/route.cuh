@@ -7,7 +7,8 @@
 
 namespace brazen::cuda {
 
-/// Calls `visit(product, matrix, rank)` for each product, and adds them to their matrices' counters.
+/// Calls `visit(product, matrix, rank)` for each product, and adds them to their matrices'
+/// counters.
 template <class Visit>
 __forceinline__ void count_products(const Products& products, int32_t* counters, Visit visit) {
   constexpr int kAtOnce = 4;
@@ -30,7 +31,8 @@ __forceinline__ void count_products(const Products& products, int32_t* counters,
       if (lane == head && matrix >= 0)
         rank = atomicAdd(counters + matrix, later != 0 ? __ffs(later) : kWarp - lane);
       rank = shuffle_from(rank, head) + lane - head;
-      if (matrix >= 0) visit(static_cast<int>(start + i * kRouteThreads + threadIdx.x), matrix, rank);
+      if (matrix >= 0)
+        visit(static_cast<int>(start + i * kRouteThreads + threadIdx.x), matrix, rank);
     }
   }
 }
@@ -76,9 +78,10 @@ __global__ void __launch_bounds__(kRouteThreads) qmm_route(const __grid_constant
     if (exists) starts[matrix] = first;
     for (int64_t i = 0; i < tiles; ++i) {
       const int64_t done = i * tiling.tokens;
-      tiling.tiles[(before >> 32) + i] = {first * products.m + done,
-                                          static_cast<int32_t>(min(tokens - done, int64_t{tiling.tokens})),
-                                          static_cast<uint32_t>(matrix)};
+      tiling.tiles[(before >> 32) + i] = {
+          first * products.m + done,
+          static_cast<int32_t>(min(tokens - done, int64_t{tiling.tokens})),
+          static_cast<uint32_t>(matrix)};
     }
   }
   for (int64_t i = (total >> 32) + threadIdx.x; i < tiling.token_tiles; i += kRouteThreads)

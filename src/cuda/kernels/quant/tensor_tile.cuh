@@ -6,7 +6,8 @@
 //   Engine(args, x, memory)    Before `await_inputs`.
 //   bytes(args)                Its share of shared memory.
 //   start()                    Starts the first copies of x.
-//   begin_step(step)           After a step's copies have come. Any that it starts join the group of
+//   begin_step(step)           After a step's copies have come. Any that it starts join the group
+//   of
 //                              the weights `args.weight_slots` steps ahead.
 //   multiply(sums, a, panel)   For each panel of a step.
 //   finish(sums)
@@ -19,7 +20,8 @@ namespace brazen::cuda {
 struct Panels {
   const uint8_t* start;
   int64_t stride;
-  int bytes;  ///< Of a panel. Rows past a tile's tokens hold anything, and spoil only their own sums.
+  int bytes;  ///< Of a panel. Rows past a tile's tokens hold anything, and spoil only their own
+              ///< sums.
   int steps;
 };
 
@@ -35,11 +37,13 @@ __forceinline__ void await_all_copies_but(int pending) {
 
 /// Turns the sums into rows of the output through shared memory.
 template <class T, class Operands, int kTiles>
-__forceinline__ void store_tile(const Tiling& tiling, const Tile& tile, const float (&sums)[kTiles][4], uint8_t* memory) {
+__forceinline__ void store_tile(const Tiling& tiling, const Tile& tile,
+                                const float (&sums)[kTiles][4], uint8_t* memory) {
   __syncthreads();
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
-    uint8_t* const place = memory + threadIdx.x % 4 * 2 * kTileRowBytes + 2 * Operands::column_of(which);
+    uint8_t* const place =
+        memory + threadIdx.x % 4 * 2 * kTileRowBytes + 2 * Operands::column_of(which);
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const uint32_t pair = narrow_pair<T>(sums[i][2 * which], sums[i][2 * which + 1]);
@@ -55,7 +59,8 @@ __forceinline__ void store_tile(const Tiling& tiling, const Tile& tile, const fl
   const int64_t column = tile.column + along;
 #pragma unroll 1
   for (int token = threadIdx.x / kLanes; token < tile.tokens; token += kTileThreads / kLanes) {
-    const auto pack = load_pack<8>(reinterpret_cast<const T*>(memory + token * kTileRowBytes) + along);
+    const auto pack =
+        load_pack<8>(reinterpret_cast<const T*>(memory + token * kTileRowBytes) + along);
     store_some(rows[token] + column, pack, tiling.products.n - column);
   }
 }
@@ -73,8 +78,8 @@ template <class D, class T, bool kTranspose, int kTokens, class Engine>
 __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   constexpr int kStep = step_length(kTranspose);
   using Ring = WeightRing<D, kTranspose>;
-  // The kernel before this one is qmm_arrange, or follows it, and that has awaited all else. So only
-  // x has to wait.
+  // The kernel before this one is qmm_arrange, or follows it, and that has awaited all else. So
+  // only x has to wait.
   const Tile tile(args.tiling);
   if (tile.tokens < args.fewest || tile.tokens > kTokens) return await_inputs();
   extern __shared__ uint8_t tile_memory[];
@@ -86,9 +91,13 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
     if (step < steps) ring.fill(step);
     commit_copies();
   }
-  auto operands = operands_for<D, T, kTranspose>(tile, memory + Engine::bytes(args) + slots * Ring::kSlotBytes);
-  Engine engine(args, {args.arranged + tile.k_begin / kPanel * args.panel_bytes + tile.first * kPanelRowBytes,
-                       args.panel_bytes, tile.tokens * kPanelRowBytes, steps}, memory);
+  auto operands =
+      operands_for<D, T, kTranspose>(tile, memory + Engine::bytes(args) + slots * Ring::kSlotBytes);
+  Engine engine(
+      args,
+      {args.arranged + tile.k_begin / kPanel * args.panel_bytes + tile.first * kPanelRowBytes,
+       args.panel_bytes, tile.tokens * kPanelRowBytes, steps},
+      memory);
   await_inputs();
   engine.start();
 
@@ -110,7 +119,8 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
     }
   }
   engine.finish(sums);
-  if (join_splits(args.tiling, sums)) store_tile<T, decltype(operands)>(args.tiling, tile, sums, memory);
+  if (join_splits(args.tiling, sums))
+    store_tile<T, decltype(operands)>(args.tiling, tile, sums, memory);
 }
 
 }  // namespace brazen::cuda

@@ -22,7 +22,8 @@ __forceinline__ Token token_at(const Tiling& tiling, int64_t number) {
 
 template <class T>
 __forceinline__ const T* x_row(const Products& products, const Token& token) {
-  return reinterpret_cast<const T*>(products.factors(token.product).x) + token.row * products.x_stride;
+  return reinterpret_cast<const T*>(products.factors(token.product).x) +
+         token.row * products.x_stride;
 }
 
 template <class T>
@@ -81,7 +82,8 @@ __forceinline__ bool join_splits(const Tiling& tiling, float (&sums)[kCount][4])
                       int64_t{blockIdx.x} * gridDim.y * kOfBlock + threadIdx.x;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    all[blockIdx.y * kOfBlock + i * kTileThreads] = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
+    all[blockIdx.y * kOfBlock + i * kTileThreads] = {sums[i][0], sums[i][1], sums[i][2],
+                                                     sums[i][3]};
     sums[i][0] = sums[i][1] = sums[i][2] = sums[i][3] = 0;
   }
   __syncthreads();

@@ -8,7 +8,8 @@
 
 namespace brazen::cuda {
 
-/// Starts to copy the 16 aligned bytes at `global`, but with zeros for those past the first `count`.
+/// Starts to copy the 16 aligned bytes at `global`, but with zeros for those past the first
+/// `count`.
 __forceinline__ void copy_async_prefix(uint32_t shared, const void* global, int count) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
                "r"(count)
@@ -21,7 +22,9 @@ __forceinline__ T kept(T value) {
   return shuffle_from(value, threadIdx.x % kWarp);
 }
 
-__forceinline__ int skew_of(const uint8_t* address) { return reinterpret_cast<uint64_t>(address) % 16; }
+__forceinline__ int skew_of(const uint8_t* address) {
+  return reinterpret_cast<uint64_t>(address) % 16;
+}
 
 /// What each step takes of a row of one array: `kBytes`, which lie further along the row in each
 /// step if `kAlong`, and otherwise in a row further down.
@@ -30,7 +33,9 @@ class RowCursor {
  public:
   /// The row has `bytes` from `start` on, and it is the first of `rows`.
   RowCursor(const uint8_t* start, int64_t bytes, int64_t rows, int64_t stride)
-      : next_(start), stride_(stride), bytes_(min(bytes, int64_t{kLongestTensorSum} * 2)),
+      : next_(start),
+        stride_(stride),
+        bytes_(min(bytes, int64_t{kLongestTensorSum} * 2)),
         rows_(min(rows, int64_t{kLongestTensorSum})) {
     if (kAlong && rows <= 0) bytes_ = -16;
   }
@@ -65,10 +70,12 @@ class RowCursor {
 template <class D, bool kTranspose>
 class WeightRing {
   static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes != 0;
-  static constexpr Window kWindow{D::kGroup, D::kGroupBytes, D::kScaleBytes, kHasBiases, kTranspose};
+  static constexpr Window kWindow{D::kGroup, D::kGroupBytes, D::kScaleBytes, kHasBiases,
+                                  kTranspose};
   static constexpr int kRowBytes = kWindow.row_bytes, kGroups = kWindow.groups;
   static constexpr int kCodeRoom = 16 * kWindow.code_pieces, kScaleRoom = 16 * kWindow.scale_pieces;
-  static constexpr int kCodeBytes = kGroups * D::kGroupBytes, kScaleBytes = kGroups * D::kScaleBytes;
+  static constexpr int kCodeBytes = kGroups * D::kGroupBytes,
+                       kScaleBytes = kGroups * D::kScaleBytes;
   static constexpr bool kAligned = kWindow.is_aligned;
 
  public:
@@ -100,8 +107,11 @@ class WeightRing {
 
   /// A run of one of this lane's two rows, counted from the start of the window.
   typename D::Raw fetch(int step, int slot, int which, unsigned run) const {
-    const auto* place = static_cast<const uint8_t*>(__cvta_shared_to_generic(row_)) + slot * kSlotBytes + which * kApart * kRowBytes;
-    const auto skew = [&](int array, int bytes) { return (skews_[array] + (kTranspose ? step * bytes : 0)) & 15; };
+    const auto* place = static_cast<const uint8_t*>(__cvta_shared_to_generic(row_)) +
+                        slot * kSlotBytes + which * kApart * kRowBytes;
+    const auto skew = [&](int array, int bytes) {
+      return (skews_[array] + (kTranspose ? step * bytes : 0)) & 15;
+    };
     Packed row{};
     row.codes = place + (kAligned ? 0 : skew(0, kCodeBytes));
     row.scales = place + kCodeRoom + skew(1, kScaleBytes);
@@ -117,7 +127,8 @@ class WeightRing {
 
   /// The rest of the matrix, from this lane's first row and the tile's first group on.
   static Packed first_window(const Tile& tile) {
-    const int64_t group = static_cast<uint64_t>(kTranspose ? tile.k_begin : tile.column) / D::kGroup;
+    const int64_t group =
+        static_cast<uint64_t>(kTranspose ? tile.k_begin : tile.column) / D::kGroup;
     Packed w = tile.w.from_row((kTranspose ? tile.column : tile.k_begin) + threadIdx.x / 4);
     w.codes += group * D::kGroupBytes;
     w.scales += group * D::kScaleBytes;
@@ -142,7 +153,8 @@ class WeightRing {
       : codes_{codes_of(w), codes_of(w.from_row(kApart))},
         scales_(scales_of(w.from_row(scale_row()))),
         row_(kept(shared_address(memory) + threadIdx.x / 4 * kRowBytes)),
-        scale_window_(kept(row_ + scale_row() * kRowBytes + kCodeRoom + takes_biases() * kScaleRoom)),
+        scale_window_(
+            kept(row_ + scale_row() * kRowBytes + kCodeRoom + takes_biases() * kScaleRoom)),
         skews_{kept(skew_of(w.codes)), kept(skew_of(w.scales)), kept(skew_of(w.biases))} {}
 
   Codes codes_[2];

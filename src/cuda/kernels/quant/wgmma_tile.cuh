@@ -15,7 +15,9 @@ class WgmmaEngine {
   static constexpr int kPanelBytes = kTokens * kPanelRowBytes, kSlotBytes = kPanels * kPanelBytes;
 
   WgmmaEngine(const TensorTileArgs& args, const Panels& x, uint8_t* memory)
-      : x_(x), memory_(shuffle_from(shared_address(memory), 0)), slots_(args.x_slots),
+      : x_(x),
+        memory_(shuffle_from(shared_address(memory), 0)),
+        slots_(args.x_slots),
         is_sender_(shuffle_from(threadIdx.x, 0) == 0),
         unsent_(x.steps * (step_length(kTranspose) / kPanel / kPanels)) {
     __shared__ uint64_t barriers[2 * kMaxXSlots];
@@ -44,10 +46,12 @@ class WgmmaEngine {
     // Only the first part has to wait, but with no branch between two groups of wgmma the assembler
     // runs them one instruction at a time (its note C7513).
     full(now_.slot).await(now_.parity);
-    const uint32_t rows = (memory_ & 0x3ffff) / 16 + now_.slot * (kSlotBytes / 16) + part * (kPanelBytes / 16);
+    const uint32_t rows =
+        (memory_ & 0x3ffff) / 16 + now_.slot * (kSlotBytes / 16) + part * (kPanelBytes / 16);
     fence_for_wgmma();
 #pragma unroll
-    for (int slice = 0; slice < 4; ++slice) wgmma<T>(sums, a[slice], swizzled_rows(rows + 2 * slice));
+    for (int slice = 0; slice < 4; ++slice)
+      wgmma<T>(sums, a[slice], swizzled_rows(rows + 2 * slice));
     commit_wgmma();
     await_wgmma<1>();
     if (part == 0) recycle();
@@ -78,7 +82,8 @@ class WgmmaEngine {
       full(slot).arrive_expecting(kPanels * x_.bytes);
 #pragma unroll
       for (int i = 0; i < kPanels; ++i)
-        copy_bulk(memory_ + slot * kSlotBytes + i * kPanelBytes, x_.start + i * x_.stride, x_.bytes, full(slot));
+        copy_bulk(memory_ + slot * kSlotBytes + i * kPanelBytes, x_.start + i * x_.stride, x_.bytes,
+                  full(slot));
     }
     x_.start += kPanels * x_.stride;
     --unsent_;
@@ -103,7 +108,8 @@ class WgmmaEngine {
 };
 
 template <class D, class T, bool kTranspose, int kTokens>
-__global__ void __launch_bounds__(kTileThreads, kTokens <= 64 ? 2 : 1) qmm_wgmma(const __grid_constant__ TensorTileArgs args) {
+__global__ void __launch_bounds__(kTileThreads, kTokens <= 64 ? 2 : 1)
+    qmm_wgmma(const __grid_constant__ TensorTileArgs args) {
   multiply_tile<D, T, kTranspose, kTokens, WgmmaEngine<T, kTokens, kTranspose>>(args);
 }
 
