@@ -30,6 +30,7 @@ install: $(VENV)/.build
 		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
 
 # The kernels' tests run again on each lower instruction set.
+test: export BRAZEN_DEVICE = cpu
 test: install $(VENV)/.test $(REFERENCE)/.ready
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
 	for isa in $$($(BIN)/python tests/support/lower_instruction_sets.py); do \

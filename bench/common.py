@@ -17,6 +17,9 @@ from llama_cpp import PEERS
 
 HERE = Path(__file__).resolve().parent
 
+# These benchmarks, and the processes that they start, measure the CPU. gpu/ has the others.
+os.environ["BRAZEN_DEVICE"] = "cpu"
+
 
 def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
@@ -83,7 +86,7 @@ def option_parser(description: str, repeats: int) -> argparse.ArgumentParser:
 def describe_brazen() -> str:
     import brazen.core as mx
 
-    device = mx.device_info()
+    device = mx.device_info(mx.cpu)
     return f"{device['device_name']}, {device['instruction_set']}"
 
 

@@ -88,7 +88,7 @@ def measure(path: Path, prompt_tokens: int, decoded_tokens: int) -> dict:
         _, logprobs = step
     if logprobs.dtype != mx.bfloat16 or not mx.isfinite(logprobs).all().item():
         raise SystemExit(f"The model's output is not finite bfloat16: {logprobs}")
-    device = mx.device_info()
+    device = mx.device_info(mx.cpu)
     return {
         "prefill": prompt_tokens / (times[0] - start),
         "decode": decoded_tokens / (times[-1] - times[0]),

@@ -27,6 +27,10 @@ using Clock = std::chrono::steady_clock;
 // graphs without bound.
 constexpr size_t kMaxQueuedJobs = 64;
 
+// The accelerator is given no more than twice this many steps of a plan ahead, since what it has
+// been given cannot be interrupted.
+constexpr size_t kStepsInBatch = 2048;
+
 void run_step(const Plan& plan, const Plan::Step& step) {
   Node& node = *step.node;
   try {
@@ -45,7 +49,13 @@ void run_step(const Plan& plan, const Plan::Step& step) {
 /// This thread has the turn. A caller gives it up now and then; the background thread passes null.
 /// Unless `may_communicate`, it does nothing, and gives false, if the plan has a collective.
 bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
-  const uint64_t earlier_batch = engine().last_batch;
+  uint64_t seen_batch = engine().last_batch, closed_batch = 0;
+  const auto close_batch = [&] {
+    if (engine().last_batch == seen_batch) return false;
+    seen_batch = engine().last_batch;
+    accelerator().close_batch();
+    return true;
+  };
   bool stale = true;
   while (std::exchange(stale, false)) {
     Engine& state = engine();
@@ -62,6 +72,8 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
       if (turn == nullptr && state.abandoned.load(std::memory_order_relaxed) > state.finished)
         return false;
       run_step(state.plan, steps[i]);
+      if ((i + 1) % kStepsInBatch == 0 && close_batch())
+        wait_for_batch(std::exchange(closed_batch, seen_batch));
       if (polls && Clock::now() - last_poll > kPollInterval) {
         turn->pause();
         last_poll = Clock::now();
@@ -69,7 +81,7 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
       }
     }
   }
-  if (engine().last_batch != earlier_batch) accelerator().close_batch();
+  close_batch();
   return true;
 }
 

@@ -37,7 +37,7 @@ def command(capsys):
 
 
 def test_info(command):
-    text, device = command("info").out, mx.device_info()
+    text, device = command("info").out, mx.device_info(mx.cpu)
     assert re.search(rf"^instruction set +{device['instruction_set']}$", text, re.M)
     assert re.search(rf"^threads +{device['threads']}$", text, re.M)
     assert re.search(r"^cpu back end +available$", text, re.M)

@@ -30,7 +30,7 @@ VALID = """
     mx.result_type(v, mx.int8, h), mx.can_cast(v, mx.int8), mx.finfo(h).max, mx.iinfo(v).min
     mx.pi, mx.e, mx.euler_gamma, mx.inf, mx.nan, mx.newaxis, mx.__version__.split(".")[:2]
     info = mx.__array_namespace_info__(); info.dtypes(), info.dtypes(kind="integral")
-    info = mx.__array_namespace_info__(); info.default_dtypes(), repr(info.devices())
+    info = mx.__array_namespace_info__(); info.default_dtypes(), repr(info.devices()[0])
 """
 
 INVALID = """

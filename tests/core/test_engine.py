@@ -129,6 +129,7 @@ def test_freed_memory_is_cached_and_reused():
         mx.set_cache_limit(previous)
 
 
+@pytest.mark.cpu
 def test_cached_memory_that_stays_unused_is_given_back():
     mx.eval(mx.zeros(4 * MIB))
     deadline = time.monotonic() + 60
@@ -227,6 +228,7 @@ def test_a_signal_handler_may_evaluate():
     assert (result.stdout, result.returncode) == ("10\n", 0)
 
 
+@pytest.mark.cpu
 def test_a_forked_child_can_compute():
     result = run_script("""
         import os
@@ -246,6 +248,7 @@ def test_a_forked_child_can_compute():
 
 
 @pytest.mark.parametrize("threads", ["1", "3", "16"])
+@pytest.mark.cpu
 def test_results_do_not_depend_on_the_thread_count(threads):
     source = """
         x = mx.random.normal((300, 1000), key=mx.random.key(0))
@@ -255,6 +258,7 @@ def test_results_do_not_depend_on_the_thread_count(threads):
 
 
 @pytest.mark.parametrize("setting", [{"BRAZEN_THREADS": "many"}, {"BRAZEN_ISA": "sse9"}])
+@pytest.mark.cpu
 def test_a_wrong_setting_is_named(setting):
     result = run_script("mx.eval(mx.ones(1 << 20).sum())", **setting)
     assert f"{next(iter(setting))} must be" in result.stderr

@@ -46,7 +46,7 @@ INVALID = """
     mx.asarray([1], copy=False)
     mx.asarray(v, mx.float32, copy=False)
     mx.asarray(np.ones(2), copy=False)
-    v.__dlpack__(dl_device=(2, 0))
+    v.__dlpack__(dl_device=(2, 99))
 """
 
 

@@ -37,7 +37,7 @@ INVALID = """
 """
 
 
-test_calls_match_the_wheel = agreement_test(VALID, INVALID)
+test_calls_match_the_wheel = pytest.mark.cpu(agreement_test(VALID, INVALID))
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ def test_gpt2():
 
 
 @pytest.mark.model
+@pytest.mark.cpu
 def test_int8_activations_keep_perplexity(four_bit):
     model, tokenizer = mlx_lm.load(four_bit)
     # Rounding moves one window's perplexity by 0.8% either way, and so the mean of ten by 0.25%.

@@ -9,6 +9,8 @@ import pytest
 
 import brazen.core as mx
 
+pytestmark = pytest.mark.cpu
+
 LEVELS = ["portable", "avx2", "avx512"]
 FILES = [Path(__file__).with_name(f"test_{name}.py") for name in ("matmul", "attention", "fast")]
 

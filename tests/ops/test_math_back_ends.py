@@ -9,6 +9,8 @@ import pytest
 
 import brazen.core as mx
 
+pytestmark = pytest.mark.cpu
+
 LEVELS = ["portable", "avx2", "avx512"]
 DIGEST = """
 import hashlib, numpy as np, brazen.core as mx

@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.cpu
+
 DIGESTS = """
 import hashlib
 import brazen.core as mx

@@ -4,4 +4,4 @@ import brazen.core as mx
 
 LEVELS = ["portable", "avx2", "avx512"]
 
-print(*LEVELS[: LEVELS.index(mx.device_info()["instruction_set"])])
+print(*LEVELS[: LEVELS.index(mx.device_info(mx.cpu)["instruction_set"])])

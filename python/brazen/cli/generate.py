@@ -55,10 +55,14 @@ def generate(options: argparse.Namespace) -> None:
     print(flush=True)
 
     device = mx.device_info()
+    if mx.default_device() == mx.gpu:
+        ran_on = device["device_name"]
+    else:
+        ran_on = f"{device['instruction_set']}, {device['threads']} threads"
     print(
         f"\nPrompt: {step.prompt_tokens} tokens, {step.prompt_tps:.1f} tok/s\n"
         f"Answer: {step.generation_tokens} tokens, {step.generation_tps:.1f} tok/s\n"
         f"Peak memory: {step.peak_memory:.3f} GB\n"
-        f"Ran on: {device['instruction_set']}, {device['threads']} threads",
+        f"Ran on: {ran_on}",
         file=sys.stderr,
     )
