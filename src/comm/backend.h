@@ -38,17 +38,17 @@ class Backend {
 
   const std::string name;
   const int rank, size;
+  const pid_t owner = getpid();
   std::mutex turn;
   std::string failure;
 };
 
-/// A forked child shares the connections and lacks the threads, so it must not take them down.
+/// A forked child lacks the threads and the connections, so it must not take a group down.
 template <class T, class... Args>
 std::shared_ptr<Backend> make_backend(Args&&... args) {
-  return std::shared_ptr<Backend>(new T(std::forward<Args>(args)...),
-                                  [owner = getpid()](const Backend* backend) {
-                                    if (getpid() == owner) delete backend;
-                                  });
+  return std::shared_ptr<Backend>(new T(std::forward<Args>(args)...), [](const Backend* backend) {
+    if (getpid() == backend->owner) delete backend;
+  });
 }
 
 /// What a collective comes to in a group of one.

@@ -27,6 +27,9 @@ struct Alone final : Backend {
 template <class Work>
 void in_turn(Backend& backend, Kind kind, const Work& work) {
   const char* op = name_of(kind);
+  if (backend.size > 1 && getpid() != backend.owner) {
+    fail<std::runtime_error>(op, "A forked process cannot use its parent's group.");
+  }
   const std::lock_guard lock(backend.turn);
   if (!backend.failure.empty()) {
     fail<std::runtime_error>(op, "The group failed earlier. ", backend.failure);

@@ -145,6 +145,7 @@ class Nccl final : public Backend {
   void check_async_error() const {
     int error = 0;
     check_nccl(api().async_error(comm_, &error));
+    if (error != 0) roster_->seek_cause(-1);  // NCCL does not say which peer it lost.
     check_nccl(error);
   }
 

@@ -52,9 +52,10 @@ T extreme(T a, T b) {
 
 template <class T, T (*combine)(T, T)>
 void apply(const void* a, const void* b, void* out, size_t bytes) {
+  const size_t count = bytes / sizeof(T);
   // Buffers coincide or are apart, so no element depends on another.
 #pragma GCC ivdep
-  for (size_t i = 0; i < bytes / sizeof(T); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     T x, y;
     std::memcpy(&x, static_cast<const char*>(a) + i * sizeof(T), sizeof(T));
     std::memcpy(&y, static_cast<const char*>(b) + i * sizeof(T), sizeof(T));

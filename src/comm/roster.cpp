@@ -199,12 +199,18 @@ void Roster::time_out(int awaited, const std::string& detail) {
                 job_->config.timeout, " s: ", cause, ". BRAZEN_COMM_TIMEOUT sets the limit.");
 }
 
-void Roster::blame(int member) {
-  const auto is_explained = [&] { return members_[member].end || members_[member].lost; };
+void Roster::seek_cause(int member) {
+  const auto is_explained = [&] {
+    return member < 0 ? !departed_.empty() : members_[member].end || members_[member].lost;
+  };
   for (const double start = now(); !is_explained() && now() - start < kNoticeSeconds; catch_up()) {
     doze(now() - start);
   }
   check_ends(kForever);
+}
+
+void Roster::blame(int member) {
+  seek_cause(member);
   if (members_[member].end) throw Failure(members_[member].end->text);
   report_lost(job_rank(member));
 }

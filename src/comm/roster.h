@@ -42,7 +42,10 @@ class Roster {
   /// Throws if the present call, which has seen no progress for `seconds`, should give up.
   /// `awaited` is the member that it needs now, or -1, and `detail` any more about that.
   void check(double seconds, int awaited, const std::string& detail = "");
-  /// Throws for a connection to `member` that broke, with the first cause if that becomes known.
+  /// After a connection broke, waits a moment for news of `member`, or with -1 of any, and throws
+  /// the first cause if that becomes known.
+  void seek_cause(int member);
+  /// Throws for a connection to `member` that broke.
   [[noreturn]] void blame(int member);
   /// Tells the others that this rank makes no more calls.
   void end(const std::string& reason);

@@ -11,7 +11,9 @@
 #include <charconv>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 #include <optional>
+#include <set>
 
 #include "comm/error.h"
 
@@ -85,10 +87,39 @@ std::string_view ip_bytes(const sockaddr* address) {
   return {};
 }
 
+struct OpenDescriptors {
+  std::mutex mutex;
+  std::set<int> fds;
+
+  /// It is never destroyed, as groups may outlive any static.
+  static OpenDescriptors& get() {
+    static auto* const open = [] {
+      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); },
+                     [] {
+                       for (const int fd : std::exchange(get().fds, {})) close(fd);
+                       get().mutex.unlock();
+                     });
+      return new OpenDescriptors;
+    }();
+    return *open;
+  }
+};
+
 }  // namespace
 
+Descriptor::Descriptor(int fd) : fd_(fd) {
+  if (fd_ < 0) return;
+  OpenDescriptors& open = OpenDescriptors::get();
+  const std::lock_guard lock(open.mutex);
+  open.fds.insert(fd_);
+}
+
 Descriptor::~Descriptor() {
-  if (fd_ >= 0) close(fd_);
+  if (fd_ < 0) return;
+  OpenDescriptors& open = OpenDescriptors::get();
+  const std::lock_guard lock(open.mutex);
+  open.fds.erase(fd_);
+  close(fd_);
 }
 
 void check_address(const std::string& address, int rank) {

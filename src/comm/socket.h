@@ -13,10 +13,12 @@
 
 namespace brazen::comm {
 
+/// A forked child closes all of these. Were it to keep a connection open, the peer would not learn
+/// of its parent's death.
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
+  explicit Descriptor(int fd);
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);

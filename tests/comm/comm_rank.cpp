@@ -81,6 +81,12 @@ void check_large(const Group& group, size_t bytes) {
   group.sum_scatter(data, own, count * 4, brazen::uint32);
   group.all_gather(own, data, share * 4);
   expect("sum_scatter or all_gather", size * size, ranks * size);
+  const size_t part = std::min<size_t>(count * 4, 40 << 20);
+  if (group.rank() == 0) group.send(data, part, 1);
+  if (group.rank() != 0) std::memset(data, 0, part);
+  if (group.rank() == 1) group.recv(data, part, 0);
+  group.broadcast(data, part, 1);
+  expect("send or broadcast", size * size, ranks * size);
 }
 
 class Rank {
@@ -127,6 +133,7 @@ class Rank {
         {"sleep", [&] { usleep(number() * 1000); }},
         {"signal", [&] { std::raise(static_cast<int>(number())); }},
         {"interrupt", [&] { interrupt(group); }},
+        {"orphan", leave_orphan},
         {"gpu", [&] { memory_.use_gpu(group.cuda_device()); }},
     };
     const auto found = steps.find(name);
@@ -136,12 +143,23 @@ class Rank {
 
   std::string fork_and_exit() {
     if (fork() == 0) {
+      try {
+        groups_.back().barrier();
+      } catch (const std::runtime_error& error) {
+        std::fputs(error.what(), stderr);
+      }
       groups_.clear();
       std::exit(0);
     }
     int status = 0;
     wait(&status);
     return cat(status);
+  }
+
+  /// The child lives until the test closes its input.
+  static void leave_orphan() {
+    if (fork() == 0) _exit(std::getchar());
+    std::raise(SIGKILL);
   }
 
   static std::string siphash(size_t bytes) {

@@ -121,11 +121,11 @@ class Job(contextlib.ExitStack):
             process = subprocess.Popen(
                 [*prefix, program("comm_rank"), self.folder, *self.arguments],
                 env=os.environ | self._contract(rank) | self.environment | environment,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=errors,
                 stderr=errors,
             )
-        self.callback(process.wait)
+        self.enter_context(process)
         # mpirun must live to end its ranks, and a stopped rank heeds nothing less than a kill.
         self.callback(process.terminate if self.backend == "mpi" else process.kill)
         self.processes[rank] = process

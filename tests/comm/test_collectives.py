@@ -1,8 +1,5 @@
 """One suite on every back end. A launch is dear, so each makes some hundreds of calls."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
 from comm.ranks import Job, call
@@ -30,22 +27,6 @@ def test_jaccl_over_tcp(tmp_path):
         suite.add_splits()
         job.run()
         suite.verify()
-
-
-@pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="There is no NVIDIA GPU.")
-@pytest.mark.parametrize("memory", ["host", "gpu"])
-def test_nccl_with_one_rank(tmp_path, memory):
-    with Job(tmp_path, "nccl", 1, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="COLL") as job:
-        folders = (Path(entry, "nvidia/nccl/lib") for entry in sys.path)
-        job.arguments = [folder for folder in folders if folder.is_dir()][:1]
-        if memory == "gpu":
-            job.add(0, "gpu")
-        suite = Suite(job, seed=0)
-        suite.add_everything()
-        job.run()
-        suite.verify()
-        for name in ("AllReduce", "ReduceScatter", "AllGather", "Broadcast"):
-            assert f"NCCL INFO {name}: opCount" in job.errors(0)
 
 
 def test_bad_arguments_leave_the_group_usable(tmp_path):

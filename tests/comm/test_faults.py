@@ -158,6 +158,16 @@ def test_a_forked_child_leaves_the_group_alone(tmp_path, backend):
         job.run()
         job.assert_all_ok()
     assert [step.text for step in forks] == ["0", "0"]
+    assert "cannot use its parent's group" in job.errors(0)
+
+
+def test_a_forked_child_does_not_hide_its_parents_death(tmp_path):
+    with Job(tmp_path, "ring", 2) as job:
+        job.add(0, "orphan")
+        waiting = job.add(1, "barrier")
+        job.start_all()
+        job.finish()
+    assert_failed(waiting, "Lost rank 0:")
 
 
 def test_ucx_leaves_hangups_fatal(tmp_path):
