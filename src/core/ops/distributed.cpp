@@ -24,8 +24,9 @@ Tensor row_major_input(const Task& task) {
   return packed;
 }
 
-const RegisterKernel kKernel(kCollective, DeviceType::cpu,
-                             [](Task& task) { run_collective(task, group_of(task.params())); });
+const RegisterKernel kKernel(kCollective, DeviceType::cpu, [](Task& task) {
+  run_collective(task, [](const comm::Group& group) { return group; });
+});
 
 }  // namespace
 
@@ -43,23 +44,25 @@ const comm::Group& group_of(const Params& params) {
 }
 
 // No input is donated: a peer can fail half way, and the input must survive that.
-void run_collective(Task& task, const comm::Group& group) {
+void run_collective(Task& task, comm::Group (*to_call)(const comm::Group&)) {
+  const comm::Group& group = group_of(task.params());
   const auto [exchange, peer] = task.params<CollectiveParams>();
   const comm::WhileWaiting interruptible(poll_from_kernel);
   if (exchange == Exchange::recv) {
     const Tensor& out = task.allocate();
-    return group.recv(out.data, out.nbytes(), static_cast<int>(peer), out.dtype);
+    return to_call(group).recv(out.data, out.nbytes(), static_cast<int>(peer), out.dtype);
   }
   const Tensor in = row_major_input(task);
   if (exchange == Exchange::send) {
     task.alias(task.input(0));
-    return group.send(in.data, in.nbytes(), static_cast<int>(peer), in.dtype);
+    return to_call(group).send(in.data, in.nbytes(), static_cast<int>(peer), in.dtype);
   }
   constexpr std::array kCalls = {&comm::Group::all_sum, &comm::Group::all_max,
                                  &comm::Group::all_min, &comm::Group::all_gather,
                                  &comm::Group::sum_scatter};
   const auto call = kCalls.at(static_cast<size_t>(exchange));
-  (group.*call)(in.data, task.allocate().data, in.nbytes(), in.dtype);
+  const Tensor& out = task.allocate();
+  (to_call(group).*call)(in.data, out.data, in.nbytes(), in.dtype);
 }
 
 }  // namespace brazen::op

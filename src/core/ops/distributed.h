@@ -23,7 +23,8 @@ struct CollectiveParams {
 Params collective_params(const CollectiveParams& head, const comm::Group& group);
 const comm::Group& group_of(const Params& params);
 
-/// The kernel, for any device whose memory `group` takes.
-void run_collective(Task& task, const comm::Group& group);
+/// The kernel, for any device whose memory the group takes. Once the operands are in place,
+/// `to_call` may tie the group to the device's queue.
+void run_collective(Task& task, comm::Group (*to_call)(const comm::Group&));
 
 }  // namespace brazen::op
