@@ -11,7 +11,7 @@ INSTANCES = [
     ("dense/product.cuh", "finish_product<Complex>", (80,)),
     (
         "dense/masked.cuh",
-        f"masked_product<PlainTile<{FLOATS}, 64, 64, 16, 8, 8>, 64, false>",
+        f"masked_product<PlainTile<{FLOATS}, 64, 64, 16, 8, 16>, 64, false>",
         (75,),
     ),
     (
@@ -21,9 +21,10 @@ INSTANCES = [
     ),
     (
         "dense/masked_hopper.cuh",
-        f"masked_product_on_hopper<{ROWS}, {COLUMNS}, 0, 4, 5, false>",
+        f"masked_product_on_hopper<MaskedPipeline<{COLUMNS}, {ROWS}, 1, 3, 2, 4, false>>",
         (90,),
     ),
+    ("dense/few_rows.cuh", "few_rows_product<Half, 2>", (75,)),
     ("dense/gathered.cuh", "group_pairs", (75,)),
     (
         "dense/gathered.cuh",

@@ -43,6 +43,17 @@ def test_batches_that_no_one_stride_covers(dtype, batch):
         assert_like(a @ b, np.matmul, a, b)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5])
+def test_few_rows(dtype, rows):
+    rng = np.random.default_rng(rows)
+    for batch, n, k in (((), 24, 256), ((2,), 7, 2056)):
+        a, c = normal(rng, (*batch, rows, k), dtype), normal(rng, (n,), dtype)
+        b = normal(rng, (*batch, k, n), dtype, "transposed")
+        assert_like(a @ b, np.matmul, a, b)
+        assert_like(mx.addmm(c, a, b, 0.5), lambda a, b, c: 0.5 * a @ b + c, a, b, c)
+
+
 def test_more_matrices_than_one_call_takes():
     rng = np.random.default_rng(0)
     a, b = normal(rng, (70_000, 2, 3)), normal(rng, (70_000, 3, 2))
@@ -122,7 +133,7 @@ def assert_masked(a, b, block, masks):
 def test_masked_tiles(dtype, block, which):
     rng = np.random.default_rng(block)
     for m, n, k in (
-        (block + 8, 9 * block + 8, 3 * block + 16),
+        (block + 8, 13 * block + 8, 3 * block + 16),
         (6 * block, block, 2 * block),
         (70, 75, 67),
     ):

@@ -37,6 +37,16 @@ def test_rows_do_not_leak_into_each_other(name, n):
     assert_transforms(name, signal(name, (5, n)) * sizes, n)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["rfft", "irfft"])
+def test_a_nan_stays_in_its_row_at_even_lengths(name):
+    for n in (2, 6, 34, 202, 254, 400, 2062, 8192, 20014, 44100, 2**17):
+        x = mx.ones((8, n))
+        x[3, 0] = mx.nan
+        spoiled = mx.isnan(getattr(mx.fft, name)(x, n)).any(1)
+        assert spoiled.tolist() == [row == 3 for row in range(8)], n
+
+
 def test_a_real_row_at_an_odd_address():
     x = signal("rfft", (65,)) * 2
     assert_transforms("rfft", x[1:])

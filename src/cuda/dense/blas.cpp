@@ -122,10 +122,13 @@ void multiply_in_library(Operands x, const Finish& finish) {
   std::optional<BlasMatrices> addend = BlasMatrices{};
   if (finish.addend != nullptr) {
     addend = is_bias(x.addend, finish.beta) ? BlasMatrices{x.addend.data} : matrices_of(x.addend);
-    if (!addend || addend->transposed) {
-      convert(x.addend, x.out);
-      x.addend = x.out;
-      addend = matrices_of(x.out);
+    // In place, some of the library's kernels round the product to a half type before they add.
+    const bool may_be_in_place = !is_half(x.out.dtype);
+    if (!addend || addend->transposed || (x.addend.data == x.out.data && !may_be_in_place)) {
+      const Tensor spread = may_be_in_place ? x.out : empty(x.out.shape, x.out.dtype);
+      copy(x.addend, spread);
+      x.addend = spread;
+      addend = matrices_of(spread);
     }
   }
   Batch batch(x);
@@ -179,6 +182,7 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish&
              finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
   if (x.addend.dtype != out.dtype) return multiply_in_float32(x, finish);
   if (a.dim(-1) > 0) merge_batch_into_rows(x);
+  if (try_few_rows(x.a, x.b, x.out, finish.adding(x.addend))) return;
   if (suits_tiles(x)) return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend));
   for (Tensor* factor : {&x.a, &x.b}) {
     if (a.dtype != b.dtype && factor->dtype != float32) *factor = packed(*factor, float32);

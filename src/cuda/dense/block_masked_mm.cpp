@@ -12,8 +12,10 @@
 namespace brazen::cuda {
 namespace {
 
-/// Of Hopper's kernel: the blocks in a tile, and the steps that are fetched ahead.
-constexpr int kWidth = 4, kStages = 5;
+/// The template arguments of a MaskedPipeline.
+struct Pipeline {
+  int groups, each, stages;
+};
 
 /// One of the op's masks, broadcast to a factor for each block of `matrices`.
 struct BlockMask {
@@ -77,7 +79,7 @@ class MaskedProduct {
     const bool is_wide = !lines_differ(0) || !lines_differ(1);
     if (!has_tensor_cores(out_.dtype)) {
       if (block_ == 64) return square_tile(out_.dtype);
-      return is_wide ? oriented({32, 128, 16, 4, 16}) : Tile{32, 32, 16, 4, 8};
+      return is_wide ? oriented({32, 128, 16, 4, 32}) : Tile{32, 32, 16, 4, 8};
     }
     if (block_ == 64) return is_wide ? oriented({64, 128, 64, 2, 2, 3}) : Tile{64, 64, 64, 2, 2, 3};
     return is_wide ? oriented({32, 128, 32, 1, 4, 4}) : Tile{32, 32, 32, 1, 2, 4};
@@ -148,12 +150,17 @@ class MaskedProduct {
     if (gpu().architecture != 90 || !is_half(out_.dtype) || block_ != kHopperBlock) return false;
     HopperMaskedArgs args;
     const std::optional<Tensor> a = describe(0, args.maps[0]), b = describe(1, args.maps[1]);
-    if (!a || !b || !fill(args.masked, oriented({block_, kWidth * block_}), *a, *b)) return false;
-    launch(kernel("dense/masked_hopper.cuh", "masked_product_on_hopper", tiled_.factor_type(0),
-                  tiled_.factor_type(1), shared_side(), kWidth, kStages, is_scaled()),
-           {std::min<int64_t>(args.masked.tile_count, gpu().processors), (4 * kWidth + 1) * kWarp,
-            kStages * (kWidth + 1) * kHopperBlockBytes + kSwizzleBytes},
-           args);
+    const bool acts_alike = !is_scaled() && !lines_differ(1 - shared_side());
+    const auto [groups, each, stages] = acts_alike ? Pipeline{3, 2, 4} : Pipeline{4, 1, 5};
+    const int width = groups * each, side = shared_side();
+    if (!a || !b || !fill(args.masked, oriented({block_, width * block_}), *a, *b)) return false;
+    launch(
+        kernel("dense/masked_hopper.cuh", "masked_product_on_hopper",
+               instance_of("MaskedPipeline", tiled_.factor_type(side), tiled_.factor_type(1 - side),
+                           side, groups, each, stages, is_scaled())),
+        {args.masked.tile_count, (4 * groups + 1) * kWarp,
+         stages * (width + 1) * kHopperBlockBytes + kSwizzleBytes},
+        args);
     return true;
   }
 

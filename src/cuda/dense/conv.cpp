@@ -17,7 +17,7 @@ namespace {
 using op::ConvProblem;
 
 /// The input's strides are counted in words of `unit` elements.
-Window window_of(const ConvProblem& problem, const Strides& weight_strides, int64_t unit) {
+Window window_of(const ConvProblem& problem, const Strides& tap_strides, int64_t unit) {
   Window window{problem.x.data, problem.x.stride(0) / unit, {}};
   const auto axes = static_cast<int>(problem.slides.size());
   for (int axis = 0; axis < axes; ++axis) {
@@ -29,7 +29,7 @@ Window window_of(const ConvProblem& problem, const Strides& weight_strides, int6
                                     slide.step,
                                     slide.gap,
                                     slide.input_stride / unit,
-                                    weight_strides[axis + 1]};
+                                    tap_strides[axis]};
   }
   return window;
 }
@@ -75,7 +75,7 @@ void convolve_patches(const ConvProblem& problem) {
   const GpuKernel& gather =
       kernel("dense/conv.cuh", "gather_patches", word == 16 ? "uint4" : cat("uint", 8 * word, "_t"),
              problem.slides.size());
-  PatchArgs args{window_of(problem, w.strides, unit),
+  PatchArgs args{window_of(problem, dims(w.strides, 1), unit),
                  patches.data,
                  0,
                  0,
@@ -100,38 +100,48 @@ void add_up_rows(const Tensor& rows, const Tensor& out) {
   multiply(ones, rows, out.view({1, out.size()}, {out.size(), 1}));
 }
 
+/// How many taps one thread sums. A weight's gradient has few outputs and very many taps, which are
+/// then split until there are threads to fill the chip.
+int64_t choose_part_taps(int64_t taps, int64_t threads) {
+  constexpr int64_t kThreadsEach = 1024, kLeastTaps = 32, kMostTaps = 1 << 16;
+  if (taps <= 2 * kLeastTaps) return taps;
+  const int64_t parts = ceil_div(kThreadsEach * gpu().processors, threads);
+  return std::clamp(ceil_div(taps, parts), kLeastTaps, kMostTaps);
+}
+
 void convolve_depthwise(const ConvProblem& problem) {
   // With fewer positions than this, copying the weights costs more than packs save.
   constexpr int64_t kManyPositions = 32;
-  constexpr int64_t kThreadsEach = 2048, kLeastTaps = 32, kMostTaps = 4096;
-  Tensor w = problem.w;
-  const int64_t channels = w.dim(0), taps = w.size() / channels, positions = problem.positions();
-  int64_t pack =
-      channels == problem.groups && channels * w.itemsize() % 16 == 0 ? 16 / w.itemsize() : 1;
-  if (Tensor by_tap = w.with_axis_last(0); !has_aligned_rows(by_tap, 16)) {
-    if (positions < kManyPositions) pack = 1;
-    if (pack > 1) {
-      by_tap = row_major(by_tap, 16);
-      w = by_tap.view(w.shape, join({1}, dims(by_tap.strides, 0, -1)));
-    }
-  }
-  // A weight's gradient has few outputs and very many taps, which are then split.
-  const int64_t threads = positions * channels / pack;
-  const int64_t wanted_parts = ceil_div(kThreadsEach * gpu().processors, threads);
-  const int64_t part_taps = taps <= 2 * kLeastTaps
-                                ? taps
-                                : std::clamp(ceil_div(taps, wanted_parts), kLeastTaps,
-                                             std::max(kMostTaps, ceil_div(taps, 64)));
-  const int64_t parts = ceil_div(taps, part_taps);
+  Tensor by_tap = problem.w.with_axis_last(0);
+  const int64_t channels = by_tap.dim(-1), taps = by_tap.size() / channels;
+  const bool is_in_order = has_aligned_rows(by_tap, 16);
+  const bool takes_packs = channels == problem.groups && channels * by_tap.itemsize() % 16 == 0 &&
+                           (is_in_order || problem.positions() >= kManyPositions);
+  if (takes_packs && !is_in_order) by_tap = row_major(by_tap, 16);
+  const int64_t pack = takes_packs ? 16 / by_tap.itemsize() : 1;
+
+  const int64_t line_outputs = problem.slides.back().outputs;
+  const int64_t line_runs = ceil_div(line_outputs, kDepthwiseWidth);
+  const int64_t runs = problem.positions() / line_outputs * line_runs;
+  const int64_t threads = runs * channels / pack;
+  const int64_t part_taps = choose_part_taps(taps, threads), parts = ceil_div(taps, part_taps);
+  const Tensor& out = problem.out;
   const Tensor sums =
-      parts == 1 ? problem.out
-                 : empty({parts, problem.out.size()}, is_half(w.dtype) ? float32 : w.dtype);
-  launch(kernel("dense/conv.cuh", "depthwise_conv", w.dtype, pack, problem.slides.size()),
-         {ceil_div(parts * threads, kConvThreads), kConvThreads, 0, true},
-         DepthwiseArgs{window_of(problem, w.strides, 1), w.data, w.stride(0), sums.data,
-                       divider_by(channels / pack), divider_by(positions),
-                       divider_by(channels / problem.groups), taps, part_taps});
-  if (parts > 1) add_up_rows(sums, problem.out);
+      parts == 1 ? out : empty({parts, out.size()}, is_half(out.dtype) ? float32 : out.dtype);
+  DepthwiseArgs args{window_of(problem, by_tap.strides, 1),
+                     by_tap.data,
+                     by_tap.stride(-1),
+                     sums.data,
+                     divider_by(channels / pack),
+                     divider_by(runs),
+                     divider_by(channels / problem.groups),
+                     taps,
+                     part_taps,
+                     line_outputs};
+  args.window.axes[0].outputs = divider_by(line_runs);
+  launch(kernel("dense/conv.cuh", "depthwise_conv", out.dtype, pack, problem.slides.size()),
+         {ceil_div(parts * threads, kConvThreads), kConvThreads, 0, true}, args);
+  if (parts > 1) add_up_rows(sums, out);
 }
 
 void solve(const ConvProblem& problem) {

@@ -110,12 +110,13 @@ void run_in_library(const Tensor& from, const Tensor& to, int64_t n, bool is_inv
   plans.front().run(from, to, is_inverse);
 }
 
-/// A scaled copy of half spectra that the library can take, and may overwrite.
-Tensor hermitian(const Tensor& terms, int64_t n, float scale) {
-  Tensor copied = empty(terms.shape, complex64);
+/// A scaled copy of half spectra that the library can take, with `length` terms in each row.
+Tensor hermitian(const Tensor& terms, const op::FftParams& params, int64_t length) {
+  Tensor copied = empty({terms.size() / terms.dim(-1), length}, complex64);
   launch(kernel("dense/fft.cuh", "make_hermitian"),
-         {ceil_div(terms.size(), kTransformThreads), kTransformThreads},
-         HermitianArgs{terms.data, copied.data, terms.size(), n, divider_by(terms.dim(-1)), scale});
+         {ceil_div(copied.size(), kTransformThreads), kTransformThreads},
+         HermitianArgs{terms.data, copied.data, copied.size(), params.n, divider_by(length),
+                       static_cast<float>(params.scale)});
   return copied;
 }
 
@@ -126,21 +127,33 @@ void scale_in_place(const Tensor& values, float scale) {
          ScaleArgs{values.as<float>(), floats, scale});
 }
 
+/// Goes through complex rows of the whole length.
+void transform_as_complex(const Tensor& rows, const Tensor& result, const op::FftParams& params) {
+  const Tensor whole =
+      params.kind == real_inverse ? hermitian(rows, params, params.n) : converted(rows, complex64);
+  if (params.n > 1) run_in_library(whole, whole, params.n, params.is_inverse());
+  const Shape shape{whole.size() / params.n, result.dim(-1)};
+  convert(whole.view(shape, {params.n, 1}), result.view(shape, {shape[1], 1}));
+}
+
 void fft_kernel(Task& task) {
   const auto params = task.params<op::FftParams>();
   const Tensor& out = task.output();
   const int axis = params.checked_axis(task.input(0), out);
-  auto scale = static_cast<float>(params.scale);
   // The library wants even real rows aligned as complex numbers.
-  Tensor rows = row_major(task.input(0).with_axis_last(axis), 8);
-  if (params.kind == real_inverse) rows = hermitian(rows, params.n, std::exchange(scale, 1));
+  const Tensor rows = row_major(task.input(0).with_axis_last(axis), 8);
   const Tensor result = empty(join(dims(rows.shape, 0, -1), {params.output_length()}), out.dtype);
-  if (params.n == 1) {
-    convert(rows, result);
+  // The library transforms real rows of odd length two at a time, as one complex row, so that a NaN
+  // or the rounding error of a large row would spread to its neighbour.
+  if (params.n == 1 || (params.n % 2 == 1 && rows.dtype != out.dtype)) {
+    transform_as_complex(rows, result, params);
   } else {
-    run_in_library(rows, result, params.n, params.is_inverse());
+    run_in_library(params.kind == real_inverse ? hermitian(rows, params, rows.dim(-1)) : rows,
+                   result, params.n, params.is_inverse());
   }
-  if (scale != 1) scale_in_place(result, scale);
+  if (params.scale != 1 && params.kind != real_inverse) {
+    scale_in_place(result, static_cast<float>(params.scale));
+  }
   // The axis stays last in memory, which saves a transposition.
   Strides strides = dims(result.strides, 0, -1);
   strides.insert(strides.begin() + axis, 1);

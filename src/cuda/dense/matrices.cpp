@@ -3,7 +3,6 @@
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
-namespace {
 
 Tensor transposed(Tensor matrices) {
   const int last = matrices.ndim() - 1;
@@ -11,8 +10,6 @@ Tensor transposed(Tensor matrices) {
   std::swap(matrices.strides[last - 1], matrices.strides[last]);
   return matrices;
 }
-
-}  // namespace
 
 Tensor with_batch_of(const Tensor& out, const Tensor& matrices) {
   return matrices.broadcast_to(join(dims(out.shape, 0, -2), dims(matrices.shape, -2)));

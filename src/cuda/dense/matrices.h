@@ -13,6 +13,7 @@ inline bool is_dense_along(const Tensor& tensor, int axis) {
   return tensor.dim(axis) <= 1 || tensor.stride(axis) == 1;
 }
 
+Tensor transposed(Tensor matrices);
 /// `matrices`, broadcast to the batch axes of `out`.
 Tensor with_batch_of(const Tensor& out, const Tensor& matrices);
 /// `matrices` with length 1 on the batch axes along which it is broadcast.
@@ -26,5 +27,8 @@ Tensor packed(const Tensor& matrices, Dtype dtype);
 /// As `multiply` for tensors with the same batch axes, by our own kernel, which takes any size and
 /// converts as it reads and writes. The addend has the output's dtype and shape.
 void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish);
+/// As `multiply_in_tiles`, for a few rows by a matrix whose columns are dense, as in decoding. It
+/// costs the host less than the library does. Returns false if the product is of another kind.
+bool try_few_rows(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish);
 
 }  // namespace brazen::cuda

@@ -25,50 +25,84 @@ int64_t choose_part_depth(const Tile& tile, int64_t depth, int64_t tiles) {
   return round_up(std::max(ceil_div(depth, parts), kLeastSteps * tile.depth), tile.depth);
 }
 
-}  // namespace
-
-void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
-  const TiledProduct tiled(a, b, out);
-  const Tile tile = choose_tile(out);
+/// The arguments for a product that is not split, unless it has more batch axes than a walk.
+std::optional<ProductArgs> arguments_for(const TiledProduct& tiled, const Tile& tile,
+                                         const Tensor& out, const Finish& finish) {
   const Tensor& addend = finish.addend != nullptr ? *finish.addend : out;
   ProductArgs args{tiled.operands(tile), matrices_from(addend), finish.alpha, finish.beta};
   if (finish.addend == nullptr) args.addend.data = nullptr;
   Operands& x = args.operands;
-  const Shape batch = dims(out.shape, 0, -2);
-  if (!walk_batch(batch, x.batch,
-                  {{tiled.factor(0), x.factors[0].steps},
-                   {tiled.factor(1), x.factors[1].steps},
-                   {out, x.out.steps},
-                   {addend, args.addend.steps}})) {
+  x.out = matrices_from(out);
+  args.size = out.size();
+  const bool fits = walk_batch(dims(out.shape, 0, -2), x.batch,
+                               {{tiled.factor(0), x.factors[0].steps},
+                                {tiled.factor(1), x.factors[1].steps},
+                                {out, x.out.steps},
+                                {addend, args.addend.steps}});
+  return fits ? std::optional(args) : std::nullopt;
+}
+
+void add_parts(ProductArgs args, const Tensor& partial_sums, Dtype dtype) {
+  constexpr int64_t kThreads = 64;
+  Operands& x = args.operands;
+  args.partial_sums = partial_sums.data;
+  x.tiles[0] = divider_by(x.lines[0]);
+  x.tiles[1] = divider_by(ceil_div(x.lines[1], kRun));
+  launch(kernel("dense/product.cuh", "finish_product", dtype),
+         {ceil_div(args.size / x.lines[1] * x.tiles[1].divisor, kThreads), kThreads, 0, true},
+         args);
+}
+
+Tensor entry(const Tensor& tensor, int64_t index) {
+  return tensor.view(dims(tensor.shape, 1), dims(tensor.strides, 1), index * tensor.stride(0));
+}
+
+}  // namespace
+
+bool try_few_rows(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+  // One block walks the whole depth, and a short one would leave most of its threads idle.
+  constexpr int64_t kMostRows = 4, kLeastDepth = 256, kMostDepth = 1 << 15;
+  const int64_t rows = a.dim(-2), depth = a.dim(-1);
+  if (rows > kMostRows || depth < kLeastDepth || depth > kMostDepth || depth % 8 != 0 ||
+      a.dtype != out.dtype || b.dtype != out.dtype || out.itemsize() > 4 ||
+      !has_aligned_rows(a, 16) || !has_aligned_rows(transposed(b), 16)) {
+    return false;
+  }
+  const auto args = arguments_for(TiledProduct(a, b, out), {kMostRows, kRun}, out, finish);
+  if (!args) return false;
+  const int64_t blocks = product(dims(out.shape, 0, -2)) * TiledProduct::tiles_of(args->operands);
+  launch(kernel("dense/few_rows.cuh", "few_rows_product", out.dtype, rows == 3 ? 4 : rows),
+         {blocks, kFewRowsThreads, 0, true}, *args);
+  return true;
+}
+
+void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+  const TiledProduct tiled(a, b, out);
+  const Tile tile = choose_tile(out);
+  std::optional<ProductArgs> whole = arguments_for(tiled, tile, out, finish);
+  if (!whole) {
     for (int64_t i = 0; i < out.dim(0); ++i) {
-      const auto part = [i](const Tensor& whole) {
-        return whole.view(dims(whole.shape, 1), dims(whole.strides, 1), i * whole.stride(0));
-      };
-      const Tensor added = part(addend);
-      multiply_in_tiles(part(a), part(b), part(out), finish.adding(added));
+      const Tensor addend = entry(finish.addend != nullptr ? *finish.addend : out, i);
+      multiply_in_tiles(entry(a, i), entry(b, i), entry(out, i), finish.adding(addend));
     }
     return;
   }
-
-  const int64_t tiles = product(batch) * TiledProduct::tiles_of(x);
-  args.part_depth = choose_part_depth(tile, x.depth, tiles);
-  const int64_t parts = std::max<int64_t>(1, ceil_div(x.depth, args.part_depth));
-  args.parts = divider_by(parts);
-  args.size = out.size();
-  const Tensor partial_sums =
-      parts > 1 ? empty({parts, args.size}, is_half(out.dtype) ? float32 : out.dtype) : Tensor{};
-  args.partial_sums = partial_sums.data;
-  Launch shape = tiled.shape(tile, tiles * parts);
-  shape.overlaps = true;
-  launch(kernel("dense/product.cuh", "tiled_product", tiled.tile_type(tile), out.dtype), shape,
-         args);
-  if (parts == 1) return;
-
-  constexpr int64_t kThreads = 64;
-  x.tiles[0] = divider_by(x.lines[0]);
-  x.tiles[1] = divider_by(ceil_div(x.lines[1], kRun));
-  launch(kernel("dense/product.cuh", "finish_product", out.dtype),
-         {ceil_div(product(batch) * TiledProduct::tiles_of(x), kThreads), kThreads, 0, true}, args);
+  const int64_t tiles = product(dims(out.shape, 0, -2)) * TiledProduct::tiles_of(whole->operands);
+  const int64_t part_depth = choose_part_depth(tile, a.dim(-1), tiles);
+  const int64_t parts = std::max<int64_t>(1, ceil_div(a.dim(-1), part_depth));
+  whole->parts = divider_by(parts);
+  const auto run = [&](ProductArgs args, Dtype dtype) {
+    args.parts = whole->parts;
+    args.part_depth = part_depth;
+    Launch shape = tiled.shape(tile, tiles * parts);
+    shape.overlaps = true;
+    launch(kernel("dense/product.cuh", "tiled_product", tiled.tile_type(tile), dtype), shape, args);
+  };
+  if (parts == 1) return run(*whole, out.dtype);
+  const Tensor sums = empty(join({parts}, out.shape), is_half(out.dtype) ? float32 : out.dtype);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): row-major sums add no axis to the walk
+  run(*arguments_for(tiled, tile, entry(sums, 0), {}), sums.dtype);
+  add_parts(*whole, sums, out.dtype);
 }
 
 }  // namespace brazen::cuda

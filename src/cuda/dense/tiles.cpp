@@ -16,7 +16,7 @@ int line_axis(int side) { return side - 2; }
 bool has_tensor_cores(Dtype dtype) { return is_half(dtype) && gpu().architecture >= 80; }
 
 Tile square_tile(Dtype dtype) {
-  return size_of(dtype) == 8 ? Tile{64, 64, 8, 16, 16} : Tile{64, 64, 16, 8, 8};
+  return size_of(dtype) == 8 ? Tile{64, 64, 8, 16, 16} : Tile{64, 64, 16, 8, 16};
 }
 
 TiledProduct::TiledProduct(Tensor a, Tensor b, Tensor out)

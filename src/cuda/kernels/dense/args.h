@@ -27,12 +27,14 @@ struct Operands {
   Divider tiles[2];  ///< How many there are along each side.
 };
 
+inline constexpr int kFewRowsThreads = 128;
+
 struct ProductArgs {
   Operands operands;
   Matrices addend;  ///< Left out if it has no data.
   double alpha, beta;
-  /// If the depth is split, each part's sums go here, as (part, batch, row, column).
-  void* partial_sums;
+  /// For `finish_product`: the sums of a split depth, as (part, batch, row, column).
+  const void* partial_sums;
   Divider parts;
   int64_t part_depth, size;
 };

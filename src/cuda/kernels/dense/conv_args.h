@@ -31,6 +31,10 @@ struct PatchArgs {
   Divider groups, columns, channels;
 };
 
+/// A depthwise thread has this many neighbouring positions on the innermost axis.
+inline constexpr int kDepthwiseWidth = 4;
+
+/// `positions`, and the outputs of the window's innermost axis, count such runs of positions.
 struct DepthwiseArgs {
   Window window;
   const void* weights;
@@ -40,6 +44,7 @@ struct DepthwiseArgs {
   Divider packs, positions;
   Divider multiplier;  ///< How many output channels read each input channel.
   int64_t taps, part_taps;
+  int64_t line_outputs;  ///< The output's length on the innermost axis.
 };
 
 }  // namespace brazen::cuda

@@ -45,22 +45,60 @@ __forceinline__ bool is_aligned(const void* pointer) {
   return reinterpret_cast<uint64_t>(pointer) % kBytes == 0;
 }
 
-/// Rounds a run and stores it, as far as there is `room`.
 template <class T, class Sum>
-__forceinline__ void store_run(T* to, int64_t room, const Run<Sum>& sums) {
-  Run<T> run;
+__forceinline__ Run<T> rounded(const Run<Sum>& sums) {
   if constexpr (kIsHalf<T>) {
-    run =
-        bit_cast<Run<T>>(uint2{narrow_pair<T>(sums[0], sums[1]), narrow_pair<T>(sums[2], sums[3])});
+    return bit_cast<Run<T>>(
+        uint2{narrow_pair<T>(sums[0], sums[1]), narrow_pair<T>(sums[2], sums[3])});
   } else {
-    run = sums;
+    return sums;
   }
-  if (room >= kRun && is_aligned<alignof(Run<T>)>(to)) return store_pack(to, run);
+}
+
+template <class T>
+__forceinline__ void store_elements(T* to, int64_t room, const Run<T>& run) {
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (i < room) to[i] = run[i];
   }
 }
+
+/// Rounds a run and stores it, as far as there is `room`.
+template <class T, class Sum>
+__forceinline__ void store_run(T* to, int64_t room, const Run<Sum>& sums) {
+  const Run<T> run = rounded<T>(sums);
+  if (room >= kRun && is_aligned<alignof(Run<T>)>(to)) return store_pack(to, run);
+  store_elements(to, room, run);
+}
+
+/// Stores the runs of the tile that starts at a row and column of one matrix of the output.
+template <class T>
+struct Place {
+  Place(const Operands& operands, T* matrix, int64_t row, int64_t column)
+      : stride(operands.out.strides[0]),
+        start(matrix + row * stride + column),
+        rows(bounded(operands.lines[0] - row)),
+        columns(bounded(operands.lines[1] - column)),
+        is_regular(columns % kRun == 0 && stride % kRun == 0 &&
+                   is_aligned<alignof(Run<T>)>(start)) {}
+
+  template <class Sum>
+  __forceinline__ void operator()(int down, int across, const Run<Sum>& sums) const {
+    if (down >= rows || across >= columns) return;
+    T* to = start + down * stride + across;
+    const Run<T> run = rounded<T>(sums);
+    if (is_regular) return store_pack(to, run);
+    store_elements(to, columns - across, run);
+  }
+
+  /// No tile is longer.
+  static int bounded(int64_t length) { return length < 1024 ? length : 1024; }
+
+  int64_t stride;
+  T* start;
+  int rows, columns;
+  bool is_regular;
+};
 
 /// One thread's share of a factor's tile: a few chunks of 16 bytes in each step.
 template <class F, int kLines, int kDepth, int kThreads, class Lines>

@@ -18,13 +18,16 @@ __global__ void scale_floats(const __grid_constant__ ScaleArgs args) {
   for (int64_t i = first; i < args.size; ++i) args.values[i] *= args.scale;
 }
 
-/// Scales half spectra, and makes real the terms that are their own conjugates.
+/// Scales half spectra, makes real the terms that are their own conjugates, and may continue them.
 __global__ void make_hermitian(const __grid_constant__ HermitianArgs args) {
   const int64_t index = thread_number();
   if (index >= args.size) return;
   int64_t row = index;
   const int64_t term = args.terms.split(row);
-  const Complex value = static_cast<const Complex*>(args.source)[index];
+  const bool is_mirrored = 2 * term > args.n;
+  Complex value = static_cast<const Complex*>(
+      args.source)[row * (args.n / 2 + 1) + (is_mirrored ? args.n - term : term)];
+  if (is_mirrored) value.im = -value.im;
   static_cast<Complex*>(args.destination)[index] = {
       value.re * args.scale, term == 0 || 2 * term == args.n ? 0 : value.im * args.scale};
 }

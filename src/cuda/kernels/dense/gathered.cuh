@@ -129,11 +129,7 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void segmented_
   T* out = static_cast<T*>(x.out.data) + index * x.lines[0] * x.lines[1];
   Tile::run(x, lines_from(x, 0, static_cast<const T*>(x.factors[0].data), first_row),
             lines_from(x, 1, static_cast<const T*>(x.factors[1].data), first_column),
-            DepthRange{begin, bound(1, begin)}, [&](int down, int across, const auto& sums) {
-              const int64_t row = first_row + down, column = first_column + across;
-              if (row >= x.lines[0]) return;
-              store_run(out + row * x.lines[1] + column, x.lines[1] - column, sums);
-            });
+            DepthRange{begin, bound(1, begin)}, Place<T>(x, out, first_row, first_column));
 }
 
 }  // namespace brazen::cuda

@@ -75,24 +75,20 @@ class MaskedTile {
     return kShared == 0 ? out_mask_(line, position) : out_mask_(position, line);
   }
 
-  /// Stores a run that starts at (down, across) in the block at `position`.
-  __forceinline__ void store(int position, int down, int across, Run<float> sums,
-                             float factor) const {
-    const Operands& x = args_.operands;
-    const int64_t row = int64_t{kShared == 0 ? line : position} * kBlock + down;
-    const int64_t column = int64_t{kShared == 0 ? position : line} * kBlock + across;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) sums[i] *= factor;
-    if (row < x.lines[0])
-      store_run(out_ + row * x.out.strides[0] + column, x.lines[1] - column, sums);
+  /// Where the block at `position` goes.
+  __forceinline__ Place<T> place_of(int position) const {
+    const int64_t row = int64_t{kShared == 0 ? line : position} * kBlock;
+    const int64_t column = int64_t{kShared == 0 ? position : line} * kBlock;
+    return {args_.operands, out_, row, column};
   }
 
   /// The blocks that are off go to the tiles by their position. This zeroes the jth, if it is off.
   __forceinline__ void clear(int j, int thread, int threads) const {
     if (first_ + j >= count() || out_factor(first_ + j) != 0) return;
-#pragma unroll 1
+    const Place<T> place = place_of(first_ + j);
+#pragma unroll 4
     for (int at = thread * kRun; at < kBlock * kBlock; at += threads * kRun) {
-      store(first_ + j, at / kBlock, at % kBlock, {}, 0);
+      place(at / kBlock, at % kBlock, Run<float>{});
     }
   }
 

@@ -32,11 +32,11 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void masked_pro
   };
   Tile::template run<kScaled>(
       x, lines_of(0), lines_of(1), LiveDepth<T, kBlock, kShared, 1>(args, tile),
-      [&](int down, int across, const Run<float>& sums) {
+      [&](int down, int across, Run<float> sums) {
         const int position = tile.block((kShared == 0 ? across : down) / kBlock);
         if (position < 0) return;
-        tile.store(position, down % kBlock, across % kBlock, sums,
-                   kScaled ? tile.out_factor(position) : 1);
+        for (float& sum : sums.items) sum *= kScaled ? tile.out_factor(position) : 1;
+        tile.place_of(position)(down % kBlock, across % kBlock, sums);
       });
 }
 

@@ -2,80 +2,39 @@
 
 // The masked product of half types in blocks of 64, for sm_90a.
 //
-// What bounds it is the traffic from the second-level cache, so a tile is wide. One warp has the
-// copy engine fetch the blocks that are needed, and runs ahead into the next tile. Each block of
-// the output has a warpgroup, which sits out the steps that its own masks turn off.
+// What bounds it is the traffic from the second-level cache and from shared memory, so a tile is
+// wide. One warp has the copy engine fetch the blocks that are needed.
+// The shared side is always `wgmma`'s first operand, so if that is b the sums are transposed.
 
+#include "cuda/kernels/dense/hopper_blocks.cuh"
 #include "cuda/kernels/dense/live_blocks.cuh"
-#include "cuda/kernels/dense/tensor_tile.cuh"
-#include "cuda/kernels/quant/hopper.cuh"
 
 namespace brazen::cuda {
 
-/// Starts to copy a block of a factor, with zeros for what lies outside it.
-template <class F>
-__forceinline__ void fetch_block(uint32_t to, const TensorMap& map, int line, int depth, int matrix,
-                                 PhaseBarrier done) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
-      "l"(&map), "r"(F::kDenseInDepth ? depth : line), "r"(F::kDenseInDepth ? line : depth),
-      "r"(matrix), "r"(done.address)
-      : "memory");
-}
-
-/// Describes sixteen of a block's depth, from `k` on.
-template <class F>
-__forceinline__ uint64_t describe_block(uint32_t block, int k) {
-  return swizzled_rows((block + k * (F::kDenseInDepth ? 2 : 2 * kHopperBlock)) / 16);
-}
-
-using BlockSums = float[kHopperBlock / 8][4];
-
-/// sums += a b, for two blocks in shared memory. The whole warpgroup calls it.
-template <class A, class B>
-__forceinline__ void multiply_blocks(BlockSums& sums, uint32_t a, uint32_t b) {
-#define BRAZEN_MULTIPLY(type)                                                                   \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" BRAZEN_NAMES_32 \
-               "}, %32, %33, 1, 1, 1, %34, %35;"                                                \
-               : BRAZEN_SUMS_32(0)                                                              \
-               : "l"(describe_block<A>(a, k)), "l"(describe_block<B>(b, k)),                    \
-                 "n"(int{!A::kDenseInDepth}), "n"(int{!B::kDenseInDepth}))
-  // Naming the sums keeps the compiler from moving their other uses past the fence and the wait.
-  asm volatile("" : BRAZEN_SUMS_32(0));
-  fence_for_wgmma();
-#pragma unroll
-  for (int k = 0; k < kHopperBlock; k += 16) {
-    if constexpr (kIs<typename A::Element, Half>) {
-      BRAZEN_MULTIPLY("f16");
-    } else {
-      BRAZEN_MULTIPLY("bf16");
-    }
-  }
-#undef BRAZEN_MULTIPLY
-  commit_wgmma();
-  await_wgmma<0>();  // Meanwhile the other warpgroups keep the tensor cores busy.
-  asm volatile("" : BRAZEN_SUMS_32(0));
-}
-
-template <class A, class B, int kShared, int kWidth, int kStages, bool kScaled>
+/// A warpgroup has kEach of a tile's blocks. With one each, it sits out the steps that its own mask
+/// turns off. With more, the blocks must all need the same steps, and their factors must be 1.
+template <class Shared, class Own, int kShared, int kGroups, int kEach, int kStages, bool kScaled>
 class MaskedPipeline {
-  using T = typename A::Element;
+  static constexpr int kWidth = kGroups * kEach;
+  using T = typename Shared::Element;
   using Tile = MaskedTile<T, kHopperBlock, kShared, kWidth>;
-  using Depth = LiveDepth<T, kHopperBlock, kShared, kWidth>;
+  using Depth = LiveDepth<T, kHopperBlock, kShared, kEach == 1 ? kWidth : 1>;
+  using Sums = float[kEach * kHopperBlock / 8][4];
 
  public:
-  static constexpr int kGroupThreads = 4 * kWarp;
+  static constexpr int kFetchingGroup = kGroups, kGroupThreads = 4 * kWarp;
+  static constexpr int kThreads = kGroups * kGroupThreads + kWarp;
 
-  MaskedPipeline(const HopperMaskedArgs& args, uint32_t memory, uint32_t barriers)
-      : maps_(args.maps),
-        args_(args.masked),
-        memory_((memory + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes),
-        barriers_(barriers) {
+  __forceinline__ MaskedPipeline(const HopperMaskedArgs& args)
+      : maps_(args.maps), args_(args.masked) {
+    extern __shared__ uint4 stages[];
+    __shared__ uint64_t barriers[2 * kStages];
+    memory_ = (shared_address(stages) + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes;
+    barriers_ = shared_address(barriers);
     if (threadIdx.x < kStages) {
       stage_ = threadIdx.x;
       full().prepare(1);
-      empty().prepare(kWidth * kGroupThreads / kWarp);
+      empty().prepare(kGroups * kGroupThreads / kWarp);
       fence_for_bulk_copies();
     }
     stage_ = 0;
@@ -84,65 +43,81 @@ class MaskedPipeline {
 
   __forceinline__ void fetch(int64_t number) {
     const Tile tile(args_, number);
-    const Operands& x = args_.operands;
-    const int matrices[] = {static_cast<int>(x.batch.offset(tile.index(), x.factors[0].steps)),
-                            static_cast<int>(x.batch.offset(tile.index(), x.factors[1].steps))};
+    const auto matrix = [&](int side) -> int {
+      return args_.operands.batch.offset(tile.index(), args_.operands.factors[side].steps);
+    };
+    const int shared_matrix = matrix(kShared), own_matrix = matrix(1 - kShared);
+    unsigned users = 0;
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) users |= unsigned{tile.block(j) >= 0} << j;
     Depth depth(args_, tile);
     for (DepthStep step; (step = depth.next(kHopperBlock)).length > 0; advance()) {
-      const unsigned users = depth.users();
-      const auto fetch_from = [&](int side, int slot, int position) {
-        (side == 0 ? fetch_block<A> : fetch_block<B>)(block(slot), maps_[side],
-                                                      position * kHopperBlock, step.begin,
-                                                      matrices[side], full());
-      };
+      if (kEach == 1) users = depth.users();
       empty().await(parity_ ^ 1);
-      if (is_elected()) {
-        full().arrive_expecting((1 + __popc(users)) * kHopperBlockBytes);
-        fetch_from(kShared, kWidth, tile.line);
+      if (!is_elected()) continue;
+      full().arrive_expecting((1 + __popc(users)) * kHopperBlockBytes);
+      fetch_block<Shared>(block(kWidth), maps_[kShared], tile.line * kHopperBlock, step.begin,
+                          shared_matrix, full());
 #pragma unroll
-        for (int j = 0; j < kWidth; ++j) {
-          if (users >> j & 1) fetch_from(1 - kShared, j, tile.block(j));
-        }
+      for (int j = 0; j < kWidth; ++j) {
+        if ((users >> j & 1) == 0) continue;
+        fetch_block<Own>(block(j), maps_[1 - kShared], tile.block(j) * kHopperBlock, step.begin,
+                         own_matrix, full());
       }
     }
   }
 
-  /// The work of the warpgroup that has the tile's block j.
-  __forceinline__ void multiply(int64_t number, int j) {
+  /// The sums of blocks that the tile lacks come from stale memory, and are dropped.
+  __forceinline__ void multiply(int64_t number, int group) {
     const Tile tile(args_, number);
-    const int thread = threadIdx.x % kGroupThreads;
-    Depth depth(args_, tile, j);
-    BlockSums sums = {};
+    const int first = group * kEach, thread = threadIdx.x % kGroupThreads;
+#pragma unroll 1
+    for (int j = first; j < first + kEach; ++j) tile.clear(j, thread, kGroupThreads);
+    Depth depth(args_, tile, group);
+    const bool has_blocks = tile.block(first) >= 0;
+    Sums sums = {};
     for (DepthStep step; (step = depth.next(kHopperBlock)).length > 0; advance()) {
-      const bool is_needed = depth.users() >> j & 1;
-      const uint32_t a = block(kShared == 0 ? kWidth : j), b = block(kShared == 0 ? j : kWidth);
+      const bool is_needed = kEach == 1 ? depth.users() >> group & 1 : has_blocks;
       full().await(parity_);
-      if (is_needed && kScaled) {
-        BlockSums terms = {};
-        multiply_blocks<A, B>(terms, a, b);
-#pragma unroll
-        for (int i = 0; i < 32; ++i) sums[i / 4][i % 4] += step.scale * terms[i / 4][i % 4];
-      } else if (is_needed) {
-        multiply_blocks<A, B>(sums, a, b);
-      }
+      if (is_needed) add_step(sums, first, step.scale);
       __syncwarp();
       if (thread % kWarp == 0) empty().arrive();
     }
-    tile.clear(j, thread, kGroupThreads);
-    const int position = tile.block(j);
-    if (position < 0) return;
-    const float factor = kScaled ? tile.out_factor(position) : 1;
 #pragma unroll
-    for (int i = 0; i < kHopperBlock / 8; i += 2) {
-      emit_fragments(sums[i], sums[i + 1], thread / kWarp * 16, 8 * i,
-                     [&](int down, int across, const Run<float>& run) {
-                       tile.store(position, down, across, run, factor);
-                     });
+    for (int j = 0; j < kEach; ++j) {
+      if (const int position = tile.block(first + j); position >= 0) {
+        store(tile, position, sums + j * kHopperBlock / 8, thread / kWarp * 16);
+      }
     }
   }
 
  private:
-  /// A stage has a block for each warpgroup, and then the one that they share.
+  __forceinline__ void add_step(Sums& sums, int first, float scale) const {
+    if constexpr (kScaled) {
+      Sums terms = {};
+      multiply_blocks<Shared, Own>(terms, block(kWidth), block(first));
+#pragma unroll
+      for (int i = 0; i < 32 * kEach; ++i) sums[i / 4][i % 4] += scale * terms[i / 4][i % 4];
+    } else {
+      multiply_blocks<Shared, Own>(sums, block(kWidth), block(first));
+    }
+  }
+
+  /// Stores a warp's sixteen lines, from `line` on, of one block.
+  static __forceinline__ void store(const Tile& tile, int position, float (*sums)[4], int line) {
+    const float factor = kScaled ? tile.out_factor(position) : 1;
+    const auto place = tile.place_of(position);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) sums[i / 4][i % 4] *= factor;
+#pragma unroll
+    for (int i = 0; i < kHopperBlock / 8; i += 2) {
+      if (kShared == 1) transpose_rounded<T>(sums[i], sums[i + 1]);
+      emit_fragments(sums[i], sums[i + 1], kShared == 0 ? line : 8 * i, kShared == 0 ? 8 * i : line,
+                     place);
+    }
+  }
+
+  /// A stage has the tile's own blocks, and then the one that they share.
   uint32_t block(int slot) const {
     return memory_ + (stage_ * (kWidth + 1) + slot) * kHopperBlockBytes;
   }
@@ -158,21 +133,16 @@ class MaskedPipeline {
   int stage_ = 0, parity_ = 0;
 };
 
-template <class A, class B, int kShared, int kWidth, int kStages, bool kScaled>
-__global__ __launch_bounds__((4 * kWidth + 1) * kWarp, 1) void masked_product_on_hopper(
+template <class Pipeline>
+__global__ __launch_bounds__(Pipeline::kThreads, 1) void masked_product_on_hopper(
     const __grid_constant__ HopperMaskedArgs args) {
-  extern __shared__ uint4 stages[];
-  __shared__ uint64_t barriers[2 * kStages];
-  MaskedPipeline<A, B, kShared, kWidth, kStages, kScaled> pipeline(args, shared_address(stages),
-                                                                   shared_address(barriers));
+  Pipeline pipeline(args);
   // The shuffle tells the compiler that a warp agrees on it.
-  const int group = shuffle_from<int>(threadIdx.x / pipeline.kGroupThreads, 0);
-  for (int64_t number = blockIdx.x; number < args.masked.tile_count; number += gridDim.x) {
-    if (group == kWidth) {
-      pipeline.fetch(number);
-    } else {
-      pipeline.multiply(number, group);
-    }
+  const int group = shuffle_from<int>(threadIdx.x / Pipeline::kGroupThreads, 0);
+  if (group == Pipeline::kFetchingGroup) {
+    pipeline.fetch(blockIdx.x);
+  } else {
+    pipeline.multiply(blockIdx.x, group);
   }
 }
 

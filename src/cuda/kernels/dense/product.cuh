@@ -6,47 +6,60 @@
 
 namespace brazen::cuda {
 
-/// Scales a run of sums, adds the addend's, and stores what lies inside the output.
-template <class Out, class Sum>
-__forceinline__ void finish_run(const ProductArgs& args, Out* out, const Out* addend, int64_t row,
-                                int64_t column, Run<Sum> sums) {
-  const int64_t room = args.operands.lines[1] - column;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    sums[i] = sums[i] * narrow<Sum>(args.alpha);
-    if (args.addend.data != nullptr && i < room) {
-      const int64_t at = row * args.addend.strides[0] + (column + i) * args.addend.strides[1];
-      sums[i] = sums[i] + narrow<Sum>(args.beta) * widen(addend[at]);
-    }
-  }
-  store_run(out + row * args.operands.out.strides[0] + column, room, sums);
-}
+/// Finishes the tile that starts at a row and column of one matrix: scales, adds and stores.
+template <class Out>
+class Finisher {
+  using Sum = Wide<Out>;
 
+ public:
+  Finisher(const ProductArgs& args, Out* out, int64_t index, int64_t row, int64_t column)
+      : place_(args.operands, out + args.operands.batch.offset(index, args.operands.out.steps), row,
+               column),
+        strides_(args.addend.strides),
+        alpha_(narrow<Sum>(args.alpha)),
+        beta_(narrow<Sum>(args.beta)) {
+    if (args.addend.data == nullptr) return;
+    addend_ = matrix_at<Out>(args.addend, args.operands.batch, index) + row * strides_[0] +
+              column * strides_[1];
+  }
+
+  __forceinline__ void operator()(int down, int across, Run<Sum> sums) const {
+#pragma unroll
+    for (Sum& sum : sums.items) sum = sum * alpha_;
+    if (addend_ != nullptr && down < place_.rows) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (across + i >= place_.columns) break;
+        sums[i] = sums[i] + beta_ * widen(addend_[down * strides_[0] + (across + i) * strides_[1]]);
+      }
+    }
+    place_(down, across, sums);
+  }
+
+ private:
+  Place<Out> place_;
+  const int64_t* strides_;
+  const Out* addend_ = nullptr;
+  Sum alpha_, beta_;
+};
+
+/// If the depth is split, the output's matrices for each part follow those of the part before.
 template <class Tile, class Out>
 __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void tiled_product(
     const __grid_constant__ ProductArgs args) {
-  using Sum = typename Tile::Sum;
   const Operands& x = args.operands;
   int64_t index = blockIdx.x;
   const int64_t first_column = x.tiles[1].split(index) * Tile::kColumns;
   const int64_t part = args.parts.split(index);
   const int64_t first_row = x.tiles[0].split(index) * Tile::kRows;
   const int64_t begin = part * args.part_depth;
-  Out* out = matrix_at<Out>(x.out, x.batch, index);
-  const Out* addend = matrix_at<Out>(args.addend, x.batch, index);
-  Sum* partial_sums =
-      static_cast<Sum*>(args.partial_sums) + part * args.size + index * x.lines[0] * x.lines[1];
+  Out* out = static_cast<Out*>(x.out.data) + part * args.size;
   await_inputs();
   Tile::run(
       x, lines_from(x, 0, matrix_at<typename Tile::Left>(x.factors[0], x.batch, index), first_row),
       lines_from(x, 1, matrix_at<typename Tile::Right>(x.factors[1], x.batch, index), first_column),
       DepthRange{begin, x.depth - begin < args.part_depth ? x.depth : begin + args.part_depth},
-      [&](int down, int across, const Run<Sum>& sums) {
-        const int64_t row = first_row + down, column = first_column + across;
-        if (row >= x.lines[0]) return;
-        if (args.partial_sums == nullptr) return finish_run(args, out, addend, row, column, sums);
-        store_run(partial_sums + row * x.lines[1] + column, x.lines[1] - column, sums);
-      });
+      Finisher<Out>(args, out, index, first_row, first_column));
 }
 
 /// Adds up the parts of a split depth. A thread takes one run, and `tiles` counts rows and runs.
@@ -61,7 +74,7 @@ __global__ void finish_product(const __grid_constant__ ProductArgs args) {
   await_inputs();
   if (first >= args.size) return;
   Run<Sum> sums = {};
-#pragma unroll 4
+#pragma unroll 8
   for (int part = 0; part < args.parts.divisor; ++part) {
     const Sum* terms = static_cast<const Sum*>(args.partial_sums) + part * args.size + first;
 #pragma unroll
@@ -69,8 +82,7 @@ __global__ void finish_product(const __grid_constant__ ProductArgs args) {
       if (column + i < x.lines[1]) sums[i] = sums[i] + terms[i];
     }
   }
-  finish_run(args, matrix_at<Out>(x.out, x.batch, index),
-             matrix_at<Out>(args.addend, x.batch, index), row, column, sums);
+  Finisher<Out>(args, static_cast<Out*>(x.out.data), index, row, column)(0, 0, sums);
 }
 
 }  // namespace brazen::cuda

@@ -27,7 +27,7 @@ struct HermitianArgs {
   const void* source;
   void* destination;
   int64_t size, n;
-  Divider terms;
+  Divider terms;  ///< Of the destination: n / 2 + 1, or all n.
   float scale;
 };
 
