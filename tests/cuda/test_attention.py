@@ -26,6 +26,10 @@ def options_for(kind, q, k):
     seen = rng.random((batch, 1, queries, keys)) < 0.6
     seen[..., : keys // 2] = seen[:, :, queries // 2, :] = False
     added = np.where(seen, rng.standard_normal((heads, queries, keys)), -np.inf)
+    behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+    padded = (behind >= 0) & (np.arange(keys) >= rng.integers(5, 20, (batch, 1, 1, 1)))
+    # One hole, in a tile that would otherwise not need the mask.
+    padded[..., queries // 3, keys // 3] = False
     return {"scale": float(np.float32(width**-0.5))} | {
         "plain": {},
         "causal": {"mask": "causal"},
@@ -33,6 +37,8 @@ def options_for(kind, q, k):
         "sinks": {"mask": "causal", "window_size": 150, "sinks": mx.arange(heads).astype(q.dtype)},
         "bool": {"mask": mx.array(seen)},
         "added": {"mask": mx.array(added, q.dtype)},
+        "padded": {"mask": mx.array(padded)},
+        "added band": {"mask": mx.array(np.where(abs(behind) < 140, 0, -np.inf), q.dtype)},
         "negative": {"mask": "causal", "scale": -0.125},
     }[kind]
 
@@ -53,7 +59,7 @@ def check(inputs, kind, backward=True):
     expected.check_gradients(mx.vjp(run, inputs, [cotangent])[1], cotangent)
 
 
-KINDS = ("plain", "causal", "window", "sinks", "bool", "added", "negative")
+KINDS = ("plain", "causal", "window", "sinks", "bool", "added", "padded", "added band", "negative")
 # On Hopper the first takes `wgmma`, and the second `mma`.
 UNITS = [((128, 128), "bfloat16"), ((32, 32), "float16"), ((32, 32), "float32")]
 WIDTHS = [(64, 64), (80, 80), (192, 128), (256, 256), (20, 3)]

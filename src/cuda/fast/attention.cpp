@@ -50,7 +50,8 @@ std::optional<Tensor> attend(const Task& task) {
   const std::optional<DecodePlan> decode = plan_decode(shape);
   const std::optional<AttentionTiles> prefill = decode ? std::nullopt : plan_prefill(shape);
   if (!decode && !prefill) return std::nullopt;
-  const AttentionInputs inputs(task, shape);
+  AttentionInputs inputs(task, shape);
+  if (prefill) inputs.find_spans();
   const Shape& q = task.input(0).shape;
   // Models next swap heads and positions and merge the heads, which this layout makes a view.
   Tensor out = empty_with_packed_rows({q[0], q[1], q[2], task.input(2).dim(3)}, shape.dtype);

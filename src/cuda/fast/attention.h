@@ -26,7 +26,7 @@ struct AttentionTiles {
   std::string name(const AttentionShape& shape) const;
 
   ProductUnit unit;
-  int64_t key_width, value_width, warps, step;
+  int64_t key_width, value_width, warps, step, stages;
   int64_t shared_bytes;
 };
 
@@ -56,10 +56,13 @@ class AttentionInputs {
  public:
   AttentionInputs(const Task& task, const AttentionShape& shape);
 
+  /// Launches a pass over the mask that lets whole tiles of rows skip keys, if it is worth it.
+  void find_spans();
+
   AttentionArgs arguments(const Tensor& out) const;
 
  private:
-  Tensor q_, k_, v_, mask_, sinks_;
+  Tensor q_, k_, v_, mask_, spans_, sinks_;
   AttentionArgs args_;
 };
 

@@ -24,7 +24,8 @@ void attention_backward_kernel(Task& task) {
   const std::optional<AttentionTiles> tiles = plan_backward(shape);
   const std::optional<Tensor> out = tiles ? forward_output(task) : std::nullopt;
   if (!tiles || !out) return task.run_on_cpu();
-  const AttentionInputs inputs(task, shape);
+  AttentionInputs inputs(task, shape);
+  inputs.find_spans();
   const Tensor cotangent = with_packed_rows(task.input(task.input_count() - 1));
   for (int i = 0; i < 3; ++i) {
     task.alias(empty_with_packed_rows(task.output(i).shape, shape.dtype), i);

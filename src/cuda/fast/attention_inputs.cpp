@@ -8,17 +8,24 @@ namespace brazen::cuda {
 namespace {
 
 constexpr int kMaskInput = 3;
+/// With fewer, there is hardly a tile to skip.
+constexpr int64_t kFewestSpannedKeys = 256;
 
 int64_t packed_width(int64_t width, Dtype dtype) {
   return round_up(std::max<int64_t>(width, 1), kPackBytes / size_of(dtype));
 }
 
-/// Only the last axis is ever spelled out: axes that the mask is broadcast along stay so.
-Tensor dense_mask(const Tensor& given, const Shape& scores) {
-  Tensor mask = given.broadcast_to(scores);
+/// A mask with length 1 along the outer axes that it is broadcast along.
+Tensor without_repeats(Tensor mask) {
   for (int axis = 0; axis < 3; ++axis) {
-    if (mask.strides[axis] == 0) mask.shape[axis] = std::min<int64_t>(scores[axis], 1);
+    if (mask.strides[axis] == 0) mask.shape[axis] = std::min<int64_t>(mask.shape[axis], 1);
   }
+  return mask;
+}
+
+/// Only the last axis is ever spelled out.
+Tensor dense_mask(const Tensor& given, const Shape& scores) {
+  const Tensor mask = without_repeats(given.broadcast_to(scores));
   return (mask.buffer ? with_dense_rows(mask) : row_major(mask)).broadcast_to(scores);
 }
 
@@ -89,6 +96,7 @@ AttentionInputs::AttentionInputs(const Task& task, const AttentionShape& shape)
            .mask = shape.mask ? head_tensor(mask_) : HeadTensor{},
            .sinks = sinks_.data,
            .keys = band_of(params, q_.dim(2), shape.keys),
+           .heads = static_cast<int>(q_.dim(1)),
            .queries = static_cast<int>(q_.dim(2)),
            .rows = static_cast<int>(shape.rows),
            .pairs = static_cast<int>(shape.pairs),
@@ -97,6 +105,22 @@ AttentionInputs::AttentionInputs(const Task& task, const AttentionShape& shape)
            .scale = static_cast<float>(params.scale),
            .group = divider_by(q_.dim(1) / k_.dim(1)),
            .key_heads = divider_by(k_.dim(1))};
+}
+
+void AttentionInputs::find_spans() {
+  if (!mask_.buffer || mask_.dim(3) < kFewestSpannedKeys) return;
+  Tensor rows = without_repeats(mask_);
+  const Shape shape = dims(rows.shape, 0, 3);
+  // Reading a mask twice pays only if its rows are shared.
+  if (product(shape) == product(dims(mask_.shape, 0, 3)) || product(shape) > INT32_MAX) return;
+  spans_ = empty(join(shape, {sizeof(KeySpan)}), uint8);
+  const Strides strides =
+      broadcast_strides(shape, row_major_strides(shape), dims(mask_.shape, 0, 3));
+  args_.spans = {spans_.data, {strides[0], strides[1], strides[2]}};
+  const MaskSpanArgs args{rows_of(rows), spans_.as<KeySpan>(), static_cast<int>(product(shape)),
+                          args_.keys.count};
+  launch(kernel("fast/mask_spans.cuh", "find_mask_spans", mask_.dtype),
+         {ceil_div(args.rows, kSpanThreads / kWarp), kSpanThreads, 0, true}, args);
 }
 
 AttentionArgs AttentionInputs::arguments(const Tensor& out) const {

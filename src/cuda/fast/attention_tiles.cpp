@@ -37,18 +37,19 @@ struct RowBytes {
   int64_t key, both;
 };
 
-/// The largest tiles that fit, on the fastest unit. `bytes(row_bytes, rows, step)` gives their
-/// size.
+/// The largest tiles that fit, on the fastest unit. `bytes(row_bytes, kept_rows, staged_rows)`
+/// gives their size.
 template <class Bytes>
 std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t longest_step,
                                             Bytes bytes) {
   constexpr struct {
     ProductUnit unit;
-    int64_t warps, step;
-  } kChoices[] = {{kByWarpgroups, 8, 128}, {kByWarpgroups, 8, 64}, {kByWarpgroups, 4, 64},
-                  {kByWarps, 8, 64},       {kByWarps, 8, 32},      {kByWarps, 4, 32},
-                  {kByWarps, 2, 16},       {kByWarps, 1, 16},      {kByLanes, 8, 32},
-                  {kByLanes, 4, 16},       {kByLanes, 2, 8},       {kByLanes, 1, 8}};
+    int64_t warps, step, stages = 2;
+  } kChoices[] = {{kByWarpgroups, 8, 128, 3}, {kByWarpgroups, 8, 128}, {kByWarpgroups, 8, 64, 3},
+                  {kByWarpgroups, 8, 64},     {kByWarpgroups, 4, 64},  {kByWarps, 8, 64},
+                  {kByWarps, 8, 32},          {kByWarps, 4, 32},       {kByWarps, 2, 16},
+                  {kByWarps, 1, 16},          {kByLanes, 8, 32},       {kByLanes, 4, 16},
+                  {kByLanes, 2, 8},           {kByLanes, 1, 8}};
   if (!is_countable(shape)) return std::nullopt;
   const ProductUnit unit = warp_unit(shape.dtype);
   // `wgmma` pads heads to 64, which would more than undo its gain on the narrowest.
@@ -60,7 +61,9 @@ std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t
     AttentionTiles tiles = tiles_for(shape, choice.unit);
     tiles.warps = choice.warps;
     tiles.step = choice.step;
-    tiles.shared_bytes = bytes(RowBytes(shape, tiles), choice.warps * kWarpRows, choice.step);
+    tiles.stages = choice.stages;
+    tiles.shared_bytes =
+        bytes(RowBytes(shape, tiles), choice.warps * kWarpRows, choice.stages * choice.step);
     if (tiles.shared_bytes <= gpu().shared_bytes) return tiles;
   }
   return std::nullopt;
@@ -70,7 +73,7 @@ std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t
 
 std::string AttentionTiles::name(const AttentionShape& shape) const {
   return instance_of("Tiling", shape.dtype, shape.mask ? type_name(*shape.mask) : "NoMask",
-                     static_cast<int>(unit), key_width, value_width, warps, step);
+                     static_cast<int>(unit), key_width, value_width, warps, step, stages);
 }
 
 std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
@@ -79,6 +82,7 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
   const int64_t processors = gpu().processors;
   AttentionTiles tiles = tiles_for(shape, warp_unit(shape.dtype));
   tiles.warps = 1;
+  tiles.stages = 2;
   tiles.step = tiles.unit == kByWarps || shape.dtype != float32 ? 16 : 8;
   const int64_t blocks = shape.pairs * ceil_div(shape.rows, kWarpRows) *
                          ceil_div(shape.value_width, tiles.value_width);
@@ -88,11 +92,11 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
   if (!is_few || !is_countable(shape)) return std::nullopt;
 
   const RowBytes row_bytes(shape, tiles);
-  const int64_t kept = kWarpRows * row_bytes.key, each = 2 * tiles.step * row_bytes.both;
+  const int64_t kept = kWarpRows * row_bytes.key, each = tiles.stages * tiles.step * row_bytes.both;
   const int64_t fitting = (gpu().shared_bytes - kept) / each;
   if (fitting < 1) return std::nullopt;
   // Smaller blocks share a multiprocessor, which evens out the last wave.
-  const int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (blocks > processors ? 2 : 1));
+  int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (blocks > processors ? 2 : 1));
   const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, warps * tiles.step));
   int64_t splits = std::clamp<int64_t>(processors / blocks, 1, kMaxSplits);
   // Merging splits takes as long as a round or two.
@@ -105,15 +109,15 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
 std::optional<AttentionTiles> plan_prefill(const AttentionShape& shape) {
   const bool has_spare_registers = shape.value_width <= 128 && !shape.mask;
   return largest_tiles(shape, has_spare_registers ? 128 : 64,
-                       [](RowBytes row, int64_t rows, int64_t step) {
-                         return rows * row.key + 2 * step * row.both;
+                       [](RowBytes row, int64_t kept, int64_t staged) {
+                         return kept * row.key + staged * row.both;
                        });
 }
 
 std::optional<AttentionTiles> plan_backward(const AttentionShape& shape) {
   if (std::max(shape.key_width, shape.value_width) > kMaxSumWidth) return std::nullopt;
-  return largest_tiles(shape, 64, [](RowBytes row, int64_t rows, int64_t step) {
-    return rows * row.both + 2 * step * (row.both + int64_t{sizeof(QueryStatistics)});
+  return largest_tiles(shape, 64, [](RowBytes row, int64_t kept, int64_t staged) {
+    return kept * row.both + staged * (row.both + int64_t{sizeof(QueryStatistics)});
   });
 }
 

@@ -49,11 +49,26 @@ struct Band {
   int low, high, count;
 };
 
+/// The keys that a row of a mask shows lie in [begin, end). It leaves the scores of all those in
+/// [plain_begin, plain_end) as they are.
+struct alignas(16) KeySpan {
+  int begin, end, plain_begin, plain_end;
+};
+
+inline constexpr int kSpanThreads = 128;
+
+struct MaskSpanArgs {
+  DenseRows mask;
+  KeySpan* spans;
+  int rows, keys;
+};
+
 struct AttentionArgs {
   HeadTensor q, k, v, out, mask;
+  HeadTensor spans;   ///< The mask's KeySpans, if their data is not null.
   const void* sinks;  ///< May be null.
   Band keys;          ///< As the queries see them.
-  int queries, rows, pairs, key_width, value_width;
+  int heads, queries, rows, pairs, key_width, value_width;
   float scale;
   Divider group, key_heads;
 };

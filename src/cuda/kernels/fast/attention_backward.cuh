@@ -58,41 +58,39 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
       (static_cast<int>(launch.order.tiles.divisor) - 1 - work.tile) * Tiles::kRows;
   const int warp_row = warp_in_block() * kWarpRows;
   const auto row_of = [&](int r) { return first_row + warp_row + lane_row(r); };
-  const Sight sight(args, pair, first_row, Tiles::kRows);
+  const Sight sight = Sight::of_rows<Tiles>(args, pair, first_row);
   const auto masker = masker_of_rows<typename Tiles::Mask>(args, pair, first_row + warp_row);
 
   const typename Tiles::KeptKeys queries{shared_memory()};
   const typename Tiles::KeptValues cotangents{queries[1].data};
   const typename Tiles::StepKeys keys{cotangents[1].data};
-  const typename Tiles::StepValues values{keys[2].data};
+  const typename Tiles::StepValues values{keys[Tiles::kStages].data};
   const T *key_head = pair.head_of<T>(args.k), *value_head = pair.head_of<T>(args.v);
-  const auto copy = [&](int stage, int key) {
-    if (key >= sight.end) return;
-    keys[stage].template fill<kThreads>(key_head, args.k.strides.position, key, sight.end,
-                                        args.key_width);
-    values[stage].template fill<kThreads>(value_head, args.v.strides.position, key, sight.end,
-                                          args.value_width);
-  };
+  int copied = sight.begin;
   if (sight.begin < sight.end) {
     fill_with_rows<kThreads, T>(queries, args, args.q, pair, first_row, args.key_width);
     fill_with_rows<kThreads, T>(cotangents, args, launch.cotangent, pair, first_row,
                                 args.value_width);
-    copy(0, sight.begin);
-    commit_copies();
   }
+  auto steps = start_steps<Tiles>([&](int stage) {
+    if (copied >= sight.end) return;
+    keys[stage].template fill<kThreads>(key_head, args.k.strides.position, copied, sight.end,
+                                        args.key_width);
+    values[stage].template fill<kThreads>(value_head, args.v.strides.position, copied, sight.end,
+                                          args.value_width);
+    copied += kStep;
+  });
   const float means[] = {mean_cotangent<Tiles>(launch, Query(args, pair, row_of(0))),
                          mean_cotangent<Tiles>(launch, Query(args, pair, row_of(1)))};
 
   RunningSoftmax softmax(Tiles::pending_scale(args));
   Fragment<Tiles::kKeyWidth> sums = {};
   Fragment<kStep> scores = {}, slopes = {};
-  for (int key = sight.begin, stage = 0; key < sight.end; key += kStep, stage ^= 1) {
-    Unit::step(
-        [&] {
-          Unit::dots(scores, queries, warp_row, keys[stage]);
-          Unit::dots(slopes, cotangents, warp_row, values[stage]);
-        },
-        [&] { copy(stage ^ 1, key + kStep); });
+  for (int key = sight.begin; key < sight.end; key += kStep) {
+    steps.take([&] {
+      Unit::dots(scores, queries, warp_row, keys[steps.stage()]);
+      Unit::dots(slopes, cotangents, warp_row, values[steps.stage()]);
+    });
     Unit::template finish<1>(scores);
     masker.apply(scores, args.keys, sight, key, args.scale);
     scale_rows(sums, softmax.weigh(scores));
@@ -101,9 +99,10 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
       weight *= value_at(slopes, r, column) - means[r];
     });
     typename Tiles::Weights weights(scores);
-    Unit::add_weighted(sums, weights, keys[stage]);
+    Unit::add_weighted(sums, weights, keys[steps.stage()]);
     Unit::template finish<0>(sums);
   }
+  steps.finish();
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -134,61 +133,62 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   const int warp_row = warp_in_block() * kWarpRows;
   const auto key_of = [&](int r) { return first_key + warp_row + lane_row(r); };
   const Band band{1 - args.keys.high, 1 - args.keys.low, args.queries};
-  const Sight sight(band, first_key, min(first_key + Tiles::kRows, key_count) - 1);
+  const Sight sight =
+      Sight::of_band<Mask>(band, first_key, min(first_key + Tiles::kRows, key_count) - 1);
 
   const typename Tiles::KeptKeys keys{shared_memory()};
   const typename Tiles::KeptValues values{keys[1].data};
   const typename Tiles::StepKeys queries{values[1].data};
-  const typename Tiles::StepValues cotangents{queries[2].data};
-  auto* statistics = reinterpret_cast<QueryStatistics*>(cotangents[2].data);
+  const typename Tiles::StepValues cotangents{queries[Tiles::kStages].data};
+  auto* statistics = reinterpret_cast<QueryStatistics*>(cotangents[Tiles::kStages].data);
   // The steps go through the visible positions of one query head after another.
-  Query next(args, pair, 0);
-  next.position = sight.begin;
-  const int end_head = next.head + (sight.begin < sight.end ? args.group.divisor : 0);
-  const auto copy = [&](int stage) {
-    if (next.head == end_head) return;
-    const int count = sight.end - next.position;
-    queries[stage].template fill<kThreads>(next.row_of<T>(args.q), args.q.strides.position, 0,
-                                           count, args.key_width);
-    cotangents[stage].template fill<kThreads>(next.row_of<T>(launch.cotangent),
-                                              launch.cotangent.strides.position, 0, count,
-                                              args.value_width);
-    static_assert(kStep <= kThreads);
-    if (threadIdx.x < kStep) {
-      copy_async(statistics + stage * kStep + threadIdx.x,
-                 launch.statistics + next.number(args) + threadIdx.x,
-                 static_cast<int>(threadIdx.x) < count);
-    }
+  Query query(args, pair, 0);
+  query.position = sight.begin;
+  const int end_head = query.head + (sight.begin < sight.end ? args.group.divisor : 0);
+  const auto advance = [&](Query& at) {
+    at.position += kStep;
+    if (at.position < sight.end) return;
+    at.position = sight.begin;
+    ++at.head;
   };
-  if (next.head < end_head) {
+  if (sight.begin < sight.end) {
     keys.template fill<kThreads>(pair.head_of<T>(args.k), args.k.strides.position, first_key,
                                  key_count, args.key_width);
     values.template fill<kThreads>(pair.head_of<T>(args.v), args.v.strides.position, first_key,
                                    key_count, args.value_width);
-    copy(0);
-    commit_copies();
   }
+  Query copied = query;
+  auto steps = start_steps<Tiles>([&](int stage) {
+    if (copied.head == end_head) return;
+    const int count = sight.end - copied.position, thread = threadIdx.x;
+    queries[stage].template fill<kThreads>(copied.row_of<T>(args.q), args.q.strides.position, 0,
+                                           count, args.key_width);
+    cotangents[stage].template fill<kThreads>(copied.row_of<T>(launch.cotangent),
+                                              launch.cotangent.strides.position, 0, count,
+                                              args.value_width);
+    static_assert(kStep <= kThreads);
+    if (thread < kStep) {
+      copy_async(statistics + stage * kStep + thread,
+                 launch.statistics + copied.number(args) + thread, thread < count);
+    }
+    advance(copied);
+  });
 
   const float slope = Tiles::pending_scale(args) * kLog2E;
   Fragment<Tiles::kKeyWidth> key_sums = {};
   Fragment<Tiles::kValueWidth> value_sums = {};
   Fragment<kStep> scores = {}, slopes = {};
-  for (int stage = 0; next.head < end_head; stage ^= 1) {
-    const int first = next.position;
-    const Mask* mask = args.mask.row<Mask>(pair.batch, next.head, 0);
+  for (; query.head < end_head; advance(query)) {
+    const Mask* mask = args.mask.row<Mask>(pair.batch, query.head, 0);
     const int own[] = {min(key_of(0), key_count - 1), min(key_of(1), key_count - 1)};
     const Masker<Mask> masker{{own[0], own[1]}, {mask + own[0], mask + own[1]}};
-    next.position += kStep;
-    if (next.position >= sight.end) next.position = sight.begin, ++next.head;
-
-    Unit::step(
-        [&] {
-          Unit::dots(scores, keys, warp_row, queries[stage]);
-          if constexpr (kOfKeys) Unit::dots(slopes, values, warp_row, cotangents[stage]);
-        },
-        [&] { copy(stage ^ 1); });
+    steps.take([&] {
+      Unit::dots(scores, keys, warp_row, queries[steps.stage()]);
+      if constexpr (kOfKeys) Unit::dots(slopes, values, warp_row, cotangents[steps.stage()]);
+    });
+    const int stage = steps.stage();
     Unit::template finish<kOfKeys>(scores);
-    masker.apply(scores, band, sight, first, args.scale, args.mask.strides.position);
+    masker.apply(scores, band, sight, query.position, args.scale, args.mask.strides.position);
     const QueryStatistics* columns = statistics + stage * kStep + lane_column();
     for_each_value(scores, [&](float& score, int, int column) {
       score = quick_exp2((score - columns[column].largest) * slope - columns[column].log_total);
@@ -206,6 +206,7 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
     }
     if constexpr (kOfValues) Unit::template finish<0>(value_sums);
   }
+  steps.finish();
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {

@@ -4,40 +4,12 @@
 
 namespace brazen::cuda {
 
-/// Calls `visitor(at, values)` for this thread's share of a row. Vocabularies can be odd, so the
-/// elements around the aligned packs come singly, as all do if not `in_packs`.
-template <class T, class Visitor>
-__forceinline__ void visit_row(const T* row, int64_t length, bool in_packs, Visitor visitor) {
-  constexpr int kWidth = 16 / sizeof(T), kAtOnce = 4;
-  const int64_t unaligned = -reinterpret_cast<uintptr_t>(row) % 16 / sizeof(T);
-  const int64_t begin = in_packs ? min(unaligned, length) : length;
-  const int64_t packed = (length - begin) / kWidth * kWidth, end = begin + packed;
-  const int step = blockDim.x * kWidth;
-  for (int64_t at = begin + threadIdx.x * kWidth; at < end; at += kAtOnce * step) {
-    uint4 words[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (at + i * step < end) words[i] = *reinterpret_cast<const uint4*>(row + at + i * step);
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (at + i * step >= end) break;
-      visitor(at + i * step, widen_pack(bit_cast<Pack<T, kWidth>>(words[i])));
-    }
-  }
-#pragma unroll 1
-  for (int64_t i = threadIdx.x; i < length - packed; i += blockDim.x) {
-    const int64_t at = i < begin ? i : i + packed;
-    visitor(at, widen_pack(load_pack<1>(row + at)));
-  }
-}
-
 /// The sum of exp(logit - shift) over a row, found in one pass. The shift is the largest logit, but
 /// stays finite.
 struct Exponentials {
   template <class T>
   __forceinline__ Exponentials(const T* row, int64_t length) {
-    visit_row(row, length, true, [&](int64_t, const auto& values) {
+    visit_row(row, length, {}, true, [&](int64_t, const auto& values) {
       float largest = shift;
 #pragma unroll
       for (const float value : values.items) largest = fmaxf(largest, value);
@@ -93,7 +65,7 @@ __global__ __launch_bounds__(kMaxRowThreads) void cross_entropy_backward(
   const bool in_packs =
       (reinterpret_cast<uintptr_t>(out) - reinterpret_cast<uintptr_t>(logits)) % 16 == 0;
   visit_row(
-      logits, args.classes, in_packs, [&]<int kWidth>(int64_t at, Pack<float, kWidth> values) {
+      logits, args.classes, {}, in_packs, [&]<int kWidth>(int64_t at, Pack<float, kWidth> values) {
         const int hit = min(static_cast<uint64_t>(target - at), uint64_t{kWidth});
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) {

@@ -87,7 +87,7 @@ class FewQueries {
   __forceinline__ void attend() const {
     using Unit = typename Tiles::Unit;
     const int warp = warp_in_block(), stride = blockDim.x / kWarp * kStep;
-    const Sight sight(args_, pair_, first_row_, kWarpRows);
+    const Sight sight = Sight::of_rows<Tiles>(args_, pair_, first_row_);
     const int begin = sight.begin + blockIdx.z * launch_.split_keys;
     const int first = begin + warp * kStep, end = min(sight.end, begin + launch_.split_keys);
     const auto masker = masker_of_rows<typename Tiles::Mask>(args_, pair_, first_row_);

@@ -26,56 +26,59 @@ __global__ __launch_bounds__(Tiles::kThreads,
   const int warp_row = warp_in_block() * kWarpRows;
   const int first_column = blockIdx.y * Tiles::kValueWidth,
             columns = args.value_width - first_column;
-  const Sight sight(args, pair, first_row, Tiles::kRows);
+  const Sight sight = Sight::of_rows<Tiles>(args, pair, first_row);
   const auto masker = masker_of_rows<typename Tiles::Mask>(args, pair, first_row + warp_row);
 
   const typename Tiles::KeptKeys queries{shared_memory()};
   const typename Tiles::StepKeys keys{queries[1].data};
-  const typename Tiles::StepValues values{keys[2].data};
+  const typename Tiles::StepValues values{keys[Tiles::kStages].data};
   const T *key_head = pair.head_of<T>(args.k), *value_head = pair.head_of<T>(args.v) + first_column;
-  const auto copy_keys = [&](int stage, int key) {
-    if (key >= sight.end) return;
-    keys[stage].template fill<kThreads>(key_head, args.k.strides.position, key, sight.end,
-                                        args.key_width);
-  };
-  const auto copy_ahead = [&](int stage, int key) {
-    copy_keys(stage ^ 1, key + kStep);
-    values[stage].template fill<kThreads>(value_head, args.v.strides.position, key, sight.end,
-                                          columns);
+  int copied = sight.begin;
+  const auto copy = [&](int stage) {
+    if (copied < sight.end) {
+      keys[stage].template fill<kThreads>(key_head, args.k.strides.position, copied, sight.end,
+                                          args.key_width);
+    }
+    if (copied > sight.begin && copied - kStep < sight.end) {
+      values[stage].template fill<kThreads>(value_head, args.v.strides.position, copied - kStep,
+                                            sight.end, columns);
+    }
+    copied += kStep;
   };
 
   RunningSoftmax softmax(Tiles::pending_scale(args));
   Fragment<Tiles::kValueWidth> sums = {};
   if (sight.begin < sight.end) {
     fill_with_rows<kThreads, T>(queries, args, args.q, pair, first_row, args.key_width);
-    copy_keys(0, sight.begin);
-    commit_copies();
-
+    auto steps = start_steps<Tiles>(copy);
     Fragment<kStep> scores = {};
-    Unit::step([&] { Unit::dots(scores, queries, warp_row, keys); },
-               [&] { copy_ahead(0, sight.begin); });
+    steps.take([&] { Unit::dots(scores, queries, warp_row, keys); });
     Unit::template finish<0>(scores);
     masker.apply(scores, args.keys, sight, sight.begin, args.scale);
-    softmax.weigh(scores);
-    typename Tiles::Weights weights(scores);
+    float2 factors = softmax.weigh(scores);
 
-    int stage = 1;
-    for (int key = sight.begin + kStep; key < sight.end; key += kStep, stage ^= 1) {
-      Unit::step(
-          [&] {
-            Unit::dots(scores, queries, warp_row, keys[stage]);
-            Unit::add_weighted(sums, weights, values[stage ^ 1]);
-          },
-          [&] { copy_ahead(stage, key); });
-      Unit::template finish<1>(scores);
-      masker.apply(scores, args.keys, sight, key, args.scale);
-      const float2 factors = softmax.weigh(scores);
+    // The loop begins with the wait for the sums, which the assembler would otherwise move up
+    // past the softmax.
+    const auto ready_weights = [&] {
       Unit::template finish<0>(sums);
       scale_rows(sums, factors);
-      weights = typename Tiles::Weights(scores);
+      return typename Tiles::Weights(scores);
+    };
+#pragma unroll 1
+    for (int key = sight.begin + kStep; key < sight.end; key += kStep) {
+      auto weights = ready_weights();
+      steps.take([&] {
+        Unit::dots(scores, queries, warp_row, keys[steps.stage()]);
+        Unit::add_weighted(sums, weights, values[steps.stage()]);
+      });
+      Unit::template finish<1>(scores);
+      masker.apply(scores, args.keys, sight, key, args.scale);
+      factors = softmax.weigh(scores);
     }
-    Unit::step([&] { Unit::add_weighted(sums, weights, values[stage ^ 1]); }, [] {});
+    auto weights = ready_weights();
+    steps.take([&] { Unit::add_weighted(sums, weights, values[steps.stage()]); });
     Unit::template finish<0>(sums);
+    steps.finish();
   }
 
 #pragma unroll

@@ -15,18 +15,11 @@
 namespace brazen::cuda {
 
 struct ImmediateProducts {
+  static constexpr bool kRunsBehind = false;
+
   template <int kPending, class Result>
   static void finish(Result&) {}
-
-  /// Makes the copies of the whole block visible, and then starts both products and more copies.
-  template <class Multiply, class Copy>
-  __forceinline__ static void step(Multiply multiply, Copy copy) {
-    await_copies<0>();
-    __syncthreads();
-    copy();
-    commit_copies();
-    multiply();
-  }
+  static void fence_copies() {}
 };
 
 /// For float32, and for bfloat16 before sm_80.

@@ -29,7 +29,7 @@ struct RowIntegers {
   const void* data;  ///< If null, every row has `value`.
   int64_t value, stride;
   int bytes;
-  bool is_signed;
+  int is_signed;
 };
 
 struct NormArgs {
@@ -37,7 +37,7 @@ struct NormArgs {
   void* out;
   int64_t rows, length;
   float eps;
-  bool centered;
+  int centered;
   DenseRows x;
 };
 
@@ -76,7 +76,7 @@ struct RopeArgs {
   double rate, ratio;  ///< Turns for each position, at a period of 1.
   int64_t threads, heads, heads_each, pairs, width;
   Divider parts, positions, head_runs;  ///< What a thread's number is made of, innermost first.
-  bool traditional;
+  int64_t traditional;
 };
 
 inline constexpr int kDeltaThreads = 128;

@@ -64,6 +64,40 @@ __forceinline__ void store_narrowed(T* destination, const Pack<float, kWidth>& w
   }
 }
 
+/// One of the threads that share a row.
+struct Member {
+  unsigned number = threadIdx.x, count = blockDim.x;
+};
+
+/// Calls `visitor(at, values)` for this thread's share of a row. Rows can start anywhere, so the
+/// elements around the aligned packs come singly, as all do if not `in_packs`.
+template <class T, class Visitor>
+__forceinline__ void visit_row(const T* row, int64_t length, Member self, bool in_packs,
+                               Visitor visitor) {
+  constexpr int kWidth = 16 / sizeof(T), kAtOnce = 4;
+  const int64_t unaligned = -reinterpret_cast<uintptr_t>(row) % 16 / sizeof(T);
+  const int64_t begin = in_packs ? min(unaligned, length) : length;
+  const int64_t packed = (length - begin) / kWidth * kWidth, end = begin + packed;
+  const int step = self.count * kWidth;
+  for (int64_t at = begin + self.number * kWidth; at < end; at += kAtOnce * step) {
+    uint4 words[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (at + i * step < end) words[i] = *reinterpret_cast<const uint4*>(row + at + i * step);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (at + i * step >= end) break;
+      visitor(at + i * step, widen_pack(bit_cast<Pack<T, kWidth>>(words[i])));
+    }
+  }
+#pragma unroll 1
+  for (int64_t i = self.number; i < length - packed; i += self.count) {
+    const int64_t at = i < begin ? i : i + packed;
+    visitor(at, widen_pack(load_pack<1>(row + at)));
+  }
+}
+
 /// Values past int64 saturate.
 __forceinline__ int64_t integer_of_row(const RowIntegers& integers, int64_t row) {
   if (integers.data == nullptr) return integers.value;

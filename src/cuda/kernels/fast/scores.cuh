@@ -3,7 +3,7 @@
 // What every attention kernel does with a tile of scores: finds its rows, hides keys, and keeps a
 // running softmax.
 
-#include "cuda/kernels/fast/products.cuh"
+#include "cuda/kernels/fast/steps.cuh"
 
 namespace brazen::cuda {
 
@@ -12,12 +12,13 @@ struct NoMask {};
 /// A kernel's compile-time choices. The widths are the tiles', which may pad the heads'. A block
 /// keeps kWarpRows rows for each warp, and goes through the other side kStep positions at a time.
 template <class ElementType, class MaskType, int kUnit, int kKeyColumns, int kValueColumns,
-          int kWarps, int kStepRows>
+          int kWarps, int kStepRows, int kStageCount>
 struct Tiling {
   using Element = ElementType;
   using Mask = MaskType;
   using Unit = Products<Element, kUnit>;
   static constexpr int kKeyWidth = kKeyColumns, kValueWidth = kValueColumns, kStep = kStepRows;
+  static constexpr int kStages = kStageCount;
   static constexpr int kThreads = kWarps * kWarp, kRows = kWarps * kWarpRows;
   using Weights = typename Unit::template Weights<kStep>;
   using KeptKeys = Tile<Element, kUnit, kRows, kKeyWidth>;
@@ -58,7 +59,7 @@ struct Query {
 
   /// Its place in a row-major (B, H, L).
   int64_t number(const AttentionArgs& args) const {
-    return (batch * args.key_heads.divisor * args.group.divisor + head) * args.queries + position;
+    return (static_cast<int64_t>(batch) * args.heads + head) * args.queries + position;
   }
 
   int batch, position, head;
@@ -84,17 +85,40 @@ struct BlockWork {
   int pair, tile;
 };
 
-/// What the positions from `first` to `last` see: any of them, and all of them.
+/// What a tile's rows see: any of them, and all of them with no need to read the mask.
 struct Sight {
-  __forceinline__ Sight(Band band, int first, int last)
-      : begin(band.begin(first)),
-        end(band.end(last)),
-        common_begin(band.begin(last)),
-        common_end(band.end(first)) {}
-  /// Of `count` rows of a pair.
-  __forceinline__ Sight(const AttentionArgs& args, HeadPair pair, int first, int count)
-      : Sight(args.keys, Query(args, pair, first).position,
-              Query(args, pair, first + count - 1).position) {}
+  /// Of the positions from `first` to `last`.
+  template <class Mask>
+  __forceinline__ static Sight of_band(Band band, int first, int last) {
+    return {band.begin(first), band.end(last), band.begin(last),
+            kIs<Mask, NoMask> ? band.end(first) : 0};
+  }
+
+  /// Of a pair's rows from `first` on. The whole warp must call this, and after `await_inputs` if
+  /// there are spans.
+  template <class Tiles>
+  __forceinline__ static Sight of_rows(const AttentionArgs& args, HeadPair pair, int first) {
+    using Mask = typename Tiles::Mask;
+    const int earliest = Query(args, pair, first).position;
+    const int latest = Query(args, pair, first + Tiles::kRows - 1).position;
+    if (kIs<Mask, NoMask> || args.spans.data == nullptr) {
+      return of_band<Mask>(args.keys, earliest, latest);
+    }
+    const auto join = [](Sight a, Sight b) {
+      return Sight{min(a.begin, b.begin), max(a.end, b.end), max(a.common_begin, b.common_begin),
+                   min(a.common_end, b.common_end)};
+    };
+    const Sight band = of_band<NoMask>(args.keys, earliest, latest);
+    Sight all{args.keys.count, 0, band.common_begin, band.common_end};
+#pragma unroll
+    for (int row = 0; row < Tiles::kRows; row += kWarp) {
+      const Query query(args, pair, first + (row + threadIdx.x % kWarp) % Tiles::kRows);
+      all = join(all, bit_cast<Sight>(*query.row_of<KeySpan>(args.spans)));
+    }
+    // The last shuffle tells the compiler that the lanes agree.
+    all = shuffle_from(warp_reduce(all, join), 0);
+    return {max(all.begin, band.begin), min(all.end, band.end), all.common_begin, all.common_end};
+  }
 
   bool is_common(int first, int count) const {
     return first >= common_begin && first + count <= common_end;
@@ -110,12 +134,17 @@ struct Masker {
   template <int kCount>
   __forceinline__ void apply(float (&scores)[kCount][4], Band band, const Sight& sight, int first,
                              float scale, int64_t stride = 1) const {
-    if (kIs<Mask, NoMask> && sight.is_common(first, 8 * kCount)) return;
+    if (sight.is_common(first, 8 * kCount)) {
+      if constexpr (!kIs<Mask, NoMask>) scale_rows(scores, {scale, scale});
+      return;
+    }
     const int own = first + lane_column();
-    const int begins[] = {band.begin(positions[0]) - own, band.begin(positions[1]) - own};
-    const int ends[] = {band.end(positions[0]) - own, band.end(positions[1]) - own};
+    const int begins[] = {band.begin(positions[0]), band.begin(positions[1])};
+    const int lengths[] = {max(0, band.end(positions[0]) - begins[0]),
+                           max(0, band.end(positions[1]) - begins[1])};
     for_each_value(scores, [&](float& score, int r, int column) {
-      const bool is_seen = column >= begins[r] && column < ends[r];
+      const bool is_seen =
+          static_cast<unsigned>(own - begins[r] + column) < static_cast<unsigned>(lengths[r]);
       if constexpr (kIs<Mask, NoMask>) {
         score = is_seen ? score : -kInfinity;
       } else {
