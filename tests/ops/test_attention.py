@@ -134,7 +134,9 @@ def test_backward_stores_no_score_matrix():
 
 
 def test_decoding_reads_the_cache_in_place():
-    cache = normal(np.random.default_rng(3), (1, 2, 4096, 64), "bfloat16")
+    # A computed array, since one from NumPy has yet to move to the device.
+    cache = -normal(np.random.default_rng(3), (1, 2, 4096, 64), "bfloat16")
+    mx.eval(cache)
     q, keys = cache[:, :, :1], cache[:, :, :4000]
     assert extra_bytes(lambda: attend(q, keys, keys, scale=1.0)) < cache.nbytes / 8
 

@@ -5,9 +5,6 @@
 namespace brazen::cuda {
 namespace {
 
-/// The widest heads for which a warp can sum the cotangents of keys and of values at once.
-constexpr int64_t kMaxJointWidth = 256;
-
 std::optional<Tensor> forward_output(const Task& task) {
   const auto params = task.params<op::AttentionParams>();
   const int input = 3 + (params.has_mask != 0) + (params.has_sinks != 0);
@@ -40,19 +37,24 @@ void attention_backward_kernel(Task& task) {
                              .statistics = statistics.as<QueryStatistics>(),
                              .sink_shares = shares.as<float>()};
 
-  const auto run = [&](int64_t kept, int64_t streamed, std::string_view name, auto... options) {
+  const auto run = [&](int64_t kept, int64_t streamed, int64_t width, std::string_view name,
+                       auto... options) {
     if (kept == 0) return;
     args.order =
         order_blocks(shape.pairs, ceil_div(kept, tiles->warps * kWarpRows),
                      streamed * (shape.key_width + shape.value_width) * size_of(shape.dtype));
     launch(kernel("fast/attention_backward.cuh", name, tiles->name(shape), options...),
-           {block_count(args.order, shape.pairs), tiles->warps * kWarp, tiles->shared_bytes, true},
+           {{block_count(args.order, shape.pairs), ceil_div(width, kMaxSumWidth)},
+            tiles->warps * kWarp,
+            tiles->shared_bytes,
+            true},
            args);
   };
-  run(shape.rows, shape.keys, "attention_backward_queries");
-  const bool is_joint = tiles->key_width + tiles->value_width <= kMaxJointWidth;
-  run(shape.keys, shape.rows, "attention_backward_keys", true, is_joint);
-  if (!is_joint) run(shape.keys, shape.rows, "attention_backward_keys", false, true);
+  run(shape.rows, shape.keys, shape.key_width, "attention_backward_queries");
+  const bool is_joint = tiles->key_width + tiles->value_width <= kMaxSumWidth;
+  run(shape.keys, shape.rows, shape.key_width, "attention_backward_keys", true, is_joint);
+  if (!is_joint)
+    run(shape.keys, shape.rows, shape.value_width, "attention_backward_keys", false, true);
 }
 
 const RegisterKernel kAttentionBackward(op::kAttentionBackward, DeviceType::gpu,

@@ -8,25 +8,27 @@
 namespace brazen::cuda {
 namespace {
 
-/// The most columns of sums that a warp has registers for.
-constexpr int64_t kMaxSumWidth = 256;
 /// Kernels count positions in 32 bits.
 constexpr int64_t kMaxCount = int64_t{1} << 29;
 
 bool is_countable(const AttentionShape& shape) {
   return std::max({shape.pairs, shape.rows, shape.keys}) <= kMaxCount &&
-         shape.value_width <= kMaxSumWidth * kMaxGridHeight;
+         std::max(shape.key_width, shape.value_width) <= kMaxSumWidth * kMaxGridHeight;
 }
 
 ProductUnit warp_unit(Dtype dtype) {
   return dtype == float16 || (dtype == bfloat16 && gpu().architecture >= 80) ? kByWarps : kByLanes;
 }
 
-/// Tiles for a unit, still without their rows.
-AttentionTiles tiles_for(const AttentionShape& shape, ProductUnit unit) {
-  const int64_t multiple = unit == kByWarpgroups ? 64 : 32;
-  return {unit, round_up(shape.key_width, multiple),
-          std::min(round_up(shape.value_width, multiple), kMaxSumWidth)};
+/// Tiles for a unit, still without their rows. The forward pass needs only a slice of the values.
+AttentionTiles tiles_for(const AttentionShape& shape, ProductUnit unit, bool is_backward = false) {
+  const auto padded = [=](int64_t width) {
+    if (is_backward && width > kMaxSumWidth) return round_up(width, kMaxSumWidth);
+    return round_up(width, unit == kByWarpgroups ? 64 : 32);
+  };
+  return {
+      unit, padded(shape.key_width),
+      padded(is_backward ? shape.value_width : std::min<int64_t>(shape.value_width, kMaxSumWidth))};
 }
 
 struct RowBytes {
@@ -37,11 +39,9 @@ struct RowBytes {
   int64_t key, both;
 };
 
-/// The largest tiles that fit, on the fastest unit. `bytes(row_bytes, kept_rows, staged_rows)`
-/// gives their size.
-template <class Bytes>
-std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t longest_step,
-                                            Bytes bytes) {
+/// The largest tiles that fit, on the fastest unit.
+std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, bool is_backward,
+                                            int64_t longest_step) {
   constexpr struct {
     ProductUnit unit;
     int64_t warps, step, stages = 2;
@@ -58,12 +58,14 @@ std::optional<AttentionTiles> largest_tiles(const AttentionShape& shape, int64_t
   for (const auto& choice : kChoices) {
     if (choice.unit != unit && !(choice.unit == kByWarpgroups && by_warpgroups)) continue;
     if (choice.step > longest_step) continue;
-    AttentionTiles tiles = tiles_for(shape, choice.unit);
+    AttentionTiles tiles = tiles_for(shape, choice.unit, is_backward);
     tiles.warps = choice.warps;
     tiles.step = choice.step;
     tiles.stages = choice.stages;
-    tiles.shared_bytes =
-        bytes(RowBytes(shape, tiles), choice.warps * kWarpRows, choice.stages * choice.step);
+    const RowBytes row(shape, tiles);
+    const int64_t kept = is_backward ? row.both : row.key;
+    const int64_t staged = row.both + (is_backward ? int64_t{sizeof(QueryStatistics)} : 0);
+    tiles.shared_bytes = tiles.warps * kWarpRows * kept + tiles.stages * tiles.step * staged;
     if (tiles.shared_bytes <= gpu().shared_bytes) return tiles;
   }
   return std::nullopt;
@@ -95,12 +97,15 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
   const int64_t kept = kWarpRows * row_bytes.key, each = tiles.stages * tiles.step * row_bytes.both;
   const int64_t fitting = (gpu().shared_bytes - kept) / each;
   if (fitting < 1) return std::nullopt;
-  // Smaller blocks share a multiprocessor, which evens out the last wave.
-  int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (blocks > processors ? 2 : 1));
+  const int64_t longest = kMaxDecodeWarps * tiles.step;
+  // Merging splits takes as long as two rounds of steps.
+  const bool is_split = shape.seen_keys > 2 * longest && blocks <= kMaxSplitTiles;
+  const int64_t splits = is_split ? std::clamp<int64_t>(processors / blocks, 1, kMaxSplits) : 1;
+  // Blocks of half the size spread a single round over more multiprocessors, or even out the last
+  // of several waves.
+  const bool is_halved = 2 * shape.seen_keys <= splits * longest || blocks > processors;
+  const int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));
   const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, warps * tiles.step));
-  int64_t splits = std::clamp<int64_t>(processors / blocks, 1, kMaxSplits);
-  // Merging splits takes as long as a round or two.
-  if (rounds <= 2 || blocks > kMaxSplitTiles) splits = 1;
   const int64_t rounds_each = ceil_div(rounds, splits);
   tiles.shared_bytes = kept + warps * each;
   return DecodePlan{tiles, warps, ceil_div(rounds, rounds_each), rounds_each * warps * tiles.step};
@@ -108,17 +113,11 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
 
 std::optional<AttentionTiles> plan_prefill(const AttentionShape& shape) {
   const bool has_spare_registers = shape.value_width <= 128 && !shape.mask;
-  return largest_tiles(shape, has_spare_registers ? 128 : 64,
-                       [](RowBytes row, int64_t kept, int64_t staged) {
-                         return kept * row.key + staged * row.both;
-                       });
+  return largest_tiles(shape, false, has_spare_registers ? 128 : 64);
 }
 
 std::optional<AttentionTiles> plan_backward(const AttentionShape& shape) {
-  if (std::max(shape.key_width, shape.value_width) > kMaxSumWidth) return std::nullopt;
-  return largest_tiles(shape, 64, [](RowBytes row, int64_t kept, int64_t staged) {
-    return kept * row.both + staged * (row.both + int64_t{sizeof(QueryStatistics)});
-  });
+  return largest_tiles(shape, true, 64);
 }
 
 BlockOrder order_blocks(int64_t pairs, int64_t tiles, int64_t bytes) {

@@ -20,6 +20,10 @@ inline constexpr int kMaxSplitTiles = 256;
 /// The floats after a partial result's sums: its largest score, its total weight, and padding.
 inline constexpr int kPartialExtra = 4;
 
+/// A warp has registers for this many columns of sums. Wider heads take a block for each slice.
+inline constexpr int kMaxSumWidth = 256;
+constexpr int summed_width(int width) { return width < kMaxSumWidth ? width : kMaxSumWidth; }
+
 /// The shared memory that a row of a tile takes. Padding, or `wgmma`'s swizzle, puts neighbouring
 /// rows in different banks.
 constexpr int tile_row_bytes(int unit, int bytes) {

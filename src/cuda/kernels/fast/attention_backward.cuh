@@ -42,6 +42,13 @@ __forceinline__ void store_statistics(const AttentionBackwardArgs& launch, Query
           : 0;
 }
 
+/// Writes row `r` of this block's slice of the columns.
+template <class T, class Sums>
+__forceinline__ void store_slice(T* row, int width, const Sums& sums, int r, float factor) {
+  const int first = blockIdx.y * kMaxSumWidth;
+  store_row(row + first, width - first, sums, r, factor);
+}
+
 /// A query's cotangent is a weighted sum of keys, so it takes a running softmax as the output does.
 template <class Tiles>
 __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries(
@@ -84,7 +91,7 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
                          mean_cotangent<Tiles>(launch, Query(args, pair, row_of(1)))};
 
   RunningSoftmax softmax(Tiles::pending_scale(args));
-  Fragment<Tiles::kKeyWidth> sums = {};
+  Fragment<summed_width(Tiles::kKeyWidth)> sums = {};
   Fragment<kStep> scores = {}, slopes = {};
   for (int key = sight.begin; key < sight.end; key += kStep) {
     steps.take([&] {
@@ -99,7 +106,7 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
       weight *= value_at(slopes, r, column) - means[r];
     });
     typename Tiles::Weights weights(scores);
-    Unit::add_weighted(sums, weights, keys[steps.stage()]);
+    Unit::add_weighted(sums, weights, keys[steps.stage()].slice(blockIdx.y));
     Unit::template finish<0>(sums);
   }
   steps.finish();
@@ -107,11 +114,12 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const SoftmaxRow state = softmax.row(r);
-    if (row_of(r) >= args.rows) continue;
+    const bool exists = row_of(r) < args.rows;
     const Query query(args, pair, row_of(r));
-    store_row(query.row_of<T>(launch.of_q), args.key_width, sums, r,
-              state.normalizer<Tiles>(args, query.head) * args.scale);
-    if (lane_column() == 0) store_statistics<Tiles>(launch, query, state, means[r]);
+    store_slice(query.row_of<T>(launch.of_q), exists ? args.key_width : 0, sums, r,
+                state.normalizer<Tiles>(args, query.head) * args.scale);
+    if (exists && lane_column() == 0 && blockIdx.y == 0)
+      store_statistics<Tiles>(launch, query, state, means[r]);
   }
 }
 
@@ -175,8 +183,8 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   });
 
   const float slope = Tiles::pending_scale(args) * kLog2E;
-  Fragment<Tiles::kKeyWidth> key_sums = {};
-  Fragment<Tiles::kValueWidth> value_sums = {};
+  Fragment<summed_width(Tiles::kKeyWidth)> key_sums = {};
+  Fragment<summed_width(Tiles::kValueWidth)> value_sums = {};
   Fragment<kStep> scores = {}, slopes = {};
   for (; query.head < end_head; advance(query)) {
     const Mask* mask = args.mask.row<Mask>(pair.batch, query.head, 0);
@@ -194,14 +202,15 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
       score = quick_exp2((score - columns[column].largest) * slope - columns[column].log_total);
     });
     typename Tiles::Weights probabilities(scores);
-    if constexpr (kOfValues) Unit::add_weighted(value_sums, probabilities, cotangents[stage]);
+    if constexpr (kOfValues)
+      Unit::add_weighted(value_sums, probabilities, cotangents[stage].slice(blockIdx.y));
     if constexpr (kOfKeys) {
       Unit::template finish<kOfValues>(slopes);
       for_each_value(scores, [&](float& weight, int r, int column) {
         weight *= value_at(slopes, r, column) - columns[column].mean;
       });
       typename Tiles::Weights weights(scores);
-      Unit::add_weighted(key_sums, weights, queries[stage]);
+      Unit::add_weighted(key_sums, weights, queries[stage].slice(blockIdx.y));
       Unit::template finish<0>(key_sums);
     }
     if constexpr (kOfValues) Unit::template finish<0>(value_sums);
@@ -210,12 +219,12 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    if (key_of(r) >= key_count) continue;
-    const auto row = [&](const HeadTensor& of) {
-      return of.row<T>(pair.batch, pair.key_head, key_of(r));
+    const auto store = [&](const HeadTensor& of, int width, const auto& sums, float factor) {
+      store_slice(of.row<T>(pair.batch, pair.key_head, key_of(r)),
+                  key_of(r) < key_count ? width : 0, sums, r, factor);
     };
-    if constexpr (kOfKeys) store_row(row(launch.of_k), args.key_width, key_sums, r, args.scale);
-    if constexpr (kOfValues) store_row(row(launch.of_v), args.value_width, value_sums, r, 1);
+    if constexpr (kOfKeys) store(launch.of_k, args.key_width, key_sums, args.scale);
+    if constexpr (kOfValues) store(launch.of_v, args.value_width, value_sums, 1);
   }
 }
 

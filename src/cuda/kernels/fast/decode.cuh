@@ -62,9 +62,13 @@ __forceinline__ bool is_last_split(int tile) {
   __syncthreads();
   bool is_last = false;
   if (threadIdx.x == 0) {
-    __threadfence();
-    is_last = atomicInc(&finished_splits[tile], gridDim.z - 1) == gridDim.z - 1;
-    __threadfence();
+    // Releases this block's results, and acquires the others'.
+    unsigned before;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(&finished_splits[tile]), "r"(gridDim.z - 1)
+                 : "memory");
+    is_last = before == gridDim.z - 1;
   }
   return __syncthreads_or(is_last);
 }
@@ -111,11 +115,18 @@ class FewQueries {
       prefetch_row<Tiles::kKeyWidth>(key_head + early * key_stride, args_.key_width);
       prefetch_row<kWidth>(value_head + early * value_stride, columns_);
     }
+    // Rows past the last are left as they are: nothing that comes of them is kept.
+    constexpr int kPack = Tiles::KeptKeys::kPack, kChunks = Tiles::KeptKeys::kChunks;
     await_inputs();
-    if (warp == 0)
-      fill_with_rows<kWarp, T>(queries, args_, args_.q, pair_, first_row_, args_.key_width);
-    copy(0, first);
-    copy(1, first + stride);
+#pragma unroll 1
+    for (int at = threadIdx.x; at < rows_ * kChunks; at += blockDim.x) {
+      const int row = at / kChunks, chunk = at % kChunks;
+      const T* query = Query(args_, pair_, first_row_ + row).row_of<T>(args_.q);
+      copy_async(queries.data + queries.offset(row, chunk), query + chunk * kPack,
+                 chunk * kPack < args_.key_width);
+    }
+#pragma unroll 1
+    for (int stage = 0; stage < 2; ++stage) copy(stage, first + stage * stride);
     await_copies<1>();
     __syncthreads();
 

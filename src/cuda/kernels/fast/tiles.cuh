@@ -40,23 +40,50 @@ __forceinline__ void scale_rows(float (&fragment)[kCount][4], float2 factors) {
                  [&](float& value, int r, int) { value *= r == 0 ? factors.x : factors.y; });
 }
 
-/// Writes this lane's part of row `r`, times a factor, as far as an even `width`.
+/// Lane t of each four gets word t of all four.
+__forceinline__ void transpose_in_fours(Pack<uint32_t, 4>& words) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int bit = i < 2 ? 1 : 2, low = i % 2 * (3 - bit), high = low + bit;
+    const bool is_high = (threadIdx.x & bit) != 0;
+    const uint32_t other = shuffle_xor(is_high ? words[low] : words[high], bit);
+    words[low] = is_high ? other : words[low];
+    words[high] = is_high ? words[high] : other;
+  }
+}
+
+/// Writes row `r`, times a factor, as far as `width`, which is whole packs. The whole warp must
+/// call this.
 template <class T, int kCount>
 __forceinline__ void store_row(T* row, int width, const float (&fragment)[kCount][4], int r,
                                float factor) {
+  const auto pair = [&](int n) {
+    return Pack<float, 2>{fragment[n][2 * r] * factor, fragment[n][2 * r + 1] * factor};
+  };
+  if constexpr (kIsHalf<T>) {
 #pragma unroll
-  for (int n = 0; n < kCount; ++n) {
-    const Pack<float, 2> pair = {fragment[n][2 * r] * factor, fragment[n][2 * r + 1] * factor};
-    if (8 * n + lane_column() < width) store_narrowed(row + 8 * n + lane_column(), pair);
+    for (int n = 0; n < kCount; n += 4) {
+      Pack<uint32_t, 4> words;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) words[i] = narrow_pair<T>(pair(n + i)[0], pair(n + i)[1]);
+      transpose_in_fours(words);
+      const int column = 8 * n + 4 * lane_column();
+      if (column < width) store_pack(reinterpret_cast<uint32_t*>(row + column), words);
+    }
+  } else {
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      if (8 * n + lane_column() < width) store_pack(row + 8 * n + lane_column(), pair(n));
+    }
   }
 }
 
 /// For `wgmma` the rows are cut into panels 128 bytes wide, whose 16-byte chunks are swizzled.
-template <class T, int kUnit, int kTileRows, int kTileWidth>
+template <class T, int kUnit, int kTileRows, int kTileWidth, int kPitch = kTileWidth>
 struct Tile {
   static constexpr int kRows = kTileRows, kWidth = kTileWidth;
   static constexpr int kPack = 16 / sizeof(T), kChunks = kWidth / kPack;
-  static constexpr int kRowBytes = tile_row_bytes(kUnit, kWidth * sizeof(T));
+  static constexpr int kRowBytes = tile_row_bytes(kUnit, kPitch * sizeof(T));
   static constexpr int kBytes = kRows * kRowBytes;
 
   static constexpr int offset(int row, int chunk) {
@@ -66,6 +93,13 @@ struct Tile {
 
   /// In a run of such tiles, the one `index` further on.
   Tile operator[](int index) const { return {data + index * kBytes}; }
+
+  /// The `index`th run of as many columns as a warp can sum.
+  auto slice(int index) const {
+    constexpr int kColumns = summed_width(kWidth);
+    const int skipped = kColumns < kWidth ? index * offset(0, kColumns / kPack) : 0;
+    return Tile<T, kUnit, kRows, kColumns, kPitch>{data + skipped};
+  }
 
   const T* row(int index) const { return reinterpret_cast<const T*>(data + offset(index, 0)); }
 
