@@ -20,12 +20,17 @@ CONFIG = {
 }
 CONTEXT = 512
 PROMPT = 2048
+LORA_BATCH, LORA_TOKENS, LORA_RANK = 4, 1024, 8
 
 
 def ours(cache: str, *flags: str) -> dict[str, float]:
     command = [sys.executable, Path(__file__).with_name("lm_worker.py"), *flags]
     environment = os.environ | {"BRAZEN_CACHE_DIR": cache, "BRAZEN_DEVICE": "gpu"}
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+
+
+def row(work: str, speed: float, peer: str, theirs: float) -> None:
+    print(f"| {work} | {speed:.0f} | {peer} | {theirs:.0f} | {speed / theirs:.2f}x |", flush=True)
 
 
 def main() -> None:
@@ -36,14 +41,17 @@ def main() -> None:
         warm = ours(cache)
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")
-    for work, speed, peer, measure in (
-        (f"decode, {CONTEXT} cached", warm["decode"], "int4, one CUDA graph", lm_peer.decode_speed),
-        (f"prefill of {PROMPT}", warm["prefill"], "transformers, bfloat16", lm_peer.prefill_speed),
-    ):
-        theirs = measure()
-        print(
-            f"| {work} | {speed:.0f} | {peer} | {theirs:.0f} | {speed / theirs:.2f}x |", flush=True
-        )
+    row(f"decode, {CONTEXT} cached", warm["decode"], "int4, one CUDA graph", lm_peer.decode_speed())
+    model = lm_peer.half_model()
+    row(
+        f"prefill of {PROMPT}",
+        warm["prefill"],
+        "transformers, bfloat16",
+        lm_peer.prefill_speed(model),
+    )
+    speed, peak = lm_peer.lora_speed_and_peak(model)
+    work = f"LoRA step, {LORA_BATCH} x {LORA_TOKENS}, in {warm['lora bytes'] / 1e9:.1f} GB"
+    row(work, warm["lora"], f"PEFT, bfloat16, in {peak / 1e9:.1f} GB", speed)
     print(
         f"\nStarting the driver takes {warm['driver start']:.2f} s. The first token of a"
         f" {CONTEXT}-token prompt then takes {cold['first token']:.1f} s on an empty kernel cache,"

@@ -4,11 +4,13 @@ import statistics
 import time
 from collections.abc import Callable
 
+import peft
 import timing
 import torch
+import transformers
 from torch.nn import functional
 
-from lm import CONFIG, CONTEXT, PROMPT
+from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT
 
 WIDTH, HIDDEN = CONFIG["hidden_size"], CONFIG["intermediate_size"]
 HEADS, KV_HEADS = CONFIG["num_attention_heads"], CONFIG["num_key_value_heads"]
@@ -72,18 +74,40 @@ def decode_speed() -> float:
     return 1e6 / timing.torch_micros([next_token])
 
 
-@torch.no_grad()
-def prefill_speed() -> float:
-    import transformers
-
+def half_model() -> torch.nn.Module:
     with torch.device("cuda"):
         config = transformers.LlamaConfig(**CONFIG)
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        prompt = torch.arange(PROMPT)[None]
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
+
+def median_seconds(work: Callable[[], object]) -> float:
     def seconds() -> float:
         start = time.perf_counter()
-        model(prompt, logits_to_keep=1).logits.argmax().item()
+        work()
+        torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    return PROMPT / statistics.median(seconds() for _ in range(5))
+    seconds()
+    return statistics.median(seconds() for _ in range(4))
+
+
+@torch.no_grad()
+def prefill_speed(model: torch.nn.Module) -> float:
+    prompt = torch.arange(PROMPT, device="cuda")[None]
+    return PROMPT / median_seconds(lambda: model(prompt, logits_to_keep=1).logits.argmax())
+
+
+def lora_speed_and_peak(model: torch.nn.Module) -> tuple[float, int]:
+    """The adapters stay bfloat16, which is faster and smaller than PEFT's default of float32."""
+    settings = peft.LoraConfig(r=LORA_RANK, target_modules="all-linear")
+    model = peft.get_peft_model(model, settings, autocast_adapter_dtype=False)
+    optimizer = torch.optim.Adam([part for part in model.parameters() if part.requires_grad], 1e-5)
+    tokens = torch.arange(LORA_BATCH * LORA_TOKENS, device="cuda").view(LORA_BATCH, -1)
+
+    def step() -> None:
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    torch.cuda.reset_peak_memory_stats()
+    return tokens.numel() / median_seconds(step), torch.cuda.max_memory_allocated()

@@ -6,6 +6,7 @@ It prints its figures as JSON. With `--first-token` it stops after the start-up 
 import json
 import statistics
 import sys
+import tempfile
 import time
 
 import brazen
@@ -14,10 +15,12 @@ brazen.alias_mlx()
 
 from mlx_lm.generate import generate_step  # noqa: E402
 from mlx_lm.models import llama  # noqa: E402
+from mlx_lm.tuner import trainer  # noqa: E402
+from mlx_lm.tuner.utils import linear_to_lora_layers  # noqa: E402
 
 import brazen.core as mx  # noqa: E402
-from brazen import nn  # noqa: E402
-from lm import CONFIG, CONTEXT, PROMPT  # noqa: E402
+from brazen import nn, optimizers  # noqa: E402
+from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT  # noqa: E402
 
 DECODED = 128
 
@@ -41,7 +44,7 @@ def random_model() -> nn.Module:
 
 def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[float, float]:
     """The seconds until the first token, and from then to the last."""
-    prompt = mx.array(range(prompt_tokens))
+    prompt = mx.array(list(range(prompt_tokens)))
     mx.synchronize()
     times = [time.perf_counter()]
     for step in generate_step(prompt, model, max_tokens=decoded + 1):
@@ -50,6 +53,35 @@ def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[fl
     if logprobs.dtype != mx.bfloat16 or not mx.isfinite(logprobs).all().item():
         raise SystemExit(f"The model's output is not finite bfloat16: {logprobs}")
     return times[1] - times[0], times[-1] - times[1]
+
+
+def fine_tune(model: nn.Module, steps: int = 5) -> dict[str, float]:
+    """Adapters on every linear layer of every block, trained by mlx-lm's own loop."""
+    model.freeze()
+    lora = {"rank": LORA_RANK, "scale": 2.0, "dropout": 0.0}
+    linear_to_lora_layers(model, len(model.layers), lora)
+    rates = []
+
+    class Reporter(trainer.TrainingCallback):
+        def on_train_loss_report(self, report: dict) -> None:
+            rates.append(report["iterations_per_second"])
+
+    # Each sequence has one more token than the model sees, to be the last target.
+    data = [(list(range(row, row + LORA_TOKENS + 1)), 0) for row in range(LORA_BATCH)]
+    mx.reset_peak_memory()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = trainer.TrainingArgs(
+            batch_size=LORA_BATCH,
+            iters=steps,
+            steps_per_report=1,
+            max_seq_length=LORA_TOKENS + 1,
+            adapter_file=f"{folder}/adapters.safetensors",
+        )
+        trainer.train(
+            model, optimizers.Adam(1e-5), data, args=arguments, training_callback=Reporter()
+        )
+    speed = LORA_BATCH * LORA_TOKENS * statistics.median(rates[1:])
+    return {"lora": speed, "lora bytes": mx.get_peak_memory()}
 
 
 def main() -> None:
@@ -66,6 +98,7 @@ def main() -> None:
         figures["prefill"] = PROMPT / statistics.median(
             generate(model, PROMPT)[0] for _ in range(5)
         )
+        figures |= fine_tune(model)
     print(json.dumps(figures))
 
 
