@@ -6,21 +6,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brazen.core as mx
-from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_array, to_numpy
+from cuda.test_quantized_matmul import VARIABLE, activations, both_ways
+from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_numpy
 
-both_ways = pytest.mark.parametrize("transpose", [True, False], ids=["transposed", "plain"])
 every_kind = pytest.mark.parametrize("format", KINDS, ids=str)
 DTYPES = ["float32", "float16", "bfloat16"]
 
 
-def activations(rng, weight, leading, dtype, transpose):
-    width = weight.values.shape[-1 if transpose else -2]
-    return to_array(rng.standard_normal((*leading, width)), dtype)
+@pytest.fixture(autouse=True)
+def few_rows(monkeypatch):
+    monkeypatch.setenv(VARIABLE, "few_rows")
 
 
 def check(rng, weight, leading, dtype, transpose=True):
-    x = activations(rng, weight, leading, dtype, transpose)
-    assert_product(weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose), int8=False)
+    x = activations(rng, weight, leading, transpose, dtype)
+    assert_product(weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose), exact=True)
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
@@ -98,10 +98,10 @@ def test_a_quantized_cache(name, transpose, heads, queries):
 def test_experts_for_one_token(transpose, index):
     rng = np.random.default_rng(5)
     experts = random_packed(rng, NAMED["mxfp4"], (6, 40, 352))
-    x = activations(rng, experts, (1, 1, 1), "bfloat16", transpose)
+    x = activations(rng, experts, (1, 1, 1), transpose, "bfloat16")
     chosen = np.array([[5, 0, 3]])
     actual = experts.gather(x, rhs=mx.array(chosen).astype(index), transpose=transpose)
-    assert_product(actual, to_numpy(x), experts.operand(transpose)[chosen], int8=False)
+    assert_product(actual, to_numpy(x), experts.operand(transpose)[chosen], exact=True)
 
 
 @both_ways
@@ -109,7 +109,7 @@ def test_experts_for_one_token(transpose, index):
 def test_an_index_out_of_range_is_an_error(transpose, lhs, rhs):
     rng = np.random.default_rng(6)
     experts = random_packed(rng, NAMED["affine4g64"], (3, 64, 64))
-    x = activations(rng, experts, (2, 1), "float32", transpose)
+    x = activations(rng, experts, (2, 1), transpose, "float32")
     indices = [mx.array([1, each], mx.int64) for each in (lhs, rhs)]
     with pytest.raises(IndexError, match="out of range"):
         mx.eval(experts.gather(x, *indices, transpose=transpose))

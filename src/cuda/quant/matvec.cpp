@@ -1,6 +1,6 @@
+// Shapes the launch of kernels/quant/matvec.cuh. The figures here were measured on an H100.
+
 #include <algorithm>
-#include <bit>
-#include <cstdlib>
 
 #include "cuda/kernels/quant/few_rows_args.h"
 #include "cuda/launch.h"
@@ -10,13 +10,14 @@
 namespace brazen::cuda {
 namespace {
 
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::atoll(text);
-}
-
 /// The kernel counts a row's bytes in 32 bits.
 constexpr int64_t kMostColumns = int64_t{1} << 30;
+constexpr int64_t kMostWarps = 8;
+/// Asked for before the kernel before is done. More would push that kernel's weights out of the
+/// cache.
+constexpr int64_t kEarlyBytes = 8 << 20;
+/// What the driver takes of each block's shared memory, and the kernel's barriers.
+constexpr int64_t kReservedBytes = 1024 + 64;
 
 /// The bytes of shared memory for `columns` of one row, as kernels/quant/staged.cuh lays them out.
 int64_t staged_bytes(const Weights& w, int64_t columns) {
@@ -25,6 +26,47 @@ int64_t staged_bytes(const Weights& w, int64_t columns) {
   for (const Tensor& scales : w.arrays().subspan(1))
     bytes += staged_pitch(static_cast<int>(groups * scales.itemsize()));
   return bytes;
+}
+
+/// How many steps of `columns` along a row touch no chunk that reaches past its end.
+int64_t inner_steps(const Weights& w, int64_t columns) {
+  int64_t steps = w.columns() / columns;
+  for (const Tensor& array : w.arrays()) {
+    const int64_t row_bytes = array.dim(-1) * array.itemsize();
+    const int64_t bytes = row_bytes * columns / w.columns();
+    const int64_t inside =
+        has_aligned_rows(array, kChunk) ? row_bytes / kChunk * kChunk : row_bytes - kChunk;
+    steps = std::min(steps, inside / bytes);
+  }
+  return std::max<int64_t>(steps, 0);
+}
+
+struct Tiling {
+  Tiling(const QuantizedProduct& product, int64_t warp_count)
+      : tokens(power_of_two_for(product.args.m, kMostTokens)),
+        warps(warp_count),
+        split(power_of_two_for(ceil_div(product.args.k, kWarpColumns), warps)),
+        rows(warps / split * kWarpRows),
+        columns(split * kWarpColumns),
+        weight_bytes(rows * staged_bytes(product.w, columns)),
+        stage_bytes(weight_bytes +
+                    tokens * staged_pitch(static_cast<int>(columns * product.x.itemsize()))) {}
+
+  /// How many blocks one multiprocessor holds.
+  int64_t resident() const {
+    const int64_t sums = warps * tokens * kMostTiles * kWarpRows * size_of(float32);
+    return std::min(kResidentWarps / warps,
+                    gpu().shared_bytes / (kStages * stage_bytes + sums + kReservedBytes));
+  }
+
+  int64_t tokens, warps, split, rows, columns, weight_bytes, stage_bytes;
+};
+
+/// Rows for each block, so that the blocks come in whole waves and all read as many bytes.
+int64_t block_rows(const Tiling& tiling, int64_t rows, int64_t passes, int64_t wave) {
+  const int64_t tiles = ceil_div(rows, tiling.rows);
+  const int64_t blocks = round_up(passes * ceil_div(tiles, kMostTiles), wave);
+  return ceil_div(rows, std::min(blocks / passes, tiles));
 }
 
 }  // namespace
@@ -36,35 +78,25 @@ void matvec(const QuantizedProduct& product) {
     fail("quantized_matmul", "On the GPU a row of weights may have ", kMostColumns, " values, not ",
          p.k, ".");
   }
-  const auto tokens =
-      static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(p.m, knob("QT", 4)))));
-  const int64_t warps = knob("QW", 4), stages = knob("QS", 3);
-  const int64_t split = std::min<int64_t>(
-      warps,
-      static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(p.k, kWarpColumns)))));
-  const int64_t tile_rows = warps / split * kWarpRows, tile_columns = split * kWarpColumns;
-  const int64_t stage_bytes = tile_rows * staged_bytes(product.w, tile_columns);
-  const int64_t tiles = ceil_div(p.n, tile_rows);
-  args.steps = static_cast<int>(ceil_div(p.k, tile_columns));
-  args.token_groups = divider_by(ceil_div(p.m, tokens));
+  Tiling tiling(product, kMostWarps);
+  while (tiling.warps > 1 && tiling.resident() == 0) tiling = Tiling(product, tiling.warps / 2);
+  args.steps = static_cast<int>(ceil_div(p.k, tiling.columns));
+  args.inner_steps = static_cast<int>(inner_steps(product.w, tiling.columns));
+  args.token_groups = divider_by(ceil_div(p.m, tiling.tokens));
   const int64_t passes = p.count * args.token_groups.divisor;
-  const int64_t resident = knob("QB", 4) * gpu().processors;
-  args.tiles = static_cast<int>(std::clamp<int64_t>(ceil_div(tiles * passes, resident), 1,
-                                                    std::min(tiles, knob("QM", 1024))));
-  args.row_groups = divider_by(ceil_div(tiles, args.tiles));
+  const int64_t wave = std::max<int64_t>(tiling.resident(), 1) * gpu().processors;
+  args.rows = static_cast<int>(block_rows(tiling, p.n, passes, wave));
+  args.row_groups = divider_by(ceil_div(p.n, args.rows));
   const int64_t blocks = passes * args.row_groups.divisor;
 
-  args.early_blocks = static_cast<int>(std::min(blocks, resident));
-  const int64_t early_steps = (knob("QP", 12) << 20) / (args.early_blocks * stage_bytes);
-  args.early_rows = static_cast<int>(
-      std::min<int64_t>(early_steps, std::max<int64_t>(1, early_steps / args.steps)) * tile_rows);
-  args.early_columns = static_cast<int>(std::min(p.k, early_steps * tile_columns));
-  args.early_line = static_cast<int>(knob("QL", 128));
-  if (args.early_line == 0)
-    args.early_rows = static_cast<int>(early_steps * tile_rows / args.steps);
-  launch(kernel("quant/matvec.cuh", "matvec", product.w.decoder(), product.x.dtype, tokens, warps,
-                split, stages, knob("QR", tokens > 2 ? 16 : 24) / warps),
-         {blocks, warps * kWarp, stages * stage_bytes, knob("QO", 1) != 0}, args);
+  args.early_blocks = static_cast<int>(std::min(blocks, wave));
+  const int64_t early_tiles = kEarlyBytes / (args.early_blocks * tiling.weight_bytes);
+  const int64_t early_steps = std::max<int64_t>(1, early_tiles / ceil_div(args.rows, tiling.rows));
+  args.early_rows = static_cast<int>(std::min<int64_t>(early_tiles * tiling.rows, args.rows));
+  args.early_columns = static_cast<int>(std::min(p.k, early_steps * tiling.columns));
+  launch(kernel("quant/matvec.cuh", "matvec", product.w.decoder(), product.x.dtype, tiling.tokens,
+                tiling.warps, tiling.split),
+         {blocks, tiling.warps * kWarp, kStages * tiling.stage_bytes, true}, args);
 }
 
 }  // namespace brazen::cuda

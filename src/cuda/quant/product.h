@@ -2,6 +2,9 @@
 
 // A task of op::kQuantizedMatmul or op::kGatherQMM, as every kernel for them takes it.
 
+#include <algorithm>
+#include <bit>
+
 #include "cuda/quant/weights.h"
 
 namespace brazen::cuda {
@@ -21,9 +24,14 @@ struct QuantizedProduct {
 };
 
 /// The kernels for few rows of x, which round no weight. They take any product whose `k` is not 0,
-/// but read the weights again for each kFewRows rows.
-inline constexpr int64_t kFewRows = 8;
+/// but read the weights again for each four rows, and past kFewRows others are faster.
+inline constexpr int64_t kFewRows = 4;
 void matvec(const QuantizedProduct& product);  ///< x @ W^T
 void vecmat(const QuantizedProduct& product);  ///< x @ W
+
+/// The first power of two that is at least `count`, or else `most`, which is one.
+inline int64_t power_of_two_for(int64_t count, int64_t most) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(count, most))));
+}
 
 }  // namespace brazen::cuda

@@ -9,17 +9,11 @@
 namespace brazen::cuda {
 namespace {
 
-/// Each costs a thread 32 registers.
-constexpr int64_t kMostTokens = 4;
 /// Eight runs of 4-bit codes are a cache line. Wider blocks would need more shares of the sum.
 constexpr int64_t kMostRuns = 8;
 /// With fewer for each thread, a block would spend its time on adding up the threads' sums.
 constexpr int64_t kLeastThreadRows = 4;
 constexpr int64_t kBlocksPerProcessor = 4;
-
-int64_t power_of_two_for(int64_t count, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(count, most))));
-}
 
 }  // namespace
 

@@ -119,9 +119,9 @@ struct Q3K : Blocks<Q3K, quant::BlockQ3K, IntegerLevels<3, 4>, false, 2> {
 __forceinline__ Line line_of_part(const Words<4, 16>& header, unsigned part) {
   const auto steps = [&](int which) {
     const uint32_t own = header[1 + which];
-    const uint32_t four = part < 4
-                              ? byte_fields<6>(own, 0)
-                              : byte_fields<2>(own, 6, 4) | byte_fields<4>(header[3], 4 * which);
+    const uint32_t early = byte_fields<6>(own, 0);
+    const uint32_t late = byte_fields<2>(own, 6, 4) | byte_fields<4>(header[3], 4 * which);
+    const uint32_t four = part < 4 ? early : late;
     return IntegerLevels<6>::one(four, part % 4);
   };
   return {half_at(header[0]) * steps(0), -half_at(header[0], 1) * steps(1)};

@@ -70,14 +70,11 @@ __forceinline__ uint32_t levels_of_pair(const typename D::Raw& raw, int pair) {
 template <class D, class T>
 inline constexpr float kPairUnit = D::Levels::template kPairUnit<T>;
 
-template <class D>
-inline constexpr bool kIsInOrder = D::slot(1) == 1;
-
 /// The levels at positions `2 * pair` and the next, exactly, over `kOrderedUnit<D, T>`. They cost
 /// no more than those of two slots.
 template <class D, class T>
 __forceinline__ uint32_t levels_in_order(const typename D::Raw& raw, int pair) {
-  if constexpr (kIsInOrder<D>) return levels_of_pair<D, T>(raw, pair);
+  if constexpr (kIs<typename D::Levels, FloatLevels<4, 3>>) return levels_of_pair<D, T>(raw, pair);
   const int low = D::slot(2 * pair), high = D::slot(2 * pair + 1);
   const uint32_t codes = D::codes(raw, low / 4);
   // Codes in different words are under 128, so copies of a top bit make the zeros between them.
@@ -89,7 +86,6 @@ __forceinline__ uint32_t levels_in_order(const typename D::Raw& raw, int pair) {
 }
 
 template <class D, class T>
-inline constexpr float kOrderedUnit =
-    kIsInOrder<D> ? kPairUnit<D, T> : D::Levels::template kHalvesUnit<T>;
+inline constexpr float kOrderedUnit = D::Levels::template kHalvesUnit<T>;
 
 }  // namespace brazen::cuda

@@ -4,9 +4,20 @@
 
 namespace brazen::cuda {
 
+/// The rows of x, or tokens, that one block takes. Each costs a thread up to 32 registers.
+inline constexpr int kMostTokens = 4;
+
 /// In one step of `matvec` a warp takes this many rows and columns of weights.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kWarpColumns = 256;
+
+/// Sixteen warps on a multiprocessor leave each thread enough registers, and with two buffers for
+/// each block enough bytes are on their way.
+inline constexpr int kResidentWarps = 16;
+inline constexpr int kStages = 2;
+
+/// A block has room for the sums of this many tiles.
+inline constexpr int kMostTiles = 8;
 
 /// Copies to shared memory move aligned chunks of this many bytes.
 inline constexpr int kChunk = 16;
@@ -21,10 +32,11 @@ constexpr int staged_pitch(int bytes) {
 struct MatvecArgs {
   Products products;
   Divider token_groups, row_groups;
-  int tiles;  ///< For each block, but the last of a product may have fewer.
-  int steps;  ///< For each tile.
+  int rows;         ///< For each block, but the last of a product may have fewer.
+  int steps;        ///< For each tile.
+  int inner_steps;  ///< Those whose chunks all lie inside their rows.
   /// The first blocks ask for the start of their weights before the kernel before them is done.
-  int early_blocks, early_rows, early_columns, early_line;
+  int early_blocks, early_rows, early_columns;
 };
 
 inline constexpr int kVecmatThreads = 128;

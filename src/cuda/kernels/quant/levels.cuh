@@ -47,7 +47,7 @@ constexpr uint32_t constant_pair(uint32_t whole, int power = 0) {
 
 /// Bytes `2 * half` and `2 * half + 1`, each under the byte `top`.
 __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0) {
-  return permute_bytes(codes, top, half == 0 ? 0x4140 : 0x4342);
+  return permute_bytes(top, codes, half == 0 ? 0x0504 : 0x0706);
 }
 
 /// Codes of `kBits` bits that stand for `code - kZero`.
@@ -62,7 +62,7 @@ struct IntegerLevels {
 
   /// A code in the low bits of 2^23 adds itself to that.
   static float one(uint32_t codes, int byte) {
-    return __uint_as_float(permute_bytes(codes, 0x4b000000U, 0x7440 + byte)) - (0x1p23F + kZero);
+    return __uint_as_float(permute_bytes(0x4b000000U, codes, 0x3004 + byte)) - (0x1p23F + kZero);
   }
 
   /// From a code in each half of a word. Read as a half type, a byte counts the smallest

@@ -7,120 +7,155 @@
 
 namespace brazen::cuda {
 
-/// Starts the copies of a block's tiles, one step at a time.
-template <class Tile, int kRows>
-struct TileFeed {
-  TileFeed(const Packed& w, int rows)
-      : row(w.from_row(Tile::own_row())), rows_left(rows - Tile::own_row()) {}
+/// Starts the copies of a block's tiles, one at a time: down its rows, and then a step along them.
+/// The part of x that a tile meets comes with it, unless the readers have kept it from the first.
+template <class Tile, class X, int kTokens, bool kKeepsX>
+struct Feed {
+  static constexpr int kTokenLanes = Tile::kThreads / kTokens;
+  static constexpr int kWeightsAt = kTokens * X::kPitch, kBytes = kWeightsAt + Tile::kBytes;
 
-  void copy_next(uint32_t stage, int steps) {
-    if (rows_left > 0) Tile::copy(stage, row, step);
-    commit_copies();
-    if (++step < steps) return;
-    step = 0;
-    row = row.from_row(kRows);
-    rows_left -= kRows;
+  Feed(const Packed& w, int row_count, const uint8_t* x, int64_t x_stride, int x_bytes, int tokens)
+      : source(Tile::source_in(w)),
+        token(x + min(own_token(), tokens - 1) * x_stride + threadIdx.x % kTokenLanes * kChunk),
+        token_bytes(x_bytes),
+        rows(row_count) {}
+
+  static int own_token() { return threadIdx.x / kTokenLanes; }
+
+  template <bool kInside>
+  void copy(uint32_t stage, PhaseBarrier done) const {
+    const int lane = threadIdx.x % kTokenLanes;
+    if (!kKeepsX || row == 0) {
+      X::template copy<kTokenLanes, kInside>(stage + own_token() * X::kPitch + lane * kChunk, token,
+                                             token_bytes, step, lane);
+    }
+    Tile::template copy<kInside>(stage + kWeightsAt, source.from_row(row), step,
+                                 row + Tile::own_row() < rows, done);
   }
 
-  Packed row;
-  int rows_left, step = 0;
+  void copy_next(uint32_t stage, const MatvecArgs& args, PhaseBarrier done) {
+    if (step < args.inner_steps) {
+      copy<true>(stage, done);
+    } else if (step < args.steps) {
+      copy<false>(stage, done);
+    }
+    commit_copies();
+    row += Tile::kRows;
+    if (row < rows) return;
+    row = 0;
+    ++step;
+  }
+
+  const Packed source;
+  const uint8_t* const token;
+  const int token_bytes, rows;
+  unsigned row = 0, step = 0;
 };
 
-/// Adds up the sums of the lanes and warps that share rows, and stores them. `out` is at the tile's
-/// first row for the first token.
-template <int kWarps, int kSplit, class T, int kTokens>
-__forceinline__ void store_tile(const float (&sums)[2][kTokens], T* out, int64_t stride, int rows,
-                                int tokens) {
-  constexpr int kRows = kWarps / kSplit * kWarpRows;
-  __shared__ float of_warp[kSplit][kTokens][kRows];
-  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-#pragma unroll
-  for (int i = 0; i < 2 * kTokens; ++i) {
-    const float sum = warp_sum<4>(sums[i % 2][i / 2]);
-    if (lane % 4 == 0)
-      of_warp[warp % kSplit][i / 2][warp / kSplit * kWarpRows + i % 2 * 8 + lane / 4] = sum;
-  }
-  __syncthreads();
-#pragma unroll 1
-  for (unsigned i = threadIdx.x; i < kRows * kTokens; i += kWarps * kWarp) {
-    const int row = i % kRows, token = i / kRows;
-    float sum = 0;
-#pragma unroll
-    for (const auto& part : of_warp) sum += part[token][row];
-    if (row < rows && token < tokens) out[token * stride + row] = narrow<T>(sum);
-  }
+/// Sums over the four lanes that share two rows. Even lanes get the first row's, odd the second's.
+__forceinline__ float sum_of_own_row(float first, float second) {
+  const bool is_odd = threadIdx.x % 2 != 0;
+  const float sum = (is_odd ? second : first) + shuffle_xor(is_odd ? first : second, 1);
+  return sum + shuffle_xor(sum, 2);
 }
 
 /// A block streams tiles of weights through `kStages` buffers. `kSplit` of its warps lie side by
 /// side along a row, and the rest take further rows.
-template <class D, class T, int kTokens, int kWarps, int kSplit, int kStages, int kBlocks>
+template <class D, class T, int kTokens, int kWarps, int kSplit>
 __global__ __launch_bounds__(kWarps* kWarp,
-                             kBlocks) void matvec(const __grid_constant__ MatvecArgs args) {
+                             kResidentWarps /
+                                 kWarps) void matvec(const __grid_constant__ MatvecArgs args) {
   constexpr int kThreads = kWarps * kWarp, kRows = kWarps / kSplit * kWarpRows;
   using Tile = StagedTile<D, kRows, kSplit * kWarpColumns, kThreads>;
+  using X = StagedArray<kSplit * kWarpColumns * sizeof(T), kChunk, true>;
   extern __shared__ uint4 stages[];
+  __shared__ float of_warp[kSplit][kTokens][kMostTiles * kRows];
+  __shared__ uint64_t barriers[kStages];
+  const auto barrier = [&](int stage) { return PhaseBarrier{shared_address(barriers + stage)}; };
+  if constexpr (kHasCopyEngine) {
+    if (threadIdx.x < kStages) barrier(threadIdx.x).prepare(kRows);
+    fence_for_bulk_copies();
+    __syncthreads();
+  }
   const Products& p = args.products;
   const unsigned warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
 
   int product = blockIdx.x;
   const int64_t first_token = int64_t{args.token_groups.split(product)} * kTokens;
-  const int64_t first_row = int64_t{args.row_groups.split(product)} * (args.tiles * kRows);
-  const int rows = min(p.n - first_row, int64_t{args.tiles * kRows});
+  const int64_t first_row = int64_t{args.row_groups.split(product)} * args.rows;
+  const int rows = min(p.n - first_row, int64_t{args.rows});
   if (p.gathered) await_inputs();
   const Factors factors = p.factors(product);
   const Packed w = factors.w.from_row(first_row);
-  TileFeed<Tile, kRows> feed(w, rows);
   const int tokens = min(p.m - first_token, int64_t{kTokens});
-  const Tokens<T, kTokens> x(reinterpret_cast<const T*>(factors.x) + first_token * p.x_stride,
-                             p.x_stride, tokens, p.k);
+  const int64_t x_stride = p.x_stride * sizeof(T);
+  Feed<Tile, X, kTokens, kOnTensorCores<T>> feed(w, rows, factors.x + first_token * x_stride,
+                                                 x_stride, p.k * sizeof(T), tokens);
+  constexpr int kStageBytes = decltype(feed)::kBytes;
+  const typename Tile::Rows own_rows(warp / kSplit * kWarpRows + lane / 4, w);
+  const unsigned own_run = warp % kSplit * (kWarpColumns / kRun) |
+                           lane % 4 / D::kPartner * 2 * D::kPartner | lane % D::kPartner;
+  float* const own_sums =
+      of_warp[warp % kSplit][0] + warp / kSplit * kWarpRows + lane % 2 * 8 + lane / 4;
   if (!p.gathered) {
     if (blockIdx.x < args.early_blocks) {
-      if (args.early_line == 0) {
-        const int count = min(rows, args.early_rows);
-        if (threadIdx.x == 0) prefetch_range(w.codes, count * w.code_stride);
-        if (threadIdx.x == 32) prefetch_range(w.scales, count * w.scale_stride);
-        if (threadIdx.x == 64) prefetch_range(w.biases, count * w.bias_stride);
-      } else {
 #pragma unroll 1
-        for (int row = Tile::own_row(); row < min(rows, args.early_rows); row += kRows)
-          Tile::prefetch(w.from_row(row), args.early_columns, args.early_line);
-      }
+      for (int row = Tile::own_row(); row < min(rows, args.early_rows); row += kRows)
+        Tile::prefetch(w.from_row(row), args.early_columns);
     }
     await_inputs();
   }
 
-  // The buffer that is being read, and the one before it, as offsets.
-  int stage = 0, spare = 0;
+  // The buffer that is being read, and the one before it.
+  int stage = 0, spare = 0, parity = 0;
 #pragma unroll 1
-  for (; spare < (kStages - 1) * Tile::kBytes; spare += Tile::kBytes)
-    feed.copy_next(shared_address(stages) + spare, args.steps);
+  for (; spare < kStages - 1; ++spare)
+    feed.copy_next(shared_address(stages) + spare * kStageBytes, args, barrier(spare));
 
-  T* const out = static_cast<T*>(p.out) + (product * p.m + first_token) * p.n + first_row;
-  const int own_row = warp / kSplit * kWarpRows + lane / 4;
-  const unsigned own_run = warp % kSplit * (kWarpColumns / kRun) |
-                           lane % 4 / D::kPartner * 2 * D::kPartner | lane % D::kPartner;
 #pragma unroll 1
-  for (int row = 0; row < rows; row += kRows) {
-    const Packed upper = w.from_row(row + own_row), lower = upper.from_row(8);
-    float sums[2][kTokens] = {};
+  for (int step = 0; step < args.steps; ++step) {
+    RunOfX<D, T, kTokens> x[2];
 #pragma unroll 1
-    for (int step = 0; step < args.steps; ++step) {
+    for (int row = 0; row < rows; row += kRows) {
       await_copies<kStages - 2>();
       __syncthreads();
-      feed.copy_next(shared_address(stages) + spare, args.steps);
-      const uint8_t* const tile = reinterpret_cast<const uint8_t*>(stages) + stage;
+      feed.copy_next(shared_address(stages) + spare * kStageBytes, args, barrier(spare));
+      const uint8_t* const start = reinterpret_cast<const uint8_t*>(stages) + stage * kStageBytes;
+      const uint8_t* const tile = start + feed.kWeightsAt;
+      if (!kOnTensorCores<T> || row == 0) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          x[i].read(reinterpret_cast<const T*>(start) + (own_run + i * D::kPartner) * kRun,
+                    X::kPitch / sizeof(T));
+      }
+      if constexpr (kHasCopyEngine) barrier(stage).await(parity);
+      float sums[2][kTokens] = {};
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const unsigned run = own_run | i * D::kPartner;
-        add_run<D>(sums,
-                   {D::fetch(Tile::row_of(tile, own_row, upper, step), run),
-                    D::fetch(Tile::row_of(tile, own_row + 8, lower, step), run)},
-                   x, step * (kSplit * kWarpColumns) + run * kRun);
+        x[i].add_products(sums, {D::fetch(own_rows.at(tile, 0, step), run),
+                                 D::fetch(own_rows.at(tile, 1, step), run)});
+      }
+#pragma unroll
+      for (int token = 0; token < kTokens; ++token) {
+        const float sum = sum_of_own_row(sums[0][token], sums[1][token]);
+        float& total = own_sums[token * kMostTiles * kRows + row];
+        if (lane % 4 < 2) total = step == 0 ? sum : total + sum;
       }
       spare = stage;
-      stage = stage == (kStages - 1) * Tile::kBytes ? 0 : stage + Tile::kBytes;
+      if (++stage == kStages) stage = 0, parity ^= 1;
     }
-    store_tile<kWarps, kSplit>(sums, out + row, p.n, rows - row, tokens);
+  }
+
+  __syncthreads();
+  T* const out = static_cast<T*>(p.out) + (product * p.m + first_token) * p.n + first_row;
+#pragma unroll 1
+  for (int token = threadIdx.x / feed.kTokenLanes, row = threadIdx.x % feed.kTokenLanes;
+       row < rows && token < tokens; row += feed.kTokenLanes) {
+    float sum = 0;
+#pragma unroll
+    for (const auto& part : of_warp) sum += part[token][row];
+    out[token * p.n + row] = narrow<T>(sum);
   }
 }
 

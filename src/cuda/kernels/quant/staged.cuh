@@ -5,16 +5,27 @@
 
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/few_rows_args.h"
-#include "cuda/kernels/tensor_core.cuh"
+#include "cuda/kernels/quant/hopper.cuh"
 
 namespace brazen::cuda {
 
+inline constexpr bool kHasCopyEngine = __CUDA_ARCH__ >= 900;
+inline constexpr int kCacheLine = 128;
+
 /// Starts to copy the first `bytes` of a chunk, which may be none, and fills the rest with zeros.
+template <bool kIsShared = false>
 __forceinline__ void copy_chunk(uint32_t shared, const uint8_t* global, int bytes = kChunk) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
-               "r"(bytes)
-               : "memory");
+#define BRAZEN_COPY(level)                                                                        \
+  asm volatile("cp.async." level ".shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global), \
+               "r"(bytes)                                                                         \
+               : "memory")
+  if constexpr (kIsShared) {
+    BRAZEN_COPY("ca");
+  } else {
+    BRAZEN_COPY("cg");
+  }
+#undef BRAZEN_COPY
 #else
   auto* const destination = static_cast<uint8_t*>(__cvta_shared_to_generic(shared));
   copy_async(destination, global, bytes == kChunk);
@@ -23,53 +34,76 @@ __forceinline__ void copy_chunk(uint32_t shared, const uint8_t* global, int byte
 #endif
 }
 
-/// Asks for the whole chunks among these bytes to be brought to the second-level cache.
-__forceinline__ void prefetch_range(const uint8_t* start, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  const int skipped = -reinterpret_cast<uint64_t>(start) % kChunk;
-  if (bytes - skipped < kChunk) return;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + skipped),
-               "r"((bytes - skipped) & -kChunk));
-#endif
+__forceinline__ unsigned low_bits(const void* address) {
+  return reinterpret_cast<uint64_t>(address);
 }
 
 /// One array's part of a tile: `kBytes` of each row, where `kAlignment` is what rows start on.
-template <int kBytes, int kAlignment>
+template <int kBytes, int kAlignment, bool kIsShared = false>
 struct StagedArray {
   static constexpr int kPitch = staged_pitch(kBytes);
   static constexpr bool kIsAligned = kAlignment == kChunk && kBytes % kChunk == 0;
 
-  /// Bytes keep their place in a chunk.
-  static int skew(const uint8_t* row, int step) {
-    return kIsAligned ? 0 : (reinterpret_cast<uint64_t>(row) + step * (kBytes % kChunk)) % kChunk;
+  /// Bytes keep their place in a chunk. This gives it for one of a row's steps.
+  static unsigned skew(unsigned address, int step) {
+    return kIsAligned ? 0 : (address + step * (kBytes % kChunk)) % kChunk;
   }
 
-  /// `kLanes` threads copy one row. What lies past its end becomes zeros.
-  template <int kLanes>
-  static void copy(uint32_t shared, const uint8_t* row, int row_bytes, int step, int lane) {
+  /// `kLanes` threads copy one row. Both addresses include `lane` chunks. Unless the step is known
+  /// to be `kInside` the row, what lies past its end becomes zeros.
+  template <int kLanes, bool kInside>
+  static void copy(uint32_t shared, const uint8_t* row, int row_bytes, unsigned step, int lane) {
     constexpr int kStride = kLanes * kChunk, kMost = kIsAligned ? kBytes : kBytes + kChunk - 1;
-    const int skipped = skew(row, step), first = lane * kChunk - skipped;
-    const int offset = step * kBytes + first;
-    const uint8_t* const source = row + offset;
-    shared += lane * kChunk;
-    if (step * kBytes - skipped + ((kBytes + skipped + kChunk - 1) & -kChunk) <= row_bytes) {
+    const unsigned skipped = skew(low_bits(row), step);
+    const int first = lane * kChunk - skipped;
+    const uint8_t* source = row + uint64_t{step} * kBytes;
+    if constexpr (!kIsAligned) source -= reinterpret_cast<uint64_t>(source) % kChunk;
+    if constexpr (kInside) {
 #pragma unroll
       for (int at = 0; at < kMost; at += kStride) {
-        if (at + kStride <= kBytes || first + at < kBytes) copy_chunk(shared + at, source + at);
+        if (at + kStride <= kBytes || first + at < kBytes)
+          copy_chunk<kIsShared>(shared + at, source + at);
       }
     } else {
+      const int left = row_bytes - step * kBytes - first;
 #pragma unroll 1
       for (int at = 0; first + at < kBytes; at += kStride)
-        copy_chunk(shared + at, source + at, min(max(row_bytes - offset - at, 0), kChunk));
+        copy_chunk(shared + at, source + at, min(max(left - at, 0), kChunk));
     }
   }
+
+  /// One thread has the copy engine move a step that is inside a row.
+  static void copy_in_bulk(uint32_t shared, const uint8_t* row, unsigned step, PhaseBarrier done) {
+    const unsigned skipped = skew(low_bits(row), step),
+                   bytes = (kBytes + skipped + kChunk - 1) & ~(kChunk - 1U);
+    done.arrive_expecting(bytes);
+    copy_bulk(shared, row + uint64_t{step} * kBytes - skipped, bytes, done);
+  }
+
+  /// Where rows `r` and `r + 8` of a tile are read.
+  struct Rows {
+    Rows(int r, const uint8_t* first, unsigned stride) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int row = kAlignment > 1 ? r : r + 8 * i;
+        starts[i] = r * kPitch + (kIsAligned ? 0 : (low_bits(first) + row * stride) % kChunk);
+      }
+    }
+    int at(int i, int step) const {
+      const int start =
+          kBytes % kChunk == 0 ? starts[i] : (starts[i] & -kChunk) + skew(starts[i], step);
+      return start + i * 8 * kPitch;
+    }
+    int starts[2];
+  };
 };
 
 /// `kThreads` threads copy a tile, each from the one row that `own_row` names.
-template <class D, int kRows, int kColumns, int kThreads>
+template <class D, int kRowCount, int kColumns, int kThreadCount>
 struct StagedTile {
+  static constexpr int kRows = kRowCount, kThreads = kThreadCount;
   using Codes = StagedArray<kColumns / D::kGroup * D::kGroupBytes, D::kAlignment>;
-  using Scales = StagedArray<kColumns / D::kGroup * D::kScaleBytes, 1>;
+  using Scales = StagedArray<kColumns / D::kGroup * D::kScaleBytes, D::kScaleBytes>;
   static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes > 0;
   static constexpr int kScalesAt = kRows * Codes::kPitch;
   static constexpr int kBiasesAt = kScalesAt + kRows * Scales::kPitch;
@@ -89,30 +123,58 @@ struct StagedTile {
     if constexpr (kHasBiases) visitor(Scales{}, kBiasesAt, row.biases, groups * D::kScaleBytes);
   }
 
+  /// What this thread copies from: its row, from its first chunk on.
+  static Packed source_in(const Packed& w) {
+    Packed row = w.from_row(own_row());
+    const int first = threadIdx.x % kLanes * kChunk;
+    row.codes += first;
+    row.scales += first;
+    row.biases += first;
+    return row;
+  }
+
   /// Starts on columns `step * kColumns` and up.
-  static void copy(uint32_t tile, const Packed& row, int step) {
-    visit(row, row.columns, [&]<class Array>(Array, int at, const uint8_t* start, int bytes) {
-      Array::template copy<kLanes>(tile + at + own_row() * Array::kPitch, start, bytes, step,
-                                   threadIdx.x % kLanes);
+  template <bool kInside>
+  static void copy(uint32_t tile, const Packed& source, int step, bool exists, PhaseBarrier done) {
+    const int lane = threadIdx.x % kLanes;
+    if constexpr (kHasCopyEngine)
+      if (lane == 0 && !(kInside && exists)) done.arrive();
+    if (!exists) return;
+    visit(source, source.columns, [&]<class Array>(Array, int at, const uint8_t* start, int bytes) {
+      const uint32_t shared = tile + at + own_row() * Array::kPitch + lane * kChunk;
+      if constexpr (kHasCopyEngine && kInside && kIs<Array, Codes>) {
+        if (lane == 0) Array::copy_in_bulk(shared, start, step, done);
+      } else {
+        Array::template copy<kLanes, kInside>(shared, start, bytes, step, lane);
+      }
     });
   }
 
   /// Asks for the start of a row to be brought to the second-level cache.
-  static void prefetch(const Packed& row, int columns, int line) {
+  static void prefetch(const Packed& row, int columns) {
     visit(row, columns, [&](auto, int, const uint8_t* start, int bytes) {
 #pragma unroll 1
-      for (int at = threadIdx.x % kLanes * line; at < bytes; at += kLanes * line)
+      for (int at = threadIdx.x % kLanes * kCacheLine; at < bytes; at += kLanes * kCacheLine)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
     });
   }
 
-  /// Row `r` of the tile, which was copied from `row`.
-  static Packed row_of(const uint8_t* tile, int r, const Packed& row, int step) {
-    return {.codes = tile + r * Codes::kPitch + Codes::skew(row.codes, step),
-            .scales = tile + kScalesAt + r * Scales::kPitch + Scales::skew(row.scales, step),
-            .biases = tile + kBiasesAt + r * Scales::kPitch + Scales::skew(row.biases, step),
-            .columns = kColumns};
-  }
+  /// Rows `r` and `r + 8` of any tile of `w`. Tiles are a multiple of 16 rows apart, so their rows
+  /// have the same places in a chunk.
+  struct Rows {
+    Rows(int r, const Packed& w)
+        : codes(r, w.codes, w.code_stride),
+          scales(r, w.scales, w.scale_stride),
+          biases(r, w.biases, w.bias_stride) {}
+    Packed at(const uint8_t* tile, int i, int step) const {
+      return {.codes = tile + codes.at(i, step),
+              .scales = tile + kScalesAt + scales.at(i, step),
+              .biases = tile + kBiasesAt + biases.at(i, step),
+              .columns = kColumns};
+    }
+    typename Codes::Rows codes;
+    typename Scales::Rows scales, biases;
+  };
 };
 
 }  // namespace brazen::cuda
