@@ -2,6 +2,7 @@
 
 // What the ring and mesh algorithms need of a network.
 
+#include <exception>
 #include <memory>
 #include <string>
 
@@ -10,7 +11,8 @@ namespace brazen::comm {
 class Roster;
 
 /// Thrown by a transport. `peer` is a member of the group.
-struct BrokenLink {
+struct BrokenLink : std::exception {
+  explicit BrokenLink(int peer) : peer(peer) {}
   int peer;
 };
 
