@@ -13,12 +13,13 @@ __forceinline__ int64_t thread_number() {
   return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
-/// In a kernel launched with `overlaps`, waits until the kernel before it has finished, and then
-/// lets the one after it start to wait. In any other it does no harm.
+/// In a kernel launched with `overlaps`, waits until the kernel before it has finished, and so all
+/// earlier ones. In any other it does no harm. It first lets the next kernel start, so that a matvec
+/// can prefetch its weights behind a whole chain of small kernels.
 __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
