@@ -2,12 +2,12 @@
 
 ALL = (75, 80, 90)
 INSTANCES = [
-    ("reduce/reduce.cuh", "fold_rows<Total<Max<BFloat>>>", ALL),
-    ("reduce/reduce.cuh", "fold_rows<LogSumExp<float>>", (90,)),
-    ("reduce/reduce.cuh", "fold_rows<Position<Min<Complex>>>", (80,)),
-    ("reduce/reduce.cuh", "fold_columns<Total<Sum<float>>>", ALL),
-    ("reduce/reduce.cuh", "fold_columns<Position<Max<int64_t>>>", (90,)),
-    ("reduce/softmax.cuh", "softmax_rows<float>", ALL),
+    ("reduce/reduce.cuh", "fold_rows<Total<Max<BFloat>>, 8, 4>", ALL),
+    ("reduce/reduce.cuh", "fold_rows<LogSumExp<float>, 1, 16>", (90,)),
+    ("reduce/reduce.cuh", "fold_rows<Position<Min<Complex>>, 2, 1>", (80,)),
+    ("reduce/reduce.cuh", "fold_columns<Total<Sum<float>>, 4, 4>", ALL),
+    ("reduce/reduce.cuh", "fold_columns<Position<Max<int64_t>>, 1, 16>", (90,)),
+    ("reduce/softmax.cuh", "softmax_rows<float, 4, 8>", ALL),
     ("reduce/scan_rows.cuh", "scan_rows<Running<Sum<float>, double>>", ALL),
     ("reduce/scan_rows.cuh", "scan_rows<Ranks<int64_t>>", (90,)),
     ("reduce/scan_columns.cuh", "scan_columns<Running<Min<float>>, 4>", ALL),

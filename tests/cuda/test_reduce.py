@@ -30,7 +30,7 @@ def assert_folds(a, axis):
 
 CASES = [
     # Rows for one thread, part of a warp, several warps, a block, and several blocks.
-    *(((37, length), 1) for length in (2, 16, 17, 200, 1024, 1031)),
+    *(((37, length), 1) for length in (2, 4, 8, 16, 17, 200, 1024, 1031)),
     ((3, 8192), 1),
     ((2, 20_011), 1),
     # Columns: short and wide, narrow, in a batch, and cut into pieces.
@@ -38,6 +38,10 @@ CASES = [
     ((700, 3), 0),
     ((3, 50, 72), 1),
     ((1100, 40), 0),
+    ((2500, 7), 0),
+    ((301, 6, 8), 1),
+    ((5, 300, 3), 1),
+    ((9001,), 0),
     # Axes that cannot be merged.
     ((9, 5, 33), (0, 2)),
     ((40, 3, 7, 6), (0, 2)),
@@ -131,6 +135,7 @@ def test_more_than_2_31_elements():
         *((19, length) for length in (1, 8, 33, 520)),
         (3, 4099),
         (1, 16384),
+        (1, 33_000),
         (2, 33_001),
         large((1, 128_256)),
         large((300, 50_257)),

@@ -19,23 +19,73 @@ using op::Combine;
 constexpr int64_t kBusyBlocks = 4, kEvenBlocks = 32;
 /// Steps of a block that make the cost of combining pieces small.
 constexpr int64_t kLongPiece = 16;
-/// A tile of columns is at least a cache line wide.
-constexpr int kNarrowTileBits = 3;
+/// The fewest threads across a tile of columns, as exponents: a cache line of packs, or a warp.
+constexpr int kPackedTileBits = 3, kPlainTileBits = 5;
 
-int row_lane_bits(const Tensor& values, int axis, int most_threads) {
-  const int64_t share = kFoldPacks * pack_length(values.itemsize());
-  return bits_for(std::min<int64_t>(ceil_div(values.dim(axis), share), most_threads));
+/// What a thread loads in one step. See kernels/reduce/packs.cuh.
+struct Share {
+  int pack, packs;
+  int64_t count() const { return pack * packs; }
+};
+constexpr Share kFewElements{1, 4}, kManyElements{1, 16};
+constexpr int kPacks = 4;
+constexpr int kSoftmaxShare = 32;
+int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v ? atoi(v) : d;
 }
 
-/// Threads lie across the columns, unless they are needed along them to fill the chip.
-int column_lane_bits(int64_t matrices, int64_t length, int64_t packs) {
-  int bits = bits_for(std::min<int64_t>(packs, kFoldThreads));
-  while (bits > kNarrowTileBits && length > (kFoldThreads >> bits) * kFoldPacks) {
-    const int64_t tiles = matrices * ceil_div(packs, int64_t{1} << bits);
-    if (tiles >= (bits > bits_for(kWarp) ? kEvenBlocks : 1) * gpu().processors / 2) break;
-    --bits;
+/// Whether the last axis is dense, and the others step by whole packs. The address plays no part,
+/// since the choice changes the order of sums.
+bool suits_packs(const Tensor& values) {
+  for (int axis = 0; axis + 1 < values.ndim(); ++axis) {
+    if (values.dim(axis) > 1 && values.stride(axis) % pack_length(values.itemsize()) != 0)
+      return false;
   }
-  return bits;
+  return values.stride(-1) == 1;
+}
+
+Share row_share(const Tensor& values, int axis, bool has_packs) {
+  const int pack = pack_length(values.itemsize());
+  if (has_packs && values.dim(axis) >= pack) return {pack, values.dim(axis) == pack ? 1 : kPacks};
+  return values.dim(axis) <= knob("FEW", 4) * kFewElements.count() ? kFewElements : kManyElements;
+}
+
+/// How a launch shares out the work.
+struct Plan {
+  Share share;
+  int64_t blocks;
+  int64_t step;   ///< How far along the lines a block goes in one step.
+  int64_t width;  ///< The results of a block whose lines are cut.
+};
+
+Plan plan_rows(FoldArgs& args, const Tensor& values, int axis) {
+  const Share share = row_share(values, axis, axis + 1 == values.ndim() && suits_packs(values));
+  args.lane_bits =
+      std::min(bits_for(ceil_div(args.lines.length, share.count())), bits_for(kFoldThreads));
+  return {share, ceil_div(args.lines.count, kFoldThreads >> args.lane_bits),
+          share.count() << args.lane_bits, 1};
+}
+
+/// Threads lie across the columns, unless they are needed along them to fill the chip, or would
+/// spread over several long matrices.
+Plan plan_columns(FoldArgs& args, const Tensor& values) {
+  const int pack = pack_length(values.itemsize());
+  const Share share =
+      values.dim(-1) % pack == 0 && suits_packs(values) ? Share{pack, kPacks} : kManyElements;
+  args.column_stride = values.stride(-1);
+  args.row_packs = divider_by(values.dim(-1) / share.pack);
+  const int row_bits = bits_for(args.row_packs.divisor);
+  const int narrowest = std::min(share.pack > 1 ? kPackedTileBits : kPlainTileBits, row_bits);
+  for (int bits = bits_for(kFoldThreads);; --bits) {
+    const Plan plan{share, ceil_div(args.lines.count * args.row_packs.divisor, 1 << bits),
+                    (kFoldThreads >> bits) * share.packs, share.pack << bits};
+    const bool can_be_cut = bits <= bits_for(kWarp);
+    const bool is_enough = plan.blocks >= (can_be_cut ? 1 : kEvenBlocks) * gpu().processors / 2;
+    args.lane_bits = bits;
+    if (bits == narrowest || plan.step >= args.lines.length || (is_enough && bits <= row_bits))
+      return plan;
+  }
 }
 
 /// Into how many pieces to cut lines that would take each of `blocks` blocks this many steps.
@@ -57,22 +107,8 @@ Tensor fold_axis(std::string_view fold, Tensor values, int axis, Dtype dtype, do
                 .results = results.data,
                 .divisor = divisor,
                 .narrows = dtype == values.dtype};
-  const int pack = pack_length(values.itemsize());
-  int64_t blocks = 0, step = 0, width = 1;
-  if (has_columns) {
-    args.columns = values.dim(-1);
-    args.column_stride = values.stride(-1);
-    args.lane_bits =
-        column_lane_bits(args.lines.count, args.lines.length, ceil_div(args.columns, pack));
-    width = pack << args.lane_bits;
-    args.tiles = divider_by(ceil_div(args.columns, width));
-    blocks = args.lines.count * args.tiles.divisor;
-    step = (kFoldThreads >> args.lane_bits) * kFoldPacks;
-  } else {
-    args.lane_bits = row_lane_bits(values, axis, kFoldThreads);
-    blocks = ceil_div(args.lines.count, kFoldThreads >> args.lane_bits);
-    step = (pack << args.lane_bits) * kFoldPacks;
-  }
+  const auto [share, blocks, step, width] =
+      has_columns ? plan_columns(args, values) : plan_rows(args, values, axis);
   const int64_t steps = std::max<int64_t>(ceil_div(args.lines.length, step), 1);
   const int64_t piece_steps =
       ceil_div(steps, width > kFoldThreads ? 1 : piece_count(blocks, steps));
@@ -81,7 +117,8 @@ Tensor fold_axis(std::string_view fold, Tensor values, int axis, Dtype dtype, do
   const Buffer partials =
       pieces > 1 ? allocate(blocks * pieces * width * kMaxStateBytes) : Buffer();
   if (partials) args.partials = partials.data();
-  launch(kernel("reduce/reduce.cuh", has_columns ? "fold_columns" : "fold_rows", fold),
+  launch(kernel("reduce/reduce.cuh", has_columns ? "fold_columns" : "fold_rows", fold, share.pack,
+                share.packs),
          {.grid = {blocks, pieces}, .block = kFoldThreads, .overlaps = true}, args);
   return results;
 }
@@ -142,22 +179,26 @@ void logsumexp_kernel(Task& task) {
 
 void softmax_kernel(Task& task) {
   op::check_softmax(task);
-  const Tensor& results = task.donate(0) ? task.output() : task.allocate();
+  const bool is_aligned = reinterpret_cast<intptr_t>(task.input(0).data) % 16 == 0;
+  SoftmaxArgs args{.results =
+                       (is_aligned && task.donate(0) ? task.output() : task.allocate()).data};
   Tensor rows = task.input(0);
-  const int axis = rows.ndim() - 1;
-  const int64_t share = kFoldPacks * pack_length(rows.itemsize());
-  const bool is_long = rows.dim(axis) > kMaxSoftmaxThreads * share;
-  SoftmaxArgs args{
-      .lines = lines_of(rows, axis),
-      .results = results.data,
-      .lane_bits = row_lane_bits(rows, axis, is_long ? kFoldThreads : kMaxSoftmaxThreads)};
+  args.lines = lines_of(rows, rows.ndim() - 1);
+  const int64_t length = args.lines.length;
+  Share share = row_share(rows, rows.ndim() - 1,
+                          length % pack_length(rows.itemsize()) == 0 && suits_packs(rows));
+  // A thread has registers for this many, and smaller blocks overlap better.
+  if (length > kFoldThreads * kSoftmaxShare / 2 && length <= kMaxSoftmaxThreads * kSoftmaxShare)
+    share.packs = kSoftmaxShare / share.pack;
+  const bool is_long = length > kMaxSoftmaxThreads * share.count();
+  args.lane_bits = bits_for(is_long ? kFoldThreads : ceil_div(length, share.count()));
   const Tensor measured = is_long ? measure_rows(rows, uint64) : Tensor();
   args.measured = measured.as<Exponentials>();
-  args.pieces = divider_by(ceil_div(args.lines.length, share << args.lane_bits));
+  args.pieces = divider_by(ceil_div(length, share.count() << args.lane_bits));
   const int threads = std::max(1 << args.lane_bits, kFoldThreads);
   const int64_t blocks =
       ceil_div(args.lines.count * args.pieces.divisor, threads >> args.lane_bits);
-  launch(kernel("reduce/softmax.cuh", "softmax_rows", rows.dtype),
+  launch(kernel("reduce/softmax.cuh", "softmax_rows", rows.dtype, share.pack, share.packs),
          {.grid = blocks, .block = threads, .overlaps = true}, args);
 }
 

@@ -50,6 +50,7 @@ Buffer link(TileChain& chain, const Scanner& scanner, int64_t lines, int64_t wid
     chain.nodes += count;
   }
   const int64_t words = kChainHeadWords + lines * width * chain.nodes * scanner.state_bytes / 4;
+  if (words <= kStandingWords && lines * tiles <= gpu().processors) return {};
   Buffer memory = allocate_zeros(words * 8);
   chain.words = reinterpret_cast<uint64_t*>(memory.data());
   return memory;
@@ -70,19 +71,19 @@ void scan_rows(const Scanner& scanner, ScanArgs args, int64_t itemsize) {
          args);
 }
 
-void scan_columns(const Scanner& scanner, ScanArgs args, int pack) {
-  const int64_t matrices = args.size / args.length / args.columns,
+void scan_columns(const Scanner& scanner, ScanArgs args, int64_t columns, int pack) {
+  const int64_t packs = args.size / args.length / pack,
                 runs = ceil_div(args.length, scan_run(pack));
-  const int narrowest = pack == 1 ? kPlainStripBits : kPackedStripBits;
-  args.lane_bits = std::min(std::max(bits_for(kScanThreads) - bits_for(runs), narrowest),
-                            bits_for(args.columns / pack));
-  const int64_t width = pack << args.lane_bits,
-                pieces = ceil_div(runs, kScanThreads >> args.lane_bits);
-  args.strips = divider_by(ceil_div(args.columns, width));
-  const int64_t lines = matrices * args.strips.divisor;
-  const Buffer chain = link(args.chain, scanner, lines, width, pieces);
+  const int narrowest =
+      std::min(pack == 1 ? kPlainStripBits : kPackedStripBits, bits_for(columns / pack));
+  args.lane_bits = std::max(bits_for(kScanThreads) - bits_for(runs), narrowest);
+  args.row_packs = divider_by(columns / pack);
+  args.strips = divider_by(ceil_div(packs, 1 << args.lane_bits));
+  const int64_t pieces = ceil_div(runs, kScanThreads >> args.lane_bits);
+  const Buffer chain =
+      link(args.chain, scanner, args.strips.divisor, pack << args.lane_bits, pieces);
   launch(kernel(scanner.header("reduce/scan_columns.cuh"), "scan_columns", scanner.type, pack),
-         {.grid = lines * pieces, .block = kScanThreads, .overlaps = true}, args);
+         {.grid = args.strips.divisor * pieces, .block = kScanThreads, .overlaps = true}, args);
 }
 
 /// A source that the kernels cannot read as it lies is first copied to the results.
@@ -91,15 +92,15 @@ void run_scan(const Scanner& scanner, ScanArgs args, const Tensor& source, const
   const int64_t itemsize = results.itemsize();
   args.size = results.size();
   args.length = results.dim(axis);
-  args.columns = product(dims(results.shape, axis + 1));
-  const int pack = args.columns % pack_length(itemsize) == 0 ? pack_length(itemsize) : 1;
+  const int64_t columns = product(dims(results.shape, axis + 1));
+  const int pack = columns % pack_length(itemsize) == 0 ? pack_length(itemsize) : 1;
   const bool is_direct = source.dtype == results.dtype && source.is_row_major() &&
                          reinterpret_cast<intptr_t>(source.data) % (pack * itemsize) == 0;
   if (!is_direct) convert(source, results);
   args.source = is_direct ? source.data : results.data;
   args.results = results.data;
-  if (args.columns == 1) return scan_rows(scanner, args, itemsize);
-  scan_columns(scanner, args, pack);
+  if (columns == 1) return scan_rows(scanner, args, itemsize);
+  scan_columns(scanner, args, columns, pack);
 }
 
 void scan_kernel(Task& task) {

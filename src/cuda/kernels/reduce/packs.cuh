@@ -23,60 +23,63 @@ __forceinline__ bool starts_pack(const T* address) {
 }
 
 template <class T>
-__noinline__ PackBits<T> gather_pack(const T* source, int64_t stride, int count, T filler) {
+__noinline__ PackBits<T> gather_pack(const T* source, int count, T filler) {
   PackOf<T> pack;
 #pragma unroll
-  for (int i = 0; i < kPackLength<T>; ++i) pack[i] = i < count ? source[i * stride] : filler;
+  for (int i = 0; i < kPackLength<T>; ++i) pack[i] = i < count ? source[i] : filler;
   return bit_cast<PackBits<T>>(pack);
 }
 
-/// A thread's share of one step of a fold.
-template <class T>
-struct Packs {
-  /// Pack p starts at `source + p * gap`, and has `count(p)` elements, `stride` apart, before the
-  /// filler.
-  template <class Count>
-  __forceinline__ Packs(const T* source, int64_t gap, int64_t stride, T filler, Count count) {
-    constexpr int kPack = kPackLength<T>;
-    const bool is_dense = stride == 1 && starts_pack(source) && gap % kPack == 0;
-    PackOf<T> padding;
+/// See Share. `gap` is a multiple of a pack.
+template <class T, int kPacks, class Count>
+__forceinline__ void load_packs(PackOf<T> (&packs)[kPacks], const T* source, int64_t gap, T filler,
+                                Count count) {
+  const auto is_whole = [&](int p) { return starts_pack(source) && count(p) >= kPackLength<T>; };
+  PackOf<T> padding;
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) padding[i] = filler;
+  for (T& element : padding.items) element = filler;
+  PackBits<T> bits[kPacks];
 #pragma unroll
-    for (int p = 0; p < kFoldPacks; ++p) {
-      bits[p] = bit_cast<PackBits<T>>(padding);
-      if (is_dense && count(p) >= kPack) {
-        bits[p] =
-            load_pack<sizeof(bits[p]) / 4>(reinterpret_cast<const uint32_t*>(source + p * gap));
-      }
-    }
-    if (is_dense && count(kFoldPacks - 1) >= kPack) return;
+  for (int p = 0; p < kPacks; ++p) {
+    bits[p] = bit_cast<PackBits<T>>(padding);
+    if (is_whole(p))
+      bits[p] = load_pack<sizeof(padding) / 4>(reinterpret_cast<const uint32_t*>(source + p * gap));
+  }
+  if (!is_whole(kPacks - 1)) {
 #pragma unroll
-    for (int p = 0; p < kFoldPacks; ++p) {
-      if (count(p) > 0 && !(is_dense && count(p) >= kPack)) {
-        bits[p] = gather_pack(source + p * gap, stride, count(p), filler);
-      }
+    for (int p = 0; p < kPacks; ++p) {
+      if (count(p) > 0 && !is_whole(p)) bits[p] = gather_pack(source + p * gap, count(p), filler);
     }
   }
+#pragma unroll
+  for (int p = 0; p < kPacks; ++p) packs[p] = bit_cast<PackOf<T>>(bits[p]);
+}
 
-  __forceinline__ Wide<T> at(int p, int i) const { return widen(bit_cast<PackOf<T>>(bits[p])[i]); }
+/// What a thread loads before it uses any of it: `kPacks` packs, which are whole or one element.
+template <class T, int kPack, int kPacks>
+struct Share {
+  static constexpr int kCount = kPack * kPacks;
 
-  PackBits<T> bits[kFoldPacks];
+  /// Pack p starts at `source + p * gap`, and has `count(p)` neighbours before the filler.
+  template <class Count>
+  __forceinline__ Share(const T* source, int64_t gap, T filler, Count count) {
+    Pack<T, kPack> packs[kPacks];
+    if constexpr (kPack == 1) {
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) packs[p][0] = count(p) > 0 ? source[p * gap] : filler;
+    } else {
+      load_packs(packs, source, gap, filler, count);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = widen(packs[i / kPack][i % kPack]);
+  }
+
+  Wide<T> values[kCount];
 };
 
-template <class T>
-inline constexpr int kRowShare = kFoldPacks * kPackLength<T>;
-
-/// Loads packs of a line that start `gap` elements apart, from `first` on and before `end`.
-template <class T>
-__forceinline__ void load_share(Wide<T> (&values)[kRowShare<T>], const T* line, int64_t stride,
-                                int64_t first, int64_t end, int gap, T filler) {
-  const int left = max(min(end - first, int64_t{1} << 30), int64_t{0});
-  const Packs<T> packs(line + first * stride, gap * stride, stride, filler,
-                       [=](int p) { return left - p * gap; });
-#pragma unroll
-  for (int i = 0; i < kRowShare<T>; ++i)
-    values[i] = packs.at(i / kPackLength<T>, i % kPackLength<T>);
+/// `end - first`, as far as it matters to one step of a block.
+__forceinline__ int elements_left(int64_t first, int64_t end) {
+  return max(min(end - first, int64_t{1} << 30), int64_t{0});
 }
 
 template <class T>

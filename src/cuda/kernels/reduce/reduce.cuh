@@ -36,25 +36,25 @@ __forceinline__ State combine_pieces(const State* partials, int width) {
 }
 
 /// Packs lie along the lines. A line that is cut has a whole block for each piece.
-template <class Fold>
+template <class Fold, int kPack, int kPacks>
 __global__ __launch_bounds__(kFoldThreads) void fold_rows(const __grid_constant__ FoldArgs args) {
   using T = typename Fold::Element;
   using State = typename Fold::State;
-  constexpr int kPack = kPackLength<T>;
   const int lanes = 1 << args.lane_bits, lane = threadIdx.x & (lanes - 1), gap = lanes * kPack;
   const int64_t row = thread_number() >> args.lane_bits;
   const bool exists = row < args.lines.count;
   const T* line = start_of<T>(args.lines, row);
-  const int64_t begin = blockIdx.y * args.piece;
+  const int64_t begin = blockIdx.y * args.piece, stride = kPack > 1 ? 1 : args.lines.stride;
   const int64_t end = exists ? min(begin + args.piece, args.lines.length) : 0;
   await_inputs();
 
   State state = Fold::identity();
 #pragma unroll 1
-  for (int64_t first = begin + lane * kPack; first < end; first += gap * kFoldPacks) {
-    Wide<T> values[kRowShare<T>];
-    load_share(values, line, args.lines.stride, first, end, gap, Fold::neutral());
-    state = Fold::absorb(state, values,
+  for (int64_t first = begin + lane * kPack; first < end; first += gap * kPacks) {
+    const int left = elements_left(first, end);
+    const Share<T, kPack, kPacks> share(line + first * stride, gap * stride, Fold::neutral(),
+                                        [=](int p) { return left - p * gap; });
+    state = Fold::absorb(state, share.values,
                          [=](int i) -> uint32_t { return first + i / kPack * gap + i % kPack; });
   }
   state = combine_threads<Fold>(state, lanes);
@@ -81,37 +81,36 @@ __forceinline__ void fold_shared(State* states, int count, int width) {
   }
 }
 
-/// Packs lie across the lines. A tile that is cut has no more columns than a block has threads.
-template <class Fold>
+/// Packs lie across the lines, and divide a row. The matrices' columns stand side by side, and a
+/// block takes a tile of them. One that is cut has no more columns than a block has threads.
+template <class Fold, int kPack, int kPacks>
 __global__ __launch_bounds__(kFoldThreads) void fold_columns(
     const __grid_constant__ FoldArgs args) {
   using T = typename Fold::Element;
   using State = typename Fold::State;
-  constexpr int kPack = kPackLength<T>;
   __shared__ Pack<State, kPack> of_thread[kFoldThreads];
   const int width = kPack << args.lane_bits, depth = kFoldThreads >> args.lane_bits;
-  int64_t matrix = blockIdx.x;
-  const int64_t left_edge = args.tiles.split(matrix) * width;
-  const int columns = min(args.columns - left_edge, int64_t{width});
-  const int column = threadIdx.x * kPack & (width - 1);
-  const T* top = start_of<T>(args.lines, matrix) + (left_edge + column) * args.column_stride;
+  const int64_t first_pack = int64_t{blockIdx.x} << args.lane_bits;
+  int64_t matrix = first_pack + (threadIdx.x & (width / kPack - 1));
+  const int64_t column = args.row_packs.split(matrix) * kPack;
+  const T* top = start_of<T>(args.lines, matrix) + column * args.column_stride;
   const int64_t begin = blockIdx.y * args.piece, stride = args.lines.stride;
-  const int64_t end = column < columns ? min(begin + args.piece, args.lines.length) : 0;
+  const int64_t end = matrix < args.lines.count ? min(begin + args.piece, args.lines.length) : 0;
   await_inputs();
 
   Pack<State, kPack> own;
 #pragma unroll
   for (int i = 0; i < kPack; ++i) own[i] = Fold::identity();
 #pragma unroll 1
-  for (int64_t row = begin + (threadIdx.x >> args.lane_bits); row < end;
-       row += depth * kFoldPacks) {
-    const Packs<T> packs(top + row * stride, depth * stride, args.column_stride, Fold::neutral(),
-                         [=](int p) { return row + p * depth < end ? columns - column : 0; });
+  for (int64_t row = begin + (threadIdx.x >> args.lane_bits); row < end; row += depth * kPacks) {
+    const int left = elements_left(row, end);
+    const Share<T, kPack, kPacks> share(top + row * stride, depth * stride, Fold::neutral(),
+                                        [=](int p) { return p * depth < left ? kPack : 0; });
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      Wide<T> values[kFoldPacks];
+      Wide<T> values[kPacks];
 #pragma unroll
-      for (int p = 0; p < kFoldPacks; ++p) values[p] = packs.at(p, i);
+      for (int p = 0; p < kPacks; ++p) values[p] = share.values[p * kPack + i];
       own[i] = Fold::absorb(own[i], values, [=](int p) -> uint32_t { return row + p * depth; });
     }
   }
@@ -126,8 +125,9 @@ __global__ __launch_bounds__(kFoldThreads) void fold_columns(
     fold_shared<Fold>(states, kFoldThreads, width);
   }
 #pragma unroll 1
-  for (int i = threadIdx.x; i < columns; i += kFoldThreads) {
-    Fold::store(args, matrix * args.columns + left_edge + i, states[i]);
+  for (int i = threadIdx.x; i < width; i += kFoldThreads) {
+    const int64_t at = first_pack * kPack + i;
+    if (at < args.lines.count * args.row_packs.divisor * kPack) Fold::store(args, at, states[i]);
   }
 }
 

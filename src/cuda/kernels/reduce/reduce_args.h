@@ -8,8 +8,6 @@ namespace brazen::cuda {
 constexpr int pack_length(int64_t itemsize) { return itemsize == 1 ? 8 : 16 / itemsize; }
 
 inline constexpr int kFoldThreads = 256;
-/// Packs that a thread loads before it uses any.
-inline constexpr int kFoldPacks = 4;
 /// The widest grid whose lines can be cut into pieces.
 inline constexpr int kMaxCutBlocks = 4096;
 /// No fold's state is larger.
@@ -34,9 +32,9 @@ struct FoldArgs {
   double divisor;  ///< Of a mean. Otherwise 1.
   int narrows;     ///< Whether results have the elements' type, and not the widened one.
   int lane_bits;   ///< 2 to this power threads lie along a row, or across columns.
-  /// For `fold_columns`, in which each of `lines` is the first of this many.
-  int64_t columns, column_stride;
-  Divider tiles;
+  /// For `fold_columns`, in which each of `lines` is the first column of a matrix.
+  int64_t column_stride;
+  Divider row_packs;
 };
 
 /// The largest of some values, NaN aside, and the sum of their exponentials relative to it.

@@ -13,14 +13,16 @@ constexpr int scan_run(int pack) { return pack == 1 ? 2 * kScanPacks : kScanPack
 
 /// How the tiles of a line pass their totals on. See look_back.cuh.
 struct TileChain {
-  uint64_t* words;  ///< All zero at first. Null if a line is one tile.
-  Divider tiles;    ///< In one line.
-  int64_t nodes;    ///< In one line, on all levels.
+  /// All zero at first. May be null if kStandingWords are enough, and all blocks can run at once.
+  uint64_t* words;
+  Divider tiles;  ///< In one line.
+  int64_t nodes;  ///< In one line, on all levels.
   int radix_bits;
 };
 
 /// Words before the nodes. The first counts the blocks that have started.
 inline constexpr int kChainHeadWords = 16;
+inline constexpr int kStandingWords = 8192;
 
 /// Both arrays are row-major, and they may be the same.
 struct ScanArgs {
@@ -33,8 +35,7 @@ struct ScanArgs {
   int tile;
   Divider segment;
   /// For `scan_columns`, in which 2 to the power of `lane_bits` threads lie across a strip.
-  int64_t columns;
-  Divider strips;
+  Divider row_packs, strips;
   int lane_bits;
   /// For ranks.
   int64_t limit;

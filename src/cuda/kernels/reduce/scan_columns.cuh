@@ -1,8 +1,8 @@
 #pragma once
 
-// Scans along an axis that is not the last. A tile is part of a strip of columns, and each thread
-// holds a run of its rows in registers. Tiles are numbered across the strips first, so that blocks
-// which run together share pages of memory and seldom wait for each other.
+// Scans along an axis that is not the last. The matrices' columns stand side by side, and a tile is
+// part of a strip of them, of which each thread holds a run of rows in registers. Tiles are
+// numbered across the strips first, so that blocks which run together seldom wait for each other.
 
 #include "cuda/kernels/reduce/look_back.cuh"
 #include "cuda/kernels/reduce/running.cuh"
@@ -46,17 +46,22 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
   constexpr int kRun = scan_run(kPack);
   __shared__ Pack<State, kPack> totals[kScanThreads];
   __shared__ State of_earlier_tiles[kScanThreads];
+  __shared__ uint32_t shared_launch;
   await_inputs();
+  const uint32_t launch = count_launch(args.chain);
 
-  int64_t matrix = claim_tile(args.chain);
-  const int64_t strip = args.strips.split(matrix), piece = args.chain.tiles.split(matrix);
+  int64_t piece = claim_tile(args.chain);
+  const int64_t strip = args.strips.split(piece);
   const int lanes = 1 << args.lane_bits, lane = threadIdx.x & (lanes - 1), width = lanes * kPack;
-  const int64_t column = strip * width + lane * kPack;
+  int64_t matrix = strip * lanes + lane;
+  const int64_t column = args.row_packs.split(matrix) * kPack,
+                columns = args.row_packs.divisor * kPack;
   const int64_t row = ((piece * kScanThreads + threadIdx.x) >> args.lane_bits) * kRun;
-  const int rows = column < args.columns ? min(args.length - row, int64_t{kRun}) : 0;
+  const int rows =
+      matrix * args.length * columns < args.size ? min(args.length - row, int64_t{kRun}) : 0;
   const int64_t origin =
-      (matrix * args.length + (args.reverse ? args.length - 1 - row : row)) * args.columns + column;
-  const int64_t stride = args.reverse ? -args.columns : args.columns;
+      (matrix * args.length + (args.reverse ? args.length - 1 - row : row)) * columns + column;
+  const int64_t stride = args.reverse ? -columns : columns;
 
   // What lies past the end of a column changes no result.
   Bits run[kRun] = {};
@@ -75,16 +80,16 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
       state[i] = r == 0 ? value : Scan::combine(state[i], value);
     }
   }
+  if (threadIdx.x == 0) shared_launch = launch;
   scan_down<Scan>(totals, state, lanes);
 
 #pragma unroll
   for (int i = 0; i < kPack; ++i) state[i] = Scan::identity();
   if (threadIdx.x >= lanes) state = totals[threadIdx.x - lanes];
-  if (args.chain.words != nullptr) {
+  if (args.chain.tiles.divisor > 1) {
     if (const int c = threadIdx.x >> args.chain.radix_bits; c < width) {
-      const State before =
-          look_back<Scan>(args.chain, matrix * args.strips.divisor + strip, piece, width,
-                          totals[kScanThreads - lanes + c / kPack][c % kPack]);
+      const State before = look_back<Scan>(args.chain, shared_launch, strip, piece, width,
+                                           totals[kScanThreads - lanes + c / kPack][c % kPack]);
       if (c << args.chain.radix_bits == threadIdx.x) of_earlier_tiles[c] = before;
     }
     __syncthreads();

@@ -86,8 +86,9 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
   __shared__ RowTile<T> tile;
   __shared__ State of_warp[kWarps], of_earlier_tiles;
   await_inputs();
+  const uint32_t launch = count_launch(args.chain);
 
-  const bool is_chained = args.chain.words != nullptr;
+  const bool is_chained = args.chain.tiles.divisor > 1;
   int64_t line = claim_tile(args.chain);
   const int64_t piece = args.chain.tiles.split(line);
   const int64_t start = is_chained ? line * args.length + piece * args.tile : line * args.tile;
@@ -129,7 +130,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
   if (is_chained) {
     if (warp == 0) {
       total = combine_lanes<Scan>(of_warp[lane % kWarps], kWarps);
-      total = look_back<Scan>(args.chain, line, piece, 1, total);
+      total = look_back<Scan>(args.chain, shuffle_from(launch, 0), line, piece, 1, total);
       if (lane == 0) of_earlier_tiles = total;
     }
     __syncthreads();

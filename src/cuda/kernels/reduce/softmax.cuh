@@ -6,21 +6,23 @@
 namespace brazen::cuda {
 
 /// A row that fits in a block's registers is read once. A longer one has been measured already.
-template <class T>
+/// Packs divide a row, and the results start on one.
+template <class T, int kPack, int kPacks>
 __global__ __launch_bounds__(kMaxSoftmaxThreads) void softmax_rows(
     const __grid_constant__ SoftmaxArgs args) {
   using Fold = LogSumExp<T>;
-  constexpr int kPack = kPackLength<T>, kShare = kRowShare<T>;
+  constexpr int kShare = kPack * kPacks;
   const int lanes = 1 << args.lane_bits, gap = lanes * kPack;
   int64_t row = thread_number() >> args.lane_bits;
-  const int64_t first =
-      args.pieces.split(row) * gap * kFoldPacks + (threadIdx.x & (lanes - 1)) * kPack;
-  const int64_t end = row < args.lines.count ? args.lines.length : 0;
+  const int64_t first = args.pieces.split(row) * gap * kPacks + (threadIdx.x & (lanes - 1)) * kPack;
+  const int left = row < args.lines.count ? elements_left(first, args.lines.length) : 0;
+  const int64_t stride = kPack > 1 ? 1 : args.lines.stride;
   const T* line = start_of<T>(args.lines, row);
   await_inputs();
 
-  float values[kShare];
-  load_share(values, line, args.lines.stride, first, end, gap, Fold::neutral());
+  Share<T, kPack, kPacks> share(line + first * stride, gap * stride, Fold::neutral(),
+                                [=](int p) { return left - p * gap; });
+  auto& values = share.values;
   Exponentials whole;
   if (args.measured != nullptr) {
     whole = args.measured[row];
@@ -37,20 +39,12 @@ __global__ __launch_bounds__(kMaxSoftmaxThreads) void softmax_rows(
   const float scale = isfinite(whole.peak) ? 1 / whole.total : kInfinity - kInfinity;
 
   T* results = static_cast<T*>(args.results) + row * args.lines.length + first;
-  const int left = max(min(end - first, int64_t{1} << 30), int64_t{0});
 #pragma unroll
-  for (int p = 0; p < kFoldPacks; ++p) {
-    PackOf<T> pack;
+  for (int p = 0; p < kPacks; ++p) {
+    Pack<T, kPack> pack;
 #pragma unroll
     for (int i = 0; i < kPack; ++i) pack[i] = narrow<T>(values[p * kPack + i] * scale);
-    if (starts_pack(results) && p * gap + kPack <= left) {
-      store_pack(results + p * gap, pack);
-      continue;
-    }
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) {
-      if (p * gap + i < left) results[p * gap + i] = pack[i];
-    }
+    if (p * gap < left) store_pack(results + p * gap, pack);
   }
 }
 
