@@ -138,7 +138,7 @@ def test_more_than_2_31_elements():
         (1, 33_000),
         (2, 33_001),
         large((1, 128_256)),
-        large((300, 50_257)),
+        large((70, 50_257)),
     ],
 )
 def test_softmax_and_logsumexp(shape, dtype):

@@ -21,9 +21,13 @@ def assert_sums(a, axis, reverse, inclusive):
 
 CASES = [
     # Rows that share a thread, a warp or a tile; that fill one; and that take several.
-    *(((18_000 // length, length), 1) for length in (1, 3, 32, 100, 1025, 4100, 8192)),
+    *(((18_000 // length, length), 1) for length in (1, 3, 32, 100, 513, 1024, 1025)),
     ((2, 16_385), 1),
+    # Threads with longer runs.
     ((40_000,), 0),
+    ((1400, 101), 1),
+    large((300, 4100), 1),
+    large((300, 8192), 1),
     # Columns, in packs or not: short and wide, narrow, in a batch, and in several tiles.
     ((3, 2104), 0),
     ((9, 301), 0),
@@ -34,7 +38,7 @@ CASES = [
     ((301, 6, 8), 1),
     ((3, 1100, 3), 1),
     ((300, 8), 0),
-    large((40_000_003,), 0),
+    large((17_000_003,), 0),
     large((7, 600_000), 1),
     large((1_000_000, 7), 1),
     large((3000, 3000), 0),

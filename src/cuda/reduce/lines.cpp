@@ -15,6 +15,11 @@ Lines lines_of(Tensor& tensor, int axis, int end) {
   return lines_of(tensor, axis, end);
 }
 
+const Tensor& aligned_output(Task& task) {
+  const bool is_aligned = reinterpret_cast<intptr_t>(task.input(0).data) % 16 == 0;
+  return is_aligned && task.donate(0) ? task.output() : task.allocate();
+}
+
 std::string combiner(op::Combine combine, Dtype dtype, int64_t result_bytes) {
   constexpr std::string_view kNames[] = {"Sum", "Product", "Max", "Min", "LogAddExp", "Sum"};
   const bool wraps =

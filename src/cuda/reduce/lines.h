@@ -5,8 +5,8 @@
 #include <bit>
 #include <string>
 
+#include "core/backend.h"
 #include "core/ops/reduce.h"
-#include "core/tensor.h"
 #include "cuda/kernels/reduce/reduce_args.h"
 
 namespace brazen::cuda {
@@ -19,6 +19,9 @@ inline int bits_for(int64_t count) {
 /// The lines along `axis`, in row-major order of the other axes before `end`. If there are too many
 /// of those to walk, `tensor` becomes a row-major copy.
 Lines lines_of(Tensor& tensor, int axis, int end = kMaxDims);
+
+/// Gives the output memory that starts on a pack: the input's, if that can be donated.
+const Tensor& aligned_output(Task& task);
 
 /// The type in kernels/reduce/combine.cuh, such as "Sum<float>". Where the sign changes no bit of a
 /// result of `result_bytes`, signed and unsigned integers share one.

@@ -30,10 +30,10 @@ struct Share {
 constexpr Share kFewElements{1, 4}, kManyElements{1, 16};
 constexpr int kPacks = 4;
 constexpr int kSoftmaxShare = 32;
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
+/// With many elements each, too few threads would share a row this short to fill a sector.
+constexpr int64_t kShortRow = 32;
+/// From this length on, unaligned rows of narrow elements are read faster in packs all the same.
+constexpr int64_t kLongRow = 4096;
 
 /// Whether the last axis is dense, and the others step by whole packs. The address plays no part,
 /// since the choice changes the order of sums.
@@ -48,7 +48,7 @@ bool suits_packs(const Tensor& values) {
 Share row_share(const Tensor& values, int axis, bool has_packs) {
   const int pack = pack_length(values.itemsize());
   if (has_packs && values.dim(axis) >= pack) return {pack, values.dim(axis) == pack ? 1 : kPacks};
-  return values.dim(axis) <= knob("FEW", 4) * kFewElements.count() ? kFewElements : kManyElements;
+  return values.dim(axis) <= kShortRow ? kFewElements : kManyElements;
 }
 
 /// How a launch shares out the work.
@@ -60,7 +60,10 @@ struct Plan {
 };
 
 Plan plan_rows(FoldArgs& args, const Tensor& values, int axis) {
-  const Share share = row_share(values, axis, axis + 1 == values.ndim() && suits_packs(values));
+  const bool is_long =
+      args.lines.stride == 1 && values.itemsize() < 4 && args.lines.length >= kLongRow;
+  const Share share =
+      row_share(values, axis, is_long || (axis + 1 == values.ndim() && suits_packs(values)));
   args.lane_bits =
       std::min(bits_for(ceil_div(args.lines.length, share.count())), bits_for(kFoldThreads));
   return {share, ceil_div(args.lines.count, kFoldThreads >> args.lane_bits),
@@ -147,8 +150,8 @@ void reduce_kernel(Task& task) {
   std::ranges::sort(axes, {}, [&](int axis) { return std::pair(-values.dim(axis), -axis); });
   for (const int axis : axes) {
     const bool is_last = axis == axes.back();
-    const Dtype dtype =
-        stored_dtype(values.dtype, is_last || is_exact ? task.output().dtype : int32);
+    const bool stays_wide = !is_last && !is_exact;
+    const Dtype dtype = stored_dtype(values.dtype, stays_wide ? float32 : task.output().dtype);
     values = fold_axis(instance_of("Total", combiner(combine, values.dtype, size_of(dtype))),
                        values, axis, dtype, is_last && combine == Combine::mean ? count : 1);
   }
@@ -179,9 +182,7 @@ void logsumexp_kernel(Task& task) {
 
 void softmax_kernel(Task& task) {
   op::check_softmax(task);
-  const bool is_aligned = reinterpret_cast<intptr_t>(task.input(0).data) % 16 == 0;
-  SoftmaxArgs args{.results =
-                       (is_aligned && task.donate(0) ? task.output() : task.allocate()).data};
+  SoftmaxArgs args{.results = aligned_output(task).data};
   Tensor rows = task.input(0);
   args.lines = lines_of(rows, rows.ndim() - 1);
   const int64_t length = args.lines.length;

@@ -19,6 +19,10 @@ using op::Combine;
 /// The fewest threads across a strip, as exponents: a cache line of packs, or a warp of elements.
 constexpr int kPackedStripBits = 3, kPlainStripBits = 5;
 
+/// A small scan waits on its threads, not on memory, so its runs shrink until it has this many
+/// tiles: as many as one level of a look-back covers.
+constexpr int64_t kFewTiles = kWarp;
+
 /// A type of running.cuh, and what goes with it.
 struct Scanner {
   std::string type;
@@ -58,11 +62,13 @@ Buffer link(TileChain& chain, const Scanner& scanner, int64_t lines, int64_t wid
 
 void scan_rows(const Scanner& scanner, ScanArgs args, int64_t itemsize) {
   const int pack = pack_length(itemsize);
-  const int64_t capacity = kScanThreads * kScanPacks * pack, rows = args.size / args.length;
+  args.run_bits = std::min(bits_for(ceil_div(args.size, kFewTiles * kScanThreads * pack)),
+                           bits_for(kScanPacks));
+  const int64_t capacity = kScanThreads * pack << args.run_bits, rows = args.size / args.length;
   const int64_t segment = std::min(args.length, capacity), pieces = ceil_div(args.length, capacity);
   // A multiple of a pack of rows keeps every tile aligned.
-  const int64_t fitting = capacity / segment,
-                rows_in_tile = fitting > pack ? fitting / pack * pack : fitting;
+  const int64_t fitting = capacity / segment;
+  const int64_t rows_in_tile = fitting > pack ? fitting / pack * pack : fitting;
   args.segment = divider_by(segment);
   args.tile = static_cast<int>(rows_in_tile * segment);
   const Buffer chain = link(args.chain, scanner, rows, 1, pieces);
@@ -72,8 +78,8 @@ void scan_rows(const Scanner& scanner, ScanArgs args, int64_t itemsize) {
 }
 
 void scan_columns(const Scanner& scanner, ScanArgs args, int64_t columns, int pack) {
-  const int64_t packs = args.size / args.length / pack,
-                runs = ceil_div(args.length, scan_run(pack));
+  const int64_t packs = args.size / args.length / pack;
+  const int64_t runs = ceil_div(args.length, scan_run(pack));
   const int narrowest =
       std::min(pack == 1 ? kPlainStripBits : kPackedStripBits, bits_for(columns / pack));
   args.lane_bits = std::max(bits_for(kScanThreads) - bits_for(runs), narrowest);
@@ -106,9 +112,7 @@ void run_scan(const Scanner& scanner, ScanArgs args, const Tensor& source, const
 void scan_kernel(Task& task) {
   auto params = task.params<op::ScanParams>();
   params.axis = op::checked_scan_axis(task);
-  const Tensor& source = task.input(0);
-  const bool is_aligned = reinterpret_cast<intptr_t>(source.data) % 16 == 0;
-  scan(source, is_aligned && task.donate(0) ? task.output() : task.allocate(), params);
+  scan(task.input(0), aligned_output(task), params);
 }
 
 void throw_too_few_values() {

@@ -34,6 +34,7 @@ struct ScanArgs {
   /// For `scan_rows`: the elements of a tile, and of a row or its piece within one.
   int tile;
   Divider segment;
+  int run_bits;  ///< A thread scans 2 to this power packs.
   /// For `scan_columns`, in which 2 to the power of `lane_bits` threads lie across a strip.
   Divider row_packs, strips;
   int lane_bits;

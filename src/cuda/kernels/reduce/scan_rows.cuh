@@ -14,7 +14,7 @@ template <class T>
 struct RowTile {
   static constexpr int kPack = kPackLength<T>;
 
-  /// A spare pack after each run puts the threads' runs in different banks.
+  /// A spare pack after each full run puts the threads' runs in different banks.
   PackOf<T>& pack(int p) { return packs[p + p / kScanPacks]; }
   T& element(int i) { return pack(i / kPack)[i % kPack]; }
 
@@ -82,7 +82,7 @@ template <class Scan>
 __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant__ ScanArgs args) {
   using T = typename Scan::Element;
   using State = typename Scan::State;
-  constexpr int kPack = kPackLength<T>, kRun = kPack * kScanPacks, kWarps = kScanThreads / kWarp;
+  constexpr int kPack = kPackLength<T>, kWarps = kScanThreads / kWarp;
   __shared__ RowTile<T> tile;
   __shared__ State of_warp[kWarps], of_earlier_tiles;
   await_inputs();
@@ -101,17 +101,19 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
 
   // A thread passes on the total of its run's part of the row that the run ends in.
   const int thread = threadIdx.x, lane = thread % kWarp, warp = thread / kWarp,
-            first = thread * kRun;
-  const int packs = min((count - first + kPack - 1) / kPack, kScanPacks);
+            run = kPack << args.run_bits;
+  const int first = thread * run, first_pack = thread << args.run_bits;
+  const auto thread_of = [&](int at) { return at / kPack >> args.run_bits; };
+  const int packs = min((count - first + kPack - 1) / kPack, 1 << args.run_bits);
   const auto row_start = [&](int at) {
     int row = at;
     return at - args.segment.split(row);
   };
-  const int first_row = row_start(first), last_row = row_start(first + kRun - 1);
+  const int first_row = row_start(first), last_row = row_start(first + run - 1);
   State total = Scan::identity();
 #pragma unroll 2
   for (int p = 0; p < packs; ++p) {
-    const PackOf<T> pack = load_pack<kPack>(tile.pack(thread * kScanPacks + p).items);
+    const PackOf<T> pack = load_pack<kPack>(tile.pack(first_pack + p).items);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       if (i >= last_row - first - p * kPack) total = Scan::combine(total, Scan::of(pack[i]));
@@ -120,7 +122,8 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
 #pragma unroll 1
   for (int reach = 1; reach < kWarp; reach *= 2) {
     const State earlier = shuffle_up(total, reach);
-    if (lane >= reach && thread - reach >= last_row / kRun) total = Scan::combine(earlier, total);
+    if (lane >= reach && thread - reach >= thread_of(last_row))
+      total = Scan::combine(earlier, total);
   }
   if (lane == kWarp - 1) of_warp[warp] = total;
   const State of_earlier_lanes = shuffle_up(total, 1);
@@ -137,14 +140,15 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
     state = of_earlier_tiles;
   }
 #pragma unroll 1
-  for (int w = first_row / kRun / kWarp; w < warp; ++w) state = Scan::combine(state, of_warp[w]);
+  for (int w = thread_of(first_row) / kWarp; w < warp; ++w)
+    state = Scan::combine(state, of_warp[w]);
   if (lane > 0 && first_row < first) state = Scan::combine(state, of_earlier_lanes);
 
   const int segment = args.segment.divisor;
   int next_row = first_row + segment - first;
 #pragma unroll 1
   for (int p = 0; p < packs; ++p, next_row -= kPack) {
-    T* place = tile.pack(thread * kScanPacks + p).items;
+    T* place = tile.pack(first_pack + p).items;
     PackOf<T> pack = load_pack<kPack>(place);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
