@@ -117,7 +117,7 @@ def test_a_models_prefill_and_backward(kind):
 
 @large
 def test_pairs_in_several_sections():
-    check(make(40, 3000, heads=(41, 41)), "causal", backward=False)
+    check(make(17, 200, heads=(8, 8), batch=67), "causal", backward=False)
 
 
 def test_no_queries():

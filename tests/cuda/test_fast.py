@@ -131,12 +131,12 @@ def test_cross_entropy_of_logits_that_are_not_finite():
     np.testing.assert_array_equal(np.array(loss), [0, np.inf, np.nan, np.nan])
 
 
-@pytest.mark.parametrize(("steps", "key_width"), [(7, 128), (3, 132), (2, 131), (1, 1028)])
+@pytest.mark.parametrize(("steps", "key_width"), [(37, 128), (9, 132), (2, 131), (1, 1028)])
 @pytest.mark.parametrize("per_feature", [False, True])
 def test_gated_delta_without_a_mask(steps, key_width, per_feature):
     rng = np.random.default_rng(6)
     q, k = (normal(rng, (2, steps, 1, key_width)) * key_width**-0.5 for _ in range(2))
-    v, state = normal(rng, (2, steps, 3, 3)), normal(rng, (2, 3, 3, key_width))
+    v, state = normal(rng, (2, steps, 3, 19)), normal(rng, (2, 3, 19, key_width))
     gamma = mx.sigmoid(normal(rng, (2, steps, 3, key_width)[: 3 + per_feature]))
     inputs = (q, k, v, gamma, mx.sigmoid(normal(rng, (2, steps, 3))))
     # Nothing else refers to the product, so the kernel writes over it.

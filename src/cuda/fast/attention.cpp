@@ -28,7 +28,7 @@ void launch_prefill(const AttentionShape& shape, const AttentionTiles& tiles,
       order_blocks(shape.pairs, ceil_div(shape.rows, tiles.warps * kWarpRows),
                    shape.keys * (shape.key_width + shape.value_width) * size_of(shape.dtype));
   launch(kernel("fast/prefill.cuh", "attend_many", tiles.name(shape)),
-         {{block_count(order, shape.pairs), ceil_div(shape.value_width, tiles.value_width)},
+         {{shape.pairs * order.tiles.divisor, ceil_div(shape.value_width, tiles.value_width)},
           tiles.warps * kWarp,
           tiles.shared_bytes,
           true},

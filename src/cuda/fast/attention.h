@@ -42,7 +42,6 @@ std::optional<AttentionTiles> plan_backward(const AttentionShape& shape);
 
 /// `bytes` is how much the blocks of one pair read between them.
 BlockOrder order_blocks(int64_t pairs, int64_t tiles, int64_t bytes);
-int64_t block_count(const BlockOrder& order, int64_t pairs);
 
 /// The tensor itself if its rows are whole aligned packs, or else a copy padded with zeros.
 Tensor with_packed_rows(const Tensor& tensor);

@@ -44,7 +44,7 @@ void attention_backward_kernel(Task& task) {
         order_blocks(shape.pairs, ceil_div(kept, tiles->warps * kWarpRows),
                      streamed * (shape.key_width + shape.value_width) * size_of(shape.dtype));
     launch(kernel("fast/attention_backward.cuh", name, tiles->name(shape), options...),
-           {{block_count(args.order, shape.pairs), ceil_div(width, kMaxSumWidth)},
+           {{shape.pairs * args.order.tiles.divisor, ceil_div(width, kMaxSumWidth)},
             tiles->warps * kWarp,
             tiles->shared_bytes,
             true},

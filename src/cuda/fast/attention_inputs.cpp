@@ -99,7 +99,7 @@ AttentionInputs::AttentionInputs(const Task& task, const AttentionShape& shape)
            .heads = static_cast<int>(q_.dim(1)),
            .queries = static_cast<int>(q_.dim(2)),
            .rows = static_cast<int>(shape.rows),
-           .pairs = static_cast<int>(shape.pairs),
+           .group_size = static_cast<int>(q_.dim(1) / k_.dim(1)),
            .key_width = static_cast<int>(shape.key_width),
            .value_width = static_cast<int>(shape.value_width),
            .scale = static_cast<float>(params.scale),

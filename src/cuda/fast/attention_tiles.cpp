@@ -101,9 +101,8 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
   // Merging splits takes as long as two rounds of steps.
   const bool is_split = shape.seen_keys > 2 * longest && blocks <= kMaxSplitTiles;
   const int64_t splits = is_split ? std::clamp<int64_t>(processors / blocks, 1, kMaxSplits) : 1;
-  // Blocks of half the size spread a single round over more multiprocessors, or even out the last
-  // of several waves.
-  const bool is_halved = 2 * shape.seen_keys <= splits * longest || blocks > processors;
+  // Blocks of half the size spread a single round over more multiprocessors.
+  const bool is_halved = 2 * shape.seen_keys <= splits * longest;
   const int64_t warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));
   const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, warps * tiles.step));
   const int64_t rounds_each = ceil_div(rounds, splits);
@@ -112,8 +111,9 @@ std::optional<DecodePlan> plan_decode(const AttentionShape& shape) {
 }
 
 std::optional<AttentionTiles> plan_prefill(const AttentionShape& shape) {
-  const bool has_spare_registers = shape.value_width <= 128 && !shape.mask;
-  return largest_tiles(shape, false, has_spare_registers ? 128 : 64);
+  // Wider values leave no registers for the long step, and narrower ones room for two blocks.
+  const bool takes_long_steps = shape.value_width > 64 && shape.value_width <= 128;
+  return largest_tiles(shape, false, takes_long_steps ? 128 : 64);
 }
 
 std::optional<AttentionTiles> plan_backward(const AttentionShape& shape) {
@@ -124,12 +124,9 @@ BlockOrder order_blocks(int64_t pairs, int64_t tiles, int64_t bytes) {
   const int64_t most = std::max<int64_t>(1, gpu().cache_bytes / 2 / std::max<int64_t>(bytes, 1));
   // With few tiles, the heavy ones of later sections would start too late.
   const int64_t least = ceil_div(2 * gpu().processors, std::max<int64_t>(tiles, 1));
-  const int64_t sections = std::max<int64_t>(1, pairs / std::max(most, least));
-  return {divider_by(ceil_div(pairs, sections)), divider_by(tiles)};
-}
-
-int64_t block_count(const BlockOrder& order, int64_t pairs) {
-  return round_up(pairs, order.section.divisor) * order.tiles.divisor;
+  int64_t sections = std::max<int64_t>(1, pairs / std::max(most, least));
+  while (pairs % sections != 0) --sections;
+  return {divider_by(pairs / sections), divider_by(tiles)};
 }
 
 }  // namespace brazen::cuda

@@ -17,33 +17,34 @@ void gated_delta_kernel(Task& task) {
   const Tensor q = dense(0), k = dense(1), v = dense(2), gamma = dense(3), beta = dense(4);
   const Tensor& given_mask = task.input_or_scalar(6);
   const bool is_unmasked = !given_mask.buffer && *given_mask.data != std::byte{0};
-  const Tensor mask = is_unmasked ? Tensor{} : dense(6);
+  const Tensor mask = is_unmasked ? Tensor{} : converted(given_mask, float32);
   task.allocate(0);
   if (!has_aligned_rows(task.input_or_scalar(5), kPackBytes) || !task.donate(5, 1))
     task.allocate(1);
   const Tensor state = dense(5);
 
+  // Few lanes to a row mean few shuffles, which are most of a step's latency.
+  const int64_t lanes = key_width <= 128 ? 8 : kWarp, width = key_width % 4 == 0 ? 4 : 1;
+  const int64_t packs = std::max<int64_t>(1, ceil_div(key_width, lanes * width));
+  const int64_t row_tiles = ceil_div(v.dim(3), kDeltaThreads / lanes);
   const GatedDeltaArgs args{.q = q.as<float>(),
                             .k = k.as<float>(),
                             .v = v.as<float>(),
                             .gamma = gamma.as<float>(),
                             .beta = beta.as<float>(),
                             .state = state.as<float>(),
-                            .mask = mask.as<uint8_t>(),
+                            .mask = mask.as<float>(),
                             .out = task.output(0).as<float>(),
                             .last_state = task.output(1).as<float>(),
-                            .rows = v.dim(0) * v.dim(2) * v.dim(3),
                             .steps = v.dim(1),
                             .key_heads = k.dim(2),
                             .key_width = key_width,
-                            .width = divider_by(v.dim(3)),
+                            .width = v.dim(3),
+                            .row_tiles = divider_by(row_tiles),
                             .heads = divider_by(v.dim(2)),
                             .group = divider_by(v.dim(2) / k.dim(2))};
-  // Few lanes to a row mean few shuffles, which are most of a step's latency.
-  const int64_t lanes = key_width <= 128 ? 8 : kWarp, width = key_width % 4 == 0 ? 4 : 1;
-  const int64_t packs = std::max<int64_t>(1, ceil_div(key_width, lanes * width));
   launch(kernel("fast/gated_delta.cuh", "gated_delta", lanes, packs, width, gamma.dim(3) != 1),
-         {ceil_div(args.rows * lanes, kDeltaThreads), kDeltaThreads, 0, true}, args);
+         {v.dim(0) * v.dim(2) * row_tiles, kDeltaThreads, 0, true}, args);
 }
 
 const RegisterKernel kGatedDelta(op::kGatedDelta, DeviceType::gpu, gated_delta_kernel);

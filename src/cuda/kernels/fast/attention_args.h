@@ -72,7 +72,7 @@ struct AttentionArgs {
   HeadTensor spans;   ///< The mask's KeySpans, if their data is not null.
   const void* sinks;  ///< May be null.
   Band keys;          ///< As the queries see them.
-  int heads, queries, rows, pairs, key_width, value_width;
+  int heads, queries, rows, group_size, key_width, value_width;
   float scale;
   Divider group, key_heads;
 };

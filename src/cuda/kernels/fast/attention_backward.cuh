@@ -3,7 +3,7 @@
 // Attention's cotangents in two passes, one that keeps queries and one that keeps keys. Each finds
 // the scores again, so none is stored, and each sum has one owner, so none needs atomics.
 
-#include "cuda/kernels/fast/scores.cuh"
+#include "cuda/kernels/fast/tile_block.cuh"
 
 namespace brazen::cuda {
 
@@ -55,52 +55,39 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
     const __grid_constant__ AttentionBackwardArgs launch) {
   using T = typename Tiles::Element;
   using Unit = typename Tiles::Unit;
-  constexpr int kThreads = Tiles::kThreads, kStep = Tiles::kStep;
+  constexpr int kStep = Tiles::kStep;
   const AttentionArgs& args = launch.attention;
-  const BlockWork work(launch.order);
   await_inputs();
-  if (work.pair >= args.pairs) return;
-  const HeadPair pair(args, work.pair);
-  const int first_row =
-      (static_cast<int>(launch.order.tiles.divisor) - 1 - work.tile) * Tiles::kRows;
-  const int warp_row = warp_in_block() * kWarpRows;
-  const auto row_of = [&](int r) { return first_row + warp_row + lane_row(r); };
-  const Sight sight = Sight::of_rows<Tiles>(args, pair, first_row);
-  const auto masker = masker_of_rows<typename Tiles::Mask>(args, pair, first_row + warp_row);
+  QueryBlock<Tiles> block(args, launch.order);
+  const int begin = block.sight.begin, end = block.sight.end;
 
   const typename Tiles::KeptKeys queries{shared_memory()};
   const typename Tiles::KeptValues cotangents{queries[1].data};
   const typename Tiles::StepKeys keys{cotangents[1].data};
   const typename Tiles::StepValues values{keys[Tiles::kStages].data};
-  const T *key_head = pair.head_of<T>(args.k), *value_head = pair.head_of<T>(args.v);
-  int copied = sight.begin;
-  if (sight.begin < sight.end) {
-    fill_with_rows<kThreads, T>(queries, args, args.q, pair, first_row, args.key_width);
-    fill_with_rows<kThreads, T>(cotangents, args, launch.cotangent, pair, first_row,
-                                args.value_width);
+  if (begin < end) {
+    block.fill_rows(queries, args.q, args.key_width);
+    block.fill_rows(cotangents, launch.cotangent, args.value_width);
   }
+  int copied = begin;
   auto steps = start_steps<Tiles>([&](int stage) {
-    if (copied >= sight.end) return;
-    keys[stage].template fill<kThreads>(key_head, args.k.strides.position, copied, sight.end,
-                                        args.key_width);
-    values[stage].template fill<kThreads>(value_head, args.v.strides.position, copied, sight.end,
-                                          args.value_width);
+    if (copied >= end) return;
+    block.fill_keys(keys[stage], copied, end);
+    block.fill_values(values[stage], copied, end);
     copied += kStep;
   });
-  const float means[] = {mean_cotangent<Tiles>(launch, Query(args, pair, row_of(0))),
-                         mean_cotangent<Tiles>(launch, Query(args, pair, row_of(1)))};
+  const float means[] = {mean_cotangent<Tiles>(launch, block.query(0)),
+                         mean_cotangent<Tiles>(launch, block.query(1))};
 
-  RunningSoftmax softmax(Tiles::pending_scale(args));
   Fragment<summed_width(Tiles::kKeyWidth)> sums = {};
   Fragment<kStep> scores = {}, slopes = {};
-  for (int key = sight.begin; key < sight.end; key += kStep) {
+  for (int key = begin; key < end; key += kStep) {
     steps.take([&] {
-      Unit::dots(scores, queries, warp_row, keys[steps.stage()]);
-      Unit::dots(slopes, cotangents, warp_row, values[steps.stage()]);
+      Unit::dots(scores, queries, block.warp_row, keys[steps.stage()]);
+      Unit::dots(slopes, cotangents, block.warp_row, values[steps.stage()]);
     });
     Unit::template finish<1>(scores);
-    masker.apply(scores, args.keys, sight, key, args.scale);
-    scale_rows(sums, softmax.weigh(scores));
+    scale_rows(sums, block.weigh(scores, key));
     Unit::template finish<0>(slopes);
     for_each_value(scores, [&](float& weight, int r, int column) {
       weight *= value_at(slopes, r, column) - means[r];
@@ -113,9 +100,9 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const SoftmaxRow state = softmax.row(r);
-    const bool exists = row_of(r) < args.rows;
-    const Query query(args, pair, row_of(r));
+    const SoftmaxRow state = block.softmax.row(r);
+    const bool exists = block.has_query(r);
+    const Query query = block.query(r);
     store_slice(query.row_of<T>(launch.of_q), exists ? args.key_width : 0, sums, r,
                 state.normalizer<Tiles>(args, query.head) * args.scale);
     if (exists && lane_column() == 0 && blockIdx.y == 0)
@@ -133,13 +120,10 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   using Unit = typename Tiles::Unit;
   constexpr int kThreads = Tiles::kThreads, kStep = Tiles::kStep;
   const AttentionArgs& args = launch.attention;
-  const BlockWork work(launch.order);
   await_inputs();
-  if (work.pair >= args.pairs) return;
-  const HeadPair pair(args, work.pair);
-  const int first_key = work.tile * Tiles::kRows, key_count = args.keys.count;
-  const int warp_row = warp_in_block() * kWarpRows;
-  const auto key_of = [&](int r) { return first_key + warp_row + lane_row(r); };
+  const TileBlock<Tiles> block(args, launch.order, false);
+  const HeadPair pair = block.pair;
+  const int first_key = block.first, key_count = args.keys.count;
   const Band band{1 - args.keys.high, 1 - args.keys.low, args.queries};
   const Sight sight =
       Sight::of_band<Mask>(band, first_key, min(first_key + Tiles::kRows, key_count) - 1);
@@ -152,7 +136,7 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   // The steps go through the visible positions of one query head after another.
   Query query(args, pair, 0);
   query.position = sight.begin;
-  const int end_head = query.head + (sight.begin < sight.end ? args.group.divisor : 0);
+  const int end_head = query.head + (sight.begin < sight.end ? args.group_size : 0);
   const auto advance = [&](Query& at) {
     at.position += kStep;
     if (at.position < sight.end) return;
@@ -160,10 +144,8 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
     ++at.head;
   };
   if (sight.begin < sight.end) {
-    keys.template fill<kThreads>(pair.head_of<T>(args.k), args.k.strides.position, first_key,
-                                 key_count, args.key_width);
-    values.template fill<kThreads>(pair.head_of<T>(args.v), args.v.strides.position, first_key,
-                                   key_count, args.value_width);
+    block.fill_keys(keys, first_key, key_count);
+    block.fill_values(values, first_key, key_count);
   }
   Query copied = query;
   auto steps = start_steps<Tiles>([&](int stage) {
@@ -188,11 +170,11 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   Fragment<kStep> scores = {}, slopes = {};
   for (; query.head < end_head; advance(query)) {
     const Mask* mask = args.mask.row<Mask>(pair.batch, query.head, 0);
-    const int own[] = {min(key_of(0), key_count - 1), min(key_of(1), key_count - 1)};
+    const int own[] = {min(block.row(0), key_count - 1), min(block.row(1), key_count - 1)};
     const Masker<Mask> masker{{own[0], own[1]}, {mask + own[0], mask + own[1]}};
     steps.take([&] {
-      Unit::dots(scores, keys, warp_row, queries[steps.stage()]);
-      if constexpr (kOfKeys) Unit::dots(slopes, values, warp_row, cotangents[steps.stage()]);
+      Unit::dots(scores, keys, block.warp_row, queries[steps.stage()]);
+      if constexpr (kOfKeys) Unit::dots(slopes, values, block.warp_row, cotangents[steps.stage()]);
     });
     const int stage = steps.stage();
     Unit::template finish<kOfKeys>(scores);
@@ -220,8 +202,8 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const auto store = [&](const HeadTensor& of, int width, const auto& sums, float factor) {
-      store_slice(of.row<T>(pair.batch, pair.key_head, key_of(r)),
-                  key_of(r) < key_count ? width : 0, sums, r, factor);
+      store_slice(of.row<T>(pair.batch, pair.key_head, block.row(r)),
+                  block.row(r) < key_count ? width : 0, sums, r, factor);
     };
     if constexpr (kOfKeys) store(launch.of_k, args.key_width, key_sums, args.scale);
     if constexpr (kOfValues) store(launch.of_v, args.value_width, value_sums, 1);

@@ -1,20 +1,37 @@
 #pragma once
 
 // The gated delta rule. Rows of the state never meet, so kLanes lanes keep one in registers through
-// every step, each lane kPacks packs of kWidth.
+// every step, each lane kPacks packs of kWidth. A block has rows of one head. The steps are one
+// long chain, so their inputs come to shared memory a run ahead.
 
 #include "cuda/kernels/fast/rows.cuh"
+#include "cuda/kernels/tensor_core.cuh"
 
 namespace brazen::cuda {
 
+/// As `copy_async`, for one float or four.
+template <int kWidth>
+__forceinline__ void copy_floats(float* shared, const float* global, bool valid = true) {
+  if constexpr (kWidth == 4) return copy_async(shared, global, valid);
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kWidth == 1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)),
+                 "l"(global), "r"(valid ? 4 : 0)
+                 : "memory");
+  }
+#else
+  if constexpr (kWidth == 1) *shared = valid ? *global : 0;
+#endif
+}
+
 template <int kLanes, int kPacks, int kWidth>
 struct LaneFeatures {
-  static constexpr int kCount = kPacks * kWidth;
+  static constexpr int kCount = kPacks * kWidth, kLength = kCount * kLanes;
 
   static int place(int pack) { return (pack * kLanes + threadIdx.x % kLanes) * kWidth; }
 
-  /// Features past the end stay zero.
-  __forceinline__ void load(const float* row, int length) {
+  /// Features past the end are zero.
+  __forceinline__ explicit LaneFeatures(const float* row, int length = kLength) {
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       if (place(i) < length) packs[i] = load_pack<kWidth>(row + place(i));
@@ -29,82 +46,105 @@ struct LaneFeatures {
 
   float& operator[](int i) { return packs[i / kWidth][i % kWidth]; }
   __forceinline__ float dot(LaneFeatures& other) {
-    float sums[2] = {};
+    float sums[4] = {};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i % 2] += (*this)[i] * other[i];
-    return warp_sum<kLanes>(sums[0] + sums[1]);
+    for (int i = 0; i < kCount; ++i) sums[i % 4] += (*this)[i] * other[i];
+    return warp_sum<kLanes>((sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
 
   Pack<float, kWidth> packs[kPacks] = {};
 };
 
 template <int kLanes, int kPacks, int kWidth, bool kDecayPerFeature>
-__global__ __launch_bounds__(kDeltaThreads) void gated_delta(
-    const __grid_constant__ GatedDeltaArgs args) {
+__global__ __launch_bounds__(kDeltaThreads,
+                             2) void gated_delta(const __grid_constant__ GatedDeltaArgs args) {
   using Features = LaneFeatures<kLanes, kPacks, kWidth>;
-  // Spare lanes take part in the shuffles, with nothing to load or store.
-  const bool is_spare = thread_number() / kLanes >= args.rows;
-  const int64_t row = is_spare ? 0 : thread_number() / kLanes;
-  const int length = is_spare ? 0 : args.key_width;
-  int64_t batch = row;
-  const int64_t feature = args.width.split(batch), head = args.heads.split(batch);
+  constexpr int kLength = Features::kLength, kRows = kDeltaThreads / kLanes;
+  struct alignas(16) Step {
+    float query[kLength], key[kLength], decays[kDecayPerFeature ? kLength : 1];
+    float values[kRows], beta, counts;
+  };
+  constexpr int kRun =
+      kLength <= 128 && !kDecayPerFeature ? 16 : 1024 / (kLength < 128 ? 128 : kLength);
+  __shared__ Step runs[2][kRun];
+
+  int64_t batch = blockIdx.x;
+  const int own = threadIdx.x / kLanes, lane = threadIdx.x % kLanes;
+  const int64_t feature = args.row_tiles.split(batch) * kRows + own, head = args.heads.split(batch);
   int64_t key_head = head;
   args.group.split(key_head);
-  const int64_t first = batch * args.steps, end = first + args.steps;
+  const bool exists = feature < args.width;
+  const int64_t end = (batch + 1) * args.steps;
   const auto gate_at = [&](int64_t step) { return step * args.heads.divisor + head; };
 
-  struct Step {
-    Features query, key, decays;
-    float value, decay, beta;
-    bool counts;
-  };
-  const auto load = [&](Step& step, int64_t at) {
-    if (at >= end) return;
-    const int64_t key = (at * args.key_heads + key_head) * args.key_width;
-    step.query.load(args.q + key, length);
-    step.key.load(args.k + key, length);
-    if constexpr (kDecayPerFeature) {
-      step.decays.load(args.gamma + gate_at(at) * args.key_width, length);
-    } else {
-      step.decay = args.gamma[gate_at(at)];
-    }
-    step.value = args.v[gate_at(at) * args.width.divisor + feature];
-    step.beta = args.beta[gate_at(at)];
-    step.counts = args.mask == nullptr || args.mask[at] != 0;
-  };
-  Features state;
-  const auto take = [&](Step& step, int64_t at) {
-    // A warp can span two batch entries, so a masked step is worked out, and then dropped.
-    Features updated;
+  // The lanes of each row copy some steps' features, and every step's value for that row.
+  const auto copy = [&](Step* run, int64_t first) {
+    const int count = min(end - first, int64_t{kRun});
+    for (int i = own; i < count; i += kRows) {
+      const int64_t key = ((first + i) * args.key_heads + key_head) * args.key_width;
+      const int64_t gate = gate_at(first + i);
 #pragma unroll
-    for (int i = 0; i < Features::kCount; ++i) {
-      updated[i] = state[i] * (kDecayPerFeature ? step.decays[i] : step.decay);
+      for (int pack = 0; pack < kPacks; ++pack) {
+        const int at = Features::place(pack);
+        const bool valid = at < args.key_width;
+        copy_floats<kWidth>(run[i].query + at, args.q + key + at, valid);
+        copy_floats<kWidth>(run[i].key + at, args.k + key + at, valid);
+        if constexpr (kDecayPerFeature) {
+          copy_floats<kWidth>(run[i].decays + at, args.gamma + gate * args.key_width + at, valid);
+        }
+      }
+      if (lane == 0) copy_floats<1>(&run[i].beta, args.beta + gate);
+      if (lane == 1 && !kDecayPerFeature) copy_floats<1>(run[i].decays, args.gamma + gate);
+      if (lane == 2 && args.mask != nullptr) copy_floats<1>(&run[i].counts, args.mask + first + i);
     }
-    const float correction = (step.value - updated.dot(step.key)) * step.beta;
-#pragma unroll
-    for (int i = 0; i < Features::kCount; ++i) updated[i] += step.key[i] * correction;
-    const float result = updated.dot(step.query);
-    if (step.counts) state = updated;
-    if (threadIdx.x % kLanes == 0 && !is_spare) {
-      args.out[gate_at(at) * args.width.divisor + feature] = step.counts ? result : 0;
+    for (int i = lane; i < count; i += kLanes) {
+      copy_floats<1>(run[i].values + own, args.v + gate_at(first + i) * args.width + feature,
+                     exists);
     }
+    commit_copies();
   };
 
+  const int64_t state_at =
+      ((batch * args.heads.divisor + head) * args.width + feature) * args.key_width;
+  const int length = exists ? args.key_width : 0;
   await_inputs();
-  state.load(args.state + row * args.key_width, length);
-  // The loads run two steps ahead of the arithmetic, which is one long chain.
-  constexpr int kAhead = 2;
-  Step steps[kAhead + 1];
+  copy(runs[0], end - args.steps);
+  Features state(args.state + state_at, length);
+  const auto take = [&](const Step& step) {
+    Features key(step.key), query(step.query), decays(step.decays, kDecayPerFeature ? kLength : 0);
 #pragma unroll
-  for (int i = 0; i < kAhead; ++i) load(steps[i], first + i);
-  for (int64_t done = 0; done < args.steps; done += kAhead + 1) {
+    for (int i = 0; i < Features::kCount; ++i)
+      state[i] *= kDecayPerFeature ? decays[i] : step.decays[0];
+    const float correction = (step.values[own] - state.dot(key)) * step.beta;
 #pragma unroll
-    for (int i = 0; i <= kAhead; ++i) {
-      load(steps[(i + kAhead) % (kAhead + 1)], first + done + i + kAhead);
-      if (done + i < args.steps) take(steps[i], first + done + i);
+    for (int i = 0; i < Features::kCount; ++i) state[i] += key[i] * correction;
+    return state.dot(query);
+  };
+
+  int stage = 0;
+  for (int64_t first = end - args.steps; first < end; first += kRun, stage ^= 1) {
+    await_copies<0>();
+    __syncthreads();
+    if (first + kRun < end) copy(runs[stage ^ 1], first + kRun);
+    const int count = min(end - first, int64_t{kRun});
+    const Step* run = runs[stage];
+    float* out = args.out + gate_at(first) * args.width + feature;
+    const auto put = [&](int i, float result) {
+      if (lane == 0 && exists) out[i * args.heads.divisor * args.width] = result;
+    };
+    const bool counts = args.mask == nullptr || threadIdx.x % kWarp >= count ||
+                        run[threadIdx.x % kWarp].counts != 0;
+    const unsigned counted = __ballot_sync(kAllLanes, counts);
+    if (counted == kAllLanes && count == kRun) {
+      // With no branch between steps, one's loads and last sum overlap its neighbours' work.
+#pragma unroll 4
+      for (int i = 0; i < kRun; ++i) put(i, take(run[i]));
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) put(i, (counted >> i & 1) != 0 ? take(run[i]) : 0);
     }
   }
-  state.store(args.last_state + row * args.key_width, length);
+  state.store(args.last_state + state_at, length);
 }
 
 }  // namespace brazen::cuda

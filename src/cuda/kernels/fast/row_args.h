@@ -84,10 +84,10 @@ inline constexpr int kDeltaThreads = 128;
 /// All are row-major.
 struct GatedDeltaArgs {
   const float *q, *k, *v, *gamma, *beta, *state;
-  const uint8_t* mask;  ///< Null if every step counts.
+  const float* mask;  ///< Null if every step counts.
   float *out, *last_state;
-  int64_t rows, steps, key_heads, key_width;
-  Divider width, heads, group;
+  int64_t steps, key_heads, key_width, width;
+  Divider row_tiles, heads, group;
 };
 
 }  // namespace brazen::cuda

@@ -3,7 +3,7 @@
 // What every attention kernel does with a tile of scores: finds its rows, hides keys, and keeps a
 // running softmax.
 
-#include "cuda/kernels/fast/steps.cuh"
+#include "cuda/kernels/fast/products.cuh"
 
 namespace brazen::cuda {
 
@@ -50,7 +50,7 @@ struct Query {
   __forceinline__ Query(const AttentionArgs& args, HeadPair pair, int row)
       : batch(pair.batch),
         position(min(row, args.rows - 1)),
-        head(pair.key_head * static_cast<int>(args.group.divisor) + args.group.split(position)) {}
+        head(pair.key_head * args.group_size + args.group.split(position)) {}
 
   template <class T>
   T* row_of(const HeadTensor& tensor) const {
@@ -63,26 +63,6 @@ struct Query {
   }
 
   int batch, position, head;
-};
-
-/// Starts to copy the rows of a pair from `first` on.
-template <int kThreads, class T, class Shared>
-__forceinline__ void fill_with_rows(Shared tile, const AttentionArgs& args,
-                                    const HeadTensor& tensor, HeadPair pair, int first, int width) {
-  tile.template fill<kThreads>(
-      [&](int row) { return Query(args, pair, first + row).row_of<T>(tensor); }, args.rows - first,
-      width);
-}
-
-struct BlockWork {
-  __forceinline__ explicit BlockWork(const BlockOrder& order) {
-    int section = blockIdx.x;
-    pair = order.section.split(section);
-    tile = order.tiles.split(section);
-    pair += section * static_cast<int>(order.section.divisor);
-  }
-
-  int pair, tile;
 };
 
 /// What a tile's rows see: any of them, and all of them with no need to read the mask.
