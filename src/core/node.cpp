@@ -10,46 +10,91 @@ namespace {
 
 constinit std::atomic<uint64_t> sequence_counter{1};
 
+// About a token's worth of a language model's nodes.
+constexpr int kPoolNodes = 1024;
+
+struct Link {
+  Link* next;
+};
+
+void free_all(Link* head) {
+  while (head != nullptr) ::operator delete(std::exchange(head, head->next));
+}
+
+/// Full pools. With `async_eval`, one thread makes the nodes and another frees them.
+constinit std::atomic<Link*> depot[4] = {};
+
+Link* take_from_depot() {
+  for (std::atomic<Link*>& shelf : depot) {
+    if (shelf.load(std::memory_order_relaxed) == nullptr) continue;
+    if (Link* head = shelf.exchange(nullptr, std::memory_order_acquire)) return head;
+  }
+  return nullptr;
+}
+
+void give_to_depot(Link* head) {
+  for (std::atomic<Link*>& shelf : depot) {
+    Link* empty = nullptr;
+    if (shelf.compare_exchange_strong(empty, head, std::memory_order_release)) return;
+  }
+  free_all(head);
+}
+
 /// This thread's freed nodes. It has no destructor, so it still works while the thread is ending.
 struct NodePool {
-  struct Link {
-    Link* next;
-  };
+  enum class State : uint8_t { unused, open, closed };
+
+  bool is_open();
+
   Link* head = nullptr;
-  int room = 0;
-  bool started = false;
+  int count = 0;
+  State state = kAddressSanitizer ? State::closed : State::unused;
 };
 constinit thread_local NodePool pool;
 
-/// Opens the pool, and empties it for good when the thread ends.
+/// Empties the pool for good when the thread ends.
 struct PoolLifetime {
-  // A few tokens' worth of a language model's nodes.
-  PoolLifetime() { pool.room = kAddressSanitizer ? 0 : 4096; }
+  PoolLifetime() { pool.state = NodePool::State::open; }
   PoolLifetime(const PoolLifetime&) = delete;
   PoolLifetime& operator=(const PoolLifetime&) = delete;
   ~PoolLifetime() {
-    while (pool.head != nullptr) ::operator delete(std::exchange(pool.head, pool.head->next));
-    pool.room = 0;
+    free_all(pool.head);
+    pool = {.state = NodePool::State::closed};
   }
 };
+
+bool NodePool::is_open() {
+  if (state == State::unused) thread_local const PoolLifetime lifetime;
+  return state == State::open;
+}
 
 }  // namespace
 
 void* Node::operator new(size_t bytes) {
   NodePool& own = pool;
-  if (own.head != nullptr) {
-    ++own.room;
-    return std::exchange(own.head, own.head->next);
+  if (own.head == nullptr) {
+    if (own.is_open()) own.head = take_from_depot();
+    if (own.head == nullptr) return ::operator new(bytes);
+    own.count = kPoolNodes;
   }
-  if (!std::exchange(own.started, true)) thread_local const PoolLifetime lifetime;
-  return ::operator new(bytes);
+  --own.count;
+  void* memory = std::exchange(own.head, own.head->next);
+  // The next one may well be in another core's cache.
+  for (size_t line = 0; line < bytes && own.head != nullptr; line += 64) {
+    __builtin_prefetch(reinterpret_cast<std::byte*>(own.head) + line, /*for writing*/ 1);
+  }
+  return memory;
 }
 
 void Node::operator delete(void* memory) noexcept {
   NodePool& own = pool;
-  if (own.room == 0) return ::operator delete(memory);
-  --own.room;
-  own.head = new (memory) NodePool::Link{own.head};
+  if (!own.is_open()) return ::operator delete(memory);
+  if (own.count == kPoolNodes) {
+    give_to_depot(std::exchange(own.head, nullptr));
+    own.count = 0;
+  }
+  ++own.count;
+  own.head = new (memory) Link{own.head};
 }
 
 void Node::detach() {
