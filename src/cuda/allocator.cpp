@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cuda/deferred_trim.h"
 #include "cuda/driver.h"
 
 namespace brazen::cuda {
@@ -67,7 +68,12 @@ class Allocator final : public MemoryPool {
   void clear_cache() override {
     if (!is_started()) return;
     const std::lock_guard guard(lock_);
-    give_back();
+    if (pool_ != nullptr && later_.defers(held_ - active_, foreign_bytes())) {
+      held_ = active_;
+      finish_queue();  // So that the pool knows what is free.
+    } else {
+      give_back();
+    }
   }
 
   int64_t set_limit(int64_t bytes) override { return set_bound(memory_limit(), bytes); }
@@ -175,6 +181,25 @@ class Allocator final : public MemoryPool {
     BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, 0);
   }
 
+  /// What other libraries and processes hold.
+  int64_t foreign_bytes() const {
+    activate();
+    size_t free_bytes = 0, total_bytes = 0;
+    cuuint64_t reserved = 0;
+    BRAZEN_DRIVER(cuMemGetInfo, &free_bytes, &total_bytes);
+    BRAZEN_DRIVER(cuMemPoolGetAttribute, pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    return static_cast<int64_t>(total_bytes - free_bytes - reserved);
+  }
+
+  /// Leaves the pool with what it would have grown to again, had it been cleared at once.
+  void trim_to_held() noexcept {
+    try {
+      activate();
+      BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, held_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the next call says why
+    }
+  }
+
   int64_t& memory_limit() {
     const int64_t total = gpu().memory_bytes;
     const std::lock_guard guard(lock_);
@@ -200,6 +225,7 @@ class Allocator final : public MemoryPool {
   }
 
   std::mutex lock_;
+  DeferredTrim later_{lock_, [this] { trim_to_held(); }};
   CUmemoryPool pool_ = nullptr;
   // By capacity. The lowest address goes first, so that a step that repeats gets the same ones.
   std::unordered_map<int64_t, std::vector<DeviceBlock*>> kept_;

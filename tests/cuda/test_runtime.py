@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 
@@ -94,6 +95,29 @@ def test_running_out_of_memory_frees_the_cache_and_then_raises():
     mx.clear_cache()
     assert mx.get_cache_memory() == 0
     assert mx.device_info()["free_memory"] > free * 0.9
+
+
+@pytest.mark.alone
+def test_a_loop_that_clears_the_cache_gives_it_back_in_the_end():
+    def taken():
+        return free - mx.device_info()["free_memory"]
+
+    def loop():
+        for _ in range(5):
+            mx.eval(mx.zeros(1 << 29))
+            mx.clear_cache()
+            assert mx.get_cache_memory() == 0
+
+    mx.clear_cache()
+    free = mx.device_info()["free_memory"]
+    loop()
+    mx.clear_cache()
+    assert taken() < 1 << 28
+    loop()
+    deadline = time.monotonic() + 30
+    while taken() >= 1 << 28:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_damaged_cache_is_repaired(tmp_path):
