@@ -39,6 +39,7 @@ def options_for(kind, q, k):
         "added": {"mask": mx.array(added, q.dtype)},
         "padded": {"mask": mx.array(padded)},
         "added band": {"mask": mx.array(np.where(abs(behind) < 140, 0, -np.inf), q.dtype)},
+        "by head": {"mask": mx.array(abs(behind - 90 * np.arange(heads)[:, None, None]) < 130)},
         "negative": {"mask": "causal", "scale": -0.125},
     }[kind]
 
@@ -93,6 +94,11 @@ def test_prefill_and_backward_with_every_mask(kind, widths, dtype):
     check(make(100, 270, widths, dtype, heads=(3, 1)), kind)
 
 
+@pytest.mark.parametrize("heads", [(2, 2), (2, 1)])
+def test_a_mask_that_shows_each_head_other_keys(heads):
+    check(make(130, 260, (32, 32), "float16", heads, batch=2), "by head")
+
+
 @pytest.mark.parametrize("widths", WIDTHS)
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_prefill_and_backward_at_every_width(widths, dtype):
@@ -110,7 +116,7 @@ def test_very_wide_heads(widths):
 
 
 @large
-@pytest.mark.parametrize("kind", ["causal", "sinks"])
+@pytest.mark.parametrize("kind", ["causal", "sinks", "padded", "added band"])
 def test_a_models_prefill_and_backward(kind):
     check(make(520, 700, heads=(8, 2), batch=2), kind)
 

@@ -41,7 +41,7 @@ class Expected:
         assert_rounded_once(actual, self.out, 4.0, 6 * np.sqrt(self.out_variance))
 
     def check_gradients(self, actual, cotangent, expected=None):
-        """Those of q, k, v and perhaps the sinks, against these formulas unless others are given."""
+        """Those of q, k, v and perhaps the sinks, against these formulas or given values."""
         p, cotangent = self.p, exact(cotangent)
         means = (cotangent * self.out).sum(-1, keepdims=True)
         of_scores = p * (cotangent @ self.v.swapaxes(-1, -2) - means)

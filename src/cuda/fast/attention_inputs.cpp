@@ -113,11 +113,11 @@ void AttentionInputs::find_spans() {
   const Shape shape = dims(rows.shape, 0, 3);
   // Reading a mask twice pays only if its rows are shared.
   if (product(shape) == product(dims(mask_.shape, 0, 3)) || product(shape) > INT32_MAX) return;
-  spans_ = empty(join(shape, {sizeof(KeySpan)}), uint8);
+  spans_ = empty(join(shape, {sizeof(MaskSpan)}), uint8);
   const Strides strides =
       broadcast_strides(shape, row_major_strides(shape), dims(mask_.shape, 0, 3));
   args_.spans = {spans_.data, {strides[0], strides[1], strides[2]}};
-  const MaskSpanArgs args{rows_of(rows), spans_.as<KeySpan>(), static_cast<int>(product(shape)),
+  const MaskSpanArgs args{rows_of(rows), spans_.as<MaskSpan>(), static_cast<int>(product(shape)),
                           args_.keys.count};
   launch(kernel("fast/mask_spans.cuh", "find_mask_spans", mask_.dtype),
          {ceil_div(args.rows, kSpanThreads / kWarp), kSpanThreads, 0, true}, args);

@@ -55,7 +55,7 @@ struct Band {
 
 /// The keys that a row of a mask shows lie in [begin, end). It leaves the scores of all those in
 /// [plain_begin, plain_end) as they are.
-struct alignas(16) KeySpan {
+struct alignas(16) MaskSpan {
   int begin, end, plain_begin, plain_end;
 };
 
@@ -63,13 +63,13 @@ inline constexpr int kSpanThreads = 128;
 
 struct MaskSpanArgs {
   DenseRows mask;
-  KeySpan* spans;
+  MaskSpan* spans;
   int rows, keys;
 };
 
 struct AttentionArgs {
   HeadTensor q, k, v, out, mask;
-  HeadTensor spans;   ///< The mask's KeySpans, if their data is not null.
+  HeadTensor spans;   ///< The mask's MaskSpans, if their data is not null.
   const void* sinks;  ///< May be null.
   Band keys;          ///< As the queries see them.
   int heads, queries, rows, group_size, key_width, value_width;

@@ -3,6 +3,7 @@
 // Attention's cotangents in two passes, one that keeps queries and one that keeps keys. Each finds
 // the scores again, so none is stored, and each sum has one owner, so none needs atomics.
 
+#include "cuda/kernels/fast/mask_spans.cuh"
 #include "cuda/kernels/fast/tile_block.cuh"
 
 namespace brazen::cuda {
@@ -110,6 +111,25 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_queries
   }
 }
 
+/// The positions whose queries see keys `first` to `last`. The whole warp must call this.
+template <class Mask>
+__forceinline__ Sight sight_of_keys(const AttentionArgs& args, HeadPair pair, Band band, int first,
+                                    int last) {
+  const bool heads_agree = args.group_size == 1 || args.spans.strides.head == 0;
+  if (kIs<Mask, NoMask> || args.spans.data == nullptr || !heads_agree) {
+    return Sight::of_band<Mask>(band, first, last);
+  }
+  const Sight sight = Sight::of_band<NoMask>(band, first, last);
+  SpanFinder finder(args.queries);
+#pragma unroll 4
+  for (int at = sight.begin + threadIdx.x % kWarp; at < sight.end; at += kWarp) {
+    const MaskSpan row = *args.spans.row<MaskSpan>(pair.batch, pair.key_head, at);
+    finder.note(at, row.begin <= last && row.end > first,
+                row.plain_begin <= first && row.plain_end > last);
+  }
+  return bit_cast<Sight>(finder.finish()).within(sight);
+}
+
 /// The scores are transposed here: a warp's rows are keys. Wide heads have registers for only one
 /// of the two cotangents at a time.
 template <class Tiles, bool kOfKeys, bool kOfValues>
@@ -125,8 +145,8 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
   const HeadPair pair = block.pair;
   const int first_key = block.first, key_count = args.keys.count;
   const Band band{1 - args.keys.high, 1 - args.keys.low, args.queries};
-  const Sight sight =
-      Sight::of_band<Mask>(band, first_key, min(first_key + Tiles::kRows, key_count) - 1);
+  const Sight sight = sight_of_keys<Mask>(args, pair, band, first_key,
+                                          min(first_key + Tiles::kRows, key_count) - 1);
 
   const typename Tiles::KeptKeys keys{shared_memory()};
   const typename Tiles::KeptValues values{keys[1].data};

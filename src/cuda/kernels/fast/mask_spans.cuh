@@ -8,6 +8,38 @@
 
 namespace brazen::cuda {
 
+/// Gathers the span of what a warp's lanes note, each of its own positions.
+class SpanFinder {
+ public:
+  __forceinline__ explicit SpanFinder(int count) : span_{count, 0, count, 0} {}
+
+  /// Bit i stands for position `first` + i.
+  __forceinline__ void note(int first, unsigned seen, unsigned plain) {
+    const auto extend = [=](int& begin, int& end, unsigned bits) {
+      if (bits == 0) return;
+      begin = min(begin, first + __ffs(bits) - 1);
+      end = max(end, first + 32 - __clz(bits));
+    };
+    extend(span_.begin, span_.end, seen);
+    extend(span_.plain_begin, span_.plain_end, plain);
+    plain_count_ += __popc(plain);
+  }
+
+  /// Plain positions count only if they are one run.
+  __forceinline__ MaskSpan finish() const {
+    MaskSpan all = warp_reduce(span_, [](MaskSpan a, MaskSpan b) {
+      return MaskSpan{min(a.begin, b.begin), max(a.end, b.end), min(a.plain_begin, b.plain_begin),
+                      max(a.plain_end, b.plain_end)};
+    });
+    if (warp_sum(plain_count_) != all.plain_end - all.plain_begin) all.plain_end = 0;
+    return all;
+  }
+
+ private:
+  MaskSpan span_;
+  int plain_count_ = 0;
+};
+
 /// A warp takes a row of the mask.
 template <class Mask>
 __global__ __launch_bounds__(kSpanThreads) void find_mask_spans(
@@ -15,8 +47,7 @@ __global__ __launch_bounds__(kSpanThreads) void find_mask_spans(
   const int64_t row = thread_number() / kWarp;
   await_inputs();
   if (row >= args.rows) return;
-  KeySpan span{args.keys, 0, args.keys, 0};
-  int plain_count = 0;
+  SpanFinder finder(args.keys);
   const auto note = [&]<int kWidth>(int64_t at, const Pack<float, kWidth>& values) {
     unsigned seen = 0, plain = 0;
 #pragma unroll
@@ -24,22 +55,10 @@ __global__ __launch_bounds__(kSpanThreads) void find_mask_spans(
       seen |= (values[i] != (kIs<Mask, Bool> ? 0 : -kInfinity)) << i;
       plain |= (values[i] == (kIs<Mask, Bool> ? 1 : 0)) << i;
     }
-    const auto extend = [key = static_cast<int>(at)](int& begin, int& end, unsigned bits) {
-      if (bits == 0) return;
-      begin = min(begin, key + __ffs(bits) - 1);
-      end = max(end, key + 32 - __clz(bits));
-    };
-    extend(span.begin, span.end, seen);
-    extend(span.plain_begin, span.plain_end, plain);
-    plain_count += __popc(plain);
+    finder.note(at, seen, plain);
   };
   visit_row(args.mask.row<Mask>(row), args.keys, {threadIdx.x % kWarp, kWarp}, true, note);
-
-  span = warp_reduce(span, [](KeySpan a, KeySpan b) {
-    return KeySpan{min(a.begin, b.begin), max(a.end, b.end), min(a.plain_begin, b.plain_begin),
-                   max(a.plain_end, b.plain_end)};
-  });
-  if (warp_sum(plain_count) != span.plain_end - span.plain_begin) span.plain_end = 0;
+  const MaskSpan span = finder.finish();
   if (threadIdx.x % kWarp == 0) args.spans[row] = span;
 }
 

@@ -89,15 +89,21 @@ struct Sight {
                    min(a.common_end, b.common_end)};
     };
     const Sight band = of_band<NoMask>(args.keys, earliest, latest);
-    Sight all{args.keys.count, 0, band.common_begin, band.common_end};
+    Sight all{args.keys.count, 0, 0, args.keys.count};
 #pragma unroll
     for (int row = 0; row < Tiles::kRows; row += kWarp) {
       const Query query(args, pair, first + (row + threadIdx.x % kWarp) % Tiles::kRows);
-      all = join(all, bit_cast<Sight>(*query.row_of<KeySpan>(args.spans)));
+      all = join(all, bit_cast<Sight>(*query.row_of<MaskSpan>(args.spans)));
     }
-    // The last shuffle tells the compiler that the lanes agree.
-    all = shuffle_from(warp_reduce(all, join), 0);
-    return {max(all.begin, band.begin), min(all.end, band.end), all.common_begin, all.common_end};
+    return warp_reduce(all, join).within(band);
+  }
+
+  /// The whole warp must call this. The shuffle tells the compiler that its lanes agree.
+  __forceinline__ Sight within(Sight other) const {
+    return shuffle_from(
+        Sight{max(begin, other.begin), min(end, other.end), max(common_begin, other.common_begin),
+              min(common_end, other.common_end)},
+        0);
   }
 
   bool is_common(int first, int count) const {
