@@ -12,10 +12,9 @@ case $1 in
     "${pytest[@]}" tests/cuda -m alone || status=1
     ;;
   sanitize)
-    files=(tests/cuda/test_{attention,dense,matvec,quantized_formats,quantized_matmul,scan}.py)
     for tool in memcheck racecheck; do
       compute-sanitizer --tool $tool --target-processes all --report-api-errors no --error-exitcode 1 \
-        "${pytest[@]}" -n "$2" -m 'not large' --exact-allocations "${files[@]}" || status=1
+        "${pytest[@]}" -n "$2" -m sanitize --exact-allocations tests/cuda || status=1
     done
     ;;
   *)
