@@ -16,7 +16,7 @@ INSTANCES = [
     ),
     (
         "dense/masked.cuh",
-        f"masked_product<TensorTile<{ROWS}, {COLUMNS}, 32, 128, 32, 1, 4, 4>, 32, true>",
+        f"masked_product<TensorTile<{ROWS}, {COLUMNS}, 32, 256, 32, 1, 4, 3>, 32, true>",
         (80,),
     ),
     (
@@ -24,7 +24,17 @@ INSTANCES = [
         f"masked_product_on_hopper<MaskedPipeline<{COLUMNS}, {ROWS}, 1, 3, 2, 4, false>>",
         (90,),
     ),
-    ("dense/few_rows.cuh", "few_rows_product<Half, 2>", (75,)),
+    (
+        "dense/product.cuh",
+        f"tiled_product<DotTile<{ROWS}, Factor<float, true>, 4, 8>, float>",
+        (75,),
+    ),
+    (
+        "dense/product.cuh",
+        f"tiled_product<OuterTile<{COLUMNS}, Factor<float, false>, 128, 8>, float>",
+        (80,),
+    ),
+    ("dense/product.cuh", f"tiled_product<ShallowTile<{FLOATS}, 64, 8>, BFloat>", (90,)),
     ("dense/gathered.cuh", "group_pairs", (75,)),
     (
         "dense/gathered.cuh",
@@ -38,6 +48,7 @@ INSTANCES = [
     ),
     ("dense/conv.cuh", "gather_patches<uint4, 2>", (75,)),
     ("dense/conv.cuh", "depthwise_conv<BFloat, 8, 3>", (80,)),
+    ("dense/implicit_conv.cuh", f"implicit_conv<GroupTile<{ROWS}, {ROWS}, 128, 64, 3>, 2>", (90,)),
     ("dense/fft.cuh", "scale_floats", (75,)),
     ("dense/fft.cuh", "make_hermitian", (80,)),
     ("dense/hadamard.cuh", "hadamard_within<Half, float>", (75,)),

@@ -28,6 +28,13 @@ def test_patches_in_words_of_each_size(dtype, channels, groups):
     )
 
 
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(24, 136, 1), (72, 10, 2)])
+@pytest.mark.parametrize("taps", [(3, 2), (1, 31), (2, 31)])
+def test_tiles_that_gather_their_own_patches(channels, outputs, groups, taps):
+    shapes = (2, 5, 45, groups * channels), (outputs, *taps, channels)
+    assert_convolves(*shapes, "bfloat16", padding=((1, 2), (0, 3)), groups=groups)
+
+
 @pytest.mark.parametrize("spatial", [1, 2, 3])
 @pytest.mark.parametrize(("channels", "groups"), [(8, 1), (1, 8)])
 @pytest.mark.parametrize(("taps", "input_dilation"), [(1, 1), (3, 1), (3, 2), (2, 3)])
@@ -59,6 +66,11 @@ def test_weight_gradients_sum_over_every_position(groups):
     else:
         expected = np.einsum("nyxcij,nyxc->cij", windows, exact(seed))[..., None]
     assert_rounded_once(result, expected, 300)
+
+
+@pytest.mark.large
+def test_the_widest_tiles():
+    assert_convolves((8, 64, 64, 8), (200, 3, 3, 8), "float16", padding=1)
 
 
 @pytest.mark.large

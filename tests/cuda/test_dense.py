@@ -78,11 +78,35 @@ def test_half_activations_meet_a_float32_adapter(m, n, k, layout):
     assert_like(mx.addmm(c, a, b, 0.5, 2.0), lambda a, b, c: 0.5 * a @ b + 2 * c, a, b, c)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+@pytest.mark.parametrize("rank", [1, 8, 12])
+def test_a_large_matrix_by_a_low_rank(dtype, layout, rank):
+    rng = np.random.default_rng(rank)
+    for batch, m, k in (((2,), 260, 300), ((), 256, 4100)):
+        large, small = normal(rng, (*batch, m, k), dtype, layout), normal(rng, (*batch, k, rank))
+        assert_like(large @ small, np.matmul, large, small)
+        small, large = small.swapaxes(-1, -2), large.swapaxes(-1, -2)
+        assert_like(small @ large, np.matmul, small, large)
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed", "sliced"])
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 257, 1), (270, 520, 8), (260, 259, 13)])
+def test_a_short_depth(m, n, k, layout):
+    rng = np.random.default_rng(m)
+    a, b, c = (
+        normal(rng, (m, k), layout=layout),
+        normal(rng, (k, n), layout=layout),
+        normal(rng, (n,)),
+    )
+    assert_like(mx.addmm(c, a, b), lambda a, b, c: a @ b + c, a, b, c)
+
+
 @pytest.mark.parametrize("rank", [8, 48])
 def test_an_adapters_gradients(rank):
     rng = np.random.default_rng(rank)
-    x, a = normal(rng, (2, 70, 136), "bfloat16"), normal(rng, (136, rank))
-    seed = normal(rng, (2, 70, rank))
+    x, a = normal(rng, (2, 130, 264), "bfloat16"), normal(rng, (264, rank))
+    seed = normal(rng, (2, 130, rank))
     _, (dx, da) = mx.vjp(mx.matmul, [x, a], [seed])
     assert (dx.dtype, da.dtype) == (mx.bfloat16, mx.float32)
     assert_like(dx, lambda seed, a: seed @ a.T, seed, a)

@@ -8,6 +8,7 @@
 #include "core/ops/matmul.h"
 #include "cuda/dense/cublas_lt.h"
 #include "cuda/dense/matrices.h"
+#include "cuda/dense/tiled.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -18,13 +19,13 @@ constexpr int64_t kMaxBatch = 65535;
 /// Copying this many bytes takes about as long as one more call.
 constexpr int64_t kBytesPerCall = int64_t{4} << 20;
 
-/// Tensors with the same batch axes. The addend is `out` if there is none.
-struct Operands {
+/// They have the same batch axes. The addend is `out` if there is none.
+struct Tensors {
   Tensor a, b, out, addend;
 };
 
 /// Matrices of a that meet the same b become one tall matrix, so that b is read once.
-void merge_batch_into_rows(Operands& x) {
+void merge_batch_into_rows(Tensors& x) {
   const int batch_axes = x.out.ndim() - 2;
   int kept = batch_axes;
   while (kept > 0 && (x.out.dim(kept - 1) == 1 || x.b.stride(kept - 1) == 0)) --kept;
@@ -72,7 +73,7 @@ bool is_bias(const Tensor& addend, double beta) {
 
 /// The batch axes, merged where the operands allow, with the longest last.
 struct Batch {
-  explicit Batch(const Operands& x)
+  explicit Batch(const Tensors& x)
       : shape(dims(x.out.shape, 0, -2)),
         strides{dims(x.a.strides, 0, -2), dims(x.b.strides, 0, -2), dims(x.out.strides, 0, -2),
                 dims(x.addend.strides, 0, -2)} {
@@ -88,7 +89,7 @@ struct Batch {
 };
 
 /// Calls the library for each run of evenly spaced matrices.
-void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first,
+void run_batches(const Tensors& x, const Batch& batch, const BlasProduct& first,
                  const Finish& finish) {
   const Tensor* const tensors[] = {&x.a, &x.b, &x.out, &x.addend};
   const int64_t run = batch.shape.back();
@@ -108,14 +109,14 @@ void run_batches(const Operands& x, const Batch& batch, const BlasProduct& first
                                 offset(i));
       };
       const Tensor addend = view(3);
-      multiply_in_tiles(view(0), view(1), view(2), finish.adding(addend));
+      multiply_in_tiles(view(0), view(1), view(2), finish.adding(addend), plain_tile_for(x.out));
     }
     done += part.count;
   }
 }
 
 /// For factors of one dtype, and an output of that dtype or float32.
-void multiply_in_library(Operands x, const Finish& finish) {
+void multiply_in_library(Tensors x, const Finish& finish) {
   for (Tensor* factor : {&x.a, &x.b}) {
     if (!matrices_of(*factor)) *factor = packed(*factor, factor->dtype);
   }
@@ -149,15 +150,15 @@ void multiply_in_library(Operands x, const Finish& finish) {
 
 /// Whether our own kernel is the only one that can do it, or saves a wide copy that would cost more
 /// than the product does, as it would for a low-rank adapter.
-bool suits_tiles(const Operands& x) {
+bool suits_tiles(const Tensors& x) {
   const int64_t m = x.out.dim(-2), n = x.out.dim(-1), k = x.a.dim(-1);
   if (k == 0 || std::max({m, n, k, m > 1 ? x.out.stride(-2) : 0}) > INT32_MAX) return true;
-  if (x.a.dtype != x.b.dtype && (x.a.dtype == float32 ? m : n) <= kSkinny) return true;
-  return x.a.dtype == float32 && is_half(x.out.dtype) && k <= kSkinny;
+  if (x.a.dtype != x.b.dtype && (x.a.dtype == float32 ? m : n) <= kNarrow) return true;
+  return x.a.dtype == float32 && is_half(x.out.dtype) && k <= kNarrow;
 }
 
 /// Goes through a float32 result, so that it is still rounded once.
-void multiply_in_float32(const Operands& x, const Finish& finish) {
+void multiply_in_float32(const Tensors& x, const Finish& finish) {
   const Tensor wide = empty(x.out.shape, float32);
   if (finish.addend != nullptr) convert(x.addend, wide);
   multiply(x.a, x.b, wide, finish.adding(wide));
@@ -178,12 +179,14 @@ const RegisterKernel kMatmul(op::kMatmul, DeviceType::gpu, matmul_kernel);
 
 void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
   if (out.size() == 0) return;
-  Operands x{with_batch_of(out, a), with_batch_of(out, b), out,
-             finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
+  Tensors x{with_batch_of(out, a), with_batch_of(out, b), out,
+            finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
   if (x.addend.dtype != out.dtype) return multiply_in_float32(x, finish);
   if (a.dim(-1) > 0) merge_batch_into_rows(x);
-  if (try_few_rows(x.a, x.b, x.out, finish.adding(x.addend))) return;
-  if (suits_tiles(x)) return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend));
+  if (try_skinny(x.a, x.b, x.out, finish.adding(x.addend))) return;
+  if (suits_tiles(x)) {
+    return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend), plain_tile_for(x.out));
+  }
   for (Tensor* factor : {&x.a, &x.b}) {
     if (a.dtype != b.dtype && factor->dtype != float32) *factor = packed(*factor, float32);
   }

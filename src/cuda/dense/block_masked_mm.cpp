@@ -82,7 +82,7 @@ class MaskedProduct {
       return is_wide ? oriented({32, 128, 16, 4, 32}) : Tile{32, 32, 16, 4, 8};
     }
     if (block_ == 64) return is_wide ? oriented({64, 128, 64, 2, 2, 3}) : Tile{64, 64, 64, 2, 2, 3};
-    return is_wide ? oriented({32, 128, 32, 1, 4, 4}) : Tile{32, 32, 32, 1, 2, 4};
+    return is_wide ? oriented({32, 256, 32, 1, 4, 3}) : Tile{32, 32, 32, 1, 2, 4};
   }
 
   /// The steps of the factors are those of `a` and `b`.
@@ -104,11 +104,11 @@ class MaskedProduct {
 
   bool run_in_tiles() const {
     const Tile tile = choose_tile();
-    MaskedArgs args;
+    MaskedArgs args{};
     if (!fill(args, tile, tiled_.factor(0), tiled_.factor(1))) return false;
     launch(
         kernel("dense/masked.cuh", "masked_product", tiled_.tile_type(tile), block_, is_scaled()),
-        tiled_.shape(tile, args.tile_count), args);
+        launch_of(tile, args.tile_count), args);
     return true;
   }
 
@@ -131,7 +131,7 @@ class MaskedProduct {
       return std::array{static_cast<cuuint64_t>(values)...};
     };
     const std::array<cuuint32_t, 3> box = {kHopperBlock, kHopperBlock, 1}, ones = {1, 1, 1};
-    queue();
+    activate();
     if (BRAZEN_SYMBOL(driver(), cuTensorMapEncodeTiled)(
             reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, factor.data,
             unsigned_all(factor.dim(dense), factor.dim(other), batch[0]).data(),
@@ -148,7 +148,7 @@ class MaskedProduct {
 
   bool run_on_hopper() const {
     if (gpu().architecture != 90 || !is_half(out_.dtype) || block_ != kHopperBlock) return false;
-    HopperMaskedArgs args;
+    HopperMaskedArgs args{};
     const std::optional<Tensor> a = describe(0, args.maps[0]), b = describe(1, args.maps[1]);
     const bool acts_alike = !is_scaled() && !lines_differ(1 - shared_side());
     const auto [groups, each, stages] = acts_alike ? Pipeline{3, 2, 4} : Pipeline{4, 1, 5};

@@ -7,6 +7,7 @@
 #include "core/backend.h"
 #include "core/ops/conv_phases.h"
 #include "cuda/dense/blas.h"
+#include "cuda/dense/tiles.h"
 #include "cuda/kernels/dense/conv_args.h"
 #include "cuda/launch.h"
 #include "cuda/tensors.h"
@@ -56,6 +57,46 @@ void multiply_patches(const ConvProblem& problem, const Tensor& patches, const T
            problem.out.view({groups, count, each}, {each, outputs, 1}, first * outputs));
 }
 
+Tile choose_tile(int64_t positions, int64_t outputs) {
+  if (gpu().architecture != 90)
+    return outputs <= 64 ? Tile{128, 64, 32, 4, 1, 4} : Tile{128, 128, 32, 2, 2, 4};
+  if (outputs <= 64) return group_tile(128, 64, 3);
+  const bool fills_wide_tiles =
+      (outputs - 1) % 256 >= 128 &&
+      ceil_div(positions, 128) * ceil_div(outputs, 256) >= gpu().processors;
+  return fills_wide_tiles ? group_tile(128, 256, 4) : group_tile(128, 128, 3);
+}
+
+/// Stores no patches. Returns false if the kernel cannot do it, or would leave the chip idle.
+bool try_implicit(const ConvProblem& problem) {
+  // The library can split a depth that is longer than this among multiprocessors.
+  constexpr int64_t kShortDepth = 2048;
+  const Tensor& w = problem.w;
+  const int64_t positions = problem.positions(), depth = w.size() / w.dim(0);
+  const int64_t outputs = w.dim(0) / problem.groups;
+  int64_t taps = 0;
+  for (const op::Slide& slide : problem.slides) taps += slide.taps;
+  const Tile tile = choose_tile(positions, outputs);
+  const int64_t blocks =
+      problem.groups * ceil_div(positions, tile.rows) * ceil_div(outputs, tile.columns);
+  if (!has_tensor_cores(w.dtype) || w.dim(-1) % 8 != 0 || taps > kMostImplicitTaps ||
+      depth > INT32_MAX / 2 || (depth > kShortDepth && 2 * blocks < gpu().processors)) {
+    return false;
+  }
+  // Only the shape of the patches matters here.
+  const TiledProduct tiled(problem.x.view({positions, depth}, {0, 1}),
+                           weight_rows(w, depth).view({depth, outputs}, {1, depth}),
+                           problem.out.view({positions, outputs}, {w.dim(0), 1}));
+  Launch shape = launch_of(tile, blocks);
+  shape.overlaps = true;
+  launch(kernel("dense/implicit_conv.cuh", "implicit_conv", tiled.tile_type(tile),
+                problem.slides.size()),
+         shape,
+         ImplicitConvArgs{tiled.operands(tile), window_of(problem, dims(w.strides, 1), 1),
+                          divider_by(w.dim(-1))});
+  return true;
+}
+
 void convolve_patches(const ConvProblem& problem) {
   constexpr int64_t kPieceBytes = int64_t{128} << 20;
   const Tensor& w = problem.w;
@@ -63,6 +104,7 @@ void convolve_patches(const ConvProblem& problem) {
   if (problem.is_pointwise()) {
     return multiply_patches(problem, problem.x, weight_rows(w, exact_depth), 0, positions);
   }
+  if (try_implicit(problem)) return;
   // The library's fast kernels need rows of whole 16 bytes.
   const int64_t depth = round_up(exact_depth, 16 / w.itemsize());
   const Tensor weights = weight_rows(w, depth);

@@ -16,8 +16,9 @@ Tile choose_tile(Dtype dtype, int64_t rows) {
     return rows <= kFlatTile.rows && dtype != float64 ? kFlatTile : square_tile(dtype);
   }
   if (rows <= 8) return {16, 64, 128, 1, 4, 4};
-  return rows <= 40 ? Tile{64, 128, 64, 2, 2, 3}
-                    : Tile{128, 128, 64, 2, 2, gpu().architecture == 90 ? 3 : 2};
+  if (gpu().architecture == 90)
+    return rows <= 40 ? group_tile(64, 128, 4) : group_tile(128, 256, 4);
+  return rows <= 96 ? Tile{64, 128, 64, 2, 2, 3} : Tile{128, 128, 32, 2, 2, 4};
 }
 
 /// Makes a walk over `batch`, and describes two arrays of integers whose first axes are its own.
@@ -68,7 +69,7 @@ void gather_mm_kernel(Task& task) {
     args.order = reinterpret_cast<int*>(args.row_tiles + args.row_tile_count);
     launch(kernel("dense/gathered.cuh", "group_pairs"), {1, kGroupingThreads, 0, true}, args);
   }
-  Launch shape = tiled.shape(tile, args.row_tile_count * args.operands.tiles[1].divisor);
+  Launch shape = launch_of(tile, args.row_tile_count * args.operands.tiles[1].divisor);
   shape.overlaps = true;
   launch(kernel("dense/gathered.cuh", "gathered_product", tiled.tile_type(tile)), shape, args);
 }
@@ -85,7 +86,7 @@ void segmented_mm_kernel(Task& task) {
   SegmentedArgs args{tiled.operands(tile)};
   walk_integers(batch, bounds, args.operands.batch, args.bounds);
   launch(kernel("dense/gathered.cuh", "segmented_product", tiled.tile_type(tile)),
-         tiled.shape(tile, product(batch) * TiledProduct::tiles_of(args.operands)), args);
+         launch_of(tile, product(batch) * TiledProduct::tiles_of(args.operands)), args);
 }
 
 const RegisterKernel kGatherMm(op::kGatherMm, DeviceType::gpu, gather_mm_kernel);

@@ -1,22 +1,13 @@
-// The dense product by our own kernel.
+#include "cuda/dense/tiled.h"
 
 #include <algorithm>
 
-#include "cuda/dense/matrices.h"
-#include "cuda/dense/tiles.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
 
 constexpr Tile kTallTile{128, 16, 32, 32, 4};
-
-Tile choose_tile(const Tensor& out) {
-  if (out.itemsize() == 8 || std::min(out.dim(-2), out.dim(-1)) > kSkinny) {
-    return square_tile(out.dtype);
-  }
-  return out.dim(-1) < out.dim(-2) ? kTallTile : kFlatTile;
-}
 
 /// How much of the depth one block takes. It is split until there are blocks to fill the chip.
 int64_t choose_part_depth(const Tile& tile, int64_t depth, int64_t tiles) {
@@ -59,31 +50,21 @@ Tensor entry(const Tensor& tensor, int64_t index) {
 
 }  // namespace
 
-bool try_few_rows(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
-  // One block walks the whole depth, and a short one would leave most of its threads idle.
-  constexpr int64_t kMostRows = 4, kLeastDepth = 256, kMostDepth = 1 << 15;
-  const int64_t rows = a.dim(-2), depth = a.dim(-1);
-  if (rows > kMostRows || depth < kLeastDepth || depth > kMostDepth || depth % 8 != 0 ||
-      a.dtype != out.dtype || b.dtype != out.dtype || out.itemsize() > 4 ||
-      !has_aligned_rows(a, 16) || !has_aligned_rows(transposed(b), 16)) {
-    return false;
+Tile plain_tile_for(const Tensor& out) {
+  if (out.itemsize() == 8 || std::min(out.dim(-2), out.dim(-1)) > kNarrow) {
+    return square_tile(out.dtype);
   }
-  const auto args = arguments_for(TiledProduct(a, b, out), {kMostRows, kRun}, out, finish);
-  if (!args) return false;
-  const int64_t blocks = product(dims(out.shape, 0, -2)) * TiledProduct::tiles_of(args->operands);
-  launch(kernel("dense/few_rows.cuh", "few_rows_product", out.dtype, rows == 3 ? 4 : rows),
-         {blocks, kFewRowsThreads, 0, true}, *args);
-  return true;
+  return out.dim(-1) < out.dim(-2) ? kTallTile : kFlatTile;
 }
 
-void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish,
+                       const Tile& tile) {
   const TiledProduct tiled(a, b, out);
-  const Tile tile = choose_tile(out);
   std::optional<ProductArgs> whole = arguments_for(tiled, tile, out, finish);
   if (!whole) {
     for (int64_t i = 0; i < out.dim(0); ++i) {
       const Tensor addend = entry(finish.addend != nullptr ? *finish.addend : out, i);
-      multiply_in_tiles(entry(a, i), entry(b, i), entry(out, i), finish.adding(addend));
+      multiply_in_tiles(entry(a, i), entry(b, i), entry(out, i), finish.adding(addend), tile);
     }
     return;
   }
@@ -94,7 +75,7 @@ void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, cons
   const auto run = [&](ProductArgs args, Dtype dtype) {
     args.parts = whole->parts;
     args.part_depth = part_depth;
-    Launch shape = tiled.shape(tile, tiles * parts);
+    Launch shape = launch_of(tile, tiles * parts);
     shape.overlaps = true;
     launch(kernel("dense/product.cuh", "tiled_product", tiled.tile_type(tile), dtype), shape, args);
   };

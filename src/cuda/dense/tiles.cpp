@@ -38,17 +38,22 @@ std::string TiledProduct::factor_type(int side) const {
 
 std::string TiledProduct::tile_type(const Tile& tile) const {
   const auto named = [&](std::string_view name, auto... more) {
-    return instance_of(name, factor_type(0), factor_type(1), tile.rows, tile.columns, tile.depth,
-                       tile.down, tile.across, more...);
+    return instance_of(name, factor_type(0), factor_type(1), tile.rows, more...);
   };
-  return tile.stages == 0 ? named("PlainTile") : named("TensorTile", tile.stages);
+  using enum Tile::Kind;
+  if (tile.kind == dot) return named("DotTile", tile.columns);
+  if (tile.kind == outer) return named("OuterTile", tile.columns);
+  if (tile.kind == shallow) return named("ShallowTile", tile.depth);
+  if (tile.kind == group) return named("GroupTile", tile.columns, tile.stages);
+  if (tile.stages == 0) return named("PlainTile", tile.columns, tile.depth, tile.down, tile.across);
+  return named("TensorTile", tile.columns, tile.depth, tile.down, tile.across, tile.stages);
 }
 
-Launch TiledProduct::shape(const Tile& tile, int64_t blocks) const {
-  const int64_t halves = staged_halves(tile.rows, tile.depth, is_dense_in_depth(0)) +
-                         staged_halves(tile.columns, tile.depth, is_dense_in_depth(1));
-  return {blocks, int64_t{tile.down} * tile.across * (tile.stages == 0 ? 1 : kWarp),
-          2 * halves * tile.stages};
+Launch launch_of(const Tile& tile, int64_t blocks) {
+  const int64_t grid = int64_t{tile.down} * tile.across;
+  if (tile.stages == 0) return {blocks, grid};
+  const int64_t stage_bytes = int64_t{2} * (tile.rows + tile.columns) * tile.depth;
+  return {blocks, grid * kWarp, tile.stages * stage_bytes + kSwizzleBytes};
 }
 
 Operands TiledProduct::operands(const Tile& tile) const {

@@ -10,12 +10,24 @@
 
 namespace brazen::cuda {
 
-/// The template arguments of a TensorTile or, if it has no stages, a PlainTile.
+/// The shape of a tile, and which of the kernels' types it is.
 struct Tile {
+  /// The first is a PlainTile, or a TensorTile if it has stages.
+  enum class Kind : uint8_t { general, group, dot, outer, shallow };
+
   int rows, columns, depth;
-  int down, across;  ///< Its warps, or a plain tile's threads.
+  int down, across;  ///< Its threads or, if it has stages, its warps.
   int stages = 0;
+  Kind kind = Kind::general;
 };
+
+/// A GroupTile, which only sm_90 has.
+constexpr Tile group_tile(int rows, int columns, int stages) {
+  return {rows, columns, kHopperBlock, rows / 16, 1, stages, Tile::Kind::group};
+}
+
+/// A launch of `blocks` blocks that each run a tile.
+Launch launch_of(const Tile& tile, int64_t blocks);
 
 /// Whether TensorTiles can multiply this dtype here.
 bool has_tensor_cores(Dtype dtype);
@@ -34,10 +46,8 @@ class TiledProduct {
   bool is_dense_in_depth(int side) const;
   /// "Factor<...>"
   std::string factor_type(int side) const;
-  /// "TensorTile<...>" or "PlainTile<...>"
+  /// "TensorTile<...>", for example.
   std::string tile_type(const Tile& tile) const;
-  /// A launch of `blocks` blocks that each run a tile.
-  Launch shape(const Tile& tile, int64_t blocks) const;
 
   /// Everything but the batch.
   Operands operands(const Tile& tile) const;

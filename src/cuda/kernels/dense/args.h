@@ -27,7 +27,7 @@ struct Operands {
   Divider tiles[2];  ///< How many there are along each side.
 };
 
-inline constexpr int kFewRowsThreads = 128;
+inline constexpr int kSkinnyThreads = 128;
 
 struct ProductArgs {
   Operands operands;
@@ -98,11 +98,5 @@ struct SegmentedArgs {
   Operands operands;
   Integers bounds[2];
 };
-
-/// The halves that a factor's lines take in one stage of a TensorTile. Each row of the stage is
-/// padded by 16 bytes, which puts the rows of an 8 by 8 tile in different banks.
-constexpr int staged_halves(int lines, int depth, bool dense_in_depth) {
-  return dense_in_depth ? lines * (depth + 8) : depth * (lines + 8);
-}
 
 }  // namespace brazen::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/kernels/shared.h"
+#include "cuda/kernels/dense/args.h"
 
 namespace brazen::cuda {
 
@@ -29,6 +29,15 @@ struct PatchArgs {
   void* patches;
   int64_t first, count;
   Divider groups, columns, channels;
+};
+
+/// The taps of all axes, added up, must not be more than this.
+inline constexpr int kMostImplicitTaps = 32;
+
+struct ImplicitConvArgs {
+  Operands operands;
+  Window window;
+  Divider channels;  ///< Of a group. They are whole chunks of 16 bytes.
 };
 
 /// A depthwise thread has this many neighbouring positions on the innermost axis.

@@ -2,7 +2,7 @@
 
 // How a block of threads reads the factors of its tile, and writes the result.
 //
-// A kernel hands a tile (plain_tile.cuh, tensor_tile.cuh) these, and calls its `run`:
+// A kernel hands a tile (PlainTile, TensorTile and so on) these, and calls its `run`:
 // - for each factor, a function from a line of the tile to its first element, or null if the tile
 //   has no such line, and the stride along the depth;
 // - an object whose `next(most)` gives the Steps along the depth. All threads call it together;
@@ -101,8 +101,8 @@ struct Place {
 };
 
 /// One thread's share of a factor's tile: a few chunks of 16 bytes in each step.
-template <class F, int kLines, int kDepth, int kThreads, class Lines>
-class Fetcher {
+template <class F, int kLines, int kDepth, int kThreads>
+class Slots {
  public:
   using T = typename F::Element;
   static constexpr bool kDenseInDepth = F::kDenseInDepth;
@@ -113,6 +113,27 @@ class Fetcher {
   static_assert(kThreads % kAcross == 0);
   using Chunk = Pack<T, kChunk>;
 
+  /// Where a slot's chunk starts in the tile.
+  static int line(int slot) { return kDenseInDepth ? down(slot) : across(); }
+  static int depth(int slot) { return kDenseInDepth ? across() : down(slot); }
+  static bool has(int slot) {
+    return kChunks % kThreads == 0 || threadIdx.x + slot * kThreads < kChunks;
+  }
+
+ private:
+  static int down(int slot) { return threadIdx.x / kAcross + slot * (kThreads / kAcross); }
+  static int across() { return threadIdx.x % kAcross * kChunk; }
+};
+
+template <class F, int kLines, int kDepth, int kThreads, class Lines>
+class Fetcher : public Slots<F, kLines, kDepth, kThreads> {
+  using Base = Slots<F, kLines, kDepth, kThreads>;
+
+ public:
+  using Base::depth, Base::has, Base::line;
+  using Base::kAcross, Base::kChunk, Base::kDenseInDepth, Base::kSlots;
+  using typename Base::Chunk, typename Base::T;
+
   Fetcher(Lines lines, int64_t depth_stride)
       : lines_(lines), stride_(kDenseInDepth ? 1 : depth_stride) {
     is_regular_ = kDenseInDepth || (stride_ % kChunk == 0 &&
@@ -122,13 +143,6 @@ class Fetcher {
       starts_[slot] = has(slot) ? lines(line(slot)) : nullptr;
       is_regular_ &= is_aligned<16>(starts_[slot]);
     }
-  }
-
-  /// Where a slot's chunk starts in the tile.
-  static int line(int slot) { return kDenseInDepth ? down(slot) : across(); }
-  static int depth(int slot) { return kDenseInDepth ? across() : down(slot); }
-  static bool has(int slot) {
-    return kChunks % kThreads == 0 || threadIdx.x + slot * kThreads < kChunks;
   }
 
   /// Whether each chunk is aligned, and wholly present or wholly absent.
@@ -169,13 +183,21 @@ class Fetcher {
  private:
   static constexpr int kStarts = kDenseInDepth ? kSlots : 1;
 
-  static int down(int slot) { return threadIdx.x / kAcross + slot * (kThreads / kAcross); }
-  static int across() { return threadIdx.x % kAcross * kChunk; }
-
   Lines lines_;
   int64_t stride_;
   const T* starts_[kStarts];
   bool is_regular_;
+};
+
+/// Where a block's tile starts, if the blocks go along each matrix's rows of tiles in turn.
+template <class Tile>
+struct Corner {
+  explicit Corner(const Operands& operands) : index(blockIdx.x) {
+    column = operands.tiles[1].split(index) * Tile::kColumns;
+    row = operands.tiles[0].split(index) * Tile::kRows;
+  }
+
+  int64_t index, row, column;
 };
 
 /// The start of one matrix of a batch.

@@ -2,6 +2,7 @@
 
 // Products of chosen matrices, and over chosen parts of the depth.
 
+#include "cuda/kernels/dense/group_tile.cuh"
 #include "cuda/kernels/dense/plain_tile.cuh"
 #include "cuda/kernels/dense/tensor_tile.cuh"
 
@@ -118,11 +119,9 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void segmented_
     const __grid_constant__ SegmentedArgs args) {
   using T = typename Tile::Left;
   const Operands& x = args.operands;
-  int64_t index = blockIdx.x;
-  const int64_t first_column = x.tiles[1].split(index) * Tile::kColumns;
-  const int64_t first_row = x.tiles[0].split(index) * Tile::kRows;
-  const auto bound = [&](int which, int64_t least) {
-    const int64_t value = integer_at(args.bounds[which], x.batch, index);
+  const auto [index, first_row, first_column] = Corner<Tile>(x);
+  const auto bound = [&, at = index](int which, int64_t least) {
+    const int64_t value = integer_at(args.bounds[which], x.batch, at);
     return value < least ? least : value > x.depth ? x.depth : value;
   };
   const int64_t begin = bound(0, 0);

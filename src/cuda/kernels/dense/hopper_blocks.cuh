@@ -3,7 +3,7 @@
 // Blocks of 64 by 64 halves on sm_90a: the copy engine brings them to shared memory, in swizzled
 // rows of 128 bytes, and `wgmma` multiplies them there.
 
-#include "cuda/kernels/dense/tensor_tile.cuh"
+#include "cuda/kernels/dense/stages.cuh"
 #include "cuda/kernels/quant/hopper.cuh"
 
 namespace brazen::cuda {
@@ -27,9 +27,11 @@ __forceinline__ uint64_t describe_blocks(uint32_t first, int k) {
   return swizzled_rows(first / 16 + k * 8 + (kHopperBlockBytes / 16 << 16));
 }
 
-/// sums += a b, for one block of A and kTiles / 8 of B. The whole warpgroup calls it.
-template <class A, class B, int kTiles>
-__forceinline__ void multiply_blocks(float (&sums)[kTiles][4], uint32_t a, uint32_t b) {
+/// sums += a b, for one block of A and kTiles / 8 of B. The whole warpgroup calls it, and
+/// does `meanwhile` before it waits.
+template <class A, class B, int kTiles, class Meanwhile>
+__forceinline__ void multiply_blocks(float (&sums)[kTiles][4], uint32_t a, uint32_t b,
+                                     Meanwhile meanwhile) {
 #define BRAZEN_MULTIPLY(type, n, count, operands)                              \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" BRAZEN_NAMES_##count "}, " operands ";"                    \
@@ -54,7 +56,8 @@ __forceinline__ void multiply_blocks(float (&sums)[kTiles][4], uint32_t a, uint3
     BRAZEN_MULTIPLY_IF(256, 128, "%128, %129, 1, 1, 1, %130, %131")
   }
   commit_wgmma();
-  await_wgmma<0>();  // Meanwhile the other warpgroups keep the tensor cores busy.
+  meanwhile();
+  await_wgmma<0>();
   pin();
 #undef BRAZEN_MULTIPLY_IF
 #undef BRAZEN_MULTIPLY

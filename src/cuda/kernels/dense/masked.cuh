@@ -19,11 +19,14 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void masked_pro
 #pragma unroll 1
   for (int j = 0; j < kWidth; ++j) tile.clear(j, threadIdx.x, Tile::kThreads);
   if (tile.block(0) < 0) return;
+  __shared__ int positions[kWidth];
+  if (threadIdx.x < kWidth) positions[threadIdx.x] = tile.block(threadIdx.x);
+  __syncthreads();
 
   const auto lines_of = [&](int side) {
     const auto lines =
         [&, side, start = matrix_at<const T>(x.factors[side], x.batch, tile.index())](int line) {
-          const int64_t block = side == kShared ? tile.line : tile.block(line / kBlock);
+          const int64_t block = side == kShared ? tile.line : positions[line / kBlock];
           const int64_t at = block * kBlock + line % kBlock;
           return block >= 0 && at < x.lines[side] ? start + at * x.factors[side].strides[0]
                                                   : nullptr;
@@ -33,7 +36,7 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void masked_pro
   Tile::template run<kScaled>(
       x, lines_of(0), lines_of(1), LiveDepth<T, kBlock, kShared, 1>(args, tile),
       [&](int down, int across, Run<float> sums) {
-        const int position = tile.block((kShared == 0 ? across : down) / kBlock);
+        const int position = positions[(kShared == 0 ? across : down) / kBlock];
         if (position < 0) return;
         for (float& sum : sums.items) sum *= kScaled ? tile.out_factor(position) : 1;
         tile.place_of(position)(down % kBlock, across % kBlock, sums);

@@ -27,9 +27,8 @@ class MaskedPipeline {
 
   __forceinline__ MaskedPipeline(const HopperMaskedArgs& args)
       : maps_(args.maps), args_(args.masked) {
-    extern __shared__ uint4 stages[];
     __shared__ uint64_t barriers[2 * kStages];
-    memory_ = (shared_address(stages) + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes;
+    memory_ = shared_address(stage_memory<T>());
     barriers_ = shared_address(barriers);
     if (threadIdx.x < kStages) {
       stage_ = threadIdx.x;
@@ -92,14 +91,15 @@ class MaskedPipeline {
   }
 
  private:
+  /// While this warpgroup waits, the others keep the tensor cores busy.
   __forceinline__ void add_step(Sums& sums, int first, float scale) const {
     if constexpr (kScaled) {
       Sums terms = {};
-      multiply_blocks<Shared, Own>(terms, block(kWidth), block(first));
+      multiply_blocks<Shared, Own>(terms, block(kWidth), block(first), [] {});
 #pragma unroll
       for (int i = 0; i < 32 * kEach; ++i) sums[i / 4][i % 4] += scale * terms[i / 4][i % 4];
     } else {
-      multiply_blocks<Shared, Own>(sums, block(kWidth), block(first));
+      multiply_blocks<Shared, Own>(sums, block(kWidth), block(first), [] {});
     }
   }
 

@@ -1,8 +1,10 @@
 #pragma once
 
-// The products that cuBLASLt has no good kernel for: mixed dtypes, and lengths past 2^31.
+// The products that cuBLASLt has no good kernel for: skinny ones, mixed dtypes, and lengths past
+// 2^31.
 
 #include "cuda/kernels/dense/plain_tile.cuh"
+#include "cuda/kernels/dense/skinny_tiles.cuh"
 
 namespace brazen::cuda {
 

@@ -2,61 +2,30 @@
 
 // A tile of a product on the tensor cores, for the half types from sm_80 on. See fetch.cuh.
 
-#include "cuda/kernels/dense/fetch.cuh"
-#include "cuda/kernels/tensor_core.cuh"
+#include "cuda/kernels/dense/stages.cuh"
 
 namespace brazen::cuda {
 
-/// Emits the two fragments of sums that make up the 16 by 16 tile at (row, column). Neighbouring
-/// lanes trade pairs, so that each has a whole run.
-template <class Emit>
-__forceinline__ void emit_fragments(const float* left, const float* right, int row, int column,
-                                    Emit emit) {
-  const int lane = threadIdx.x % kWarp;
-  const bool odd = lane % 2;
-#pragma unroll
-  for (int i = 0; i < 4; i += 2) {
-    const float x = shuffle_xor(odd ? left[i] : right[i], 1);
-    const float y = shuffle_xor(odd ? left[i + 1] : right[i + 1], 1);
-    emit(row + lane / 4 + 4 * i, column + (lane & 1) * 8 + (lane & 2) * 2,
-         Run<float>{odd ? x : left[i], odd ? y : left[i + 1], odd ? right[i] : x,
-                    odd ? right[i + 1] : y});
-  }
-}
+/// A factor's lines in a stage, in rows as they lie in memory. A row's chunks are permuted, which
+/// puts the rows of an 8 by 8 tile in different banks. Padding would do so too, but slows the
+/// copies.
+template <class F, int kLines, int kDepth>
+struct PermutedLayout {
+  static constexpr int kSize = kLines * kDepth, kWidth = F::kDenseInDepth ? kDepth : kLines;
 
-/// Copies a factor's steps into shared memory as they lie, and reads fragments from there.
-template <class F, int kLines, int kDepth, int kThreads, class Lines>
-class Copier : Fetcher<F, kLines, kDepth, kThreads, Lines> {
-  using Base = Fetcher<F, kLines, kDepth, kThreads, Lines>;
-  using T = typename F::Element;
-
- public:
-  using Base::Base;
-  static constexpr int kSize = staged_halves(kLines, kDepth, F::kDenseInDepth);
-
-  __forceinline__ void copy(const DepthStep& step, T* stage) const {
-    const auto place = [&](int slot) { return stage + at(Base::line(slot), Base::depth(slot)); };
-    if (this->is_regular(step)) {
-      this->for_each_source(step, [&](int slot, const T* source, bool is_present) {
-        copy_async(place(slot), source, is_present);
-      });
-    } else {
-      this->for_each_chunk(step,
-                           [&](int slot, const auto& chunk) { store_pack(place(slot), chunk); });
-    }
+  static int at(unsigned line, unsigned depth) {
+    constexpr int kChunks = kWidth < 64 ? kWidth / 8 : 8;
+    const unsigned row = F::kDenseInDepth ? line : depth, column = F::kDenseInDepth ? depth : line;
+    return row * kWidth + (column ^ row % 8 / (8 / kChunks) * 8);
   }
 
   /// Sixteen lines by sixteen of the depth, in the order in which `mma` takes a.
-  static __forceinline__ void read(uint32_t (&tiles)[4], const T* stage, int line, int depth) {
+  static __forceinline__ void read(uint32_t (&tiles)[4], const void* stage, int line, int depth) {
     const int lane = threadIdx.x % kWarp;
-    const int own =
-        F::kDenseInDepth ? at(lane % 16, lane / 16 * 8) : at(lane & 8, lane / 16 * 8 + lane % 8);
-    load_tiles<!F::kDenseInDepth>(tiles, shared_address(stage) + 2 * (own + at(line, depth)));
-  }
-
- private:
-  static int at(int line, int depth) {
-    return F::kDenseInDepth ? line * (kDepth + 8) + depth : depth * (kLines + 8) + line;
+    const int own = F::kDenseInDepth
+                        ? at(lane % 16, depth + lane / 16 * 8) + line * kWidth
+                        : at(line + (lane & 8), lane / 16 * 8 + lane % 8) + depth * kWidth;
+    load_tiles<!F::kDenseInDepth>(tiles, shared_address(stage) + 2 * own);
   }
 };
 
@@ -65,7 +34,6 @@ template <class A, class B, int kTileRows, int kTileColumns, int kDepth, int kDo
           int kStages>
 struct TensorTile {
   using Left = typename A::Element;
-  using Right = Left;
   using Sum = float;
   static constexpr int kRows = kTileRows, kColumns = kTileColumns;
   static constexpr int kThreads = kDown * kAcross * kWarp;
@@ -76,44 +44,35 @@ struct TensorTile {
   template <bool kScaled = false, class Rows, class Columns, class Depth, class Emit>
   static __forceinline__ void run(const Operands& operands, Rows rows, Columns columns, Depth depth,
                                   Emit emit) {
-    extern __shared__ uint4 stages[];
     __shared__ float scales[kStages];
-    const Copier<A, kRows, kDepth, kThreads, Rows> a(rows, operands.factors[0].strides[1]);
-    const Copier<B, kColumns, kDepth, kThreads, Columns> b(columns, operands.factors[1].strides[1]);
-    const auto staged = [&](int stage) {
-      return reinterpret_cast<Left*>(stages) + stage * (a.kSize + b.kSize);
+    const Fetcher<A, kRows, kDepth, kThreads, Rows> a(rows, operands.factors[0].strides[1]);
+    const Fetcher<B, kColumns, kDepth, kThreads, Columns> b(columns,
+                                                            operands.factors[1].strides[1]);
+    const auto staged = [](int stage) {
+      return stage_memory<Left>() + stage * (First::kSize + Second::kSize);
     };
     Sums sums = {};
-    // The first rounds only fetch.
-    int filled = 0, filling = 0;
-    for (int lead = 0; lead < kStages - 1 || filled > 0;) {
-      await_copies<kStages - 2>();
-      __syncthreads();
-      if (const DepthStep step = depth.next(kDepth); step.length > 0) {
-        a.copy(step, staged(filling));
-        b.copy(step, staged(filling) + a.kSize);
-        if (kScaled && threadIdx.x == 0) scales[filling] = step.scale;
-        ++filled;
-      }
-      commit_copies();
-      filling = filling + 1 == kStages ? 0 : filling + 1;
-      if (lead < kStages - 1) {
-        ++lead;
-        continue;
-      }
-      // The stage that is filled next is the oldest.
-      if constexpr (kScaled) {
-        Sums terms = {};
-        add_products(terms, a, b, staged(filling));
+    run_stages<kStages, kDepth>(
+        depth,
+        [&](const DepthStep& step, int stage) {
+          copy_step<First>(a, step, staged(stage));
+          copy_step<Second>(b, step, staged(stage) + First::kSize);
+          if (kScaled && threadIdx.x == 0) scales[stage] = step.scale;
+        },
+        [&](int stage, auto refill) {
+          __syncthreads();
+          refill();
+          if constexpr (kScaled) {
+            Sums terms = {};
+            add_products(terms, staged(stage));
 #pragma unroll
-        for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) {
-          (&sums[0][0][0])[i] += scales[filling] * (&terms[0][0][0])[i];
-        }
-      } else {
-        add_products(sums, a, b, staged(filling));
-      }
-      --filled;
-    }
+            for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) {
+              (&sums[0][0][0])[i] += scales[stage] * (&terms[0][0][0])[i];
+            }
+          } else {
+            add_products(sums, staged(stage));
+          }
+        });
 #pragma unroll
     for (int i = 0; i < kWarpRows / 16; ++i) {
 #pragma unroll
@@ -124,21 +83,22 @@ struct TensorTile {
   }
 
  private:
+  using First = PermutedLayout<A, kRows, kDepth>;
+  using Second = PermutedLayout<B, kColumns, kDepth>;
+
   static int row() { return threadIdx.x / kWarp / kAcross * kWarpRows; }
   static int column() { return threadIdx.x / kWarp % kAcross * kWarpColumns; }
 
-  template <class First, class Second>
-  static __forceinline__ void add_products(Sums& sums, const First& a, const Second& b,
-                                           const Left* stage) {
+  static __forceinline__ void add_products(Sums& sums, const Left* stage) {
 #pragma unroll
     for (int k = 0; k < kDepth; k += 16) {
       uint32_t left[kWarpRows / 16][4];
 #pragma unroll
-      for (int i = 0; i < kWarpRows / 16; ++i) a.read(left[i], stage, row() + 16 * i, k);
+      for (int i = 0; i < kWarpRows / 16; ++i) First::read(left[i], stage, row() + 16 * i, k);
 #pragma unroll
       for (int j = 0; j < kWarpColumns / 8; j += 2) {
         uint32_t right[4];
-        b.read(right, stage + a.kSize, column() + 8 * j, k);
+        Second::read(right, stage + First::kSize, column() + 8 * j, k);
 #pragma unroll
         for (int i = 0; i < kWarpRows / 16; ++i) {
           mma<Left>(sums[i][j], left[i], right[0], right[2]);

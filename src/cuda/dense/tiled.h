@@ -1,0 +1,22 @@
+#pragma once
+
+// `multiply` by our own kernels, which take any size, and convert as they read and write. The
+// tensors have the same batch axes, and the addend has the output's dtype and shape.
+
+#include "cuda/dense/blas.h"
+#include "cuda/dense/tiles.h"
+
+namespace brazen::cuda {
+
+/// A plain tile for this output is narrow if a side is at most this long.
+inline constexpr int64_t kNarrow = 32;
+
+Tile plain_tile_for(const Tensor& out);
+
+void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish,
+                       const Tile& tile);
+
+/// Returns false, having written nothing, unless a tile of kernels/dense/skinny_tiles.cuh suits.
+bool try_skinny(Tensor a, Tensor b, const Tensor& out, const Finish& finish);
+
+}  // namespace brazen::cuda
