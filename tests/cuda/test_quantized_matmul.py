@@ -120,9 +120,9 @@ def test_views_at_every_alignment(force, tier, format, transpose):
     rng = np.random.default_rng(5)
     dtype = ["bfloat16", "float16"][(FORMATS.index(format) + TILED.index(tier) + transpose) % 2]
     groups = 256 // format.group_size + 2
-    whole = random_packed(rng, format, (2, 19, (groups + 1) * format.group_size), dtype)
+    whole = random_packed(rng, format, (3, 19, (groups + 1) * format.group_size), dtype)
     weight = whole.map(lambda a: a[::-1, ::-1, a.shape[-1] // (groups + 1) :])
-    check(tier, weight, activations(rng, weight, (2, 6), transpose, dtype)[:, ::-2], transpose)
+    check(tier, weight, activations(rng, weight, (3, 6), transpose, dtype)[:, ::-2], transpose)
 
 
 @every_tier

@@ -86,7 +86,10 @@ def test_65536_pairs(dtype):
 def test_an_index_out_of_range_is_an_error(index, side):
     weight = random_packed(np.random.default_rng(4), NAMED["q8_0"], (4, 8, 32))
     indices = mx.array([0, 1, index, 2], mx.int64)
-    with pytest.raises(IndexError, match=str(index)):
+    # A GPU's kernel can report only that it met one.
+    with pytest.raises(
+        IndexError, match=str(index) if mx.default_device() == mx.cpu else "out of range"
+    ):
         mx.eval(weight.gather(mx.ones((4, 1, 32)), **{side: indices}))
 
 

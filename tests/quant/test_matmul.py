@@ -213,6 +213,7 @@ def test_a_nan_scale_spoils_its_own_column(name, tokens):
     assert (spoilt == (np.arange(20) == 7)).all()
 
 
+@pytest.mark.cpu
 def test_the_int8_switch_is_read_when_the_graph_is_built():
     rng = np.random.default_rng(10)
     weight = random_packed(rng, NAMED["affine4g64"], (64, 512), "float16")

@@ -23,7 +23,6 @@ constexpr int kReservedBytes = 2304;
 struct Request {
   std::optional<Tier> tier;
   int tokens = 0, splits = 0;
-  int weight_slots = 0, x_slots = 0, small = 0;
 };
 
 Request parse_request(const std::string_view text) {
@@ -33,8 +32,7 @@ Request parse_request(const std::string_view text) {
   Request request;
   if (index <= static_cast<int>(Tier::dense)) request.tier = static_cast<Tier>(index);
   const char *at = text.data() + name.size(), *end = text.data() + text.size();
-  for (int* number : {&request.tokens, &request.splits, &request.weight_slots, &request.x_slots,
-                      &request.small}) {
+  for (int* number : {&request.tokens, &request.splits}) {
     if (end - at > 1 && *at == ':') at = std::from_chars(at + 1, end, *number).ptr;
   }
   const bool is_tile = std::has_single_bit(static_cast<unsigned>(request.tokens)) &&
@@ -66,95 +64,114 @@ bool can_run(Tier tier, const QuantizedProduct& p) {
          (tier == Tier::mma ? gpu().architecture >= 80 : gpu().architecture == 90);
 }
 
-/// How many tokens meet a matrix of weights, on average.
-int64_t tokens_per_matrix(const Products& args) {
-  return args.gathered ? args.m * args.count / std::min(args.count, args.w_count) : args.m;
+/// The fastest tier that decodes weights a tile at a time.
+Tier tiled_tier(const QuantizedProduct& p) {
+  for (const Tier tier : {Tier::wgmma, Tier::mma, Tier::general}) {
+    if (can_run(tier, p)) return tier;
+  }
+  return Tier::few_rows;
+}
+
+int64_t matrices_of(const Products& args) {
+  return args.gathered ? std::min(args.count, args.w_count) : args.count;
+}
+
+bool has_few_rows(const Products& args, Tier tiled) {
+  // Tiles take a few microseconds more to start, in which a small product is done.
+  constexpr int64_t kSmallProduct = 1 << 26;
+  if (args.m <= 2 * kFewRows && args.count * args.m * args.n <= kSmallProduct / args.k) return true;
+  // Each product reads its weights for itself, and again for each kFewRows rows.
+  const int64_t reads = args.count * ceil_div(args.m, kFewRows);
+  return reads <= matrices_of(args) * (tiled == Tier::general ? 4 : 1);
+}
+
+/// How many tokens repay decoding all weights to memory for cuBLAS, whose product is faster.
+int64_t dense_from(const QuantizedProduct& p, Tier tiled) {
+  if (tiled == Tier::general) return is_half(p.x.dtype) ? 16 : 64;
+  if (tiled == Tier::mma) return 256;
+  if (!p.transpose) return 1024;
+  // Few columns do not repay arranging x either.
+  return std::max<int64_t>(512, 3900 * p.args.n / (p.args.n + 5000));
 }
 
 Tier best_tier(const QuantizedProduct& p) {
-  const Products& args = p.args;
-  const int64_t tokens = tokens_per_matrix(args);
-  if (args.m <= kFewRows && tokens <= std::max<int64_t>(args.m, 2)) return Tier::few_rows;
-  const Tier fused = can_run(Tier::wgmma, p) ? Tier::wgmma
-                     : can_run(Tier::mma, p) ? Tier::mma
-                                             : Tier::general;
-  const int64_t dense_from = fused == Tier::general ? 48
-                             : fused == Tier::mma   ? 256
-                             : p.transpose          ? 8192
-                                                    : 1024;
-  if (tokens >= dense_from && can_run(Tier::dense, p)) return Tier::dense;
-  return can_run(fused, p) ? fused : Tier::few_rows;
+  const Tier tiled = tiled_tier(p);
+  if (has_few_rows(p.args, tiled)) return Tier::few_rows;
+  return can_run(Tier::dense, p) && p.args.m >= dense_from(p, tiled) ? Tier::dense : tiled;
 }
 
-/// The deepest rings that let `blocks` blocks share a multiprocessor. They have no bytes if none
-/// do.
-Rings rings_within(const QuantizedProduct& p, Tier tier, int tokens, int blocks,
-                   const Request& request) {
+/// The deepest rings that let `blocks` blocks share a multiprocessor, or else none.
+Rings rings_within(const QuantizedProduct& p, Tier tier, int tokens, int blocks) {
   const quant::Format& format = *p.w.format;
   const auto scale_bytes = static_cast<int>(format.has_scales() ? p.w.parts[1].itemsize() : 0);
-  const int weight_bytes =
-      Window(format.group_size, format.block_bytes, scale_bytes, format.has_biases(), p.transpose)
-          .slot_bytes();
-  const int panels = tier == Tier::wgmma ? panels_per_slot(tokens, p.transpose)
-                                         : step_length(p.transpose) / kPanel;
+  const Window window(format.group_size, format.block_bytes, scale_bytes, format.has_biases(),
+                      p.transpose);
+  const bool is_mma = tier == Tier::mma;
+  const int panels =
+      is_mma ? step_length(p.transpose) / kPanel : panels_per_slot(tokens, p.transpose);
   const int x_bytes = panels * tokens * kPanelRowBytes;
-  const int fixed = kSharedAlignment + (p.transpose ? 0 : step_length(false) * kTileRowBytes);
-  const int room = gpu().shared_bytes / blocks - kReservedBytes - fixed;
-  // A step of a wide tile takes longer than a read from memory.
-  const int deepest = request.weight_slots > 0 ? request.weight_slots
-                      : tokens == 256          ? 1
-                      : tokens == 128          ? 2
-                                               : kMaxWeightSlots;
-  for (int slots = deepest; slots > 0; --slots) {
-    const int fitting = (room - slots * weight_bytes) / x_bytes;
-    const int fewest = tier == Tier::mma ? slots + 1 : slots > 1 && !request.x_slots ? 4 : 3;
-    const int x_slots = tier == Tier::mma
-                            ? fewest
-                            : std::min(fitting, request.x_slots ? request.x_slots : kMaxXSlots);
-    if (fitting >= fewest)
-      return {x_slots, slots, fixed + slots * weight_bytes + x_slots * x_bytes};
+  // A step of a wide tile takes longer than a read from memory, so it needs less in flight.
+  for (int slots = std::min(kMaxWeightSlots, 256 / tokens); slots > 0; --slots) {
+    const int others = kSharedAlignment + slots * window.slot_bytes() +
+                       (p.transpose ? 0 : step_length(false) * kTileRowBytes);
+    const int fitting = (gpu().shared_bytes / blocks - kReservedBytes - others) / x_bytes;
+    // wgmma refills a slot two turns after it used it.
+    if (fitting < (is_mma ? slots + 1 : std::min(slots + 2, 4))) continue;
+    const int x_slots = is_mma ? slots + 1 : std::min(fitting, kMaxXSlots);
+    return {x_slots, slots, others + x_slots * x_bytes};
   }
   return {};
 }
 
-Rings rings_for(const QuantizedProduct& p, Tier tier, int tokens, int64_t blocks,
-                const Request& request) {
-  if (tokens <= 64 && blocks > gpu().processors && !request.weight_slots) {
-    if (const Rings shared = rings_within(p, tier, tokens, 2, request); shared.bytes > 0)
-      return shared;
-  }
-  return rings_within(p, tier, tokens, 1, request);
+Rings rings_for(const QuantizedProduct& p, Tier tier, int tokens, int64_t blocks) {
+  // Two blocks hide each other's waits. But if there are few, no two should share.
+  const bool shares = tokens <= 64 && blocks > gpu().processors;
+  const Rings shared = shares ? rings_within(p, tier, tokens, 2) : Rings{};
+  return shared.bytes > 0 ? shared : rings_within(p, tier, tokens, 1);
 }
 
 int64_t output_tiles(const Products& args, int tokens) {
   return token_tiles(args, tokens) * ceil_div(args.n, kTileColumns);
 }
 
-/// Roughly the clock cycles that a choice takes.
+/// Roughly the clock cycles that one block takes.
+int64_t block_cycles(const Products& args, Tier tier, int64_t tokens, int64_t splits) {
+  const int64_t per_token = tier == Tier::wgmma ? 13 : tier == Tier::mma ? 36 : 500;
+  const int64_t to_start_and_store = 3000 + 20 * tokens;
+  const int64_t to_join = splits == 1 ? 0 : 1500 + splits * (400 + 18 * tokens);
+  return ceil_div(args.k, 256 * splits) * (1450 + per_token * tokens) + to_start_and_store +
+         to_join;
+}
+
 int64_t cycles_of(const Products& args, const TierChoice& choice) {
-  const int per_token = choice.tier == Tier::wgmma ? 17 : choice.tier == Tier::mma ? 36 : 400;
-  const int64_t per_256 = std::max(1200 + 4 * choice.tokens, per_token * choice.tokens);
-  const int64_t to_store = 3000 + 12 * choice.tokens;
-  const int64_t to_join =
-      choice.splits == 1 ? 0 : 2500 + choice.splits * (100 + 16 * choice.tokens);
   const int64_t waves =
       ceil_div(output_tiles(args, choice.tokens) * choice.splits, gpu().processors);
-  return waves * (ceil_div(args.k, int64_t{256} * choice.splits) * per_256 + to_store + to_join);
+  return waves * block_cycles(args, choice.tier, choice.tokens, choice.splits);
+}
+
+/// The host does not know how gathered tokens are spread, so this is the cycles of the blocks for a
+/// sample of matrices that have from a quarter to 7/4 of the average.
+int64_t gathered_cycles(const Products& args, const TierChoice& choice) {
+  int64_t cycles = 0;
+  for (int quarters = 1; quarters < 8; ++quarters) {
+    const int64_t tokens = args.m * ceil_div(args.count * quarters, 4 * matrices_of(args));
+    const int64_t rest = (tokens - 1) % choice.tokens + 1;
+    const int last = rest <= choice.small_tokens ? choice.small_tokens : choice.tokens;
+    cycles += (tokens - rest) / choice.tokens * block_cycles(args, choice.tier, choice.tokens, 1) +
+              block_cycles(args, choice.tier, last, 1);
+  }
+  return cycles;
 }
 
 int best_splits(const Products& args, TierChoice choice) {
   const int64_t most =
       std::min({int64_t{kMaxSplits}, args.k / 256,
                 int64_t{2} * gpu().processors / output_tiles(args, choice.tokens)});
-  int best = choice.splits = 1;
-  int64_t least = cycles_of(args, choice);
+  TierChoice best = choice;
   while (++choice.splits <= most) {
-    if (const int64_t cycles = cycles_of(args, choice); cycles < least) {
-      least = cycles;
-      best = choice.splits;
-    }
+    if (cycles_of(args, choice) < cycles_of(args, best)) best = choice;
   }
-  return best;
+  return best.splits;
 }
 
 /// Nothing if no tile fits in shared memory.
@@ -162,23 +179,20 @@ std::optional<TierChoice> best_tiles(const QuantizedProduct& p, Tier tier, const
   const Products& args = p.args;
   const int widest =
       std::min(tier == Tier::wgmma ? 256 : 64, request.tokens > 0 ? request.tokens : 256);
-  // Some matrices get more than the average.
-  const int64_t wanted = tokens_per_matrix(args) * (args.gathered ? 2 : 1);
+  const auto cycles = args.gathered ? gathered_cycles : cycles_of;
   std::optional<TierChoice> best;
   for (int tokens = kFewestTokens; tokens <= widest; tokens *= 2) {
     TierChoice choice{tier, tokens};
     choice.splits = request.splits > 0 ? request.splits : best_splits(args, choice);
-    choice.rings = rings_for(p, tier, tokens, output_tiles(args, tokens) * choice.splits, request);
+    const int64_t blocks = output_tiles(args, tokens) * choice.splits;
+    choice.rings = rings_for(p, tier, tokens, blocks);
     if (choice.rings.bytes == 0) break;
-    if (!best || request.tokens > 0 || args.gathered ||
-        cycles_of(args, choice) < cycles_of(args, *best))
-      best = choice;
-    if (request.tokens == 0 && tokens >= wanted) break;
-  }
-  if (best && args.gathered && best->tokens >= 128 && best->splits == 1 && request.small != 1) {
-    best->small_tokens = request.small ? request.small : best->tokens / 4;
-    best->small_rings =
-        rings_for(p, tier, best->small_tokens, output_tiles(args, best->tokens), {});
+    if (args.gathered && tokens >= 128 && choice.splits == 1) {
+      choice.small_tokens = getenv("QD") && atoi(getenv("QD")) ? atoi(getenv("QD")) : tokens / 4;
+      choice.small_rings = rings_for(p, tier, choice.small_tokens, blocks);
+    }
+    if (!best || request.tokens > 0 || cycles(args, choice) < cycles(args, *best)) best = choice;
+    if (request.tokens == 0 && !args.gathered && tokens >= args.m) break;
   }
   return best;
 }

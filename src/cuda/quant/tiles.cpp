@@ -63,9 +63,26 @@ class TileGrid {
   Buffer partial_sums_, arrivals_, tiles_, order_;
 };
 
+/// The GPU reads all of an aligned 16-byte piece even to copy a part. Memory of the usual sizes is
+/// whole pieces. Any other is copied to some that is, and `start` moves with it.
+Buffer in_whole_pieces(const Tensor& part, const uint8_t*& start) {
+  if (!part.buffer) return {};
+  const int64_t skew = reinterpret_cast<intptr_t>(part.buffer.data()) % 16,
+                bytes = part.buffer.bytes();
+  if (skew == 0 && bytes % 16 == 0) return {};
+  const Tensor padded = empty({round_up(skew + bytes, 16)}, uint8).view({bytes}, {1}, skew);
+  copy({uint8, {bytes}, {1}, part.buffer.data(), part.buffer}, padded);
+  start = padded.as<uint8_t>() + (part.data - part.buffer.data());
+  return padded.buffer;
+}
+
 void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choice) {
   const int step = step_length(p.transpose);
-  const TileGrid grid(p.args, choice, step);
+  TileGrid grid(p.args, choice, step);
+  Packed& w = grid.tiling.products.first.w;
+  const Buffer padded[] = {in_whole_pieces(p.w.parts[0], w.codes),
+                           in_whole_pieces(p.w.parts[1], w.scales),
+                           in_whole_pieces(p.w.parts[2], w.biases)};
   const std::string decoder = p.w.decoder();
   const int64_t tokens = p.args.count * p.args.m, panels = round_up(p.args.k, step) / kPanel;
   const Buffer arranged = allocate(tokens * panels * kPanelRowBytes);

@@ -78,10 +78,15 @@ template <class D, class T, bool kTranspose, int kTokens, class Engine>
 __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   constexpr int kStep = step_length(kTranspose);
   using Ring = WeightRing<D, kTranspose>;
-  // The kernel before this one is qmm_arrange, or follows it, and that has awaited all else. So
-  // only x has to wait.
+  // qmm_arrange has awaited all that came before it, so only x has to wait. A second launch, for
+  // the small tiles, starts once the first has done that, and may fill its last wave. One block
+  // waits, so that the next kernel cannot overtake the first launch.
+  const bool waits = kTokens == args.tiling.tokens || blockIdx.x == gridDim.x - 1;
   const Tile tile(args.tiling);
-  if (tile.tokens < args.fewest || tile.tokens > kTokens) return await_inputs();
+  if (tile.tokens < args.fewest || tile.tokens > kTokens) {
+    if (waits) await_inputs();
+    return;
+  }
   extern __shared__ uint8_t tile_memory[];
   uint8_t* const memory = tile_memory + (0 - shared_address(tile_memory)) % kSharedAlignment;
   const int steps = (tile.k_end - tile.k_begin + kStep - 1) / kStep, slots = args.weight_slots;
@@ -98,7 +103,7 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
       {args.arranged + tile.k_begin / kPanel * args.panel_bytes + tile.first * kPanelRowBytes,
        args.panel_bytes, tile.tokens * kPanelRowBytes, steps},
       memory);
-  await_inputs();
+  if (waits) await_inputs();
   engine.start();
 
   float sums[kTokens / 8][4] = {};
