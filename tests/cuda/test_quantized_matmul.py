@@ -103,6 +103,21 @@ def test_many_bands_of_tiles(force, tier, name, transpose):
     check(tier, weight, activations(rng, weight, (2400,), transpose), transpose)
 
 
+@pytest.mark.large
+@both_ways
+@pytest.mark.parametrize("name", ["affine4g64", "q4_k"])
+def test_large_weights_are_decoded_in_parts(force, name, transpose):
+    force("dense")
+    rng = np.random.default_rng(13)
+    piece = random_packed(rng, NAMED[name], (768, 768), "float32")
+    copies = 131  # 309 MB of float32, which is not cut between two of them.
+    parts = [mx.tile(a, (copies, 1) if transpose else (1, copies)) for a in piece.parts]
+    x = activations(rng, piece, (2,), transpose, "float32")
+    actual = mx.quantized_matmul(x, *parts, transpose=transpose, **piece.format.arguments)
+    inputs = np.repeat(to_numpy(x), copies, axis=0)
+    assert_product(actual.reshape(-1, 768), inputs, piece.operand(transpose))
+
+
 @both_ways
 @pytest.mark.parametrize("tier", ["general", "dense"])
 def test_float32_is_not_rounded(force, tier, transpose):
