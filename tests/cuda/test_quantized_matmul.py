@@ -163,6 +163,22 @@ def test_gathered_in_any_order(force, tier, tokens, rows, splits, transpose):
     check_gathered(tier, weight, x, rng.integers(0, 7, rhs.size), rhs, transpose)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("tier", ["mma", "wgmma"])
+def test_inputs_that_are_still_being_computed(force, tier):
+    """These kernels start early, and read weights and tiles before they wait for x."""
+    force(tier, 256)
+    rng = np.random.default_rng(14)
+    delay = mx.zeros(1 << 27, mx.uint32)
+    mx.eval(delay)
+    for _ in range(4):  # The first turn loads the kernels, which leaves them no time to overlap.
+        weight = random_packed(rng, USUAL, (3, 128, 256), "bfloat16")
+        x, rhs = activations(rng, weight, (800, 1), True), rng.integers(0, 3, 800)
+        mx.eval(x, weight.parts)
+        weight.parts[0] = weight.parts[0] + delay.max()
+        check_gathered(tier, weight, x, np.arange(800), rhs, True)
+
+
 @pytest.mark.parametrize("matrices", [1030, 2100])
 def test_gathered_from_very_many_matrices(force, matrices):
     force("general")

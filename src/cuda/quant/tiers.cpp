@@ -82,14 +82,16 @@ bool has_few_rows(const Products& args, Tier tiled) {
   if (args.m <= 2 * kFewRows && args.count * args.m * args.n <= kSmallProduct / args.k) return true;
   // Each product reads its weights for itself, and again for each kFewRows rows.
   const int64_t reads = args.count * ceil_div(args.m, kFewRows);
-  return reads <= matrices_of(args) * (tiled == Tier::general ? 4 : 1);
+  if (tiled == Tier::general) return reads <= 4 * matrices_of(args);
+  // Gathered products often share a matrix well before there is one for each.
+  return reads == args.count && (!args.gathered || 3 * reads <= 2 * args.w_count);
 }
 
 /// How many tokens repay decoding all weights to memory for cuBLAS, whose product is faster.
 int64_t dense_from(const QuantizedProduct& p, Tier tiled) {
   if (tiled == Tier::general) return is_half(p.x.dtype) ? 16 : 64;
   if (tiled == Tier::mma) return 256;
-  if (!p.transpose) return 1024;
+  if (!p.transpose) return 512;
   // Few columns do not repay arranging x either.
   return std::max<int64_t>(512, 3900 * p.args.n / (p.args.n + 5000));
 }
@@ -188,10 +190,12 @@ std::optional<TierChoice> best_tiles(const QuantizedProduct& p, Tier tier, const
     choice.rings = rings_for(p, tier, tokens, blocks);
     if (choice.rings.bytes == 0) break;
     if (args.gathered && tokens >= 128 && choice.splits == 1) {
-      choice.small_tokens = getenv("QD") && atoi(getenv("QD")) ? atoi(getenv("QD")) : tokens / 4;
+      choice.small_tokens = tokens / 4;
       choice.small_rings = rings_for(p, tier, choice.small_tokens, blocks);
     }
-    if (!best || request.tokens > 0 || cycles(args, choice) < cycles(args, *best)) best = choice;
+    // The model is too rough to take a wider tile for less than a twentieth.
+    if (!best || request.tokens > 0 || cycles(args, choice) * 21 < cycles(args, *best) * 20)
+      best = choice;
     if (request.tokens == 0 && !args.gathered && tokens >= args.m) break;
   }
   return best;

@@ -79,12 +79,12 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   constexpr int kStep = step_length(kTranspose);
   using Ring = WeightRing<D, kTranspose>;
   // qmm_arrange has awaited all that came before it, so only x has to wait. A second launch, for
-  // the small tiles, starts once the first has done that, and may fill its last wave. One block
-  // waits, so that the next kernel cannot overtake the first launch.
-  const bool waits = kTokens == args.tiling.tokens || blockIdx.x == gridDim.x - 1;
+  // the small tiles, starts once the first has done that, and may fill its last wave. The last
+  // block always waits, so that no kernel can overtake these.
+  const bool is_last = blockIdx.x == gridDim.x - 1;
   const Tile tile(args.tiling);
   if (tile.tokens < args.fewest || tile.tokens > kTokens) {
-    if (waits) await_inputs();
+    if (is_last) await_inputs_before_others();
     return;
   }
   extern __shared__ uint8_t tile_memory[];
@@ -103,7 +103,7 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
       {args.arranged + tile.k_begin / kPanel * args.panel_bytes + tile.first * kPanelRowBytes,
        args.panel_bytes, tile.tokens * kPanelRowBytes, steps},
       memory);
-  if (waits) await_inputs();
+  if (kTokens == args.tiling.tokens || is_last) await_inputs_before_others();
   engine.start();
 
   float sums[kTokens / 8][4] = {};
