@@ -104,6 +104,18 @@ Cubin compile(const KernelSource& source, int architecture) {
   return cubin;
 }
 
+bool includes_other_files(const KernelSource& source) {
+  constexpr std::string_view kWord = "include";
+  std::string_view rest = source.text;
+  for (size_t at = 0; (at = rest.find(kWord)) != rest.npos;) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(" \t", at + kWord.size()), rest.size()));
+    if (rest.starts_with("</") || (rest.starts_with('"') && !rest.starts_with("\"cuda/kernels/"))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::string compiler_input(const KernelSource& source, int architecture) {
   std::string input = cat(compiler_version(), "\n", source.instance, "\n", source.text, "\n");
   for (const std::string& option : options_for(source, architecture)) input += option + "\n";

@@ -25,7 +25,10 @@ KernelSource own_kernel(std::string_view header, std::string_view instance);
 /// Throws std::runtime_error with the compiler's message.
 Cubin compile(const KernelSource& source, int architecture);
 
-/// Everything that the result of `compile` depends on.
+/// Whether the text includes a file that is neither embedded nor the toolkit's.
+bool includes_other_files(const KernelSource& source);
+
+/// Everything that the result of `compile` depends on, but for such files.
 std::string compiler_input(const KernelSource& source, int architecture);
 
 /// Throws if NVRTC is missing.

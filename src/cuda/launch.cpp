@@ -43,6 +43,8 @@ GpuKernel load(const Cubin& cubin, std::string name) {
 
 GpuKernel build(const KernelSource& source) {
   const timeline::Span span("load or compile", [&] { return source.instance; });
+  if (includes_other_files(source))
+    return load(compile(source, gpu().architecture), source.instance);
   const CachedCubin entry(compiler_input(source, gpu().architecture));
   if (const std::optional<Cubin> cached = entry.read()) {
     try {

@@ -1,7 +1,11 @@
+import struct
+
 import numpy as np
 import pytest
 
 import brazen.core as mx
+
+from .test_runtime import run as run_program
 
 INDEX = "const auto i = cooperative_groups::this_grid().thread_rank();\n"
 
@@ -85,19 +89,61 @@ PTX = b"""
 """
 
 
-def test_a_precompiled_kernel():
-    def scale(*scalars):
-        return mx.fast.precompiled_cuda_kernel(
-            name="scale",
-            compiled_source=PTX,
-            inputs=[3.0],
-            output_shapes=[()],
-            output_dtypes=[mx.float32],
-            scalars=scalars,
-            grid=(1, 1, 1),
-            threadgroup=(1, 1, 1),
-        )[0].item()
+def scale(*scalars, code=PTX):
+    return mx.fast.precompiled_cuda_kernel(
+        name="scale",
+        compiled_source=code,
+        inputs=[3.0],
+        output_shapes=[()],
+        output_dtypes=[mx.float32],
+        scalars=scalars,
+        grid=(1, 1, 1),
+        threadgroup=(1, 1, 1),
+    )[0].item()
 
+
+def test_a_precompiled_kernel():
     assert scale(0.5) == 1.5
     with pytest.raises(ValueError, match=r"\(8, 8, 4\) bytes, but was given \(8, 8\)"):
         scale()
+
+
+def elf(sections_at=64, contents_at=128, length=8):
+    """An ELF file of 136 bytes with one section, which is no cubin."""
+    header = struct.pack("<4sB35xQ10xHH2x", b"\x7fELF", 2, sections_at, 64, 1)
+    return header + struct.pack("<4xI16xQQ24x", 1, contents_at, length) + bytes(8)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        elf()[:20],
+        elf()[:130],
+        elf(sections_at=1 << 40),
+        elf(contents_at=2**64 - 4),
+        struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 1 << 30),
+        struct.pack("<IIQQ", 0x466243B1, 1, 8, 0),
+    ],
+    ids=["header", "cut", "table", "section", "fatbin", "wrapper"],
+)
+def test_code_that_points_past_its_end_never_reaches_the_driver(code):
+    with pytest.raises(ValueError, match="cut short or damaged"):
+        scale(0.5, code=code)
+
+
+@pytest.mark.parametrize("code", [b"", b"\xff\0junk"])
+def test_the_driver_refuses_other_bytes(code):
+    with pytest.raises(RuntimeError, match="cuModuleLoadData failed"):
+        scale(0.5, code=code)
+
+
+def test_a_change_to_an_included_file_is_seen_by_the_next_run(tmp_path):
+    header = tmp_path / "mine.h"
+    program = f"""
+        kernel = mx.fast.cuda_kernel("k", ["x"], ["y"], "*y = VALUE;", '#include "{header}"')
+        one = dict(grid=(1, 1, 1), threadgroup=(1, 1, 1))
+        print(kernel(inputs=[0], output_shapes=[()], output_dtypes=[mx.int32], **one)[0].item())
+    """
+    for value in "12":
+        header.write_text(f"#define VALUE {value}")
+        assert run_program(program) == value

@@ -5,6 +5,7 @@
 
 #include "brazen/cuda.h"
 #include "core/ops/user_kernel.h"
+#include "ops/fast/compiled_code.h"
 #include "ops/rules.h"
 
 namespace brazen::cuda {
@@ -146,6 +147,9 @@ Arrays run_kernel(const KernelDefinition& definition, const Arrays& inputs,
 Arrays run_compiled_kernel(const std::string& name, const std::string& code, const Arrays& inputs,
                            const KernelLaunch& launch, const std::vector<KernelScalar>& scalars) {
   check(name, launch);
+  if (!holds_what_it_points_to(code)) {
+    fail(kOp, "The compiled code of '", name, "' is cut short or damaged.");
+  }
   op::UserKernel kernel;
   kernel.name = name;
   kernel.code = code;
