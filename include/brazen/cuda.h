@@ -33,6 +33,7 @@ struct SharedMemory {
   void* data;
   Strides strides;
   std::shared_ptr<const void> owner;  ///< Keeps the memory alive.
+  bool is_copy;
 };
 
 /// Evaluates, and gives the array's own memory, unless that is on the host, borrowed or reversed,

@@ -126,8 +126,14 @@ nb::object to_dlpack(const array& self, nb::handle stream, nb::handle max_versio
   // A consumer that knows of GPUs names a stream. NumPy does not, and can read only the host.
   const auto wanted = device.value_or(stream.is_none() ? kDlpackCpu : dlpack_device(value));
   if (wanted == kDlpackGpu && is_available(DeviceType::gpu)) {
-    auto* memory = new cuda::SharedMemory(cuda::share(value, copy.value_or(false)));
-    return capsule_of(value, memory->data, memory->strides, memory, wanted.first, max_version);
+    const cuda::SharedMemory memory = cuda::share(value, copy.value_or(false));
+    if (memory.is_copy && copy == false) {
+      throw nb::buffer_error(
+          "[__dlpack__] Memory that is on the host, borrowed or reversed needs a copy, and "
+          "copy=False forbids one.");
+    }
+    return capsule_of(value, memory.data, memory.strides, new cuda::SharedMemory(memory),
+                      wanted.first, max_version);
   }
   if (wanted != kDlpackCpu) {
     throw nb::buffer_error(

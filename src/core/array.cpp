@@ -107,7 +107,7 @@ void* array::evaluated_data() const {
 
 const Strides& array::strides() const {
   eval();
-  return host_value(*node_).strides;
+  return host_strides(*node_);
 }
 
 void array::require_one_element() const {

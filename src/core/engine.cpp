@@ -87,6 +87,7 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
 
 [[noreturn]] void serve(Engine& state) {
   pthread_setname_np(pthread_self(), "brazen-eval");
+  drops_errors = true;
   std::unique_lock guard(state.lock);
   while (true) {
     state.work.wait(guard, [&] {

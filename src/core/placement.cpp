@@ -2,11 +2,14 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <string_view>
 #include <thread>
+#include <unordered_set>
 
 #include "core/backend.h"
 #include "core/timeline.h"
@@ -17,23 +20,39 @@ namespace {
 // `item` is often called again on one array, such as a token.
 constexpr int64_t kSmallBytes = 4096;
 
-/// Guards every twin. It is never held while waiting for the accelerator.
-std::mutex& twins_lock() {
-  static std::mutex* const lock = [] {
-    const auto unlock = [] { twins_lock().unlock(); };
-    pthread_atfork([] { twins_lock().lock(); }, unlock, unlock);
-    return new std::mutex;
-  }();
-  return *lock;
+/// Guards every twin. Host memory is never allocated or freed under it.
+constinit std::mutex twins_lock;
+/// Comes after `twins_lock`, since dropping a twin can free a block.
+constinit std::mutex exposed_lock;
+constinit std::atomic<std::unordered_set<const std::byte*>*> exposed_blocks{nullptr};
+
+void lock_both() {
+  twins_lock.lock();
+  exposed_lock.lock();
+}
+
+void unlock_both() {
+  exposed_lock.unlock();
+  twins_lock.unlock();
+}
+
+// Handlers prepare in reverse order, and the engine's waits for kernels that take these locks.
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(lock_both, unlock_both, unlock_both);
+
+bool is_exposed(const Tensor& tensor) {
+  if (exposed_blocks == nullptr) return false;
+  const std::lock_guard guard(exposed_lock);
+  return exposed_blocks.load()->contains(tensor.buffer.data());
 }
 
 /// A node's twin, locked.
 class LockedTwin {
  public:
-  explicit LockedTwin(Node& node) : guard_(twins_lock()), twin_(node.twin.load()) {
+  explicit LockedTwin(Node& node) : guard_(twins_lock), twin_(node.twin.load()) {
     if (twin_ == nullptr) node.twin = twin_ = new Twin;
   }
   Twin* operator->() const { return twin_; }
+  Twin& operator*() const { return *twin_; }
 
  private:
   std::lock_guard<std::mutex> guard_;
@@ -96,24 +115,60 @@ Tensor uploaded(Node& node) {
   {
     const LockedTwin twin(node);
     if (std::exchange(twin->was_lent, twin->loans > 0)) twin->copy = {};
-    if (twin->copy.buffer) return twin->copy;
+    if (twin->copy.buffer && !is_exposed(twin->copy)) return twin->copy;
   }
   // A loan that begins meanwhile sets `was_lent` again.
   Tensor copy = transferred(node.value, 0);
   return LockedTwin(node)->copy = std::move(copy);
 }
 
+size_t digest_of(const Tensor& copy) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(copy.buffer.data()),
+                                        static_cast<size_t>(copy.buffer.bytes())});
+}
+
+/// Whether the twin on the host has writes that the accelerator lacks.
+bool is_written(const Node& node, const Twin& twin) {
+  return twin.was_lent && !node.value.buffer.is_borrowed() && digest_of(twin.copy) != twin.digest;
+}
+
+const Tensor& accelerator_side(const Node& node, const Twin& twin) {
+  return twin.replacement.buffer ? twin.replacement : node.value;
+}
+
+/// Whether the accelerator's side may have changed since the twin on the host was made.
+bool may_be_stale(const Node& node, const Twin& twin) {
+  return (node.value.buffer.is_borrowed() || is_exposed(accelerator_side(node, twin))) &&
+         !is_written(node, twin);
+}
+
 /// A value on the accelerator, with whatever was written to its twin.
-const Tensor& refreshed(Node& node) {
-  const Tensor* written = nullptr;
+Tensor refreshed(Node& node) {
+  Tensor value, written;
+  bool in_place = false;
   {
     const LockedTwin twin(node);
-    if (std::exchange(twin->was_lent, twin->loans > 0)) written = &twin->copy;
+    const Tensor& current = accelerator_side(node, *twin);
+    if (!is_written(node, *twin)) {
+      twin->was_lent = twin->loans > 0;
+      return current;
+    }
+    // Other arrays in this memory may have twins of their own, which must go on being true.
+    in_place = current.buffer.is_exclusive() || is_exposed(current);
+    value = current;
+    written = twin->copy;
   }
-  if (written != nullptr && !node.value.buffer.is_borrowed()) {
-    accelerator().copy(transferred(distinct_part(*written), 0), distinct_part(node.value));
+  const size_t digest = digest_of(written);
+  if (in_place) {
+    accelerator().copy(transferred(distinct_part(written), 0), distinct_part(value));
+  } else {
+    value = transferred(written, 0);
   }
-  return node.value;
+  const LockedTwin twin(node);
+  if (!in_place) twin->replacement = value;
+  twin->digest = digest;
+  twin->batch = accelerator().open_batch();
+  return value;
 }
 
 }  // namespace
@@ -129,18 +184,30 @@ Tensor value_on(Node& node, DeviceType device) {
 
 const Tensor& host_value(Node& node) {
   if (device_of(node.value) == DeviceType::cpu) return node.value;
-  if (const LockedTwin twin(node); twin->copy.buffer) {
-    const bool may_be_stale = twin->is_exposed || node.value.buffer.is_borrowed();
-    if (!may_be_stale || (twin->was_lent && !node.value.buffer.is_borrowed())) return twin->copy;
+  Tensor value;
+  uint64_t batch = 0;
+  {
+    const LockedTwin twin(node);
+    if (twin->copy.buffer && !may_be_stale(node, *twin)) return twin->copy;
+    value = accelerator_side(node, *twin);
+    batch = std::max(node.batch, twin->batch);
   }
-  Tensor copy = transferred(node.value, node.batch);
+  Tensor copy = transferred(value, batch);
   const LockedTwin twin(node);
   if (!twin->copy.buffer) {
     twin->copy = std::move(copy);
-  } else if (twin->is_exposed || node.value.buffer.is_borrowed()) {
+  } else if (may_be_stale(node, *twin)) {
     std::memcpy(twin->copy.buffer.data(), copy.buffer.data(), copy.buffer.bytes());
+    if (twin->was_lent) twin->digest = digest_of(twin->copy);
   }
   return twin->copy;
+}
+
+const Strides& host_strides(Node& node) {
+  if (device_of(node.value) != DeviceType::cpu) {
+    if (const LockedTwin twin(node); twin->copy.buffer) return twin->copy.strides;
+  }
+  return host_value(node).strides;
 }
 
 Tensor peek(Node& node) {
@@ -150,13 +217,25 @@ Tensor peek(Node& node) {
   return passing ? transferred(value, node.batch) : host_value(node);
 }
 
-void expose_on_accelerator(Node& node) { LockedTwin(node)->is_exposed = true; }
+void expose(const Buffer& buffer) {
+  const std::lock_guard guard(exposed_lock);
+  if (exposed_blocks == nullptr) exposed_blocks = new std::unordered_set<const std::byte*>;
+  exposed_blocks.load()->insert(buffer.data());
+}
+
+void forget_exposure(const std::byte* block) noexcept {
+  if (exposed_blocks == nullptr) return;
+  const std::lock_guard guard(exposed_lock);
+  exposed_blocks.load()->erase(block);
+}
 
 void begin_loan(Node& node) {
   host_value(node);
   const LockedTwin twin(node);
   ++twin->loans;
-  twin->was_lent = true;
+  if (!std::exchange(twin->was_lent, true) && device_of(node.value) != DeviceType::cpu) {
+    twin->digest = digest_of(twin->copy);
+  }
 }
 
 void end_loan(Node& node) noexcept { --LockedTwin(node)->loans; }

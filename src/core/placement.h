@@ -16,8 +16,12 @@ namespace brazen {
 struct Twin {
   Tensor copy;            ///< Has no buffer until it is made. One on the host never changes place.
   int loans = 0;          ///< Of the host's side.
-  bool was_lent = false;  ///< Since the accelerator's side was last made equal to it.
-  bool is_exposed = false;  ///< Another library may write to the accelerator's side.
+  bool was_lent = false;  ///< Since the accelerator's side was last known to equal it.
+
+  // The rest is for a value on the accelerator.
+  size_t digest = 0;   ///< Of `copy` before it was lent. Most borrowers only read.
+  Tensor replacement;  ///< Stands for a value that was written to, but shares its memory.
+  uint64_t batch = 0;  ///< That carries the last write to the accelerator.
 };
 
 /// For the thread that is running kernels.
@@ -25,6 +29,8 @@ Tensor value_on(Node& node, DeviceType device);
 
 /// The value in host memory that lives as long as the node.
 const Tensor& host_value(Node& node);
+/// Those of `host_value`, which this reads again only if it must.
+const Strides& host_strides(Node& node);
 /// The value in host memory, without making a twin of a large one.
 Tensor peek(Node& node);
 
@@ -32,8 +38,15 @@ Tensor peek(Node& node);
 void begin_loan(Node& node);
 void end_loan(Node& node) noexcept;
 
-/// From now on, the host reads a value on the accelerator afresh each time.
-void expose_on_accelerator(Node& node);
+/// Another library may write to this memory of the accelerator's, so until it is freed, no copy of
+/// any array in it is trusted.
+void expose(const Buffer& buffer);
+/// For the accelerator's allocator, with each block that it frees.
+void forget_exposure(const std::byte* block) noexcept;
+
+/// Set by a thread whose exceptions nobody sees. An error that a kernel on the accelerator found is
+/// then thrown again by the next wait.
+inline constinit thread_local bool drops_errors = false;
 
 /// Whether the accelerator has finished a batch. Batch 0 stands for none.
 bool is_ready(uint64_t batch);

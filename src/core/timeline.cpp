@@ -102,6 +102,15 @@ class File {
 constinit std::mutex opening;
 constinit File* file = nullptr;  // Never destroyed, since threads may outlive main.
 
+void start_over_in_child() {
+  file = nullptr;
+  opening.unlock();
+}
+
+// Handlers prepare in reverse order, and the engine's waits for kernels that take this lock.
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { opening.lock(); }, [] { opening.unlock(); }, start_over_in_child);
+
 }  // namespace
 
 bool is_on() { return requested_path() != nullptr; }
@@ -111,16 +120,9 @@ int64_t now() {
 }
 
 void open() {
-  [[maybe_unused]] static const bool handlers = [] {
-    pthread_atfork([] { opening.lock(); }, [] { opening.unlock(); },
-                   [] {
-                     file = nullptr;
-                     opening.unlock();
-                   });
-    return std::atexit([] {
-             if (file != nullptr) file->stop_buffering();
-           }) == 0;
-  }();
+  [[maybe_unused]] static const int flushes = std::atexit([] {
+    if (file != nullptr) file->stop_buffering();
+  });
   const std::lock_guard guard(opening);
   if (file == nullptr) file = new File;
 }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/placement.h"
 #include "cuda/deferred_trim.h"
 #include "cuda/driver.h"
 
@@ -86,9 +87,8 @@ class Allocator final : public MemoryPool {
  private:
   [[noreturn]] void refuse(int64_t bytes) const {
     fail<std::runtime_error>("malloc", "Cannot allocate ", bytes,
-                             " bytes on the GPU: this process's "
-                             "arrays hold ",
-                             active_, ", and it has ", gpu().memory_bytes, ".");
+                             " bytes on the GPU: this process's arrays hold ", active_,
+                             ", and it has ", gpu().memory_bytes, ".");
   }
 
   DeviceBlock* take_kept(int64_t capacity) {
@@ -134,10 +134,10 @@ class Allocator final : public MemoryPool {
 
   static void destroy(Buffer::Block* block) noexcept {
     if (!is_started()) return;  // A forked child's memory is its parent's.
+    forget_exposure(block->data);
     try {
       instance().release(static_cast<DeviceBlock*>(block));
-    } catch (
-        ...) {  // NOLINT(bugprone-empty-catch): the driver has shut down, or the next call says why
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the next call says why, if there is one
     }
   }
 

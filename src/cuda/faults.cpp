@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/backend.h"
+#include "core/placement.h"
 #include "cuda/driver.h"
 
 namespace brazen::cuda {
@@ -40,7 +41,7 @@ void throw_faults(uint64_t finished) {
   const std::lock_guard guard(lock);
   for (int kind = 0; kind < kinds; ++kind) {
     if (const uint64_t batch = raised[kind]; batch != 0 && batch <= finished) {
-      raised[kind] = 0;
+      if (!drops_errors) raised[kind] = 0;
       throwers[kind]();
     }
   }

@@ -22,8 +22,7 @@ void finish_all_streams() {
 void finish_before_release() noexcept {
   try {
     if (is_started()) finish_all_streams();
-  } catch (
-      ...) {  // NOLINT(bugprone-empty-catch): the driver has shut down, or the next call says why
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the next call says why, if there is one
   }
 }
 
@@ -54,11 +53,12 @@ SharedMemory share(const array& a, bool copied) {
   with_graph_at_rest([&] {
     value = is_host_scalar(node.value) ? node.value : value_on(node, DeviceType::gpu);
     // Consumers may write, and few take a negative stride.
-    if (copied || device_of(node.value) == DeviceType::cpu || value.buffer.is_borrowed() ||
-        std::ranges::any_of(value.strides, [](int64_t stride) { return stride < 0; })) {
+    copied = copied || device_of(node.value) == DeviceType::cpu || value.buffer.is_borrowed() ||
+             std::ranges::any_of(value.strides, [](int64_t stride) { return stride < 0; });
+    if (copied) {
       value = copy_of(value);
     } else {
-      expose_on_accelerator(node);
+      expose(value.buffer);
     }
   });
   wait_outside_host(finish_queue);
@@ -67,7 +67,7 @@ SharedMemory share(const array& a, bool copied) {
     delete held;
   };
   return {value.data, value.strides,
-          std::shared_ptr<const Buffer>(new Buffer(value.buffer), release)};
+          std::shared_ptr<const Buffer>(new Buffer(value.buffer), release), copied};
 }
 
 array borrow(void* data, const Shape& shape, const Strides& strides, Dtype dtype,

@@ -147,3 +147,30 @@ def test_processes_fill_one_cache_at_once(tmp_path):
     processes = [start(ADD, BRAZEN_CACHE_DIR=str(tmp_path)) for _ in range(3)]
     assert [finish(process) for process in processes] == [SUM] * 3
     assert [len(path.name) for path in (tmp_path / "kernels").iterdir()] == [32, 32]
+
+
+def test_a_fork_during_background_work_does_not_hang(tmp_path):
+    program = """
+        import signal, time
+        signal.alarm(100)
+        total = mx.array([1, 2]) + 1
+        mx.eval(total)
+        for number in range(500):
+            total = (total * mx.array([1, 1]))[::-1]
+        mx.async_eval(total)
+        time.sleep(0.005)
+        if os.fork() == 0:
+            os._exit(0)
+        print(total.tolist())
+    """
+    for trace in ("", str(tmp_path / "trace.json")):
+        assert run(program, PYTHONWARNINGS="ignore", BRAZEN_TRACE=trace).endswith("[2, 3]")
+
+
+def test_an_error_that_the_background_thread_meets_is_not_lost():
+    x = mx.zeros(4)
+    x[mx.array([True, True, True, False])] = mx.array([1.0, 2.0])
+    y = mx.add(x, 1, stream=mx.cpu)
+    mx.async_eval(y)
+    with pytest.raises(RuntimeError, match="more entries than there are values"):
+        y.tolist()
