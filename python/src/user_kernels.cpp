@@ -33,6 +33,22 @@ Arrays arrays_of(Operands operands) {
   return arrays;
 }
 
+std::vector<cuda::KernelScalar> scalars_of(Operands operands) {
+  std::vector<cuda::KernelScalar> scalars;
+  for (const nb::handle operand : operands) {
+    cuda::KernelScalar& scalar = scalars.emplace_back();
+    // An integer that is too large must not pass as a float, whose bits the kernel would misread.
+    if (!nb::try_cast(operand, scalar) ||
+        (nb::isinstance<nb::int_>(operand) && std::holds_alternative<float>(scalar))) {
+      throw std::invalid_argument(
+          std::string(
+              "[precompiled_cuda_kernel] A scalar is a bool, a 32-bit int or a float, not ") +
+          nb::repr(operand).c_str() + ".");
+    }
+  }
+  return scalars;
+}
+
 nb::object cuda_kernel(Text name, Names input_names, Names output_names, Text source, Text header,
                        bool ensure_row_contiguous, int shared_memory) {
   require_gpu("cuda_kernel", name);
@@ -57,16 +73,15 @@ nb::object cuda_kernel(Text name, Names input_names, Names output_names, Text so
 
 Arrays precompiled_cuda_kernel(Text name, const nb::bytes& code, Operands inputs,
                                std::vector<Shape> shapes, std::vector<Dtype> dtypes,
-                               const std::vector<cuda::KernelScalar>& scalars, Threads grid,
-                               Threads threadgroup, int shared_memory,
-                               std::optional<double> init_value, bool ensure_row_contiguous,
-                               StreamArgument on) {
+                               Operands scalars, Threads grid, Threads threadgroup,
+                               int shared_memory, std::optional<double> init_value,
+                               bool ensure_row_contiguous, StreamArgument on) {
   require_gpu("precompiled_cuda_kernel", name);
   const StreamScope scope(on.stream);
   return cuda::run_compiled_kernel(name, std::string(code.c_str(), code.size()), arrays_of(inputs),
                                    {std::move(shapes), std::move(dtypes), grid, threadgroup,
                                     shared_memory, init_value, ensure_row_contiguous},
-                                   scalars);
+                                   scalars_of(scalars));
 }
 
 void bind_user_kernels(nb::module_& core) {

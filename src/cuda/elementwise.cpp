@@ -84,19 +84,20 @@ void run_in_slices(const Program& program, Sources inputs, const Tensor& output)
       return whole.view(shape, whole.strides, index * whole.strides[axis]);
     };
     Tensor slices[Program::kMaxInputs];
-    SmallVector<const Tensor*, Program::kMaxInputs> parts;
-    for (const Tensor* input : inputs) {
-      parts.push_back(&(slices[parts.size()] = slice(input->broadcast_to(output.shape))));
+    const Tensor* parts[Program::kMaxInputs] = {};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      slices[i] = slice(inputs[i]->broadcast_to(output.shape));
+      parts[i] = &slices[i];
     }
-    run_program(program, {parts.data(), parts.size()}, slice(output));
+    run_program(program, {parts, inputs.size()}, slice(output));
   }
 }
 
 void elementwise_kernel(Task& task) {
-  SmallVector<const Tensor*, Program::kMaxInputs> inputs;
+  const Tensor* inputs[Program::kMaxInputs] = {};  // A plan fuses no more.
   SmallVector<Dtype, Program::kMaxInputs> dtypes;
   for (int i = 0; i < task.input_count(); ++i) {
-    inputs.push_back(&task.input_or_scalar(i));
+    inputs[i] = &task.input_or_scalar(i);
     dtypes.push_back(inputs[i]->dtype);
     if (!broadcasts_to(inputs[i]->shape, task.output().shape)) {
       fail("elementwise", "Shape ", inputs[i]->shape, " does not broadcast to ",
@@ -106,8 +107,7 @@ void elementwise_kernel(Task& task) {
   task.program().check({dtypes.data(), dtypes.size()}, task.output().dtype);
   bool donated = false;
   for (int i = 0; i < task.input_count() && !donated; ++i) donated = task.donate(i);
-  run_program(task.program(), {inputs.data(), inputs.size()},
-              donated ? task.output() : task.allocate());
+  run_program(task.program(), {inputs, dtypes.size()}, donated ? task.output() : task.allocate());
 }
 
 const RegisterKernel kElementwise(op::kElementwise, DeviceType::gpu, elementwise_kernel);

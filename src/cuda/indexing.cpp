@@ -20,7 +20,7 @@ class Operands {
   Operands(const Task& task, const Shape& domain, const Strides& table_strides, int first_index) {
     const Shape sources = task.params().list_after<op::IndexingParams>();
     const Shape& table_shape = task.input(0).shape;
-    strides_.push_back(Strides(domain.size(), 0));
+    strides_.emplace_back(domain.size(), 0);
     for (size_t axis = 0; axis < sources.size(); ++axis) {
       if (sources[axis] != op::kIndexed) {
         if (table_shape[axis] > 1) strides_[0][sources[axis]] = table_strides[axis];

@@ -48,7 +48,9 @@ Launch shape_of(const KernelLaunch& given) {
   const auto block = [&](int axis) {
     return std::clamp<int64_t>(given.grid[axis], 1, given.threadgroup[axis]);
   };
-  const auto grid = [&](int axis) { return ceil_div(given.grid[axis], block(axis)); };
+  const auto grid = [&](int axis) {
+    return given.grid[axis] / block(axis) + (given.grid[axis] % block(axis) != 0 ? 1 : 0);
+  };
   return {{grid(0), grid(1), grid(2)}, {block(0), block(1), block(2)}, given.shared_memory};
 }
 

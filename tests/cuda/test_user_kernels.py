@@ -64,6 +64,7 @@ def test_an_error_has_the_compilers_message_and_the_users_line():
         ({"template": [("a b", 1)]}, ValueError, "'a b' is not a C\\+\\+ identifier"),
         ({"stream": mx.cpu}, RuntimeError, "on the CPU"),
         ({"grid": (4096, 1, 1), "threadgroup": (4096, 1, 1)}, RuntimeError, "4096, 1, 1"),
+        ({"grid": (2**63 - 1, 1, 1)}, RuntimeError, f"with .{2**55}, 1, 1. blocks"),
     ],
 )
 def test_bad_calls(changes, error, message):
@@ -106,6 +107,8 @@ def test_a_precompiled_kernel():
     assert scale(0.5) == 1.5
     with pytest.raises(ValueError, match=r"\(8, 8, 4\) bytes, but was given \(8, 8\)"):
         scale()
+    with pytest.raises(ValueError, match="32-bit int or a float, not 2147483648"):
+        scale(2**31)
 
 
 def elf(sections_at=64, contents_at=128, length=8):

@@ -19,7 +19,7 @@ bool is_word_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
 }
 
-const std::string& identifier(const std::string& name) {
+std::string identifier(const std::string& name) {
   if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0 ||
       !std::ranges::all_of(name, is_word_character)) {
     fail(kOp, "'", name, "' is not a C++ identifier.");
