@@ -39,15 +39,18 @@ def products() -> None:
     for dtype, rows in (("bfloat16", 1), ("bfloat16", SIZE), ("float32", SIZE)):
         inputs = [normal(dtype, (rows, SIZE), (SIZE, SIZE)) for _ in range(4 if rows == 1 else 2)]
         compare(f"{dtype}, M = {rows}", "matmul", lambda x, w: x @ w.T, functional.linear, inputs)
-    inputs = []
-    for _ in range(4):
-        wide, narrow = normal("bfloat16", (SIZE, SIZE)), normal("float32", (SIZE, 16))
-        inputs.append((wide[0] + narrow[0], wide[1] + narrow[1]))
-    work, peer = "bfloat16 by a float32 adapter of rank 16", "convert, matmul"
-    compare(work, peer, mx.matmul, lambda x, a: x.float() @ a, inputs)
-    compare(
-        "the same, transposed", peer, lambda x, a: x.T @ a, lambda x, a: x.T.float() @ a, inputs
-    )
+
+
+def adapters() -> None:
+    timing.heading("A float32 adapter of rank 8, on 4096 x 4096")
+    for dtype in DTYPES:
+        inputs = []
+        for _ in range(4):
+            wide, narrow = normal(dtype, (SIZE, SIZE)), normal("float32", (SIZE, 8))
+            inputs.append((wide[0] + narrow[0], wide[1] + narrow[1]))
+        peer = "matmul in float32"
+        compare(f"x A, {dtype}", peer, mx.matmul, lambda x, a: x.float() @ a, inputs)
+        compare(f"x' A, {dtype}", peer, lambda x, a: x.T @ a, lambda x, a: x.T.float() @ a, inputs)
 
 
 def masked_case(dtype: str, block: int, which: str) -> None:
@@ -125,6 +128,7 @@ def others() -> None:
 
 def main() -> None:
     products()
+    adapters()
     masked_products()
     others()
 

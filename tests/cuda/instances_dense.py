@@ -2,6 +2,7 @@
 
 ROWS, COLUMNS = "Factor<BFloat, true>", "Factor<BFloat, false>"
 FLOATS = "Factor<float, true>, Factor<float, false>"
+DOUBLES = "Factor<double, false>"
 INSTANCES = [
     (
         "dense/product.cuh",
@@ -43,7 +44,7 @@ INSTANCES = [
     ),
     (
         "dense/gathered.cuh",
-        "segmented_product<PlainTile<Factor<double, false>, Factor<double, false>, 64, 64, 8, 16, 16>>",
+        f"segmented_product<PlainTile<{DOUBLES}, {DOUBLES}, 64, 64, 8, 16, 16>>",
         (75,),
     ),
     ("dense/conv.cuh", "gather_patches<uint4, 2>", (75,)),

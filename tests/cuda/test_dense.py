@@ -13,7 +13,7 @@ ORIENTATIONS = [
 
 
 def assert_like(actual, reference, *arrays):
-    """`reference` is linear in each array, so on their magnitudes it gives the size of its terms."""
+    """`reference` is linear in each array, so their magnitudes give the size of its terms."""
     values = [exact(each) for each in arrays]
     assert_rounded_once(actual, reference(*values), np.abs(reference(*map(np.abs, values))))
 
@@ -242,3 +242,15 @@ def test_segments_start_anywhere(dtype, m, left):
     segments = np.array([[[0, 200], [3, 150]], [[64, 65], [90, 90]]])
     result = mx.segmented_mm(a, b, mx.array(segments))
     assert_like(result, lambda a, b: dense.segmented_mm(a, b, segments), a, b)
+
+
+def test_more_batch_axes_than_a_walk_has():
+    rng = np.random.default_rng(0)
+    a, b = normal(rng, (*[2, 1] * 4, 2, 2, 3)), normal(rng, (*[1, 2] * 4, 1, 3, 2))
+    half = a.astype(mx.bfloat16)
+    assert_like(half @ b, np.matmul, half, b)
+    assert_like(mx.block_masked_mm(a, b, 32, mx.array(True)), np.matmul, a, b)
+    lhs, rhs = (rng.integers(0, 2, each.shape[:-2]) for each in (a, b))
+    a, b = a.reshape(-1, 2, 3), b.reshape(-1, 3, 2)
+    result = mx.gather_mm(a, b, mx.array(lhs), mx.array(rhs))
+    assert_like(result, lambda a, b: a[lhs] @ b[rhs], a, b)

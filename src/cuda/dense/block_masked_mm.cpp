@@ -51,8 +51,9 @@ class MaskedProduct {
         masks_{{task, 3, a, block}, {task, 4, b, block}},
         out_mask_(task, 2, out_, block) {}
 
-  /// Returns false if the batch has too many axes.
-  bool run() const { return run_on_hopper() || run_in_tiles(); }
+  void run() const {
+    if (!run_on_hopper()) run_in_tiles();
+  }
 
  private:
   bool is_scaled() const {
@@ -86,30 +87,30 @@ class MaskedProduct {
   }
 
   /// The steps of the factors are those of `a` and `b`.
-  bool fill(MaskedArgs& args, const Tile& tile, const Tensor& a, const Tensor& b) const {
-    args = {tiled_.operands(tile),
-            {masks_[0].argument(0), masks_[1].argument(1)},
-            out_mask_.argument()};
+  MaskedArgs arguments(const Tile& tile, const Tensor& a, const Tensor& b) const {
+    MaskedArgs args{tiled_.operands(tile),
+                    {masks_[0].argument(0), masks_[1].argument(1)},
+                    out_mask_.argument()};
     Operands& x = args.operands;
     const Shape batch = dims(out_.shape, 0, -2);
     args.tile_count = product(batch) * TiledProduct::tiles_of(x);
-    return walk_batch(batch, x.batch,
-                      {{a, x.factors[0].steps},
-                       {b, x.factors[1].steps},
-                       {out_, x.out.steps},
-                       {masks_[0].factors, args.masks[0].factors.steps},
-                       {masks_[1].factors, args.masks[1].factors.steps},
-                       {out_mask_.factors, args.out_mask.factors.steps}});
+    const bool fits = walk_batch(batch, x.batch,
+                                 {{a, x.factors[0].steps},
+                                  {b, x.factors[1].steps},
+                                  {out_, x.out.steps},
+                                  {masks_[0].factors, args.masks[0].factors.steps},
+                                  {masks_[1].factors, args.masks[1].factors.steps},
+                                  {out_mask_.factors, args.out_mask.factors.steps}});
+    if (!fits) fail<std::logic_error>("block_masked_mm", "Cannot walk the batch ", batch, ".");
+    return args;
   }
 
-  bool run_in_tiles() const {
+  void run_in_tiles() const {
     const Tile tile = choose_tile();
-    MaskedArgs args{};
-    if (!fill(args, tile, tiled_.factor(0), tiled_.factor(1))) return false;
+    const MaskedArgs args = arguments(tile, tiled_.factor(0), tiled_.factor(1));
     launch(
         kernel("dense/masked.cuh", "masked_product", tiled_.tile_type(tile), block_, is_scaled()),
         launch_of(tile, args.tile_count), args);
-    return true;
   }
 
   /// Describes a factor to the copy engine, and gives it strides that count its matrices.
@@ -150,10 +151,11 @@ class MaskedProduct {
     if (gpu().architecture != 90 || !is_half(out_.dtype) || block_ != kHopperBlock) return false;
     HopperMaskedArgs args{};
     const std::optional<Tensor> a = describe(0, args.maps[0]), b = describe(1, args.maps[1]);
+    if (!a || !b) return false;
     const bool acts_alike = !is_scaled() && !lines_differ(1 - shared_side());
     const auto [groups, each, stages] = acts_alike ? Pipeline{3, 2, 4} : Pipeline{4, 1, 5};
     const int width = groups * each, side = shared_side();
-    if (!a || !b || !fill(args.masked, oriented({block_, width * block_}), *a, *b)) return false;
+    args.masked = arguments(oriented({block_, width * block_}), *a, *b);
     launch(
         kernel("dense/masked_hopper.cuh", "masked_product_on_hopper",
                instance_of("MaskedPipeline", tiled_.factor_type(side), tiled_.factor_type(1 - side),

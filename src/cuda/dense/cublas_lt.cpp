@@ -104,7 +104,8 @@ class Plan {
 
   template <class T>
   static void set(const Operation& of, cublasLtMatmulDescAttributes_t what, T value) {
-    BRAZEN_BLAS(cublasLtMatmulDescSetAttribute, of.get(), what, &value, sizeof(T));
+    BRAZEN_BLAS(cublasLtMatmulDescSetAttribute, of.get(), what, static_cast<const void*>(&value),
+                sizeof(T));
   }
   template <class T>
   static void set(const Layout& of, cublasLtMatrixLayoutAttribute_t what, T value) {

@@ -79,7 +79,7 @@ class Plan {
   cufftResult (*destroy_)(cufftHandle) = BRAZEN_SYMBOL(library(), cufftDestroy);
   cufftHandle handle_ = 0;
   size_t work_bytes_ = 0;
-  Rows rows_ = {};
+  Rows rows_ = {CUFFT_C2C, 0, 0};
 };
 
 /// Transforms the rows of a row-major tensor, which is overwritten only if the result is real.

@@ -35,7 +35,7 @@ T& behind(Handle handle) {
 template <class T>
 cublasStatus_t assign(T& field, const void* value, size_t bytes) {
   if (bytes != sizeof(T)) return CUBLAS_STATUS_INVALID_VALUE;
-  std::memcpy(&field, value, bytes);
+  std::memcpy(static_cast<void*>(&field), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
