@@ -1,7 +1,7 @@
 """Reductions, scans, softmax and sorts beside PyTorch's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -32,7 +32,7 @@ STREAMS = [
     ((ELEMENTS // 64, 64), 1),
 ]
 # The ops, the dtypes, and the shapes with their axes.
-TABLE = [
+TABLE: list[tuple[str, str, Sequence[tuple[tuple[int, ...], int]]]] = [
     ("sum max cumsum", "float32 bfloat16", STREAMS),
     ("argmax", "float32", STREAMS[1:3]),
     (
