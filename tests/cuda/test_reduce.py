@@ -161,3 +161,13 @@ def test_rows_without_a_finite_peak(length):
     rows[:2, 1], rows[:3, -1] = 1, [np.inf, np.nan, np.nan]
     assert_array_equal(mx.logsumexp(mx.array(rows), -1), [np.inf, np.nan, np.nan, -np.inf])
     assert mx.isnan(mx.softmax(mx.array(rows), -1)).all()
+
+
+@pytest.mark.sanitize
+def test_each_kernel_at_its_edges():
+    for shape, axis in ((37, 201), 1), ((20_011,), 0), ((1100, 40), 0), ((3, 2500, 7), 1):
+        a = whole_numbers(shape, "float32")
+        assert_array_equal(a.sum(axis), np.sum(np.array(a), axis))
+    for shape in (19, 520), (3, 4099), (1, 33_000):
+        a = mx.array(np.zeros(shape, np.float32))
+        assert_allclose(mx.softmax(a, -1), 1 / shape[1], rtol=2**-22)

@@ -140,3 +140,11 @@ def test_mask_ranks(length):
     a[mx.array(mask)] = mx.ones(int(mask.sum()) - 1)
     with pytest.raises(RuntimeError, match="mask selects"):
         mx.eval(a)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("reverse", "inclusive"), MODES)
+def test_each_kernel_at_its_edges(reverse, inclusive):
+    rows = [((180, 101), 1), ((2, 16_385), 1), ((3, 50_001), 1)]
+    for shape, axis in [*rows, ((2, 600, 40), 1), ((2, 1300, 33), 1), ((301, 6, 8), 1)]:
+        assert_sums(whole_numbers(shape, "float32"), axis, reverse, inclusive)

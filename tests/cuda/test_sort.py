@@ -65,3 +65,11 @@ def test_more_than_2_31_elements(length):
     row = whole_numbers(length, "int8")
     order = mx.argsort(mx.contiguous(mx.broadcast_to(row, (2**31 // length + 1, length))))
     assert (order == mx.array(np.argsort(row, kind="stable"), mx.uint32)).all()
+
+
+@pytest.mark.sanitize
+def test_each_kernel_at_its_edges():
+    for shape in (21, 60), (2, 1500), (2, 4097):
+        assert_sorts(whole_numbers(shape, "int16"))
+    x = np.arange(0, 99, 3, np.int16)
+    assert_array_equal(mx.searchsorted(mx.array(x), mx.array(x + 1)), np.arange(1, 34))
