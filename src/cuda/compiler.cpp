@@ -49,6 +49,7 @@ std::vector<std::string> options_for(const KernelSource& source, int architectur
   std::vector<std::string> options = {
       cat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : ""), "--std=c++20",
       "--device-as-default-execution-space"};
+  options.emplace_back("--no-cache");  // The driver's cache would only repeat ours.
   options.insert(options.end(), source.options.begin(), source.options.end());
   return options;
 }
