@@ -81,7 +81,10 @@ def test_tile_edges(force, tier, tokens, transpose):
 
 @every_tier
 @both_ways
-@pytest.mark.parametrize(("tokens", "splits"), [(16, 1), (16, 4), (256, 1), (256, 3)])
+@pytest.mark.parametrize(
+    ("tokens", "splits"),
+    [pytest.param(16, 1, marks=pytest.mark.sanitize), (16, 4), (256, 1), (256, 3)],
+)
 def test_long_sums_go_round_the_rings_and_repeat_exactly(force, tier, tokens, splits, transpose):
     force(tier, tokens, splits)
     rng = np.random.default_rng(2)
@@ -188,6 +191,23 @@ def test_gathered_from_very_many_matrices(force, matrices):
     check_gathered("general", weight, activations(rng, weight, (2, 1), True), rhs % 2, rhs, True)
 
 
+@pytest.mark.sanitize
+@every_tier
+@both_ways
+def test_everything_at_once(force, tier, transpose):
+    """Wide and narrow gathered tiles, then a split sum, on rows that end inside a piece."""
+    rng = np.random.default_rng(15)
+    weight = random_packed(
+        rng, NAMED["q8_0" if transpose else "affine3g32"], (3, 261, 288), "bfloat16"
+    )
+    x = activations(rng, weight, (2, 5), transpose)
+    rhs = rng.permutation(np.repeat([0, 2], [27, 1])).astype(np.uint32)
+    force(tier, 128, 1)
+    check_gathered(tier, weight, x, rhs // 2, rhs, transpose)
+    force(tier, 32, 2)
+    check(tier, weight.map(lambda a: a[2]), x, transpose)
+
+
 @pytest.mark.large
 @every_tier
 @pytest.mark.parametrize("order", [np.sort, np.asarray], ids=["sorted", "shuffled"])
@@ -197,7 +217,12 @@ def test_65536_pairs(force, tier, order):
     weight = random_packed(rng, USUAL, (70, 3, 64), "bfloat16")
     x = activations(rng, weight, (512, 1), True)
     check_gathered(
-        tier, weight, x, rng.integers(0, 512, 65536), order(rng.integers(0, 70, 65536)), True
+        tier,
+        weight,
+        x,
+        rng.integers(0, 512, 65536),
+        order(rng.integers(0, 70, 65536, np.int32)),
+        True,
     )
 
 

@@ -48,13 +48,13 @@ class TileGrid {
   void route() {
     const Products& products = tiling.products;
     tiles_ = allocate(tiling.token_tiles * int64_t{sizeof(TokenTile)});
-    order_ = allocate(products.count * int64_t{sizeof(Placed)});
+    order_ = allocate(2 * products.count * int64_t{sizeof(Placed)});
     tiling.tiles = items_of<TokenTile>(tiles_);
     tiling.order = items_of<Placed>(order_);
-    RouteArgs args{tiling, nullptr};
+    RouteArgs args{tiling, tiling.order + products.count, nullptr};
     Buffer counters;
     if (products.w_count > kSharedCounters) {
-      counters = allocate(2 * products.w_count * 4);
+      counters = allocate(products.w_count * 4);
       args.counters = items_of<int32_t>(counters);
     }
     launch(kernel("quant/route.cuh", "qmm_route"), {1, kRouteThreads, 0, true}, args);
@@ -91,7 +91,7 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
   // Tokens share out their columns until there are enough blocks to fill the chip.
   const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
   const int64_t down =
-      std::min(ceil_div(panels, 4), ceil_div(int64_t{8} * gpu().processors, across));
+      std::min(ceil_div(panels, kArrangedPanels), ceil_div(int64_t{8} * gpu().processors, across));
   launch(
       kernel("quant/arrange.cuh", "qmm_arrange", p.transpose ? std::string_view(decoder) : "void"),
       {{across, down}, kTileThreads, 0, true},

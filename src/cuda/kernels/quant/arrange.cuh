@@ -27,11 +27,41 @@ __forceinline__ unsigned run_of_lane(unsigned lane, unsigned which) {
   return (lane / D::kPartner * 2 + which) * D::kPartner + lane % D::kPartner;
 }
 
-/// A warp takes 256 columns of a token at a time. With `void` for D they keep their order.
+/// Eight halves.
+using Piece = uint4;
+
+/// Zeros stand for those past the first `count`.
+__forceinline__ Piece load_piece(const uint16_t* source, int count) {
+  if (count <= 0) return {};
+  if (count >= 8 && reinterpret_cast<uint64_t>(source) % 16 == 0)
+    return *reinterpret_cast<const Piece*>(source);
+  uint16_t values[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values[i] = i < count ? source[i] : 0;
+  return bit_cast<Piece>(values);
+}
+
+/// The warp has a step's 256 columns in order, and gets them in the order of D's weights.
+template <class D>
+__forceinline__ Piece shuffled(Piece piece) {
+  __shared__ Piece pieces[kTileThreads];
+  const unsigned lane = threadIdx.x % kWarp;
+  const auto* const step = reinterpret_cast<const uint16_t*>(pieces + threadIdx.x - lane);
+  __syncwarp();
+  pieces[threadIdx.x] = piece;
+  __syncwarp();
+  uint16_t values[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i)
+    values[i] = step[kRun * run_of_lane<D>(i / 2, lane / 16) + D::position(lane % 16 * 2 + i % 2)];
+  return bit_cast<Piece>(values);
+}
+
+/// A warp takes 256 columns of a token in each turn. With `void` for D they keep their order.
 template <class D>
 __global__ void __launch_bounds__(kTileThreads)
     qmm_arrange(const __grid_constant__ ArrangeArgs args) {
-  constexpr int kPieces = kPanelRowBytes / 16, kPanels = kWarp / kPieces;
+  constexpr int kPieces = kPanelRowBytes / 16, kTurns = 4;
   const Tiling& tiling = args.tile.tiling;
   const Products& products = tiling.products;
   await_inputs_before_others();
@@ -42,28 +72,25 @@ __global__ void __launch_bounds__(kTileThreads)
   const int64_t number = thread_number() / kWarp;
   if (number >= products.count * products.m) return;
   const unsigned lane = threadIdx.x % kWarp;
-  int sources[8];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if constexpr (kIs<D, void>) {
-      sources[i] = 8 * lane + i;
-    } else {
-      sources[i] = kRun * run_of_lane<D>(i / 2, lane / 16) + D::position(lane % 16 * 2 + i % 2);
-    }
-  }
   const Token token = token_at(tiling, number);
   const uint16_t* const x = x_row<uint16_t>(products, token);
   uint8_t* const place =
       args.tile.arranged + number * kPanelRowBytes + (lane ^ token.rank) % kPieces * 16;
-#pragma unroll 2
-  for (int64_t first = blockIdx.y * kPanels; first < args.panels; first += gridDim.y * kPanels) {
-    const uint16_t* const from = x + first * kPanel;
-    const int length = min(products.k - first * kPanel, int64_t{kPanels * kPanel});
-    Pack<uint16_t, 8> piece;
+  const int apart = gridDim.y * kArrangedPanels, panels = args.panels;
+#pragma unroll 1
+  for (int first = blockIdx.y * kArrangedPanels; first < panels; first += kTurns * apart) {
+    Piece pieces[kTurns];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) piece[i] = sources[i] < length ? __ldg(from + sources[i]) : 0;
-    if (const int64_t panel = first + lane / kPieces; panel < args.panels)
-      store_pack(reinterpret_cast<uint16_t*>(place + panel * args.tile.panel_bytes), piece);
+    for (int turn = 0; turn < kTurns && first + turn * apart < panels; ++turn) {
+      const int at = (first + turn * apart) * kPanel + 8 * lane;
+      pieces[turn] = load_piece(x + at, static_cast<int>(products.k) - at);
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns && first + turn * apart < panels; ++turn) {
+      if constexpr (!kIs<D, void>) pieces[turn] = shuffled<D>(pieces[turn]);
+      if (const int panel = first + turn * apart + lane / kPieces; panel < panels)
+        *reinterpret_cast<Piece*>(place + panel * args.tile.panel_bytes) = pieces[turn];
+    }
   }
 }
 

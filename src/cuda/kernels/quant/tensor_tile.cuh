@@ -112,15 +112,17 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
     await_all_copies_but(slots - 1);
     engine.begin_step(step);
     operands.fetch(ring, step, slot);
-    __syncwarp();
-    if (step + slots < steps) ring.fill(slot);
-    commit_copies();
     operands.share();
 #pragma unroll
     for (int panel = 0; panel < kStep / kPanel; ++panel) {
       PanelOperands a;
       operands.get(panel, a);
       engine.multiply(sums, a, panel);
+      if (panel > 0) continue;
+      // The slot is in registers, and the tensor cores have something to do.
+      __syncwarp();
+      if (step + slots < steps) ring.fill(slot);
+      commit_copies();
     }
   }
   engine.finish(sums);

@@ -42,7 +42,8 @@ inline constexpr int kSharedCounters = 2048;
 
 struct RouteArgs {
   Tiling tiling;
-  int32_t* counters;  ///< Two for each matrix, if there are more than kSharedCounters.
+  Placed* unsorted;   ///< For each product, with its matrix in place of its number.
+  int32_t* counters;  ///< One for each matrix, if there are more than kSharedCounters.
 };
 
 /// The general kernel's tile, and how much of k it takes in a step.
@@ -59,10 +60,11 @@ inline constexpr int kLongestTensorSum = 1 << 28;
 /// any format.
 constexpr int step_length(bool transpose) { return transpose ? 256 : 128; }
 
-/// wgmma's ring of x has slots of this many panels, which makes them at most 32 KiB.
+/// wgmma's ring of x has slots of this many panels: at most 16 KiB where two blocks may share a
+/// multiprocessor, and otherwise 32.
 constexpr int panels_per_slot(int tokens, bool transpose) {
-  const int of_step = step_length(transpose) / kPanel;
-  return 256 / tokens < of_step ? 256 / tokens : of_step;
+  const int of_step = step_length(transpose) / kPanel, most = (tokens <= 64 ? 128 : 256) / tokens;
+  return most < of_step ? most : of_step;
 }
 
 /// From row to row of halves in shared memory, so that eight rows lie in different banks.
@@ -97,6 +99,9 @@ struct TensorTileArgs {
   int x_slots, weight_slots;
   int fewest;  ///< Tiles with fewer tokens are left to another launch.
 };
+
+/// What a warp takes of a token at once, with 16 bytes for each lane.
+inline constexpr int kArrangedPanels = kWarp * 16 / kPanelRowBytes;
 
 struct ArrangeArgs {
   TensorTileArgs tile;
