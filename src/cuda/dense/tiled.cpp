@@ -34,13 +34,13 @@ std::optional<ProductArgs> arguments_for(const TiledProduct& tiled, const Tile& 
 }
 
 void add_parts(ProductArgs args, const Tensor& partial_sums, Dtype dtype) {
-  constexpr int64_t kThreads = 64;
   Operands& x = args.operands;
   args.partial_sums = partial_sums.data;
   x.tiles[0] = divider_by(x.lines[0]);
   x.tiles[1] = divider_by(ceil_div(x.lines[1], kRun));
   launch(kernel("dense/product.cuh", "finish_product", dtype),
-         {ceil_div(args.size / x.lines[1] * x.tiles[1].divisor, kThreads), kThreads, 0, true},
+         {ceil_div(args.size / x.lines[1] * x.tiles[1].divisor, kSkinnyThreads), kSkinnyThreads, 0,
+          true},
          args);
 }
 

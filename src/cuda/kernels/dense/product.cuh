@@ -66,7 +66,8 @@ __global__ __launch_bounds__(Tile::kThreads, Tile::kLeastBlocks) void tiled_prod
 
 /// Adds up the parts of a split depth. A thread takes one run, and `tiles` counts rows and runs.
 template <class Out>
-__global__ void finish_product(const __grid_constant__ ProductArgs args) {
+__global__ __launch_bounds__(kSkinnyThreads,
+                             1) void finish_product(const __grid_constant__ ProductArgs args) {
   using Sum = Wide<Out>;
   const Operands& x = args.operands;
   int64_t index = thread_number();
@@ -76,13 +77,18 @@ __global__ void finish_product(const __grid_constant__ ProductArgs args) {
   await_inputs();
   if (first >= args.size) return;
   Run<Sum> sums = {};
-#pragma unroll 8
-  for (int part = 0; part < args.parts.divisor; ++part) {
-    const Sum* terms = static_cast<const Sum*>(args.partial_sums) + part * args.size + first;
+  // Many loads are started before the first sum, since there are few threads to hide their delay.
+  constexpr int kAhead = 64 / sizeof(Sum);
+  for (int part = 0; part < args.parts.divisor; part += kAhead) {
+    const Sum* start = static_cast<const Sum*>(args.partial_sums) + part * args.size + first;
+    Sum terms[kAhead * kRun];
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      if (column + i < x.lines[1]) sums[i] = sums[i] + terms[i];
+    for (int at = 0; at < kAhead * kRun; ++at) {
+      const bool exists = part + at / kRun < args.parts.divisor && column + at % kRun < x.lines[1];
+      terms[at] = exists ? start[at / kRun * args.size + at % kRun] : Sum(0);
     }
+#pragma unroll
+    for (int at = 0; at < kAhead * kRun; ++at) sums[at % kRun] = sums[at % kRun] + terms[at];
   }
   Finisher<Out>(args, static_cast<Out*>(x.out.data), index, row, column)(0, 0, sums);
 }
