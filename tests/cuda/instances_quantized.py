@@ -8,8 +8,9 @@ OTHERS = [
     f"mode::{mode}" for mode in ("affine<3, 32, float>", "mxfp4", "mxfp8", "nvfp4", *HALF_FIELDS)
 ]
 INSTANCES = [
-    ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 8, 8>", ALL),
-    ("quant/matvec.cuh", "matvec<mode::q6_k, Half, 4, 4, 1>", ALL),
+    ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 8, 8, 0>", ALL),
+    ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 16, 16, 4>", (90,)),
+    ("quant/matvec.cuh", "matvec<mode::q6_k, Half, 4, 4, 1, 0>", ALL),
     ("quant/vecmat.cuh", f"vecmat<{AFFINE}, BFloat, 1>", ALL),
     ("quant/vecmat.cuh", "sum_shares<Half>", (75,)),
     ("quant/dequantize.cuh", f"dequantize<{AFFINE}, BFloat, true>", ALL),

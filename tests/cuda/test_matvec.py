@@ -114,3 +114,22 @@ def test_an_index_out_of_range_is_an_error(transpose, lhs, rhs):
     with pytest.raises(IndexError, match="out of range"):
         mx.eval(experts.gather(x, *indices, transpose=transpose))
     check(rng, experts, (3, 1), "float32", transpose)
+
+
+@every_kind
+@pytest.mark.parametrize("columns", [1536, 4096 + 256, 8192])
+def test_long_rows_in_several_jobs(format, columns):
+    rng = np.random.default_rng(7)
+    weight = random_packed(rng, format, (5, 21, columns + format.group_size), "float16")
+    check(rng, weight, (5, 1), "float16")
+
+
+@pytest.mark.parametrize("name", ["affine4g64", "q6_k"])
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_more_jobs_than_blocks(name, tokens):
+    rng = np.random.default_rng(8)
+    experts = random_packed(rng, NAMED[name], (3, 35, 2304), "bfloat16")
+    x = activations(rng, experts, (tokens,), True, "bfloat16")
+    chosen = rng.integers(0, 3, 2 * mx.device_info()["multiprocessor_count"] + 1)
+    actual = experts.gather(x, rhs=mx.array(chosen))
+    assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)

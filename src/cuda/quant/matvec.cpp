@@ -1,4 +1,4 @@
-// Shapes the launch of kernels/quant/matvec.cuh. The figures here were measured on an H100.
+// Shapes the launch of kernels/quant/matvec.cuh. The figures here were measured on an H200.
 
 #include <algorithm>
 
@@ -10,14 +10,15 @@
 namespace brazen::cuda {
 namespace {
 
-/// The kernel counts a row's bytes in 32 bits.
-constexpr int64_t kMostColumns = int64_t{1} << 30;
-constexpr int64_t kMostWarps = 8;
+/// The kernel counts a row's bytes, and its jobs, in 32 bits.
+constexpr int64_t kMostColumns = int64_t{1} << 28;
+/// Feeders pay if this many warps share a row, since the copy engine needs long runs of bytes.
+constexpr int64_t kFedSplit = 8, kFeeders = 4;
 /// Asked for before the kernel before is done. More would push that kernel's weights out of the
 /// cache.
 constexpr int64_t kEarlyBytes = 8 << 20;
 /// What the driver takes of each block's shared memory, and the kernel's barriers.
-constexpr int64_t kReservedBytes = 1024 + 64;
+constexpr int64_t kReservedBytes = 1024 + 128;
 
 /// The bytes of shared memory for `columns` of one row, as kernels/quant/staged.cuh lays them out.
 int64_t staged_bytes(const Weights& w, int64_t columns) {
@@ -52,21 +53,44 @@ struct Tiling {
         stage_bytes(weight_bytes +
                     tokens * staged_pitch(static_cast<int>(columns * product.x.itemsize()))) {}
 
-  /// How many blocks one multiprocessor holds.
-  int64_t resident() const {
+  /// How many buffers each block can have, if `blocks` share a multiprocessor.
+  int64_t stages_within(int64_t blocks) const {
     const int64_t sums = warps * tokens * kMostTiles * kWarpRows * size_of(float32);
-    return std::min(kResidentWarps / warps,
-                    gpu().shared_bytes / (kStages * stage_bytes + sums + kReservedBytes));
+    return (gpu().shared_bytes / blocks - sums - kReservedBytes) / stage_bytes;
+  }
+
+  int64_t feeders() const { return gpu().architecture >= 90 && split >= kFedSplit ? kFeeders : 0; }
+  /// A deeper ring only makes the first tile later.
+  int64_t stages() const {
+    return feeders() == 0
+               ? 2
+               : std::min<int64_t>(warps == kResidentWarps ? 3 : kMostStages, stages_within(1));
+  }
+  /// How many blocks run at once.
+  int64_t wave() const {
+    int64_t resident = feeders() == 0 ? kResidentWarps / warps : 1;
+    while (resident > 1 && stages_within(resident) < 2) --resident;
+    return resident * gpu().processors;
   }
 
   int64_t tokens, warps, split, rows, columns, weight_bytes, stage_bytes;
 };
 
-/// Rows for each block, so that the blocks come in whole waves and all read as many bytes.
-int64_t block_rows(const Tiling& tiling, int64_t rows, int64_t passes, int64_t wave) {
+Tiling best_tiling(const QuantizedProduct& product) {
+  // Four tokens leave no registers for feeders beside sixteen warps.
+  const bool is_wide =
+      gpu().architecture >= 90 && product.args.m <= 2 && product.args.k > kFedSplit * kWarpColumns;
+  Tiling tiling(product, is_wide ? kResidentWarps : kResidentWarps / 2);
+  while (tiling.warps > 1 && tiling.stages_within(1) < 2)
+    tiling = Tiling(product, tiling.warps / 2);
+  return tiling;
+}
+
+/// Rows for each job, so that the jobs come in whole waves and all read as many bytes.
+int64_t job_rows(const Tiling& tiling, int64_t rows, int64_t passes) {
   const int64_t tiles = ceil_div(rows, tiling.rows);
-  const int64_t blocks = round_up(passes * ceil_div(tiles, kMostTiles), wave);
-  return ceil_div(rows, std::min(blocks / passes, tiles));
+  const int64_t jobs = round_up(passes * ceil_div(tiles, kMostTiles), tiling.wave());
+  return ceil_div(rows, std::min(jobs / passes, tiles));
 }
 
 }  // namespace
@@ -74,29 +98,30 @@ int64_t block_rows(const Tiling& tiling, int64_t rows, int64_t passes, int64_t w
 void matvec(const QuantizedProduct& product) {
   MatvecArgs args{product.args};
   const Products& p = args.products;
-  if (p.k > kMostColumns) {
-    fail("quantized_matmul", "On the GPU a row of weights may have ", kMostColumns, " values, not ",
-         p.k, ".");
-  }
-  Tiling tiling(product, kMostWarps);
-  while (tiling.warps > 1 && tiling.resident() == 0) tiling = Tiling(product, tiling.warps / 2);
-  args.steps = static_cast<int>(ceil_div(p.k, tiling.columns));
-  args.inner_steps = static_cast<int>(inner_steps(product.w, tiling.columns));
+  const Tiling tiling = best_tiling(product);
   args.token_groups = divider_by(ceil_div(p.m, tiling.tokens));
   const int64_t passes = p.count * args.token_groups.divisor;
-  const int64_t wave = std::max<int64_t>(tiling.resident(), 1) * gpu().processors;
-  args.rows = static_cast<int>(block_rows(tiling, p.n, passes, wave));
+  args.rows = static_cast<int>(job_rows(tiling, p.n, passes));
   args.row_groups = divider_by(ceil_div(p.n, args.rows));
-  const int64_t blocks = passes * args.row_groups.divisor;
+  const int64_t jobs = passes * args.row_groups.divisor, blocks = std::min(jobs, tiling.wave());
+  if (p.k > kMostColumns || jobs > INT32_MAX) {
+    fail("quantized_matmul", "A product of shape ", product.out.shape, " that sums ", p.k,
+         " terms is too large for the GPU.");
+  }
+  args.jobs = static_cast<int>(jobs);
+  args.stages = static_cast<int>(tiling.stages());
+  args.steps = static_cast<int>(ceil_div(p.k, tiling.columns));
+  args.inner_steps = static_cast<int>(inner_steps(product.w, tiling.columns));
 
-  args.early_blocks = static_cast<int>(std::min(blocks, wave));
-  const int64_t early_tiles = kEarlyBytes / (args.early_blocks * tiling.weight_bytes);
+  const int64_t early_tiles = kEarlyBytes / (blocks * tiling.weight_bytes);
   const int64_t early_steps = std::max<int64_t>(1, early_tiles / ceil_div(args.rows, tiling.rows));
   args.early_rows = static_cast<int>(std::min<int64_t>(early_tiles * tiling.rows, args.rows));
   args.early_columns = static_cast<int>(std::min(p.k, early_steps * tiling.columns));
-  launch(kernel("quant/matvec.cuh", "matvec", product.w.decoder(), product.x.dtype, tiling.tokens,
-                tiling.warps, tiling.split),
-         {blocks, tiling.warps * kWarp, kStages * tiling.stage_bytes, true}, args);
+  launch(
+      kernel("quant/matvec.cuh", "matvec", product.w.decoder(), product.x.dtype, tiling.tokens,
+             tiling.warps, tiling.split, tiling.feeders()),
+      {blocks, (tiling.feeders() + tiling.warps) * kWarp, args.stages * tiling.stage_bytes, true},
+      args);
 }
 
 }  // namespace brazen::cuda

@@ -11,12 +11,11 @@ inline constexpr int kMostTokens = 4;
 inline constexpr int kWarpRows = 16;
 inline constexpr int kWarpColumns = 256;
 
-/// Sixteen warps on a multiprocessor leave each thread enough registers, and with two buffers for
-/// each block enough bytes are on their way.
+/// The warps that multiply on one multiprocessor. With more, each would have too few registers.
 inline constexpr int kResidentWarps = 16;
-inline constexpr int kStages = 2;
+inline constexpr int kMostStages = 4;
 
-/// A block has room for the sums of this many tiles.
+/// The tiles in a job, whose sums stay in shared memory.
 inline constexpr int kMostTiles = 8;
 
 /// Copies to shared memory move aligned chunks of this many bytes.
@@ -28,15 +27,17 @@ constexpr int staged_pitch(int bytes) {
   return bytes == 0 ? 0 : ((bytes + 2 * kChunk - 2) / kChunk | 1) * kChunk;
 }
 
-/// A block's number is made of its rows of x, then its rows of weights, then its product.
+/// A job's number is made of its rows of x, then its rows of weights, then its product.
 struct MatvecArgs {
   Products products;
   Divider token_groups, row_groups;
-  int rows;         ///< For each block, but the last of a product may have fewer.
+  int rows;         ///< For each job, but the last of a product may have fewer.
   int steps;        ///< For each tile.
   int inner_steps;  ///< Those whose chunks all lie inside their rows.
-  /// The first blocks ask for the start of their weights before the kernel before them is done.
-  int early_blocks, early_rows, early_columns;
+  int jobs;
+  int stages;  ///< Buffers in shared memory.
+  /// What a block asks for before the kernel before it is done.
+  int early_rows, early_columns;
 };
 
 inline constexpr int kVecmatThreads = 128;

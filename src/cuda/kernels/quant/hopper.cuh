@@ -19,6 +19,10 @@ struct PhaseBarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
+  void expect(int bytes) const {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
   /// Waits for the end of an even phase (0) or an odd one (1).
   void await(int parity) const {
     uint32_t ended;

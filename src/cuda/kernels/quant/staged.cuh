@@ -9,23 +9,14 @@
 
 namespace brazen::cuda {
 
-inline constexpr bool kHasCopyEngine = __CUDA_ARCH__ >= 900;
 inline constexpr int kCacheLine = 128;
 
 /// Starts to copy the first `bytes` of a chunk, which may be none, and fills the rest with zeros.
-template <bool kIsShared = false>
 __forceinline__ void copy_chunk(uint32_t shared, const uint8_t* global, int bytes = kChunk) {
 #if __CUDA_ARCH__ >= 800
-#define BRAZEN_COPY(level)                                                                        \
-  asm volatile("cp.async." level ".shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global), \
-               "r"(bytes)                                                                         \
-               : "memory")
-  if constexpr (kIsShared) {
-    BRAZEN_COPY("ca");
-  } else {
-    BRAZEN_COPY("cg");
-  }
-#undef BRAZEN_COPY
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(bytes)
+               : "memory");
 #else
   auto* const destination = static_cast<uint8_t*>(__cvta_shared_to_generic(shared));
   copy_async(destination, global, bytes == kChunk);
@@ -38,8 +29,9 @@ __forceinline__ unsigned low_bits(const void* address) {
   return reinterpret_cast<uint64_t>(address);
 }
 
-/// One array's part of a tile: `kBytes` of each row, where `kAlignment` is what rows start on.
-template <int kBytes, int kAlignment, bool kIsShared = false>
+/// One array's part of a tile: `kBytes` of each row, which `kSplit` warps share. `kAlignment` is
+/// what rows start on.
+template <int kBytes, int kSplit, int kAlignment, bool kInBulk>
 struct StagedArray {
   static constexpr int kPitch = staged_pitch(kBytes);
   static constexpr bool kIsAligned = kAlignment == kChunk && kBytes % kChunk == 0;
@@ -50,34 +42,34 @@ struct StagedArray {
   }
 
   /// `kLanes` threads copy one row. Both addresses include `lane` chunks. Unless the step is known
-  /// to be `kInside` the row, what lies past its end becomes zeros.
+  /// to be `kInside` the row, zeros follow its end for as far as one warp reads.
   template <int kLanes, bool kInside>
-  static void copy(uint32_t shared, const uint8_t* row, int row_bytes, unsigned step, int lane) {
+  static void copy(uint32_t shared, const uint8_t* row, int row_bytes, unsigned step, int lane,
+                   PhaseBarrier done) {
     constexpr int kStride = kLanes * kChunk, kMost = kIsAligned ? kBytes : kBytes + kChunk - 1;
-    const unsigned skipped = skew(low_bits(row), step);
-    const int first = lane * kChunk - skipped;
     const uint8_t* source = row + uint64_t{step} * kBytes;
-    if constexpr (!kIsAligned) source -= reinterpret_cast<uint64_t>(source) % kChunk;
-    if constexpr (kInside) {
+    const int skipped = skew(low_bits(row), step), first = lane * kChunk;
+    source -= skipped;
+    // These count from the start of the first chunk.
+    const int end = kBytes + skipped, row_end = row_bytes - step * kBytes + skipped;
+    int copied = 0;
+    if constexpr (kInBulk) {
+      copied = (kInside ? end + kChunk - 1 : min(end + kChunk - 1, row_end)) & -kChunk;
+      if (lane == 0 && copied > 0) {
+        done.expect(copied);
+        copy_bulk(shared, source, copied, done);
+      }
+    }
+    if constexpr (!kInside) {
+#pragma unroll 1
+      for (int at = copied; first + at < min(end, row_end + kBytes / kSplit); at += kStride)
+        copy_chunk(shared + at, source + at, min(max(row_end - first - at, 0), kChunk));
+    } else if constexpr (!kInBulk) {
 #pragma unroll
       for (int at = 0; at < kMost; at += kStride) {
-        if (at + kStride <= kBytes || first + at < kBytes)
-          copy_chunk<kIsShared>(shared + at, source + at);
+        if (at + kStride <= kBytes || first + at < end) copy_chunk(shared + at, source + at);
       }
-    } else {
-      const int left = row_bytes - step * kBytes - first;
-#pragma unroll 1
-      for (int at = 0; first + at < kBytes; at += kStride)
-        copy_chunk(shared + at, source + at, min(max(left - at, 0), kChunk));
     }
-  }
-
-  /// One thread has the copy engine move a step that is inside a row.
-  static void copy_in_bulk(uint32_t shared, const uint8_t* row, unsigned step, PhaseBarrier done) {
-    const unsigned skipped = skew(low_bits(row), step),
-                   bytes = (kBytes + skipped + kChunk - 1) & ~(kChunk - 1U);
-    done.arrive_expecting(bytes);
-    copy_bulk(shared, row + uint64_t{step} * kBytes - skipped, bytes, done);
   }
 
   /// Where rows `r` and `r + 8` of a tile are read.
@@ -99,18 +91,20 @@ struct StagedArray {
 };
 
 /// `kThreads` threads copy a tile, each from the one row that `own_row` names.
-template <class D, int kRowCount, int kColumns, int kThreadCount>
+template <class D, int kRowCount, int kWarpsAcross, int kThreadCount, bool kUsesCopyEngine>
 struct StagedTile {
-  static constexpr int kRows = kRowCount, kThreads = kThreadCount;
-  using Codes = StagedArray<kColumns / D::kGroup * D::kGroupBytes, D::kAlignment>;
-  using Scales = StagedArray<kColumns / D::kGroup * D::kScaleBytes, D::kScaleBytes>;
+  static constexpr int kRows = kRowCount, kSplit = kWarpsAcross, kThreads = kThreadCount;
+  static constexpr int kColumns = kSplit * kWarpColumns;
+  static constexpr bool kInBulk = kUsesCopyEngine;
+  using Codes = StagedArray<kColumns / D::kGroup * D::kGroupBytes, kSplit, D::kAlignment, kInBulk>;
+  using Scales = StagedArray<kColumns / D::kGroup * D::kScaleBytes, kSplit, D::kScaleBytes, false>;
   static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes > 0;
   static constexpr int kScalesAt = kRows * Codes::kPitch;
   static constexpr int kBiasesAt = kScalesAt + kRows * Scales::kPitch;
   static constexpr int kBytes = kBiasesAt + (kHasBiases ? kRows * Scales::kPitch : 0);
   static constexpr int kLanes = kThreads / kRows;
 
-  static int own_row() { return threadIdx.x / kLanes; }
+  static int own_row() { return threadIdx.x % kThreads / kLanes; }
 
   /// Calls `visitor(array, where in the tile, start, bytes)` for the start of each of a row's
   /// arrays.
@@ -135,18 +129,11 @@ struct StagedTile {
 
   /// Starts on columns `step * kColumns` and up.
   template <bool kInside>
-  static void copy(uint32_t tile, const Packed& source, int step, bool exists, PhaseBarrier done) {
+  static void copy(uint32_t tile, const Packed& source, int step, PhaseBarrier done) {
     const int lane = threadIdx.x % kLanes;
-    if constexpr (kHasCopyEngine)
-      if (lane == 0 && !(kInside && exists)) done.arrive();
-    if (!exists) return;
     visit(source, source.columns, [&]<class Array>(Array, int at, const uint8_t* start, int bytes) {
-      const uint32_t shared = tile + at + own_row() * Array::kPitch + lane * kChunk;
-      if constexpr (kHasCopyEngine && kInside && kIs<Array, Codes>) {
-        if (lane == 0) Array::copy_in_bulk(shared, start, step, done);
-      } else {
-        Array::template copy<kLanes, kInside>(shared, start, bytes, step, lane);
-      }
+      Array::template copy<kLanes, kInside>(tile + at + own_row() * Array::kPitch + lane * kChunk,
+                                            start, bytes, step, lane, done);
     });
   }
 
