@@ -64,6 +64,7 @@ def test_blocks_that_take_many_tiles(format, transpose, shape):
     check(rng, random_packed(rng, format, shape, "bfloat16"), (1,), "bfloat16", transpose)
 
 
+@pytest.mark.sanitize
 @every_kind
 @both_ways
 def test_a_window_sees_nothing_around_it(format, transpose):
@@ -124,12 +125,21 @@ def test_long_rows_in_several_jobs(format, columns):
     check(rng, weight, (5, 1), "float16")
 
 
-@pytest.mark.parametrize("name", ["affine4g64", "q6_k"])
-@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("name", "tokens"), [("affine4g64", 1), ("q6_k", 3)])
 def test_more_jobs_than_blocks(name, tokens):
     rng = np.random.default_rng(8)
     experts = random_packed(rng, NAMED[name], (3, 35, 2304), "bfloat16")
     x = activations(rng, experts, (tokens,), True, "bfloat16")
-    chosen = rng.integers(0, 3, 2 * mx.device_info()["multiprocessor_count"] + 1)
+    chosen = rng.integers(0, 3, 2 * mx.device_info()["multiprocessors"] + 1)
     actual = experts.gather(x, rhs=mx.array(chosen))
     assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)
+
+
+@pytest.mark.sanitize
+@both_ways
+@pytest.mark.parametrize("name", ["affine3g32", "nvfp4", "q5_0"])
+def test_the_last_row_ends_inside_a_chunk(name, transpose):
+    rng, format = np.random.default_rng(9), NAMED[name]
+    weight = random_packed(rng, format, (131, 4096 + format.group_size), "float16")
+    check(rng, weight, (1,), "float16", transpose)

@@ -97,3 +97,13 @@ def test_what_is_not_finite_decodes_as_from_the_cpu(name):
     with mx.stream(mx.cpu):
         expected = round_trip()
     np.testing.assert_array_equal(round_trip(), expected)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", ["affine3g32", "nvfp4", "q8_0"])
+def test_an_odd_number_of_groups_there_and_back(name):
+    format = NAMED[name]
+    w = to_array(np.random.default_rng(5).standard_normal((5, 3 * format.group_size)), "float16")
+    assert_bytes_as_on_the_cpu(
+        lambda: [mx.dequantize(*mx.quantize(w, **format.arguments), **format.arguments)]
+    )

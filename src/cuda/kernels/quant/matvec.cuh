@@ -91,12 +91,14 @@ __forceinline__ auto feed_for(uint8_t* memory, int stages) {
   }
 }
 
+template <int kWarps, int kFeeders>
+inline constexpr int kBlocksAtOnce = kFeeders > 0 ? 1 : kResidentWarps / kWarps;
+
 /// A block takes every so many jobs. Feeders run ahead into the next.
 template <class D, class T, int kTokens, int kWarps, int kSplit, int kFeeders>
 __global__ __launch_bounds__(
     (kFeeders + kWarps) * kWarp,
-    kFeeders > 0 ? 1
-                 : kResidentWarps / kWarps) void matvec(const __grid_constant__ MatvecArgs args) {
+    kBlocksAtOnce<kWarps, kFeeders>) void matvec(const __grid_constant__ MatvecArgs args) {
   using Team = Readers<D, T, kTokens, kWarps, kSplit, kFeeders>;
   using Tile = typename Team::Tile;
   extern __shared__ uint4 stages[];
