@@ -105,10 +105,12 @@ struct Source : File {
     checksum = add_to_checksum(checksum, chunk);
   }
 
-  void check_at_end() const {
+  /// Otherwise the copies could mix two versions, and their checksums would still match.
+  void check_unchanged(const Header& header) const {
     char extra;
-    if (read(fd, &extra, 1) == 0) return;
-    throw std::runtime_error("'" + path.string() + "' is longer than it was at the start");
+    struct stat status;
+    if (read(fd, &extra, 1) == 0 && fstat(fd, &status) == 0 && header.is_source(status)) return;
+    throw std::runtime_error("'" + path.string() + "' changed while it was read");
   }
 };
 
@@ -157,10 +159,15 @@ struct Copy : File {
     }
   }
 
-  void keep() const {
+  /// A file system may report a failed write only now. An older file gives way only to a copy
+  /// that is on the disk.
+  void flush() const {
     if (partial[0] == '\0') return;
-    // A network file system may report a failed write only when a descriptor is closed.
-    if (close(dup(fd)) != 0 || rename(partial, path.c_str()) != 0) fail_on("write", path);
+    if ((fs::exists(path) && fsync(fd) != 0) || close(dup(fd)) != 0) fail_on("write", path);
+  }
+
+  void keep() const {
+    if (partial[0] != '\0' && rename(partial, path.c_str()) != 0) fail_on("write", path);
   }
 };
 
@@ -195,7 +202,7 @@ void transfer(const Group& group, int sender, const Header& header, Source& sour
   }
   together(group, [&] {
     finish(writing);
-    if (group.rank() == sender) source.check_at_end();
+    if (group.rank() == sender) source.check_unchanged(header);
   });
 }
 
@@ -217,6 +224,7 @@ void broadcast_file(const Options& options) {
   group.broadcast(&source.checksum, sizeof source.checksum, sender);
   together(group, [&] {
     if (copy.checksum != source.checksum) throw std::runtime_error("the checksum does not match");
+    copy.flush();
   });
   together(group, [&] { copy.keep(); });
 

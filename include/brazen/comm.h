@@ -112,6 +112,9 @@ class Group {
   /// This group, but calls on GPU memory queue on `stream`, a cudaStream_t of the device's primary
   /// context, and return at once. Otherwise calls return when their result is there.
   Group on_stream(void* stream) const;
+  /// If the group fails, its queued calls end and leave garbage, and from then on this throws.
+  /// Call it between waiting for the stream and using the results.
+  void check_queued() const;
 
  private:
   std::shared_ptr<Backend> backend_;

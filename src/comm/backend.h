@@ -32,6 +32,8 @@ class Backend {
   virtual std::shared_ptr<Backend> subgroup(const std::vector<int>& ranks) = 0;
   /// Lets go of the caller's buffers and tells the peers. No call follows.
   virtual void abandon(const std::string& reason) = 0;
+  /// Whether `abandon` ended calls that had been queued on a stream. It needs no turn.
+  virtual bool has_cut_calls_short() const { return false; }
   /// The number by which errors name this rank.
   virtual int job_rank() const { return rank; }
   virtual int cuda_device() const { return -1; }

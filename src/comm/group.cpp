@@ -112,6 +112,11 @@ Group Group::on_stream(void* stream) const {
   return group;
 }
 
+void Group::check_queued() const {
+  if (!backend_->has_cut_calls_short()) return;
+  fail<std::runtime_error>(backend_->name, "A call on the GPU did not finish. ", backend_->failure);
+}
+
 void Group::barrier() const { run(*backend_, {}, nullptr, nullptr, stream_); }
 
 void Group::all_sum(const void* in, void* out, size_t bytes, Dtype dtype) const {

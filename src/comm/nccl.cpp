@@ -6,7 +6,7 @@
 
 #include "comm/backend.h"
 #include "comm/error.h"
-#include "comm/nccl_api.h"
+#include "comm/nccl_backlog.h"
 #include "comm/reduce.h"
 #include "comm/roster.h"
 #include "comm/wait.h"
@@ -14,43 +14,11 @@
 namespace brazen::comm {
 namespace {
 
-using nccl::Handle;
+using nccl::api, nccl::check_cuda, nccl::check_nccl, nccl::cuda, nccl::Handle, nccl::InContext;
 
 constexpr size_t kHostPieceBytes = 4 << 20;
 constexpr double kLastCallSeconds = 10;
-
-// Groups may be destroyed after any static.
-const nccl::Api& api() {
-  static const auto* const loaded = new nccl::Api;
-  return *loaded;
-}
-
-const nccl::Driver& cuda() {
-  static const auto* const loaded = new nccl::Driver;
-  return *loaded;
-}
-
-void check_nccl(int code) {
-  if (code == 0) return;
-  throw Failure("NCCL reports: ", api().error_string(code), ".");
-}
-
-void check_cuda(int code) {
-  if (code == 0) return;
-  const char* text = nullptr;
-  cuda().error_string(code, &text);
-  throw Failure("CUDA reports: ", text ? text : cat("error ", code), ".");
-}
-
-/// Makes a context current, and leaves the thread as it was found.
-struct InContext {
-  explicit InContext(Handle context) : entered(cuda().push_context(context) == 0) {}
-  ~InContext() {
-    Handle popped = nullptr;
-    if (entered) cuda().pop_context(&popped);
-  }
-  const bool entered;  ///< Not while the driver shuts down at exit.
-};
+constexpr int kWatchMilliseconds = 100;
 
 bool is_on_device(const void* pointer) {
   unsigned type = 0;
@@ -94,19 +62,20 @@ class Nccl final : public Backend {
     roster_->join({id.bytes, rank == 0 ? sizeof id : 0}).front().copy(id.bytes, sizeof id);
     check_nccl(api().init(&comm_, size, id, rank));
     check_cuda(cuda().event_create(&done_, nccl::kEventWithoutTiming));
+    if (size > 1) watcher_.start([this] { watch(); });
   }
 
   ~Nccl() override {
+    watcher_.stop();
     const InContext scope(context_);
     if (!scope.entered) return;
     // ncclCommDestroy would wait without end for a peer that is gone.
     const double start = now();
-    while (cuda().event_query(done_) == nccl::kNotReady && now() - start < kLastCallSeconds) {
-      doze(now() - start);
-    }
+    while (backlog_.oldest() && now() - start < kLastCallSeconds) doze(now() - start);
     if (comm_) api().abort(comm_);
     if (staging_) cuda().free(staging_);
     cuda().event_destroy(done_);
+    backlog_.release();
   }
 
   void run(const Call& call, const Buffers& buffers) override {
@@ -123,8 +92,7 @@ class Nccl final : public Backend {
     } else if (call.bytes > 0) {
       transfer(call, buffers.in, buffers.out);
     }
-    check_cuda(cuda().event_record(done_, stream_));
-    if (!buffers.stream) wait();
+    buffers.stream ? backlog_.add(call, stream_) : wait();
     roster_->complete();
   }
 
@@ -135,8 +103,11 @@ class Nccl final : public Backend {
   void abandon(const std::string& reason) override {
     const InContext scope(context_);
     roster_->end(reason);
+    cut_short_ = backlog_.oldest() != nullptr;  // Before the abort lets the stream go on.
     api().abort(std::exchange(comm_, nullptr));
   }
+
+  bool has_cut_calls_short() const override { return cut_short_; }
 
   int job_rank() const override { return roster_->job_rank(rank); }
   int cuda_device() const override { return device_; }
@@ -149,6 +120,29 @@ class Nccl final : public Backend {
     check_nccl(error);
   }
 
+  void check_backlog() {
+    const Call* call = backlog_.oldest();
+    if (!call) return;
+    check_async_error();
+    roster_->check_queued(*call, backlog_.look());
+  }
+
+  /// A kernel waits for a lost peer without end, and its owner may be blocked in any CUDA call.
+  void watch() {
+    std::vector<pollfd> none;
+    watcher_.poll(none, kWatchMilliseconds);
+    const std::unique_lock lock(turn, std::try_to_lock);
+    if (!lock || !failure.empty()) return;
+    const InContext scope(context_);
+    if (!scope.entered) return;
+    try {
+      roster_->set_waiting(backlog_.oldest() != nullptr);
+      check_backlog();
+    } catch (const Failure& cause) {
+      abandon(failure = cause.what());
+    }
+  }
+
   /// For all that is queued on the stream.
   void wait() {
     check_cuda(cuda().event_record(done_, stream_));
@@ -157,6 +151,7 @@ class Nccl final : public Backend {
       if (!stall.should_sleep(false)) continue;
       poll_interrupts();
       check_async_error();
+      check_backlog();
       roster_->check(stall.seconds(), -1);
       doze(stall.seconds());
     }
@@ -244,6 +239,9 @@ class Nccl final : public Backend {
   Handle comm_ = nullptr, done_ = nullptr, stream_ = nullptr;
   void* staging_ = nullptr;
   size_t staging_bytes_ = 0;
+  nccl::Backlog backlog_;
+  std::atomic<bool> cut_short_ = false;
+  ServiceThread watcher_;
 };
 
 }  // namespace

@@ -14,11 +14,9 @@ namespace {
 constexpr double kLastDataSeconds = 2;
 /// How long notices get to cross the job.
 constexpr double kNoticeSeconds = 1;
+/// A send that makes no progress for this long says so. After twice that, all news is in.
+constexpr double kStuckSeconds = 2;
 constexpr double kForever = std::numeric_limits<double>::infinity();
-
-[[noreturn]] void report_lost(int job_rank) {
-  throw Failure("Lost rank ", job_rank, ": its process ended or its connection broke.");
-}
 
 }  // namespace
 
@@ -76,6 +74,9 @@ void Roster::catch_up() {
     if (notice.topic == Topic::present) member.answer = notice.count;
     if (notice.topic == Topic::lost && index != rank_) member.lost = true;
     if (notice.topic == Topic::joined && notice.group == id_) member.card = notice.text;
+    if (notice.topic == Topic::sending && notice.group == id_ && notice.count <= members_.size()) {
+      member.stuck_on = static_cast<int>(notice.count) - 1;
+    }
     if (notice.topic == Topic::ended && notice.group == id_) member.end = std::move(notice);
     if (was_here && (member.end || member.lost)) departed_.push_back(index);
   }
@@ -135,14 +136,18 @@ std::vector<std::string> Roster::join(const std::string& card) {
   return cards;
 }
 
+void Roster::report_gone(int member) const {
+  if (members_[member].end) throw Failure(members_[member].end->text);
+  throw Failure("Lost rank ", job_rank(member), ": its process ended or its connection broke.");
+}
+
 void Roster::check_ends(double seconds) const {
   for (const int index : departed_) {
     const Member& member = members_[index];
     if (call_.is_collective() && member.end) {
       if (member.end->count <= completed_) throw Failure(member.end->text);
     } else if ((call_.is_collective() || index == call_.peer) && seconds > kLastDataSeconds) {
-      if (member.end) throw Failure(member.end->text);
-      report_lost(job_rank(index));
+      report_gone(index);
     }
   }
 }
@@ -161,14 +166,48 @@ void Roster::set_waiting(bool waiting) {
 void Roster::complete() {
   set_waiting(false);
   if (call_.is_collective()) ++completed_;
+  if (std::exchange(stuck_, false)) job_->bulletin.post({Topic::sending, job_rank(rank_), id_});
 }
 
 void Roster::check(double seconds, int awaited, const std::string& detail) {
   set_waiting(true);
   catch_up();
   check_ends(seconds);
+  // A send whose connection is not there yet may still go through by itself.
+  if (call_.kind == Kind::send && awaited >= 0 && detail.empty()) check_for_cycle(seconds);
   const double limit = job_->config.timeout;
   if (limit > 0 && seconds > limit) time_out(awaited, detail);
+}
+
+void Roster::check_queued(const Call& call, double seconds) {
+  const Call present = std::exchange(call_, call);
+  set_waiting(true);
+  catch_up();
+  // A rank's count of completed calls includes queued ones, so it proves nothing here.
+  for (const int index : departed_) {
+    if ((call.is_collective() || index == call.peer) && seconds > kLastDataSeconds) {
+      report_gone(index);
+    }
+  }
+  const double limit = job_->config.timeout;
+  if (limit > 0 && seconds > limit) time_out(-1, "");
+  call_ = present;
+}
+
+void Roster::check_for_cycle(double seconds) {
+  if (seconds > kStuckSeconds && !std::exchange(stuck_, true)) {
+    job_->bulletin.post({Topic::sending, job_rank(rank_), id_, call_.peer + uint64_t{1}});
+  }
+  if (seconds < 2 * kStuckSeconds) return;
+  std::string path = cat("rank ", job_rank(rank_));
+  for (int member = call_.peer, hops = 0; member >= 0 && hops < size(); ++hops) {
+    path += cat(" to rank ", job_rank(member));
+    if (member == rank_) {
+      throw Failure("The ranks wait for each other: their sends go from ", path,
+                    ", and are too large to buffer. One of them must receive first.");
+    }
+    member = members_[member].stuck_on;
+  }
 }
 
 void Roster::time_out(int awaited, const std::string& detail) {
@@ -211,8 +250,7 @@ void Roster::seek_cause(int member) {
 
 void Roster::blame(int member) {
   seek_cause(member);
-  if (members_[member].end) throw Failure(members_[member].end->text);
-  report_lost(job_rank(member));
+  report_gone(member);
 }
 
 void Roster::end(const std::string& reason) {

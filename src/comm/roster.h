@@ -42,6 +42,10 @@ class Roster {
   /// Throws if the present call, which has seen no progress for `seconds`, should give up.
   /// `awaited` is the member that it needs now, or -1, and `detail` any more about that.
   void check(double seconds, int awaited, const std::string& detail = "");
+  /// The same for a call that is complete but for its work on a GPU.
+  void check_queued(const Call& call, double seconds);
+  /// What a roll call is told. `check` and `complete` see to it.
+  void set_waiting(bool waiting);
   /// After a connection broke, waits a moment for news of `member`, or with -1 of any, and throws
   /// the first cause if that becomes known.
   void seek_cause(int member);
@@ -62,11 +66,13 @@ class Roster {
     std::optional<Notice> end;
     bool lost = false;
     std::optional<uint64_t> answer;  ///< To the last roll call.
+    int stuck_on = -1;               ///< The member that has long kept its send waiting.
   };
 
   void catch_up();
   void check_ends(double seconds) const;
-  void set_waiting(bool waiting);
+  void check_for_cycle(double seconds);
+  [[noreturn]] void report_gone(int member) const;
   [[noreturn]] void give_up_joining(const std::vector<Line>& unconnected) const;
   [[noreturn]] void time_out(int awaited, const std::string& detail);
   /// "rank 1 and rank 3": the other members that fit.
@@ -82,7 +88,7 @@ class Roster {
   size_t notices_read_ = 0;
   uint64_t completed_ = 0, splits_ = 0;
   Call call_;
-  bool waiting_ = false, ended_ = false;
+  bool waiting_ = false, stuck_ = false, ended_ = false;
 };
 
 }  // namespace brazen::comm

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "cuda/allocator.h"
+#include "cuda/collective.h"
 #include "cuda/driver.h"
 #include "cuda/faults.h"
 #include "cuda/tensors.h"
@@ -57,6 +58,7 @@ class CudaBackend final : public Accelerator {
     const CUresult result = BRAZEN_SYMBOL(driver(), cuEventQuery)(ends_[batch % ends_.size()]);
     if (result == CUDA_ERROR_NOT_READY) return false;
     check(result, "A kernel");
+    check_collectives(batch);
     throw_faults(batch);
     finished_ = std::max(finished_.load(), batch);
     return true;

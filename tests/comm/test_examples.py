@@ -103,6 +103,27 @@ def test_the_source_is_also_the_destination(tmp_path):
     assert os.listdir(tmp_path) == ["data"]
 
 
+def test_a_source_that_changes_on_the_way_is_not_delivered(tmp_path):
+    source, pipe = tmp_path / "data", tmp_path / "2/data"
+    source.write_bytes(bytes(8 * MB))
+    pipe.parent.mkdir()
+    os.mkfifo(pipe)
+
+    def change_then_read():
+        with open(pipe, "rb") as held_up, open(source, "r+b") as file:
+            if held_up.read(1):
+                for at in (0, 8 * MB - 1):
+                    os.pwrite(file.fileno(), b"x", at)
+            held_up.read()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(change_then_read)
+        with open(pipe, "wb"):
+            errors = broadcast(tmp_path, "-f", "data", "-c", MB, status=1).stderr
+    assert errors.count("Rank 0: 'data' changed while it was read.") == 3
+    assert os.listdir(tmp_path / "1") == []
+
+
 def test_all_ranks_fail_if_the_sender_cannot_read(tmp_path):
     errors = broadcast(tmp_path, "-f", "absent", "-s", 2, status=1).stderr
     assert errors.count("Rank 2: cannot read 'absent': No such file or directory.") == 3

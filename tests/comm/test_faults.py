@@ -1,5 +1,6 @@
 """Peers that die, fall silent or disagree."""
 
+import contextlib
 import re
 import signal
 
@@ -96,6 +97,35 @@ def test_a_rank_never_makes_the_call(tmp_path, backend):
         job.finish([0, 1, 2])
     for step in barriers:
         assert_failed(step, r"not matched by rank 3\.")
+
+
+def test_ranks_that_all_send_first(tmp_path):
+    """The jobs run at once, since each takes seconds. A chain of sends is no cycle."""
+    large = bytes(32 << 20)
+    with contextlib.ExitStack() as stack:
+        jobs = []
+        for index, (backend, size) in enumerate([("ring", 2), ("jaccl", 3), ("ring", 3)]):
+            (folder := tmp_path / str(index)).mkdir()
+            jobs.append(stack.enter_context(Job(folder, backend, size)))
+        *cycles, chain = jobs
+        for job in cycles:
+            for rank in range(job.size):
+                job.add(rank, call("send", large, peer=(rank + 1) % job.size))
+        # Rank 1 is stuck on rank 0, and later rank 0 for longer on rank 1.
+        for sender, pause in ((1, 2500), (0, 4500)):
+            chain.add(sender, call("send", large, peer=1 - sender))
+            chain.add(1 - sender, f"sleep {pause}")
+            chain.add(1 - sender, call("recv", large, peer=sender))
+        chain.add(2, call("send", large, peer=0))
+        chain.add(0, call("recv", large, peer=2))
+        for job in jobs:
+            job.start_all()
+        for job in jobs:
+            assert not any(job.finish())
+    chain.assert_all_ok()
+    for job in cycles:
+        for (step,) in job.scripts:
+            assert_failed(step, rf"go from (rank \d)( to rank \d){{{job.size - 1}}} to \1,")
 
 
 @pytest.mark.parametrize("backend", [*DIRECT, "mpi"])

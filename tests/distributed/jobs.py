@@ -1,10 +1,12 @@
 """Launching jobs, and watching their processes."""
 
+import contextlib
 import itertools
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -51,12 +53,21 @@ def launch(*arguments, **options):
     return brazen("launch", "-p", free_ports(), *arguments, **options)
 
 
+@contextlib.contextmanager
 def start(*arguments, **options):
     """A launcher that runs on, with its output and errors in one pipe."""
-    words = [*BRAZEN, "launch", "-p", free_ports(), *arguments]
+    # A shell's background job ignores SIGINT, and hands that down.
+    words = ["env", "--default-signal=INT", *BRAZEN, "launch", "-p", free_ports(), *arguments]
     options.setdefault("stdin", subprocess.DEVNULL)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.Popen(list(map(str, words)), text=True, **pipes, **options)
+    with subprocess.Popen(list(map(str, words)), text=True, **pipes, **options) as job:
+        limit = threading.Timer(TIMEOUT_S, job.kill)
+        limit.start()
+        try:
+            yield job
+        finally:
+            limit.cancel()
+            job.terminate()
 
 
 def wait_until(condition, seconds=60):
@@ -82,7 +93,4 @@ def run_checks(module, *flags, typed=""):
     variables = environment(Path(__file__).parents[1], BRAZEN_COMM_TIMEOUT=120)
     words = [*flags, "-m", "distributed.rank", module]
     with start(*words, env=variables, stdin=subprocess.PIPE) as job:
-        try:
-            return job.communicate(typed, TIMEOUT_S)[0]
-        finally:
-            job.kill()
+        return job.communicate(typed)[0]

@@ -2,6 +2,7 @@
 
 import functools
 import signal
+import sys
 import textwrap
 from pathlib import Path
 
@@ -43,10 +44,15 @@ def program(code):
     return "-c", prelude + textwrap.dedent(code)
 
 
-@pytest.mark.large
-def test_nccl_works_in_the_gpus_queue():
+@pytest.fixture
+def nccl():
     if not (mx.cuda.is_available() and mx.distributed.is_available("nccl")):
         pytest.skip("needs a GPU and NCCL")
+    return ["--backend", "nccl", "--nccl-port", free_ports()]
+
+
+@pytest.mark.large
+def test_nccl_works_in_the_gpus_queue(nccl):
     code = """
         import numpy as np
         from distributed.checks_of_arrays import check_values_in_every_dtype_and_layout
@@ -58,9 +64,40 @@ def test_nccl_works_in_the_gpus_queue():
         np.testing.assert_array_equal(x, np.arange(1 << 24) + 50)
         print(d.all_sum(x, stream=mx.cpu)[0].item())
     """
-    flags = ["--backend", "nccl", "--nccl-port", free_ports()]
-    result = launch(*flags, *program(code), env=environment(Path(__file__).parents[1]))
+    result = launch(*nccl, *program(code), env=environment(Path(__file__).parents[1]))
     assert result.stdout.endswith("50\n")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("time.sleep(1); os._exit(0)", "Lost rank 1"), ("time.sleep(8)", "not matched by rank 1")],
+)
+def test_nccl_ends_a_wait_for_the_gpu_and_never_gives_the_garbage(nccl, fault, cause):
+    code = f"""
+        before = d.all_sum(mx.arange(1000))
+        assert before[7].item() == 14
+        if rank == 1:
+            {fault}
+            exit()
+        after = d.all_sum(before)
+        for attempt in range(2):
+            try:
+                print(after.tolist())
+            except RuntimeError as error:
+                print(error)
+        print(before.tolist()[7])
+    """
+    # NCCL lets ranks share a GPU if it takes them for different hosts.
+    as_hosts = ["sh", "-c", 'NCCL_HOSTID=$MLX_RANK exec "$@"', "sh", sys.executable]
+    variables = environment(
+        CUDA_VISIBLE_DEVICES="0,0",
+        NCCL_SOCKET_IFNAME="lo",
+        NCCL_IB_DISABLE=1,
+        BRAZEN_COMM_TIMEOUT=4,
+    )
+    output = launch("-n", 2, *nccl, *as_hosts, *program(code), env=variables).stdout
+    assert output.count(cause) == 2 and output.endswith("\n14\n"), output
 
 
 def test_ranks_meet_over_ssh(over_ssh):
