@@ -53,6 +53,9 @@ std::shared_ptr<Backend> make_backend(Args&&... args) {
   });
 }
 
+/// Runs `work` when this process, and not a forked child, exits with status 0.
+void at_clean_exit(std::function<void()> work);
+
 /// What a collective comes to in a group of one.
 void run_alone(const Call& call, const Buffers& buffers);
 

@@ -13,6 +13,9 @@ namespace {
 /// half the steps of reducing shares and gathering them.
 constexpr size_t kSmallBytes = 128 << 10;
 
+/// Dropping a group must not wait long for a peer, which may be waiting in another group.
+constexpr double kPartingSeconds = 0.1;
+
 class Direct final : public Backend {
  public:
   Direct(std::unique_ptr<Roster> roster, std::unique_ptr<Transport> transport)
@@ -32,6 +35,29 @@ class Direct final : public Backend {
     }
   }
 
+  /// The connections stay until the exit if the last sends have yet to be received.
+  ~Direct() override {
+    if (transport_->linger(kPartingSeconds)) return;
+    roster_->leave();
+    at_clean_exit([links = std::pair(roster_, transport_)] {
+      links.second->linger(links.first->job().config.timeout);
+    });
+  }
+
+  static std::shared_ptr<Backend> make(std::unique_ptr<Roster> roster,
+                                       std::unique_ptr<Transport> transport) {
+    const auto group = std::static_pointer_cast<Direct>(
+        make_backend<Direct>(std::move(roster), std::move(transport)));
+    // Some groups, such as Python's, are never destroyed.
+    at_clean_exit([weak = std::weak_ptr(group)] {
+      const auto alive = weak.lock();
+      if (!alive) return;
+      const std::unique_lock lock(alive->turn, std::try_to_lock);
+      if (lock) alive->transport_->linger(alive->roster_->job().config.timeout);
+    });
+    return group;
+  }
+
   void run(const Call& call, const Buffers& buffers) override {
     if (size == 1) {
       run_alone(call, buffers);
@@ -41,13 +67,15 @@ class Direct final : public Backend {
     exchange_.begin(call);
     start(call, buffers.in, buffers.out);
     exchange_.wait_for_all();
+    if (call.kind == Kind::send) transport_->expect_receipt(call.peer);
+    if (call.kind == Kind::recv) transport_->give_receipt(call.peer);
     roster_->complete();
   }
 
   std::shared_ptr<Backend> subgroup(const std::vector<int>& ranks) override {
     auto roster = roster_->subgroup(ranks);
     auto transport = transport_->sibling(*roster);
-    return make_backend<Direct>(std::move(roster), std::move(transport));
+    return make(std::move(roster), std::move(transport));
   }
 
   void abandon(const std::string& reason) override {
@@ -109,8 +137,8 @@ class Direct final : public Backend {
                           {bytes, share, reduce, in, out + std::min(bytes, rank * share), out});
   }
 
-  const std::unique_ptr<Roster> roster_;
-  const std::unique_ptr<Transport> transport_;
+  const std::shared_ptr<Roster> roster_;
+  const std::shared_ptr<Transport> transport_;
   const Topology& topology_;
   Exchange exchange_;
 };
@@ -119,7 +147,7 @@ std::shared_ptr<Backend> join(const Config& config,
                               std::unique_ptr<Transport> (*connect)(Roster&)) {
   auto roster = Roster::of_job(config);
   auto transport = connect(*roster);
-  return make_backend<Direct>(std::move(roster), std::move(transport));
+  return Direct::make(std::move(roster), std::move(transport));
 }
 
 }  // namespace

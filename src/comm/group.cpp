@@ -1,10 +1,23 @@
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "comm/backend.h"
 #include "comm/error.h"
 
 namespace brazen::comm {
+
+void at_clean_exit(std::function<void()> work) {
+  using Hook = std::pair<pid_t, std::function<void()>>;
+  on_exit(
+      [](int status, void* argument) {
+        auto* hook = static_cast<Hook*>(argument);
+        if (status != 0 || getpid() != hook->first) return;
+        hook->second();
+        delete hook;
+      },
+      new Hook(getpid(), std::move(work)));
+}
 
 void run_alone(const Call& call, const Buffers& buffers) {
   if (call.bytes != 0 && buffers.in != buffers.out) {

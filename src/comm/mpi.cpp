@@ -56,13 +56,9 @@ void start_mpi() {
   int provided = 0;
   check(api().init(nullptr, nullptr, mpi::kThreadMultiple, &provided));
   // Finalizing waits for all ranks. One that failed exits without it, and mpirun ends the rest.
-  static const pid_t owner = getpid();
-  on_exit(
-      [](int status, void*) {
-        if (status != 0 || any_group_failed || getpid() != owner) return;
-        if (!ask(api().finalized)) api().finalize();
-      },
-      nullptr);
+  at_clean_exit([] {
+    if (!any_group_failed && !ask(api().finalized)) api().finalize();
+  });
 }
 
 constexpr Kind kReductions[] = {Kind::all_sum, Kind::all_max, Kind::all_min};

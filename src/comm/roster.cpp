@@ -54,7 +54,9 @@ Roster::Roster(std::shared_ptr<Job> job, uint64_t id, std::vector<int> job_ranks
   rank_ = members_by_job_rank_[job_->config.rank];
 }
 
-Roster::~Roster() { end(cat("Lost rank ", job_rank(rank_), ": it has left the group.")); }
+Roster::~Roster() { leave(); }
+
+void Roster::leave() { end(cat("Lost rank ", job_rank(rank_), ": it has left the group.")); }
 
 std::unique_ptr<Roster> Roster::subgroup(const std::vector<int>& ranks) {
   std::vector<int> job_ranks(ranks.size());
@@ -80,6 +82,11 @@ void Roster::catch_up() {
     if (notice.topic == Topic::ended && notice.group == id_) member.end = std::move(notice);
     if (was_here && (member.end || member.lost)) departed_.push_back(index);
   }
+}
+
+bool Roster::has_left(int member) {
+  catch_up();
+  return members_[member].end || members_[member].lost;
 }
 
 std::string Roster::names(const std::function<bool(int member)>& fits) const {
@@ -239,9 +246,7 @@ void Roster::time_out(int awaited, const std::string& detail) {
 }
 
 void Roster::seek_cause(int member) {
-  const auto is_explained = [&] {
-    return member < 0 ? !departed_.empty() : members_[member].end || members_[member].lost;
-  };
+  const auto is_explained = [&] { return member < 0 ? !departed_.empty() : has_left(member); };
   for (const double start = now(); !is_explained() && now() - start < kNoticeSeconds; catch_up()) {
     doze(now() - start);
   }

@@ -53,6 +53,9 @@ class Roster {
   [[noreturn]] void blame(int member);
   /// Tells the others that this rank makes no more calls.
   void end(const std::string& reason);
+  /// The same, for no fault.
+  void leave();
+  bool has_left(int member);
 
   Job& job() const { return *job_; }
   uint64_t id() const { return id_; }

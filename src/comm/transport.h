@@ -17,7 +17,7 @@ struct BrokenLink : std::exception {
 };
 
 /// Carries messages between the members of a group, in order for each sender and receiver. Both
-/// know a message's size, which is never 0. No call blocks but `sleep`.
+/// know a message's size, which is never 0. Only `sleep` and `linger` block.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -25,6 +25,13 @@ class Transport {
   /// Each raises `*pending`, which falls back once the buffer is the caller's again.
   virtual void send(int peer, const void* data, size_t bytes, int* pending) = 0;
   virtual void recv(int peer, void* data, size_t bytes, int* pending) = 0;
+
+  /// For a transport whose finished sends may be lost with their sender. A receipt follows each
+  /// `Group::send` the other way, and `linger` waits until those are in or cannot come. It
+  /// gives false after `limit` seconds without any, where 0 is no limit.
+  virtual void expect_receipt(int /*peer*/) {}
+  virtual void give_receipt(int /*peer*/) {}
+  virtual bool linger(double /*limit*/) { return true; }
 
   /// Moves what can be moved, and gives whether anything did.
   virtual bool progress() = 0;

@@ -1,96 +1,25 @@
 // The transport of the jaccl back ends: UCX's tagged messages, with the sender's rank as the tag.
 
-#include <dirent.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdlib>
+#include <deque>
 
 #include "comm/backend.h"
 #include "comm/error.h"
 #include "comm/roster.h"
 #include "comm/transport.h"
-#include "comm/ucx_api.h"
+#include "comm/ucx_context.h"
 #include "comm/wait.h"
 
 namespace brazen::comm {
 namespace {
 
-constexpr unsigned kMajor = 1, kMinor = 12;
+using ucx::api, ucx::check;
+
 constexpr double kCloseSeconds = 1;
 /// UCX is also busy with keep-alives, so only a finished message counts as progress. None may
 /// therefore take as long as a timeout.
 constexpr size_t kMostBytes = 16 << 20;
-
-const ucx::Api& api() {
-  static const auto* const loaded = new ucx::Api;  // Groups may be destroyed after any static.
-  return *loaded;
-}
-
-void check(ucx::Status status, const char* action) {
-  if (status == ucx::kOk) return;
-  throw Failure("UCX could not ", action, ": ", api().status_string(status), ".");
-}
-
-bool has_rdma() {
-  DIR* directory = opendir("/sys/class/infiniband");
-  if (!directory) return false;
-  const dirent* entry = readdir(directory);
-  while (entry && entry->d_name[0] == '.') entry = readdir(directory);
-  const bool found = entry != nullptr;
-  closedir(directory);
-  return found;
-}
-
-/// The value for UCX_NET_DEVICES, or "" to leave the choice to UCX.
-std::string network_devices(const Config& config) {
-  std::string list;
-  for (const std::string& device : config.devices) {
-    const std::string name = device.substr(0, device.find(':'));
-    if (access(cat("/sys/class/infiniband/", name).c_str(), F_OK) == 0) {
-      list += cat(list.empty() ? "" : ",", device, name == device ? ":1" : "");
-    } else {
-      std::fprintf(stderr, "[rank %d] There is no RDMA device '%s' here, so it is not used.\n",
-                   config.rank, device.c_str());
-    }
-  }
-  if (!list.empty() || has_rdma()) return list;
-  // UCX would otherwise listen on every interface.
-  try {
-    return config.size == 1 ? "lo" : interface_toward(config.coordinator);
-  } catch (const Failure& failure) {
-    throw Failure("Cannot find a route to rank 0 at ", config.coordinator, ": ", failure.what(),
-                  ".");
-  }
-}
-
-/// UCX warns of a setting that none of its transports takes.
-bool may_share_memory() {
-  const char* value = std::getenv("UCX_TLS");
-  const std::string_view list = value ? value : "all";
-  const bool listed = std::ranges::any_of(
-      std::array{"all", "sm", "shm", "mm", "posix", "sysv"},
-      [&](const char* name) { return list.find(name) != std::string_view::npos; });
-  return listed != list.starts_with('^');
-}
-
-std::shared_ptr<void> open_context(const Config& config) {
-  void* raw = nullptr;
-  check(api().config_read(nullptr, nullptr, &raw), "read its settings");
-  const std::unique_ptr<void, void (*)(void*)> settings(raw, api().config_release);
-  const auto prefer = [&](const char* name, const std::string& value) {
-    if (value.empty() || std::getenv(cat("UCX_", name).c_str())) return;
-    check(api().config_modify(settings.get(), name, value.c_str()), "take a setting");
-  };
-  prefer("NET_DEVICES", network_devices(config));
-  // Without it, endpoints that report errors may not use shared memory.
-  if (may_share_memory()) prefer("MM_ERROR_HANDLING", "y");
-  prefer("KEEPALIVE_INTERVAL", "1s");
-  const ucx::ContextParams params;
-  check(api().init(kMajor, kMinor, &params, settings.get(), &raw), "start");
-  return {raw, api().cleanup};
-}
+constexpr uint64_t kReceiptTag = uint64_t{1} << 32;
 
 class Ucx final : public Transport {
  public:
@@ -108,13 +37,7 @@ class Ucx final : public Transport {
     addresses_ = roster.join(address);
   }
 
-  ~Ucx() override {
-    if (!worker_) return;
-    // A finished send may still be in UCX's own buffers.
-    const ucx::RequestParams params;
-    settle({api().flush(worker(), &params)});
-    abandon();
-  }
+  ~Ucx() override { abandon(); }
 
   void send(int peer, const void* data, size_t bytes, int* pending) override {
     const ucx::RequestParams params;
@@ -132,6 +55,38 @@ class Ucx final : public Transport {
                        peer, ~uint64_t{0}, &params),
             peer, pending, true);
     }
+  }
+
+  void expect_receipt(int peer) override {
+    api().progress(worker());
+    drop_receipts();
+    const ucx::RequestParams params{.mask = ucx::RequestParams::kAlwaysRequest};
+    void* request = api().recv(worker(), nullptr, 0, kReceiptTag + peer, ~uint64_t{0}, &params);
+    if (request && !ucx::is_error(request)) receipts_.push_back({request, peer, nullptr, true});
+  }
+
+  void give_receipt(int peer) override {
+    if (roster_.has_left(peer)) return;
+    const ucx::RequestParams params;
+    void* request = api().send(endpoint(peer), nullptr, 0, kReceiptTag + roster_.rank(), &params);
+    if (request && !ucx::is_error(request)) api().request_free(request);  // It still goes out.
+  }
+
+  bool linger(double limit) override {
+    if (!worker_) return true;
+    const ucx::RequestParams params;
+    settle({api().flush(worker(), &params)});
+    for (Stall stall; !receipts_.empty() && (limit == 0 || stall.seconds() < limit);) {
+      const int peer = receipts_.front().peer;
+      if (peers_[peer].failed_at > 0 || roster_.has_left(peer)) {
+        api().request_cancel(worker(), receipts_.front().handle);
+      }
+      // The peer may be waiting for this rank in turn.
+      if (stall.seconds() > kCloseSeconds) roster_.leave();
+      const bool busy = api().progress(worker()) != 0;
+      if (stall.should_sleep(drop_receipts()) && !busy) doze(stall.seconds());
+    }
+    return receipts_.empty();
   }
 
   bool progress() override {
@@ -170,6 +125,7 @@ class Ucx final : public Transport {
   void abandon() override {
     if (!worker_) return;
     std::vector<void*> handles;
+    std::ranges::copy(std::exchange(receipts_, {}), std::back_inserter(requests_));
     for (const Request& request : std::exchange(requests_, {})) {
       if (request.is_recv) api().request_cancel(worker(), request.handle);
       handles.push_back(request.handle);
@@ -226,6 +182,16 @@ class Ucx final : public Transport {
     }
   }
 
+  /// Frees those that have come, and gives whether any had.
+  bool drop_receipts() {
+    const size_t before = receipts_.size();
+    for (; !receipts_.empty(); receipts_.pop_front()) {
+      if (api().request_status(receipts_.front().handle) == ucx::kInProgress) break;
+      api().request_free(receipts_.front().handle);
+    }
+    return receipts_.size() < before;
+  }
+
   /// Gives operations a moment to end, and frees them whether or not they did.
   void settle(const std::vector<void*>& results) const {
     const double start = now();
@@ -245,22 +211,15 @@ class Ucx final : public Transport {
   int event_fd_ = -1;
   std::vector<std::string> addresses_;
   std::vector<Request> requests_;
+  std::deque<Request> receipts_;
   int broken_ = -1;
   bool busy_ = false;
 };
 
 }  // namespace
 
-void load_ucx() {
-  unsigned major = 0, minor = 0, release = 0;
-  api().version(&major, &minor, &release);
-  if (std::pair(major, minor) >= std::pair(kMajor, kMinor)) return;
-  throw Failure("UCX ", kMajor, ".", kMinor, " or later is needed, but ", major, ".", minor,
-                " is installed.");
-}
-
 std::unique_ptr<Transport> ucx_transport(Roster& roster) {
-  return std::make_unique<Ucx>(roster, open_context(roster.job().config));
+  return std::make_unique<Ucx>(roster, ucx::open_context(roster.job().config));
 }
 
 }  // namespace brazen::comm

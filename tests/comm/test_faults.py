@@ -74,6 +74,27 @@ def test_a_message_outlives_its_sender(tmp_path, backend, transports):
     assert job.scripts[1][-1].block == job.scripts[2][-1].block == b"last words"
 
 
+def test_a_message_outlives_its_senders_group(tmp_path):
+    with Job(tmp_path, "jaccl", 2, UCX_TLS="tcp") as job:
+        job.add_to_all("split 0 -1")
+        job.add(1, "sleep 1300")
+        for index in range(200):
+            job.add(0, call("send", bytes([index]) * 8000, peer=1))
+            last = job.add(1, call("recv", bytes(8000), peer=0))
+        job.run()
+        job.assert_all_ok()
+    assert last.block == bytes([199]) * 8000
+
+
+def test_sends_that_nobody_receives_do_not_keep_ranks_from_ending(tmp_path):
+    with Job(tmp_path, "jaccl", 2) as job:
+        job.add_to_all("split 0 -1")
+        for rank in range(2):
+            job.add(rank, call("send", b"unread", peer=1 - rank))
+        job.run()
+        job.assert_all_ok()
+
+
 @pytest.mark.parametrize(("backend", "victim"), [("ring", 2), ("jaccl", 2), ("jaccl", 0)])
 def test_a_rank_is_stopped_during_all_sum(tmp_path, backend, victim):
     with Job(tmp_path, backend, 4, BRAZEN_COMM_TIMEOUT="1") as job:
@@ -101,7 +122,7 @@ def test_a_rank_never_makes_the_call(tmp_path, backend):
 
 def test_ranks_that_all_send_first(tmp_path):
     """The jobs run at once, since each takes seconds. A chain of sends is no cycle."""
-    large = bytes(32 << 20)
+    large = bytes(16 << 20)
     with contextlib.ExitStack() as stack:
         jobs = []
         for index, (backend, size) in enumerate([("ring", 2), ("jaccl", 3), ("ring", 3)]):

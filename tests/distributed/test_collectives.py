@@ -105,6 +105,19 @@ def test_ranks_meet_over_ssh(over_ssh):
     assert result.stdout == "[0, 1, 2, 3]\n" * 4
 
 
+def test_what_a_rank_sent_before_it_exited_arrives():
+    """Over TCP these fit in the two ends' buffers, but not in the receiver's alone."""
+    code = """
+        if rank == 0:
+            mx.eval([d.send(mx.full(2000, i), 1) for i in range(300)])
+        else:
+            time.sleep(1.5)
+            print(sum(d.recv((2000,), mx.int32, 0)[-1].item() == i for i in range(300)))
+    """
+    flags = ["-n", 2, "--backend", "jaccl", "--env", "UCX_TLS=tcp"]
+    assert launch(*flags, *program(code)).stdout == "300\n"
+
+
 def test_an_empty_array_against_a_full_one_fails_on_both_and_stays_failed():
     code = """
         x = mx.arange(float(rank)) + 5

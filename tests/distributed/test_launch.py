@@ -39,7 +39,8 @@ def test_arguments_variables_and_folder_arrive_as_they_are(two_ranks, tmp_path):
     folder = tmp_path / "a 'folder' $HOME"
     code = """
         import json, os, sys, mlx
-        print(json.dumps([sys.argv[1:], os.environ["TEXT"], os.getcwd(), mlx.__name__]))
+        found = [sys.argv[1:], os.environ["TEXT"], os.getcwd(), mlx.__name__]
+        sys.stdout.write(json.dumps(found) + "\\n")  # mpirun keeps only single writes whole.
     """
     write(folder / "my script.py", code)
     flags = ["--cwd", folder, "--env", "TEXT=a=$b 'c'"]
