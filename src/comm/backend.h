@@ -34,6 +34,8 @@ class Backend {
   virtual void abandon(const std::string& reason) = 0;
   /// Whether `abandon` ended calls that had been queued on a stream. It needs no turn.
   virtual bool has_cut_calls_short() const { return false; }
+  /// Before a clean exit, sees that what was sent arrives.
+  virtual void linger() {}
   /// The number by which errors name this rank.
   virtual int job_rank() const { return rank; }
   virtual int cuda_device() const { return -1; }
@@ -45,12 +47,12 @@ class Backend {
   std::string failure;
 };
 
-/// A forked child lacks the threads and the connections, so it must not take a group down.
+/// Takes ownership, with care for forks and for groups that are still there at exit.
+std::shared_ptr<Backend> adopt(Backend* backend);
+
 template <class T, class... Args>
 std::shared_ptr<Backend> make_backend(Args&&... args) {
-  return std::shared_ptr<Backend>(new T(std::forward<Args>(args)...), [](const Backend* backend) {
-    if (getpid() == backend->owner) delete backend;
-  });
+  return adopt(new T(std::forward<Args>(args)...));
 }
 
 /// Runs `work` when this process, and not a forked child, exits with status 0.

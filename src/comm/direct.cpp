@@ -44,20 +44,6 @@ class Direct final : public Backend {
     });
   }
 
-  static std::shared_ptr<Backend> make(std::unique_ptr<Roster> roster,
-                                       std::unique_ptr<Transport> transport) {
-    const auto group = std::static_pointer_cast<Direct>(
-        make_backend<Direct>(std::move(roster), std::move(transport)));
-    // Some groups, such as Python's, are never destroyed.
-    at_clean_exit([weak = std::weak_ptr(group)] {
-      const auto alive = weak.lock();
-      if (!alive) return;
-      const std::unique_lock lock(alive->turn, std::try_to_lock);
-      if (lock) alive->transport_->linger(alive->roster_->job().config.timeout);
-    });
-    return group;
-  }
-
   void run(const Call& call, const Buffers& buffers) override {
     if (size == 1) {
       run_alone(call, buffers);
@@ -75,13 +61,15 @@ class Direct final : public Backend {
   std::shared_ptr<Backend> subgroup(const std::vector<int>& ranks) override {
     auto roster = roster_->subgroup(ranks);
     auto transport = transport_->sibling(*roster);
-    return make(std::move(roster), std::move(transport));
+    return make_backend<Direct>(std::move(roster), std::move(transport));
   }
 
   void abandon(const std::string& reason) override {
     roster_->end(reason);
     transport_->abandon();
   }
+
+  void linger() override { transport_->linger(roster_->job().config.timeout); }
 
   int job_rank() const override { return roster_->job_rank(rank); }
 
@@ -147,7 +135,7 @@ std::shared_ptr<Backend> join(const Config& config,
                               std::unique_ptr<Transport> (*connect)(Roster&)) {
   auto roster = Roster::of_job(config);
   auto transport = connect(*roster);
-  return Direct::make(std::move(roster), std::move(transport));
+  return make_backend<Direct>(std::move(roster), std::move(transport));
 }
 
 }  // namespace

@@ -19,6 +19,20 @@ void at_clean_exit(std::function<void()> work) {
       new Hook(getpid(), std::move(work)));
 }
 
+std::shared_ptr<Backend> adopt(Backend* backend) {
+  // A forked child lacks the threads and the connections, so it must not take a group down.
+  std::shared_ptr<Backend> shared(backend, [](const Backend* owned) {
+    if (getpid() == owned->owner) delete owned;
+  });
+  // Some groups, such as Python's, are never destroyed.
+  at_clean_exit([weak = std::weak_ptr(shared)] {
+    const auto alive = weak.lock();
+    if (!alive) return;
+    if (const std::unique_lock lock(alive->turn, std::try_to_lock); lock) alive->linger();
+  });
+  return shared;
+}
+
 void run_alone(const Call& call, const Buffers& buffers) {
   if (call.bytes != 0 && buffers.in != buffers.out) {
     std::memmove(buffers.out, buffers.in, call.bytes);

@@ -7,6 +7,7 @@
 #include "comm/backend.h"
 #include "comm/error.h"
 #include "comm/nccl_backlog.h"
+#include "comm/nccl_reduction.h"
 #include "comm/reduce.h"
 #include "comm/roster.h"
 #include "comm/wait.h"
@@ -15,38 +16,18 @@ namespace brazen::comm {
 namespace {
 
 using nccl::api, nccl::check_cuda, nccl::check_nccl, nccl::cuda, nccl::Handle, nccl::InContext;
+using nccl::reduction_for;
 
 constexpr size_t kHostPieceBytes = 4 << 20;
 constexpr double kLastCallSeconds = 10;
+/// A kernel ends before NCCL's own threads have sent its last data. They get this long.
+constexpr double kLastDataSeconds = 0.5;
 constexpr int kWatchMilliseconds = 100;
 
 bool is_on_device(const void* pointer) {
   unsigned type = 0;
   return cuda().pointer_attribute(&type, nccl::kMemoryTypeAttribute, pointer) == 0 &&
          type != nccl::kHostMemory;
-}
-
-struct Reduction {
-  nccl::Type type;
-  nccl::Op op;
-  size_t item;
-};
-
-/// NCCL has no 16-bit integers, and its max and min drop a NaN.
-std::optional<Reduction> reduction_for(const Call& call) {
-  using namespace nccl;
-  const Op op = call.kind == Kind::all_max ? kMax : call.kind == Kind::all_min ? kMin : kSum;
-  if (call.dtype == bool_) return Reduction{kUint8, op == kSum ? kMax : op, 1};
-  if (is_inexact(call.dtype) && op != kSum) return std::nullopt;
-  const Dtype dtype = call.dtype == complex64 ? float32 : call.dtype;
-  constexpr std::pair<Dtype, Type> kTypes[] = {
-      {int8, kInt8},       {uint8, kUint8},      {int32, kInt32},     {uint32, kUint32},
-      {int64, kInt64},     {uint64, kUint64},    {float16, kFloat16}, {float32, kFloat32},
-      {float64, kFloat64}, {bfloat16, kBfloat16}};
-  for (const auto& [ours, theirs] : kTypes) {
-    if (ours == dtype) return Reduction{theirs, op, static_cast<size_t>(size_of(dtype))};
-  }
-  return std::nullopt;
 }
 
 class Nccl final : public Backend {
@@ -69,9 +50,10 @@ class Nccl final : public Backend {
     watcher_.stop();
     const InContext scope(context_);
     if (!scope.entered) return;
+    finish_calls();
+    roster_->leave();
+    let_data_out();
     // ncclCommDestroy would wait without end for a peer that is gone.
-    const double start = now();
-    while (backlog_.oldest() && now() - start < kLastCallSeconds) doze(now() - start);
     if (comm_) api().abort(comm_);
     if (staging_) cuda().free(staging_);
     cuda().event_destroy(done_);
@@ -103,11 +85,24 @@ class Nccl final : public Backend {
   void abandon(const std::string& reason) override {
     const InContext scope(context_);
     roster_->end(reason);
+    const std::lock_guard lock(aborting_);
     cut_short_ = backlog_.oldest() != nullptr;  // Before the abort lets the stream go on.
     api().abort(std::exchange(comm_, nullptr));
   }
 
-  bool has_cut_calls_short() const override { return cut_short_; }
+  /// It waits for an abort to end, since the process may exit on the answer.
+  bool has_cut_calls_short() const override {
+    const std::lock_guard lock(aborting_);
+    return cut_short_;
+  }
+
+  void linger() override {
+    watcher_.stop();
+    const InContext scope(context_);
+    if (!scope.entered) return;
+    finish_calls();
+    let_data_out();
+  }
 
   int job_rank() const override { return roster_->job_rank(rank); }
   int cuda_device() const override { return device_; }
@@ -118,6 +113,20 @@ class Nccl final : public Backend {
     check_nccl(api().async_error(comm_, &error));
     if (error != 0) roster_->seek_cause(-1);  // NCCL does not say which peer it lost.
     check_nccl(error);
+  }
+
+  void finish_calls() {
+    const double start = now();
+    while (backlog_.oldest() && now() - start < kLastCallSeconds) doze(now() - start);
+  }
+
+  void let_data_out() const {
+    const double start = now();
+    for (int peer = 0; comm_ && peer < size; ++peer) {
+      while (peer != rank && !roster_->has_left(peer) && now() - start < kLastDataSeconds) {
+        doze(now() - start);
+      }
+    }
   }
 
   void check_backlog() {
@@ -240,7 +249,8 @@ class Nccl final : public Backend {
   void* staging_ = nullptr;
   size_t staging_bytes_ = 0;
   nccl::Backlog backlog_;
-  std::atomic<bool> cut_short_ = false;
+  mutable std::mutex aborting_;
+  bool cut_short_ = false;
   ServiceThread watcher_;
 };
 

@@ -77,6 +77,8 @@ def test_nccl_ends_a_wait_for_the_gpu_and_never_gives_the_garbage(nccl, fault, c
     code = f"""
         before = d.all_sum(mx.arange(1000))
         assert before[7].item() == 14
+        # A group that is dropped at once still delivers.
+        assert d.all_sum(before, group=d.init().split(0))[7].item() == 28
         if rank == 1:
             {fault}
             exit()
