@@ -22,6 +22,8 @@ constexpr size_t kHostPieceBytes = 4 << 20;
 constexpr double kLastCallSeconds = 10;
 /// A kernel ends before NCCL's own threads have sent its last data. They get this long.
 constexpr double kLastDataSeconds = 0.5;
+/// NCCL blocks when its queue is full, where no peer's loss would be seen.
+constexpr size_t kMostQueued = 32;
 constexpr int kWatchMilliseconds = 100;
 
 bool is_on_device(const void* pointer) {
@@ -64,6 +66,7 @@ class Nccl final : public Backend {
     const InContext scope(context_);
     roster_->begin(call);
     check_async_error();
+    make_room();
     stream_ = buffers.stream.value_or(nullptr);
     const bool reduces = call.kind >= Kind::all_sum && call.kind <= Kind::sum_scatter;
     if (call.kind == Kind::barrier) {
@@ -134,6 +137,13 @@ class Nccl final : public Backend {
     if (!call) return;
     check_async_error();
     roster_->check_queued(*call, backlog_.look());
+  }
+
+  void make_room() {
+    for (const double start = now(); backlog_.size() >= kMostQueued; check_backlog()) {
+      poll_interrupts();
+      doze(now() - start);
+    }
   }
 
   /// A kernel waits for a lost peer without end, and its owner may be blocked in any CUDA call.

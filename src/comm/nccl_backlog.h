@@ -36,6 +36,8 @@ class Backlog {
     return calls_.empty() ? nullptr : &calls_.front().call;
   }
 
+  size_t size() const { return calls_.size(); }
+
   /// For how long looks have found the same call to be the oldest.
   double look() {
     stall_.should_sleep(false);

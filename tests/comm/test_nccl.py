@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from comm.ranks import Job, call
+from comm.ranks import Job
 from comm.suite import Suite
 
 pytestmark = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs an NVIDIA GPU")
@@ -45,8 +45,6 @@ def test_two_ranks_and_the_death_of_one(tmp_path):
         suite.split([0, 0], [1, 0])
         job.add_to_all("barrier")
         # Rank 1 must not die while NCCL still holds its part of the barrier.
-        job.add(0, call("send", b"!", peer=1))
-        job.add(1, call("recv", b"?", peer=0))
         job.add(1, "sleep 500")
         job.add(1, f"signal {signal.SIGKILL:d}")
         waiting = job.add(0, "repeat 16")
