@@ -1,4 +1,4 @@
-// Chooses how to compute a quantized product. The figures here were measured on an H100.
+// Chooses how to compute a quantized product. The figures were fitted on an H100 and an H200.
 
 #include "cuda/quant/tiers.h"
 

@@ -88,6 +88,8 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
   const Buffer arranged = allocate(tokens * panels * kPanelRowBytes);
   TensorTileArgs args{grid.tiling, items_of<uint8_t>(arranged), tokens * kPanelRowBytes};
 
+  args.starts_early = static_cast<int32_t>(!p.args.gathered && choice.tokens <= 32);
+
   // Tokens share out their columns until there are enough blocks to fill the chip.
   const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
   const int64_t down =

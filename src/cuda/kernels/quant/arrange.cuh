@@ -64,7 +64,11 @@ __global__ void __launch_bounds__(kTileThreads)
   constexpr int kPieces = kPanelRowBytes / 16, kTurns = 4;
   const Tiling& tiling = args.tile.tiling;
   const Products& products = tiling.products;
-  await_inputs_before_others();
+  if (args.tile.starts_early) {
+    await_inputs();
+  } else {
+    await_inputs_before_others();
+  }
   if (blockIdx.y == 0) {
     for (int64_t i = thread_number(); i < args.arrivals; i += int64_t{gridDim.x} * kTileThreads)
       tiling.arrivals[i] = 0;

@@ -78,9 +78,9 @@ template <class D, class T, bool kTranspose, int kTokens, class Engine>
 __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   constexpr int kStep = step_length(kTranspose);
   using Ring = WeightRing<D, kTranspose>;
-  // qmm_arrange has awaited all that came before it, so only x has to wait. A second launch, for
-  // the small tiles, starts once the first has done that, and may fill its last wave. The last
-  // block always waits, so that no kernel can overtake these.
+  // Unless this starts early, qmm_arrange has awaited all before it, so only x has to wait. A
+  // second launch, for the small tiles, starts once the first has done that, and may fill its last
+  // wave. The last block always waits, so that no kernel can overtake these.
   const bool is_last = blockIdx.x == gridDim.x - 1;
   const Tile tile(args.tiling);
   if (tile.tokens < args.fewest || tile.tokens > kTokens) {
@@ -91,11 +91,6 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   uint8_t* const memory = tile_memory + (0 - shared_address(tile_memory)) % kSharedAlignment;
   const int steps = (tile.k_end - tile.k_begin + kStep - 1) / kStep, slots = args.weight_slots;
   Ring ring(tile, memory + Engine::bytes(args));
-#pragma unroll 1
-  for (int step = 0; step < slots; ++step) {
-    if (step < steps) ring.fill(step);
-    commit_copies();
-  }
   auto operands =
       operands_for<D, T, kTranspose>(tile, memory + Engine::bytes(args) + slots * Ring::kSlotBytes);
   Engine engine(
@@ -103,8 +98,17 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
       {args.arranged + tile.k_begin / kPanel * args.panel_bytes + tile.first * kPanelRowBytes,
        args.panel_bytes, tile.tokens * kPanelRowBytes, steps},
       memory);
-  if (kTokens == args.tiling.tokens || is_last) await_inputs_before_others();
-  engine.start();
+  const auto start_x = [&] {
+    if (kTokens == args.tiling.tokens || is_last) await_inputs_before_others();
+    engine.start();
+  };
+  if (args.starts_early) start_x();
+#pragma unroll 1
+  for (int step = 0; step < slots; ++step) {
+    if (step < steps) ring.fill(step);
+    commit_copies();
+  }
+  if (!args.starts_early) start_x();
 
   float sums[kTokens / 8][4] = {};
 #pragma unroll 1

@@ -97,6 +97,9 @@ struct TensorTileArgs {
   uint8_t* arranged;    ///< x, in panels.
   int64_t panel_bytes;  ///< From one to the next.
   int x_slots, weight_slots;
+  /// Whether the tiles' kernel may start before qmm_arrange has awaited its inputs. It then cannot
+  /// read weights ahead, so this pays only if it is short.
+  int32_t starts_early;
   int fewest;  ///< Tiles with fewer tokens are left to another launch.
 };
 
