@@ -14,6 +14,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("model") and os.environ.get("HF_HUB_OFFLINE") == "1":
+        pytest.skip("needs a download")
+
+
 @pytest.fixture(autouse=True)
 def on_cpu_if_marked(request, monkeypatch):
     if not request.node.get_closest_marker("cpu"):

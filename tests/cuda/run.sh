@@ -8,8 +8,11 @@ status=0
 
 case $1 in
   test)
-    "${pytest[@]}" -n "$2" -m 'not alone and not no_gpu' || status=1
+    # The tests of ranks are about the host, but for NCCL's.
+    folders=(tests/{cuda,harness,quant,ops,core,transforms,nn,compat,train,lm,io,cli})
+    "${pytest[@]}" -n "$2" -m 'not (alone or no_gpu or cpu)' "${folders[@]}" || status=1
     "${pytest[@]}" tests/cuda -m alone || status=1
+    "${pytest[@]}" tests/comm/test_nccl.py tests/distributed/test_collectives.py -k nccl || status=1
     ;;
   sanitize)
     for tool in memcheck racecheck; do
