@@ -45,7 +45,8 @@ class Allocator final : public MemoryPool {
     if (bytes < 0 || bytes > total) refuse(bytes);
     // Without a cache, sizes are exact, so that a memory checker sees any access past the end.
     const int64_t least = std::max<int64_t>(bytes, 1);
-    const int64_t capacity = bytes <= kSmallBytes && cache_limit_ > 0 ? size_class(least) : least;
+    const int64_t padded = bytes <= kSmallBytes ? size_class(least) : round_up(least, 16);
+    const int64_t capacity = cache_limit_ > 0 ? padded : least;
     DeviceBlock* block = take_kept(capacity);
     if (block == nullptr) block = take_fresh(capacity);
     block->bytes = bytes;
@@ -56,6 +57,7 @@ class Allocator final : public MemoryPool {
     return Buffer(block);
   }
 
+  bool pads() { return read(cache_limit_) > 0; }
   int64_t active() override { return read(active_); }
   int64_t peak() override { return read(peak_); }
   void reset_peak() override { replace(peak_, 0); }
@@ -246,6 +248,8 @@ Buffer allocate_zeros(int64_t bytes) {
   if (bytes > 0) BRAZEN_DRIVER(cuMemsetD8Async, address_of(buffer.data()), 0, bytes, queue());
   return buffer;
 }
+
+bool pads_allocations() { return Allocator::instance().pads(); }
 
 MemoryPool& device_memory() { return Allocator::instance(); }
 

@@ -13,6 +13,9 @@ Buffer allocate(int64_t bytes);
 /// As `allocate`, but filled with zeros.
 Buffer allocate_zeros(int64_t bytes);
 
+/// Whether allocations are padded to a multiple of 16 bytes, as they are unless the cache is off.
+bool pads_allocations();
+
 MemoryPool& device_memory();
 
 }  // namespace brazen::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/allocator.h"
 #include "cuda/kernels/quant/few_rows_args.h"
 #include "cuda/launch.h"
 #include "cuda/quant/product.h"
@@ -40,6 +41,19 @@ int64_t inner_steps(const Weights& w, int64_t columns) {
     steps = std::min(steps, inside / bytes);
   }
   return std::max<int64_t>(steps, 0);
+}
+
+/// A copy of part of a chunk counts as a read of all of it. If an array's memory ends inside one,
+/// this moves `start` to a padded copy of that memory, which it gives.
+Tensor whole_chunks(const Tensor& array, const uint8_t*& start) {
+  const Buffer& memory = array.buffer;
+  if (!memory || memory.is_borrowed() || memory.bytes() % kChunk == 0 || pads_allocations())
+    return {};
+  const Tensor bytes{uint8, {memory.bytes()}, {1}, memory.data(), memory};
+  Tensor padded = empty({round_up(memory.bytes(), kChunk)}, uint8);
+  copy(bytes, padded.view(bytes.shape, bytes.strides));
+  start = padded.as<uint8_t>() + (array.data - memory.data());
+  return padded;
 }
 
 struct Tiling {
@@ -112,6 +126,11 @@ void matvec(const QuantizedProduct& product) {
   args.stages = static_cast<int>(tiling.stages());
   args.steps = static_cast<int>(ceil_div(p.k, tiling.columns));
   args.inner_steps = static_cast<int>(inner_steps(product.w, tiling.columns));
+
+  Packed& w = args.products.first.w;
+  const Tensor padded[] = {whole_chunks(product.w.parts[0], w.codes),
+                           whole_chunks(product.w.parts[1], w.scales),
+                           whole_chunks(product.w.parts[2], w.biases)};
 
   const int64_t early_tiles = kEarlyBytes / (blocks * tiling.weight_bytes);
   const int64_t early_steps = std::max<int64_t>(1, early_tiles / ceil_div(args.rows, tiling.rows));

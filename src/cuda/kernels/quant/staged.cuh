@@ -62,8 +62,11 @@ struct StagedArray {
     }
     if constexpr (!kInside) {
 #pragma unroll 1
-      for (int at = copied; first + at < min(end, row_end + kBytes / kSplit); at += kStride)
-        copy_chunk(shared + at, source + at, min(max(row_end - first - at, 0), kChunk));
+      for (int at = copied; first + at < min(end, row_end + kBytes / kSplit); at += kStride) {
+        const int bytes = min(max(row_end - first - at, 0), kChunk);
+        // Even a copy of nothing gets an address in the row.
+        copy_chunk(shared + at, source + (bytes > 0 ? at : -first), bytes);
+      }
     } else if constexpr (!kInBulk) {
 #pragma unroll
       for (int at = 0; at < kMost; at += kStride) {
