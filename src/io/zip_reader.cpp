@@ -39,7 +39,8 @@ int64_t find_end(const Source& source) {
       return start + at;
     }
   }
-  const bool starts_well = source.size() >= 2 && source.read_string(0, 2, "its start") == "PK";
+  const std::string start = source.read_string(0, std::min<int64_t>(source.size(), 2), "its start");
+  const bool starts_well = !start.empty() && std::string_view("PK").starts_with(start);
   source.reject<std::invalid_argument>(
       starts_well ? "It is cut short, as by an unfinished download: the zip directory is missing."
                   : source.describe_mismatch("npz"));

@@ -19,7 +19,7 @@ IDIOMS = [
     "mx.concatenate(v0), mx.stack(v0), mx.split(v0, np.array([1, 2]), 1)",
     "mx.arange(stop=4, step=2), mx.arange(5, None, 2), mx.linspace(mx.array(0), mx.array(1), 3)",
     "mx.random.seed(3), mx.random.normal((2,)), mx.random.state[0], mx.random.permutation(5)",
-    "mx.default_device() == mx.cpu, mx.distributed.init().size(), mx.distributed.all_sum(v0)",
+    "mx.Device(mx.cpu) == mx.cpu, mx.distributed.init().size(), mx.distributed.all_sum(v0)",
     "mx.value_and_grad(lambda x: (x.sum(), 'a', None, 3))(v0)",
     "mx.flip(v0, (1, -1)), mx.take(v0, True), mx.array([True, False]).at[:].subtract(1)",
     "mx.nan_to_num(mx.array([complex(np.nan, 1), np.inf, -np.inf, 1j]), 1.0, 2.0, -2.0)",

@@ -22,6 +22,4 @@ for tiling, targets in (
         ("fast/attention_backward.cuh", f"attention_backward_queries<{tiling}>", targets),
         ("fast/attention_backward.cuh", f"attention_backward_keys<{tiling}, true, true>", targets),
     ]
-INSTANCES.append(
-    ("fast/decode.cuh", "attend_few<Tiling<Half, NoMask, 1, 64, 64, 1, 16, 2>>", ALL)
-)
+INSTANCES.append(("fast/decode.cuh", "attend_few<Tiling<Half, NoMask, 1, 64, 64, 1, 16, 2>>", ALL))

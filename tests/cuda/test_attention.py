@@ -137,3 +137,23 @@ def test_splits_merge_the_same_way_every_time():
     results = [attend(*inputs, scale=0.1) for _ in range(8)]
     mx.eval(results)
     assert all((exact(each) == exact(results[0])).all() for each in results)
+
+
+@pytest.mark.sanitize
+def test_a_small_case_of_decoding():
+    test_decode_at_every_length(700, (128, 128), "bfloat16")
+    test_decode_of_a_few_queries("bool", 7, (3, 1))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("mask", "width", "dtype"),
+    [
+        ("sinks", 128, "bfloat16"),
+        ("padded", 128, "bfloat16"),
+        ("causal", 32, "float16"),
+        ("causal", 32, "float32"),
+    ],
+)
+def test_a_small_case_of_each_form_of_tile(mask, width, dtype):
+    test_prefill_and_backward_with_every_mask(mask, (width, width), dtype)

@@ -33,6 +33,7 @@ def test_packs_with_a_tail_or_out_of_alignment(dtype):
     np.testing.assert_array_equal(x[1:] * x[:-1], host[1:] * host[:-1])
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize("other", [(), (256,), (160, 1), (2, 1, 256)])
 def test_packs_with_broadcasting_and_mixed_widths(other):
     (a, x), (b, y) = numbers((2, 160, 256), "float16"), numbers(other)

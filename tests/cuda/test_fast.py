@@ -145,3 +145,12 @@ def test_gated_delta_without_a_mask(steps, key_width, per_feature):
     expected = dense.gated_delta(*map(exact, inputs), exact(state) * 2)
     for actual, wanted in zip(results, expected, strict=True):
         assert_rounded_once(actual, wanted)
+
+
+@pytest.mark.sanitize
+def test_a_small_case_of_each_kernel():
+    test_norms((9, 2056), "bfloat16", True)
+    test_norms((131, 8), "bfloat16", False)
+    test_rope_of_a_transposed_projection(90, 5, 32, 88, False, "bfloat16")
+    test_cross_entropy((3, 20011), "bfloat16", "sliced")
+    test_gated_delta_without_a_mask(7, 128, False)

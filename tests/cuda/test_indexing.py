@@ -15,6 +15,7 @@ def test_rows_are_gathered_whole(width, index_dtype):
     np.testing.assert_array_equal(mx.array(table)[mx.array(ids)], table[ids])
 
 
+@pytest.mark.sanitize
 def test_an_index_out_of_range_touches_nothing():
     ids = mx.array([1, 2**40, -(2**40), 4, -5], mx.int64)
     assert mx.arange(1, 5)[ids].tolist() == [2, 0, 0, 0, 0]
@@ -32,6 +33,7 @@ def test_runs_of_any_length_are_combined(name, columns):
     np.testing.assert_array_equal(result, table)
 
 
+@pytest.mark.sanitize
 def test_the_last_assignment_wins():
     ids, expected, x = RANDOM.integers(0, 20, 3000), np.zeros(20), mx.zeros(20)
     x[mx.array(ids)] = mx.arange(3000)
@@ -39,6 +41,7 @@ def test_the_last_assignment_wins():
     np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.sanitize
 def test_half_sums_are_rounded_once():
     total = mx.zeros(1, mx.bfloat16).at[mx.zeros(1024, mx.int32)].add(1)
     assert total.item() == 1024

@@ -192,3 +192,8 @@ def test_the_file_may_be_a_keyword_and_so_may_an_array_of_that_name(tmp_path):
     mx.savez(tmp_path / "two", file=mx.array(2))
     assert dict(np.load(tmp_path / "one.npz")) == {"a": 1}
     assert dict(np.load(tmp_path / "two.npz")) == {"file": 2}
+
+
+def test_an_archive_cut_inside_its_signature_is_called_short():
+    with pytest.raises(ValueError, match="cut short"):
+        mx.load(io.BytesIO(b"P"), format="npz")

@@ -108,7 +108,8 @@ def test_resuming_starts_from_the_saved_adapter(models, tune):
     first = tune(models / "affine", "--save-every", STEPS - 1)
     # The last validation comes before the last step, so it saw the weights in this file.
     saved = first.adapter / f"{STEPS - 1:07d}_adapters.safetensors"
-    second = tune(models / "affine", "--resume-adapter-file", saved)
+    # A fresh Adam's first steps are its largest, and at the full rate they can overshoot.
+    second = tune(models / "affine", "--resume-adapter-file", saved, "--learning-rate", 5e-5)
     assert second.before == pytest.approx(first.after, abs=1e-3)
     assert second.after < second.before
 

@@ -213,7 +213,7 @@ template <class T>
 BRAZEN_SCALAR_INLINE T log_add_exp(T a, T b) {
   const T high = larger(a, b);
   const T low = smaller(a, b);
-  if (is_infinite(math::real(high)) || is_infinite(math::real(low))) return high;
+  if (is_infinite(math::real(high)) || is_infinite(math::real(low))) return high + T(0);
   return high + log_one_plus(math::exp(low - high));
 }
 

@@ -14,8 +14,12 @@ using Complex = cuda::Complex;
 namespace math {
 
 using ::abs, ::acos, ::acosh, ::asin, ::asinh, ::atan, ::atan2, ::atanh, ::ceil, ::copysign, ::cos,
-    ::cosh, ::erf, ::erfc, ::exp, ::expm1, ::floor, ::fmod, ::isinf, ::log, ::log10, ::log1p,
-    ::log2, ::pow, ::rint, ::sin, ::sinh, ::sqrt, ::tan, ::tanh, ::trunc;
+    ::cosh, ::erf, ::erfc, ::exp, ::expm1, ::floor, ::fmod, ::isinf, ::log, ::log1p, ::log2, ::pow,
+    ::rint, ::sin, ::sinh, ::sqrt, ::tan, ::tanh, ::trunc;
+
+/// CUDA's own is not exact for powers of ten.
+inline float log10(float a) { return ::log10(static_cast<double>(a)); }
+inline double log10(double a) { return ::log10(a); }
 
 inline float abs(Complex a) { return hypotf(a.re, a.im); }
 inline Complex conj(Complex a) { return {a.re, -a.im}; }
