@@ -39,8 +39,9 @@ int64_t find_end(const Source& source) {
       return start + at;
     }
   }
-  const std::string start = source.read_string(0, std::min<int64_t>(source.size(), 2), "its start");
-  const bool starts_well = !start.empty() && std::string_view("PK").starts_with(start);
+  const std::string opening =
+      source.read_string(0, std::min<int64_t>(source.size(), 2), "its start");
+  const bool starts_well = !opening.empty() && std::string_view("PK").starts_with(opening);
   source.reject<std::invalid_argument>(
       starts_well ? "It is cut short, as by an unfinished download: the zip directory is missing."
                   : source.describe_mismatch("npz"));
