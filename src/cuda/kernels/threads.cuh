@@ -14,8 +14,8 @@ __forceinline__ int64_t thread_number() {
 }
 
 /// In a kernel launched with `overlaps`, waits until the kernel before it has finished, and so all
-/// earlier ones. In any other it does no harm. It first lets the next kernel start, so that a matvec
-/// can prefetch its weights behind a whole chain of small kernels.
+/// earlier ones. In any other it does no harm. It first lets the next kernel start, so that a
+/// matvec can prefetch its weights behind a whole chain of small kernels.
 __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
