@@ -10,15 +10,20 @@ import tempfile
 import time
 
 import brazen
+import brazen.core as mx
 
 brazen.alias_mlx()
+
+# Importing mlx-lm would start the driver unseen.
+started = time.perf_counter()
+mx.default_device()
+DRIVER_SECONDS = time.perf_counter() - started
 
 from mlx_lm.generate import generate_step  # noqa: E402
 from mlx_lm.models import llama  # noqa: E402
 from mlx_lm.tuner import trainer  # noqa: E402
 from mlx_lm.tuner.utils import linear_to_lora_layers  # noqa: E402
 
-import brazen.core as mx  # noqa: E402
 from brazen import nn, optimizers  # noqa: E402
 from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT  # noqa: E402
 
@@ -55,7 +60,7 @@ def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[fl
     return times[1] - times[0], times[-1] - times[1]
 
 
-def fine_tune(model: nn.Module, steps: int = 5) -> dict[str, float]:
+def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, float]:
     """Adapters on every linear layer of every block, trained by mlx-lm's own loop."""
     model.freeze()
     lora = {"rank": LORA_RANK, "scale": 2.0, "dropout": 0.0}
@@ -80,14 +85,12 @@ def fine_tune(model: nn.Module, steps: int = 5) -> dict[str, float]:
         trainer.train(
             model, optimizers.Adam(1e-5), data, args=arguments, training_callback=Reporter()
         )
-    speed = LORA_BATCH * LORA_TOKENS * statistics.median(rates[1:])
+    speed = LORA_BATCH * LORA_TOKENS * statistics.median(rates[steps // 2 :])
     return {"lora": speed, "lora bytes": mx.get_peak_memory()}
 
 
 def main() -> None:
-    start = time.perf_counter()
-    mx.default_device()
-    figures = {"driver start": time.perf_counter() - start}
+    figures = {"driver start": DRIVER_SECONDS}
     model = random_model()
     figures["first token"] = generate(model, CONTEXT)[0]
     figures["later first token"] = generate(model, CONTEXT)[0]

@@ -60,6 +60,14 @@ def test_a_fused_chain_rounds_as_its_steps_do(dtype):
     assert mx.array_equal((x * y + x) * (1 / 3) - y, expected)
 
 
+@pytest.mark.parametrize("function", [mx.tanh, mx.exp, mx.sigmoid])
+def test_a_step_that_is_always_one_changes_no_later_bit(function):
+    flags = mx.array([False, True])
+    ones = flags**flags
+    mx.eval(ones)
+    assert function(flags**flags).tolist() == function(ones).tolist()
+
+
 @pytest.mark.parametrize("dtype", ["bool_", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
 def test_conversions_out_of_range_are_the_cpus(dtype):
     x = mx.array([0.0, -0.9, -1.5, 300.7, 3e9, -3e9, 1e19, -1e19, 1e30, np.inf, -np.inf, np.nan])

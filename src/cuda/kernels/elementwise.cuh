@@ -15,27 +15,16 @@ __forceinline__ auto nth(First first, Rest... rest) {
   }
 }
 
-/// Hides what the compiler knows of a value, such as that it is 0 or 1. It would otherwise work out
-/// the next function for both beforehand, and round otherwise than the GPU does.
-template <class T>
-__forceinline__ T opaque(T value) {
-  if constexpr (kIs<T, float>) {
-    asm("" : "+f"(value));
-  } else if constexpr (kIs<T, double>) {
-    asm("" : "+d"(value));
-  } else if constexpr (kIs<T, Complex>) {
-    asm("" : "+f"(value.re), "+f"(value.im));
-  }
-  return value;
-}
-
 /// A Program::Instruction. Values pass between steps as they would be stored, which rounds them.
 template <class Row, class Result, int kA, int kB, int kC>
 struct Step {
   template <class... Values>
   __forceinline__ static Result apply(Values... values) {
-    return opaque(narrow<Result>(Row::value(widen(nth<kA>(values...)), widen(nth<kB>(values...)),
-                                            widen(nth<kC>(values...)))));
+    auto a = widen(nth<kA>(values...));
+    // The compilers can often tell what an integer is. They would then work out the functions that
+    // follow beforehand, and round otherwise than the GPU does. They cannot tell that this is zero.
+    if constexpr (scalar::Integer<decltype(a)> && !scalar::Integer<Wide<Result>>) a ^= blockIdx.y;
+    return narrow<Result>(Row::value(a, widen(nth<kB>(values...)), widen(nth<kC>(values...))));
   }
 };
 
