@@ -4,7 +4,7 @@
 // rows of 128 bytes, and `wgmma` multiplies them there.
 
 #include "cuda/kernels/dense/stages.cuh"
-#include "cuda/kernels/quant/hopper.cuh"
+#include "cuda/kernels/hopper.cuh"
 
 namespace brazen::cuda {
 

@@ -3,7 +3,7 @@
 // The products of products.cuh on `wgmma`: four warps take 64 rows, and read tiles where they lie.
 
 #include "cuda/kernels/fast/tiles.cuh"
-#include "cuda/kernels/quant/hopper.cuh"
+#include "cuda/kernels/hopper.cuh"
 
 namespace brazen::cuda {
 

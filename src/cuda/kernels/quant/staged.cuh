@@ -3,9 +3,9 @@
 // Tiles of packed weights in shared memory. Whatever the format's alignment, they come from global
 // memory in whole chunks and long runs, and the decoder's narrow loads then cost little.
 
+#include "cuda/kernels/hopper.cuh"
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/few_rows_args.h"
-#include "cuda/kernels/quant/hopper.cuh"
 
 namespace brazen::cuda {
 

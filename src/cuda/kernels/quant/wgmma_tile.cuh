@@ -3,7 +3,7 @@
 // Tiles on sm_90's wgmma. Two groups of warps share a ring of x, which one thread keeps full with
 // bulk copies. Each decodes a panel's weights while the tensor cores work on the panel before.
 
-#include "cuda/kernels/quant/hopper.cuh"
+#include "cuda/kernels/hopper.cuh"
 #include "cuda/kernels/quant/tensor_tile.cuh"
 
 namespace brazen::cuda {
