@@ -18,8 +18,12 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # It caches nothing that uses a precompiled header without these.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
+# Targets with many files precompile these, which are half of a small file's compile time.
+set(common_headers <algorithm> <array> <atomic> <bit> <cmath> <complex> <cstring> <functional> <map>
+  <memory> <mutex> <optional> <span> <stdexcept> <string> <variant> <vector>)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi)
 if(BRAZEN_SANITIZE)

@@ -47,14 +47,18 @@ sanitize-gpu: install $(VENV)/.test
 test-simulated: install $(VENV)/.test
 	$(SIMULATED) tests/cuda --exact-allocations -m 'not large and not alone and not no_gpu'
 
+# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes.
 lint: install $(VENV)/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	cp -r $(BUILD)/package/brazen/core python/brazen/
 	$(BIN)/mypy
+	mkdir -p build/tidy
+	sed -E 's/-include [^ ]*cmake_pch.hxx//' $(BUILD)/compile_commands.json \
+		> build/tidy/compile_commands.json
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
-		xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(BUILD) --quiet --extra-arg=-w
+		xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p build/tidy --quiet --extra-arg=-w
 
 format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(CXX_FILES)

@@ -12,7 +12,9 @@ target_link_libraries(brazen_comm PRIVATE
   brazen_options nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 # The library starts threads and leaves exit handlers, which outlive any dlclose.
 target_link_options(brazen_comm PRIVATE -Wl,-Bsymbolic-functions -Wl,-z,nodelete)
-set_source_files_properties(src/comm/reduce.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(src/comm/reduce.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+target_precompile_headers(brazen_comm PRIVATE ${common_headers})
 
 if(BRAZEN_TESTS)
   # tests/comm starts these as ranks.

@@ -24,6 +24,7 @@ list(APPEND sources ${cuda_sources})
 # from the processor: a copy with newer instructions is then never shared with older code.
 add_library(brazen_baseline OBJECT ${sources})
 target_link_libraries(brazen_baseline PRIVATE brazen_options nlohmann_json::nlohmann_json)
+target_precompile_headers(brazen_baseline PRIVATE ${common_headers})
 set(objects $<TARGET_OBJECTS:brazen_baseline>)
 
 macro(add_instruction_set name lanes)
@@ -33,6 +34,7 @@ macro(add_instruction_set name lanes)
   # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
   target_compile_options(brazen_${name} PRIVATE -O3 -fno-trapping-math ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  target_precompile_headers(brazen_${name} PRIVATE ${common_headers})
   list(APPEND objects $<TARGET_OBJECTS:brazen_${name}>)
 endmacro()
 

@@ -8,6 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS python/src/*.cpp)
 nanobind_add_module(core NB_DOMAIN brazen NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(core PRIVATE brazen)
+target_precompile_headers(core PRIVATE <nanobind/nanobind.h> ${common_headers})
 target_compile_definitions(core PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
 
 # Outside a wheel, the module goes beside the Python sources, so that a checkout imports as it stands.

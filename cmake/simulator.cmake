@@ -29,6 +29,7 @@ file(GLOB simulator_sources CONFIGURE_DEPENDS ${simulator_folder}/driver/*.cpp
   ${simulator_folder}/ptx/*.cpp ${simulator_folder}/machine/*.cpp
   ${simulator_folder}/instructions/*.cpp)
 add_stand_in(cuda 1 ${simulator_sources})
+target_precompile_headers(simulated_cuda PRIVATE ${common_headers})
 target_compile_options(simulated_cuda PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(simulated_cuda PRIVATE -mavx2 -mfma -mbmi2)
