@@ -15,7 +15,7 @@ PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
-.PHONY: demo install test lint format peers fuzz clean
+.PHONY: demo install test test-slow lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .NOTPARALLEL:
@@ -37,6 +37,10 @@ test: install $(VENV)/.test $(REFERENCE)/.ready
 		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
 	done
 	$(PYTEST)
+
+test-slow: export BRAZEN_DEVICE = cpu
+test-slow: install $(VENV)/.test $(REFERENCE)/.ready
+	$(PYTEST) --slow -m slow
 
 test-gpu: install $(VENV)/.test $(REFERENCE)/.ready
 	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python tests/cuda/run.sh test $(JOBS)

@@ -12,9 +12,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="cache no GPU memory in tests/cuda, so that a checker sees any access past an array",
     )
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes minutes; `make test-slow` runs it")
     if item.get_closest_marker("model") and os.environ.get("HF_HUB_OFFLINE") == "1":
         pytest.skip("needs a download")
 
