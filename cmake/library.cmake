@@ -1,7 +1,6 @@
 # libbrazen. It is shared because ops and kernels register themselves when it loads, and a static
 # link would drop the files that nothing names.
 
-include(GNUInstallDirs)
 include(${CMAKE_CURRENT_LIST_DIR}/json.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 find_package(Threads REQUIRED)
@@ -55,10 +54,3 @@ target_link_libraries(brazen PUBLIC brazen_comm PRIVATE Threads::Threads ${CMAKE
 set_target_properties(brazen PROPERTIES INSTALL_RPATH "$ORIGIN")
 # The library starts threads that outlive any dlclose.
 target_link_options(brazen PRIVATE -Wl,-Bsymbolic-functions -Wl,-z,nodelete)
-
-if(NOT SKBUILD)
-  install(TARGETS brazen brazen_comm EXPORT brazen LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-  install(DIRECTORY include/ DESTINATION include)
-  install(EXPORT brazen NAMESPACE brazen:: FILE brazenConfig.cmake
-    DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/brazen)
-endif()

@@ -27,8 +27,3 @@ add_custom_command(OUTPUT ${package_root}/brazen/core/__init__.pyi
     --output-dir ${package_root}/brazen
   DEPENDS core ${stub_patterns})
 add_custom_target(stubs ALL DEPENDS ${package_root}/brazen/core/__init__.pyi)
-
-if(SKBUILD)
-  install(TARGETS core brazen brazen_comm LIBRARY DESTINATION brazen)
-  install(DIRECTORY ${package_root}/brazen/core DESTINATION brazen)
-endif()
