@@ -24,33 +24,32 @@ list(APPEND sources ${cuda_sources})
 add_library(brazen_baseline OBJECT ${sources})
 target_link_libraries(brazen_baseline PRIVATE brazen_options nlohmann_json::nlohmann_json)
 target_precompile_headers(brazen_baseline PRIVATE ${common_headers})
-set(objects $<TARGET_OBJECTS:brazen_baseline>)
 
-macro(add_instruction_set name lanes)
-  add_library(brazen_${name} OBJECT ${simd_sources})
-  target_link_libraries(brazen_${name} PRIVATE brazen_options)
-  target_compile_definitions(brazen_${name} PRIVATE BRAZEN_ISA=${name} BRAZEN_LANES=${lanes})
-  # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
-  target_compile_options(brazen_${name} PRIVATE -O3 -fno-trapping-math ${ARGN}
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
-  target_precompile_headers(brazen_${name} PRIVATE ${common_headers})
-  list(APPEND objects $<TARGET_OBJECTS:brazen_${name}>)
-endmacro()
+include(${CMAKE_CURRENT_LIST_DIR}/instruction_sets.cmake)
+add_instruction_set(brazen_portable portable ${portable_flags})
 
-add_instruction_set(portable 4)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mf16c -mbmi2)
-  add_instruction_set(avx2 8 ${avx2_flags} -mtune=skylake)
-  add_instruction_set(avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-    -mavx512vnni -mtune=icelake-server -mprefer-vector-width=512)
-endif()
+# A libbrazen with the portable level and those in the object libraries named.
+function(add_brazen_library target)
+  add_library(${target} SHARED)
+  foreach(part brazen_baseline brazen_portable ${ARGN})
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${part}>)
+  endforeach()
+  target_link_libraries(${target} PUBLIC brazen_comm PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  # The library starts threads that outlive any dlclose.
+  target_link_options(${target} PRIVATE -Wl,-Bsymbolic-functions -Wl,-z,nodelete)
+endfunction()
 
-add_library(brazen SHARED ${objects})
+set(levels "")
+foreach(name ${native_instruction_sets})
+  if(name IN_LIST BRAZEN_INSTRUCTION_SETS)
+    add_instruction_set(brazen_${name} ${name} ${${name}_flags})
+    list(APPEND levels brazen_${name})
+  endif()
+endforeach()
+
+add_brazen_library(brazen ${levels})
 add_library(brazen::brazen ALIAS brazen)
 target_compile_features(brazen PUBLIC cxx_std_20)
 target_include_directories(brazen PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(brazen PUBLIC brazen_comm PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(brazen PROPERTIES INSTALL_RPATH "$ORIGIN")
-# The library starts threads that outlive any dlclose.
-target_link_options(brazen PRIVATE -Wl,-Bsymbolic-functions -Wl,-z,nodelete)

@@ -10,6 +10,13 @@ if(GTest_FOUND AND test_sources)
   add_test(NAME library COMMAND brazen_tests)
 endif()
 
+if(BRAZEN_SANITIZE)
+  # Checked vector kernels take several times as long to compile at their own -O3. Only the fuzzers
+  # repay any optimisation.
+  set(is_library $<STREQUAL:$<TARGET_PROPERTY:TYPE>,OBJECT_LIBRARY>)
+  target_compile_options(brazen_options INTERFACE $<${is_library}:-O$<BOOL:${BRAZEN_FUZZ}>>)
+endif()
+
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cpp)
 foreach(source ${example_sources})
   get_filename_component(name ${source} NAME_WE)

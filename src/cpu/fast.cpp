@@ -6,10 +6,10 @@
 #include <numbers>
 
 #include "core/backend.h"
+#include "core/integers.h"
 #include "cpu/copy.h"
 #include "cpu/fast_kernels.h"
 #include "cpu/gemm_kernels.h"
-#include "cpu/integers.h"
 #include "cpu/pool.h"
 #include "cpu/workspace.h"
 

@@ -26,7 +26,10 @@ inline int threads_for(double work, int threads = thread_count()) {
 template <class Body>
 void share(int threads, int64_t count, const Body& body) {
   if (threads > 1 && count > 1) return parallel_tasks(count, body);
-  for (int64_t i = 0; i < count; ++i) body(i);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i > 0) between_tasks();
+    body(i);
+  }
 }
 
 /// The part of the output that one task computes.

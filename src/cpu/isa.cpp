@@ -1,52 +1,77 @@
 #include "cpu/isa.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <string>
 
 #include "core/error.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace brazen::cpu {
 namespace {
 
-Isa best_isa() {
+constexpr Isa kAll[] = {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon};
+
+bool processor_has(Isa isa) {
 #ifdef __x86_64__
   // These also check that the system saves the wider registers.
   __builtin_cpu_init();
-  // Clang 14 has no name for F16C.
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c ||
-      !__builtin_cpu_supports("bmi2")) {
-    return Isa::portable;
+  if (isa == Isa::avx2) {
+    // Clang 14 has no name for F16C.
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi2");
   }
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-                    __builtin_cpu_supports("avx512vnni");
-  return wide ? Isa::avx512 : Isa::avx2;
-#else
-  return Isa::portable;
+  if (isa == Isa::avx512) {
+    return processor_has(Isa::avx2) && __builtin_cpu_supports("avx512f") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  }
+#elif defined(__aarch64__)
+  if (isa == Isa::neon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif
+  return isa == Isa::portable;
+}
+
+template <class Levels>
+std::string names_of(const Levels& levels) {
+  std::string names;
+  for (const Isa isa : levels) names.append(names.empty() ? "" : ", ").append(name_of(isa));
+  return names;
 }
 
 Isa choose_isa() {
-  const Isa best = best_isa();
+  const std::vector<Isa> available = available_isas();
   const char* setting = std::getenv("BRAZEN_ISA");
-  if (setting == nullptr || *setting == '\0') return best;
-  for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512}) {
-    if (name_of(isa) != setting) continue;
-    if (isa > best) {
-      fail("isa", "BRAZEN_ISA is ", setting, ", but the best that this processor has is ",
-           name_of(best), ".");
-    }
-    return isa;
+  if (setting == nullptr || *setting == '\0') return available.back();
+  const Isa* named = std::ranges::find(kAll, std::string_view(setting), name_of);
+  if (named == std::end(kAll)) {
+    fail("isa", "BRAZEN_ISA must be one of ", names_of(kAll), ", but is '", setting, "'.");
   }
-  fail("isa", "BRAZEN_ISA must be portable, avx2 or avx512, but is '", setting, "'.");
+  if (std::ranges::count(available, *named) == 0) {
+    fail("isa", "BRAZEN_ISA is ", setting, ", but this processor and build have only ",
+         names_of(available), ".");
+  }
+  return *named;
 }
 
 }  // namespace
+
+std::vector<Isa> available_isas() {
+  std::vector<Isa> available;
+  for (const Isa isa : kAll) {
+    const bool* emulated = BRAZEN_OF_ISA(isa, kEmulated);
+    // The emulation is itself compiled for AVX2.
+    if (emulated != nullptr && processor_has(*emulated ? Isa::avx2 : isa)) available.push_back(isa);
+  }
+  return available;
+}
 
 Isa active_isa() {
   static const Isa isa = choose_isa();
@@ -54,7 +79,7 @@ Isa active_isa() {
 }
 
 std::string_view name_of(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512"};
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "neon"};
   return kNames[static_cast<int>(isa)];
 }
 

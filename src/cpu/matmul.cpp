@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "core/integers.h"
 #include "cpu/copy.h"
 #include "cpu/gemm.h"
-#include "cpu/integers.h"
 
 namespace brazen::cpu {
 namespace {

@@ -44,7 +44,10 @@ void for_each_matrix(const Matrices& matrices, const std::function<void(int64_t)
       kOverhead + matrices.rows * matrices.columns * std::min(matrices.rows, matrices.columns);
   const int64_t grain = lapack::Session::is_reentrant() ? grain_for(cost) : matrices.count;
   parallel_for(matrices.count, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) body(i);
+    for (int64_t i = begin; i < end; ++i) {
+      if (i > begin) between_tasks();
+      body(i);
+    }
   });
 }
 

@@ -33,11 +33,11 @@ void arrange(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t l
 constexpr int kTileTokens = kRegisters / 4;
 
 /// What `finite_e4m3` leaves out of its values.
-constexpr float kE4m3Factor = kLanes > 4 ? 256 : 1;
+constexpr float kE4m3Factor = kPortable ? 1 : 256;
 
 /// The E4M3 floats of a quad over kE4m3Factor, with any number in place of NaN.
 BRAZEN_INLINE void finite_e4m3(U32 quad, F32 (&values)[4]) {
-#if BRAZEN_LANES > 4
+#ifndef BRAZEN_PORTABLE
   // A float16 has one more exponent bit, and the processor converts even a subnormal one quickly.
   BRAZEN_UNROLL
   for (uint32_t pair = 0; pair < 2; ++pair) {
@@ -49,11 +49,13 @@ BRAZEN_INLINE void finite_e4m3(U32 quad, F32 (&values)[4]) {
     float16_t sorted[2 * kLanes];
 #if BRAZEN_LANES == 16
     store(sorted, __builtin_shufflevector(halves, halves, 0, 2, 4, 6, 1, 3, 5, 7));
-#else
+#elif BRAZEN_LANES == 8
     store(sorted, __builtin_shufflevector(halves, halves, 0, 2, 1, 3));
+#else
+    store(sorted, halves);
 #endif
     // Converting from memory spares the shuffle unit.
-    asm("" : "+m"(sorted));
+    if (kLanes > 4) asm("" : "+m"(sorted));
     values[2 * pair] = widen(sorted);
     values[2 * pair + 1] = widen(sorted + kLanes);
   }

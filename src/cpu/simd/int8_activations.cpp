@@ -33,6 +33,10 @@ class Reorderer {
 #endif
       store(bytes, shuffle_bytes(same, load<U32>(from_same_)) |
                        shuffle_bytes(other, load<U32>(from_other_)));
+#elif defined(BRAZEN_NEON)
+      const auto before = load<uint8x16x2_t>(bytes);
+      for (int i = 0; i < kSize; i += 16)
+        store(bytes + i, vqtbl2q_u8(before, load<uint8x16_t>(from_same_ + i)));
 #else
       int8_t before[kSize];
       std::memcpy(before, bytes, kSize);

@@ -32,8 +32,8 @@ constexpr int64_t span_bytes(int step) {
 /// fused operation both takes the origin away and scales. Only float32 scales need shortening.
 template <bool kBiased, int kStep>
 BRAZEN_INLINE F32 add_step(F32 total, U32 sums, const Factors& w, const Int8Step<kStep>& x) {
-  const F32 scaled = kLanes > 4 ? fma(as<F32>(sums), w.scale, w.scale * -kOrigin)
-                                : (as<F32>(sums) - kOrigin) * w.scale;
+  const F32 scaled = kPortable ? (as<F32>(sums) - kOrigin) * w.scale
+                               : fma(as<F32>(sums), w.scale, w.scale * -kOrigin);
   total = fma(scaled, splat(x.scale), total);
   return kBiased ? fma(w.bias, splat(x.sum), total) : total;
 }

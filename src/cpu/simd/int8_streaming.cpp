@@ -5,7 +5,7 @@ namespace brazen::cpu::BRAZEN_ISA {
 void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
                         const std::byte* arranged, const FloatRows& out) {
   SumRows sum = SumRowsTable<1>::find(*w.format);
-#if BRAZEN_LANES > 4
+#ifndef BRAZEN_PORTABLE
   if (out.count > 1)
     sum = out.count == 2 ? SumRowsTable<2>::find(*w.format) : sum_rows_for_four(*w.format);
 #endif

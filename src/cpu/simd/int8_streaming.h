@@ -35,7 +35,7 @@ class RowSums {
       for (int i = run; i < run + kRun; i += 4) {
         const U32 codes = Decoder::quad(block, first + i);
         for (int token = 0; token < kTokens; ++token)
-          parts[token] = Dot::add(parts[token], codes, x(token).codes + i);
+          parts[token] = Dot::add_once(parts[token], codes, x(token).codes, i / 4);
       }
       for (int token = 0; token < kTokens; ++token)
         sums[token] = Dot::kDirect ? parts[token] : Dot::flush(sums[token], parts[token]);

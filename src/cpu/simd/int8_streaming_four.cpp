@@ -2,7 +2,7 @@
 
 namespace brazen::cpu::BRAZEN_ISA {
 
-#if BRAZEN_LANES > 4
+#ifndef BRAZEN_PORTABLE
 SumRows sum_rows_for_four(const quant::Format& format) { return SumRowsTable<4>::find(format); }
 #endif
 

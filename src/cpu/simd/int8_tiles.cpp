@@ -8,7 +8,7 @@ namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
 // A tile's sums fill the registers, less what its codes and activations need.
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTileTokens = kLanes == 16 ? 6 : 4;
 constexpr int kPanelVectors = kPanelRows / kLanes;
 
@@ -46,8 +46,7 @@ void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arr
       for (int64_t at = 0; at < kShare; at += kCacheLine) __builtin_prefetch(next + at);
     }
     const auto add_quad = [&](U32 sum, int token, int v, int quad) __attribute__((always_inline)) {
-      return Dot::add(sum, w[v].quads[step * kQuads + quad],
-                      broadcast_word(x[token][step].codes + 4 * quad));
+      return Dot::add(sum, w[v].quads[step * kQuads + quad], x[token][step].codes, quad);
     };
     const auto start = [&](int token) { return broadcast_word(&x[token][step].start); };
     U32 sums[kTokens][kTileVectors] = {};
@@ -117,6 +116,8 @@ Tile tile_for_codes(int largest, int64_t tokens) {
       if (largest <= 15) return tile_for_tokens<kStep, 15, kBiased>(tokens);
     }
     if (largest <= 31) return tile_for_tokens<kStep, 31, kBiased>(tokens);
+  }
+  if constexpr (QuadDot<255>::kCentre != 0) {
     if (largest <= 63) return tile_for_tokens<kStep, 63, kBiased>(tokens);
   }
   return tile_for_tokens<kStep, 255, kBiased>(tokens);

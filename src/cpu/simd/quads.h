@@ -22,13 +22,16 @@ BRAZEN_INLINE U32 move_bits(U32 quad, int from, int count, int to = 0) {
          in_every_byte(((1U << count) - 1) << to);
 }
 
-#if BRAZEN_LANES > 4
-/// Within each 16 bytes, byte i becomes byte `indices[i]`, or zero if that is 128 or more.
+#ifndef BRAZEN_PORTABLE
+/// Within each 16 bytes, byte i becomes byte `indices[i]`, which is under 16, or zero if that is
+/// 128 or more.
 BRAZEN_INLINE U32 shuffle_bytes(U32 bytes, U32 indices) {
 #if BRAZEN_LANES == 16
   return as<U32>(_mm512_shuffle_epi8(as<__m512i>(bytes), as<__m512i>(indices)));
-#else
+#elif BRAZEN_LANES == 8
   return as<U32>(_mm256_shuffle_epi8(as<__m256i>(bytes), as<__m256i>(indices)));
+#else
+  return as<U32>(vqtbl1q_u8(as<uint8x16_t>(bytes), as<uint8x16_t>(indices)));
 #endif
 }
 
@@ -39,7 +42,7 @@ BRAZEN_INLINE U32 lane_starts() { return (as<U32>(lane_numbers()) & 3U) * 4U; }
 /// Byte `index` of each lane, as a number.
 BRAZEN_INLINE U32 byte_of(U32 quad, int index) {
   if (index == 3) return quad >> 24;
-#if BRAZEN_LANES > 4
+#ifndef BRAZEN_PORTABLE
   if (index != 0) return shuffle_bytes(quad, lane_starts() + (0x80808000U + index));
 #endif
   return (quad >> (8 * index)) & 0xffU;
@@ -47,7 +50,7 @@ BRAZEN_INLINE U32 byte_of(U32 quad, int index) {
 
 /// Byte `index` of each lane, in all four of its bytes.
 BRAZEN_INLINE U32 spread_byte(U32 quad, int index) {
-#if BRAZEN_LANES > 4
+#ifndef BRAZEN_PORTABLE
   return shuffle_bytes(quad, in_every_byte(1) * (lane_starts() + static_cast<uint32_t>(index)));
 #else
   const U32 pair = byte_of(quad, index) | byte_of(quad, index) << 8;
@@ -61,6 +64,8 @@ BRAZEN_INLINE U32 look_up(const uint8_t (&table)[16], U32 quad) {
   return shuffle_bytes(as<U32>(_mm512_broadcast_i32x4(load<__m128i>(table))), quad);
 #elif BRAZEN_LANES == 8
   return shuffle_bytes(as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(table))), quad);
+#elif defined(BRAZEN_NEON)
+  return shuffle_bytes(load<U32>(table), quad);
 #elif defined(__aarch64__) && !defined(__clang__)
   return as<U32>(__builtin_shuffle(load<Bytes>(table), as<Bytes>(quad)));
 #else
@@ -83,6 +88,8 @@ BRAZEN_INLINE F32 half_of(U32 word, int index) {
   const auto halves = as<__m256i>(index == 1 ? word : word & 0xffffU);
   return _mm256_cvtph_ps(
       _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+#elif defined(BRAZEN_NEON)
+  return as<F32>(vcvt_f32_f16(as<float16x4_t>(vmovn_u32(as<uint32x4_t>(word)))));
 #else
   const U32 magnitude = word & 0x7fffU;
   const U32 normal = (magnitude << 13) + ((127U - 15U) << 23);
@@ -106,7 +113,7 @@ BRAZEN_INLINE F32 e4m3_of(U32 quad, int index) {
 /// Stops the compiler from regrouping a chain of sums into a tree, whose terms would not fit in the
 /// registers.
 BRAZEN_INLINE U32 in_order(U32 sum) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(BRAZEN_EMULATED)
   asm("" : "+v"(sum));
 #endif
   return sum;
@@ -115,7 +122,9 @@ BRAZEN_INLINE U32 in_order(U32 sum) {
 /// Adds up the products of quads of unsigned codes, none above `kLargest`, with quads of signed
 /// activations, none of which is -128.
 ///
-/// Start from zero, `add` at most `kRun` quads, and `flush` into 32-bit sums.
+/// Start from zero, `add` at most `kRun` quads, and `flush` into 32-bit sums. `add` takes quad
+/// number `quad` of the activations at `x`, which are a multiple of 16. `add_once` is the same, for
+/// activations that meet only one vector of codes.
 template <int kLargest>
 struct QuadDot {
 #if BRAZEN_LANES == 16
@@ -125,17 +134,31 @@ struct QuadDot {
   static constexpr int kCentre = 0;
   static constexpr int kRun = 64;
 
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x, int quad) {
+    const U32 same = broadcast_word(x + 4 * quad);
+#ifdef BRAZEN_EMULATED
+    return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sums), as<__m512i>(codes), as<__m512i>(same)));
+#else
     // With the intrinsic, GCC copies the sums to another register and back around each use.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(same));
     return sums;
+#endif
   }
-  /// For activations that are used once, and so are best broadcast by the instruction itself.
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x) {
-    asm("vpdpbusd %2%{1to16%}, %1, %0"
-        : "+v"(sums)
-        : "v"(codes), "m"(*reinterpret_cast<const int8_t (*)[4]>(x)));
-    return sums;
+#elif defined(BRAZEN_NEON)
+  // Both sides of a dot product are signed, so codes that use their top bit are centred.
+  static constexpr bool kDirect = true;
+  static constexpr int kCentre = kLargest > 127 ? 128 : 0;
+  static constexpr int kRun = 64;
+
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x, int quad) {
+    const auto before = as<int32x4_t>(sums);
+    const auto left = as<int8x16_t>(codes ^ in_every_byte(kCentre));
+    // One load serves four quads. Callers unroll their loops, which leaves one case.
+    const auto four = load<int8x16_t>(x + quad / 4 * 16);
+    if (quad % 4 == 0) return as<U32>(vdotq_laneq_s32(before, left, four, 0));
+    if (quad % 4 == 1) return as<U32>(vdotq_laneq_s32(before, left, four, 1));
+    if (quad % 4 == 2) return as<U32>(vdotq_laneq_s32(before, left, four, 2));
+    return as<U32>(vdotq_laneq_s32(before, left, four, 3));
   }
 #else
   // Products are summed in pairs, in 16 bits. Two of the widest codes fit only when centred.
@@ -144,7 +167,8 @@ struct QuadDot {
   static constexpr int kRun =
       std::bit_floor(32767U / (2 * 127 * (kLargest > 128 ? 128 : kLargest)));
 
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* activations, int quad) {
+    const U32 x = broadcast_word(activations + 4 * quad);
     if (kCentre != 0) codes ^= in_every_byte(0x80);
 #if BRAZEN_LANES == 8
     const auto left = as<__m256i>(codes);
@@ -161,13 +185,22 @@ struct QuadDot {
     sums = as<U32>(as<Pairs>(sums) + products);
     return kRun > 2 ? in_order(sums) : sums;
   }
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x) {
-    return add(sums, codes, broadcast_word(x));
-  }
 #endif
 
+  BRAZEN_INLINE static U32 add_once(U32 sums, U32 codes, const int8_t* x, int quad) {
+#if BRAZEN_LANES == 16 && !defined(BRAZEN_EMULATED)
+    // The instruction does the broadcast.
+    asm("vpdpbusd %2%{1to16%}, %1, %0"
+        : "+v"(sums)
+        : "v"(codes), "m"(*reinterpret_cast<const int8_t (*)[4]>(x + 4 * quad)));
+    return sums;
+#else
+    return add(sums, codes, x, quad);
+#endif
+  }
+
   BRAZEN_INLINE static U32 flush(U32 total, U32 sums) {
-#if BRAZEN_LANES == 16
+#if BRAZEN_LANES == 16 || defined(BRAZEN_NEON)
     return total + sums;
 #elif BRAZEN_LANES == 8
     return total + as<U32>(_mm256_madd_epi16(as<__m256i>(sums), _mm256_set1_epi16(1)));

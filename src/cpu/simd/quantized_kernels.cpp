@@ -7,7 +7,7 @@ namespace {
 void multiply_int8(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
                    const FloatRows& out) {
   // With the portable vectors even one token is bound by arithmetic.
-  const bool streams = out.count <= (kLanes > 4 ? kFewTokens : 1);
+  const bool streams = out.count <= (kPortable ? 1 : kFewTokens);
   (streams ? multiply_streaming : multiply_tiles)(w, first, last, arranged, out);
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // Vectors as wide as the instruction set being compiled: BRAZEN_ISA is its namespace, and
-// BRAZEN_LANES the floats in one register (4, 8 or 16).
+// BRAZEN_LANES the floats in one register: 16 for AVX-512, 8 for AVX2, and 4 for both NEON, which
+// defines BRAZEN_NEON, and the portable level, which uses no intrinsics.
 //
 // Code in this folder must not run before its table is chosen, so it has no dynamic initialisers.
 // The compiler never fuses a multiply with an add by itself: ask for `fma`.
@@ -15,6 +16,10 @@
 
 #if BRAZEN_LANES > 4
 #include <immintrin.h>
+#elif defined(BRAZEN_NEON)
+#include <arm_neon.h>
+#else
+#define BRAZEN_PORTABLE
 #endif
 
 #include "brazen/half.h"
@@ -24,7 +29,17 @@
 namespace brazen::cpu::BRAZEN_ISA {
 
 inline constexpr int kLanes = BRAZEN_LANES;
-inline constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+#if BRAZEN_LANES == 16 || defined(BRAZEN_NEON)
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kRegisters = 16;
+#endif
+/// Whether this level lacks a fused multiply-add, a byte shuffle and float16 conversions.
+#ifdef BRAZEN_PORTABLE
+inline constexpr bool kPortable = true;
+#else
+inline constexpr bool kPortable = false;
+#endif
 
 template <class T, int N>
 struct VectorOf {
@@ -70,6 +85,8 @@ BRAZEN_INLINE F32 fma(F32 a, F32 b, F32 c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif BRAZEN_LANES == 8
   return _mm256_fmadd_ps(a, b, c);
+#elif defined(BRAZEN_NEON)
+  return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 #else
   return a * b + c;
 #endif
@@ -126,6 +143,8 @@ BRAZEN_INLINE U32 zero_extend(U16 value) {
   return as<U32>(_mm512_cvtepu16_epi32(as<__m256i>(value)));
 #elif BRAZEN_LANES == 8
   return as<U32>(_mm256_cvtepu16_epi32(as<__m128i>(value)));
+#elif defined(BRAZEN_NEON)
+  return as<U32>(vmovl_u16(as<uint16x4_t>(value)));
 #else
   return __builtin_convertvector(value, U32);
 #endif
@@ -148,6 +167,8 @@ BRAZEN_INLINE F32 widen(const float16_t* source) {
   return _mm512_cvtph_ps(load<__m256i>(source));
 #elif BRAZEN_LANES == 8
   return _mm256_cvtph_ps(load<__m128i>(source));
+#elif defined(BRAZEN_NEON)
+  return as<F32>(vcvt_f32_f16(load<float16x4_t>(source)));
 #else
   return F32{source[0], source[1], source[2], source[3]};
 #endif
@@ -172,6 +193,8 @@ BRAZEN_INLINE void narrow(float16_t* destination, F32 value) {
   store(destination, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
 #elif BRAZEN_LANES == 8
   store(destination, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
+#elif defined(BRAZEN_NEON)
+  store(destination, vcvt_f16_f32(as<float32x4_t>(value)));
 #else
   for (int i = 0; i < kLanes; ++i) destination[i] = value[i];
 #endif

@@ -21,6 +21,8 @@ BRAZEN_INLINE F64 fma(F64 a, F64 b, F64 c) {
   return _mm512_fmadd_pd(a, b, c);
 #elif BRAZEN_LANES == 8
   return _mm256_fmadd_pd(a, b, c);
+#elif defined(BRAZEN_NEON)
+  return as<F64>(vfmaq_f64(as<float64x2_t>(c), as<float64x2_t>(a), as<float64x2_t>(b)));
 #else
   return a * b + c;
 #endif
@@ -40,6 +42,8 @@ BRAZEN_INLINE bool any(I32 mask) {
   return _mm512_movepi32_mask(as<__m512i>(mask)) != 0;
 #elif BRAZEN_LANES == 8
   return _mm256_movemask_ps(as<__m256>(mask)) != 0;
+#elif defined(BRAZEN_NEON)
+  return vmaxvq_u32(as<uint32x4_t>(mask)) != 0;
 #else
   return fold<int32_t, kLanes>(mask, [](auto a, auto b) { return a | b; }) != 0;
 #endif
@@ -74,6 +78,10 @@ BRAZEN_INLINE Doubles to_doubles(F32 x) {
           _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
 #elif BRAZEN_LANES == 8
   return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+#elif defined(BRAZEN_NEON)
+  const auto floats = as<float32x4_t>(x);
+  return {as<F64>(vcvt_f64_f32(vget_low_f32(floats))),
+          as<F64>(vcvt_f64_f32(vget_high_f32(floats)))};
 #else
   return {F64{x[0], x[1]}, F64{x[2], x[3]}};
 #endif

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cpu/integers.h"
+#include "core/integers.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -25,7 +25,7 @@ DenseRows rows_of(Tensor& tensor) {
 }
 
 RowIntegers integers_of(Tensor& tensor) {
-  if (!tensor.buffer) return {.value = cpu::integer_at(tensor, 0)};
+  if (!tensor.buffer) return {.value = integer_at(tensor, 0)};
   if (tensor.ndim() > 1) tensor = row_major(tensor);
   const int64_t stride = tensor.size() > 1 ? tensor.stride(-1) : 0;
   return {tensor.data, 0, stride, static_cast<int>(tensor.itemsize()), !is_unsigned(tensor.dtype)};

@@ -132,15 +132,10 @@ struct RandomWeights {
 
 template <class Body>
 void for_each_instruction_set(const Body& body) {
-  const auto run = [&](Isa isa, const QuantizedKernels& (*kernels)()) {
+  for (const Isa isa : available_isas()) {
     SCOPED_TRACE(name_of(isa));
-    if (isa <= active_isa()) body(kernels());
-  };
-  run(Isa::portable, portable::quantized_kernels);
-#ifdef __x86_64__
-  run(Isa::avx2, avx2::quantized_kernels);
-  run(Isa::avx512, avx512::quantized_kernels);
-#endif
+    body(BRAZEN_OF_ISA(isa, quantized_kernels)());
+  }
 }
 
 /// Integers, with the largest in every step, so that rounding them to int8 loses nothing.

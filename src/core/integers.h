@@ -6,7 +6,7 @@
 
 #include "core/tensor.h"
 
-namespace brazen::cpu {
+namespace brazen {
 
 /// Element `position`, in row-major order, of an integer tensor. Values past int64 saturate.
 inline int64_t integer_at(const Tensor& tensor, int64_t position) {
@@ -23,4 +23,4 @@ inline int64_t index_at(const Tensor& tensor, int64_t position, int64_t length) 
   return index < 0 ? index + length : index;
 }
 
-}  // namespace brazen::cpu
+}  // namespace brazen

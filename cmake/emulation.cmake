@@ -1,0 +1,28 @@
+# <build>/emulated/libbrazen.so: the library with the levels that this processor lacks, compiled
+# against SIMDe. With that folder on LD_LIBRARY_PATH, BRAZEN_ISA can name them.
+
+find_path(BRAZEN_SIMDE simde/arm/neon.h DOC "The folder that holds SIMDe's headers")
+file(STRINGS /proc/cpuinfo features REGEX "^flags" LIMIT_COUNT 1)
+if(NOT BRAZEN_SIMDE OR NOT features MATCHES " avx2" OR CMAKE_CROSSCOMPILING OR BRAZEN_SANITIZE)
+  return()
+endif()
+set(emulated neon)
+if(NOT features MATCHES " avx512_vnni")
+  list(PREPEND emulated avx512)
+endif()
+
+foreach(name ${emulated})
+  # Vectors wider than a register take very long to optimise.
+  add_instruction_set(emulated_${name} ${name} -Og ${avx2_features} -DBRAZEN_EMULATED)
+  target_include_directories(emulated_${name} SYSTEM PRIVATE tests/emulation/${name} ${BRAZEN_SIMDE})
+  set_target_properties(emulated_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  if(TARGET brazen_tests)
+    add_test(NAME library_on_${name} COMMAND brazen_tests)
+    set_tests_properties(library_on_${name} PROPERTIES
+      ENVIRONMENT "BRAZEN_ISA=${name};LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulated")
+  endif()
+endforeach()
+
+list(TRANSFORM emulated PREPEND emulated_)
+add_brazen_library(emulated ${emulated})
+set_target_properties(emulated PROPERTIES OUTPUT_NAME brazen LIBRARY_OUTPUT_DIRECTORY emulated)

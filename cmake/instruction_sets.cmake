@@ -1,0 +1,41 @@
+# The levels that src/cpu/simd is compiled for.
+
+set(portable_lanes 4)
+set(portable_flags -O3)
+set(avx2_lanes 8)
+set(avx2_features -mavx2 -mfma -mf16c -mbmi2)
+set(avx2_flags -O3 ${avx2_features} -mtune=skylake)
+set(avx512_lanes 16)
+set(avx512_flags -O3 ${avx2_features} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+  -mtune=icelake-server -mprefer-vector-width=512)
+set(neon_lanes 4)
+set(neon_flags -O3 -march=armv8.2-a+dotprod)
+
+set(native_instruction_sets "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(native_instruction_sets avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(native_instruction_sets neon)
+endif()
+set(BRAZEN_INSTRUCTION_SETS "${native_instruction_sets}" CACHE STRING
+  "The levels to build beside the portable one")
+foreach(name ${BRAZEN_INSTRUCTION_SETS})
+  if(NOT name IN_LIST native_instruction_sets AND NOT name STREQUAL portable)
+    message(FATAL_ERROR "BRAZEN_INSTRUCTION_SETS names '${name}', but the levels for "
+      "${CMAKE_SYSTEM_PROCESSOR} are: portable;${native_instruction_sets}")
+  endif()
+endforeach()
+
+# Compiles level `name` as an object library, with the flags that follow.
+function(add_instruction_set target name)
+  add_library(${target} OBJECT ${simd_sources})
+  target_link_libraries(${target} PRIVATE brazen_options)
+  target_compile_definitions(${target} PRIVATE BRAZEN_ISA=${name} BRAZEN_LANES=${${name}_lanes})
+  if(name STREQUAL neon)
+    target_compile_definitions(${target} PRIVATE BRAZEN_NEON)
+  endif()
+  # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
+  target_compile_options(${target} PRIVATE -fno-trapping-math ${ARGN}
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  target_precompile_headers(${target} PRIVATE ${common_headers})
+endfunction()

@@ -1,0 +1,11 @@
+#include "cpu/isa.h"
+
+namespace brazen::cpu::BRAZEN_ISA {
+
+#ifdef BRAZEN_EMULATED
+const bool kEmulated = true;
+#else
+const bool kEmulated = false;
+#endif
+
+}  // namespace brazen::cpu::BRAZEN_ISA

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Builds the library and the C++ tests with sanitizers, and runs the tests on each instruction set
+# that both the build and the processor have. It needs Clang and GoogleTest.
+#
+# `address` and `thread` are presets in CMakePresets.json, and the default is both.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+presets=()
+settings=()
+for word in "$@"; do
+  case $word in
+    address | thread) presets+=("$word") ;;
+    -D*) settings+=("$word") ;;
+    *) echo "usage: $0 [address] [thread] [-DNAME=VALUE]..." >&2 && exit 2 ;;
+  esac
+done
+[ ${#presets[@]} -gt 0 ] || presets=(address thread)
+
+# The pool gets workers however few processors there are.
+export BRAZEN_THREADS=4 UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
+for preset in "${presets[@]}"; do
+  cmake --preset "$preset" "${settings[@]}" > /dev/null
+  cmake --build "build/$preset" --target brazen_tests
+  tests=build/$preset/brazen_tests
+  for isa in portable neon avx2 avx512; do
+    # The library's refusal of an instruction set names the variable.
+    probe=$(BRAZEN_ISA=$isa "$tests" --gtest_filter=Array.IsLazy 2>&1 || true)
+    [[ $isa != portable && $probe == *"[isa] BRAZEN_ISA"* ]] && continue
+    echo "With the $preset sanitizer, on $isa:"
+    BRAZEN_ISA=$isa "$tests" --gtest_brief=1
+  done
+done
