@@ -1,5 +1,5 @@
-# libFuzzer targets for the file readers. tests/fuzz/run.py builds and runs them. They take only the
-# sources that reading needs, since instrumenting the whole library takes many times longer.
+# libFuzzer targets for the readers. tests/fuzz/run.py builds and runs them. Where they can, they
+# take only the sources that reading needs, since the whole library takes many times longer.
 
 option(BRAZEN_FUZZ "Build the fuzzers of the file readers (needs Clang)" OFF)
 if(NOT BRAZEN_FUZZ)
@@ -33,9 +33,22 @@ add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL ${reader_sources})
 target_link_libraries(fuzz_readers PUBLIC fuzz_options PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(fuzz_readers PRIVATE -fsanitize=fuzzer-no-link)
 
-add_custom_target(fuzzers)
 foreach(format safetensors gguf numpy)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL tests/fuzz/${format}.cpp)
   target_link_libraries(fuzz_${format} PRIVATE fuzz_readers fuzz_support)
-  add_dependencies(fuzzers fuzz_${format})
 endforeach()
+
+add_executable(fuzz_ranks EXCLUDE_FROM_ALL
+  tests/fuzz/ranks.cpp src/comm/environment.cpp src/comm/socket.cpp)
+target_link_libraries(fuzz_ranks PRIVATE fuzz_options nlohmann_json::nlohmann_json)
+target_compile_options(fuzz_ranks PRIVATE -fsanitize=fuzzer-no-link)
+
+# An imported function may reach any kernel, so this one runs the library that the sanitizers' tests
+# do. Branches guide the search there, and in the reader its comparisons do too.
+if(BRAZEN_SANITIZE)
+  target_compile_options(brazen_baseline PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+  set_source_files_properties(src/transforms/function_file.cpp src/transforms/contracts.cpp
+    PROPERTIES COMPILE_OPTIONS -fsanitize-coverage=trace-cmp SKIP_PRECOMPILE_HEADERS ON)
+  add_executable(fuzz_function EXCLUDE_FROM_ALL tests/fuzz/function.cpp)
+  target_link_libraries(fuzz_function PRIVATE brazen fuzz_options)
+endif()

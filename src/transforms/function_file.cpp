@@ -1,18 +1,21 @@
 #include "transforms/function_file.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "brazen/elementwise.h"
 #include "io/sink.h"
 #include "io/source.h"
 #include "io/text.h"
+#include "transforms/contracts.h"
 
 namespace brazen {
 namespace {
 
 constexpr std::string_view kMagic = "BRAZENFN";
-constexpr int64_t kVersion = 1;
+// Version 1 is the same but for the checksum of the constants, which it lacks.
+constexpr int64_t kVersion = 2;
 
 struct Header {
   char magic[8];
@@ -27,6 +30,26 @@ uint64_t checksum(std::string_view bytes) {
   for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
   return hash;
 }
+
+/// Takes a word at a time, since constants may be gigabytes. Each step can be undone, so damage to
+/// any one word always shows.
+class DataChecksum {
+ public:
+  void add(const void* data, int64_t bytes) {
+    const auto* next = static_cast<const std::byte*>(data);
+    for (; bytes >= 8; bytes -= 8, next += 8) add_word(next, 8);
+    if (bytes > 0) add_word(next, bytes);
+  }
+
+  uint64_t value = 0;
+
+ private:
+  void add_word(const std::byte* data, int64_t bytes) {
+    uint64_t word = 0;
+    std::memcpy(&word, data, bytes);
+    value = std::rotl((value + word + 1) * 0x9e3779b97f4a7c15, 31);
+  }
+};
 
 /// Makes the description: 64-bit numbers, and strings and lists that start with their length.
 class Encoder {
@@ -89,30 +112,46 @@ class Encoder {
   std::unordered_map<const Node*, int64_t> places_;
 };
 
-/// Reads what Encoder wrote, checking that each value is defined once and before it is used.
+/// Reads what Encoder wrote, checking that each value is defined once and before it is used, and
+/// that each instruction keeps its op's contract.
 class Decoder {
  public:
   Decoder(const io::Source& source, std::string_view description)
       : source_(source), rest_(description) {}
 
-  FunctionFile read_file(int64_t data_offset) {
+  FunctionFile read_file(int64_t data_offset, bool has_checksum) {
     FunctionFile file;
     file.metadata = text();
-    for (const Spec& spec : list<std::vector<Spec>>(&Decoder::spec)) {
-      const int64_t bytes = product(spec.shape) * size_of(spec.dtype);
-      source_.require(data_offset, bytes, "a constant");
-      // Booleans are read as bytes, since only 0 and 1 are valid ones.
-      const array constant =
-          array::uninitialized(spec.shape, spec.dtype == bool_ ? uint8 : spec.dtype);
-      source_.read(data_offset, bytes, constant.data());
-      data_offset += bytes;
-      constants_.push_back(astype(constant, spec.dtype));
-    }
+    read_constants(data_offset, has_checksum);
     file.graphs = list<std::vector<FunctionFile::Graph>>(&Decoder::graph);
+    expect(rest_.empty());
     return file;
   }
 
  private:
+  void read_constants(int64_t offset, bool has_checksum) {
+    DataChecksum checksum;
+    for (const Spec& spec : list<std::vector<Spec>>(&Decoder::spec)) {
+      const int64_t bytes = product(spec.shape) * size_of(spec.dtype);
+      source_.require(offset, bytes, "a constant");
+      // Booleans are read as bytes, since only 0 and 1 are valid ones.
+      const array constant =
+          array::uninitialized(spec.shape, spec.dtype == bool_ ? uint8 : spec.dtype);
+      source_.read(offset, bytes, constant.data());
+      if (has_checksum) checksum.add(constant.data(), bytes);
+      offset += bytes;
+      constants_.push_back(astype(constant, spec.dtype));
+    }
+    io::Cursor end(source_, "the constants' checksum", offset);
+    if (has_checksum && end.read<uint64_t>() != checksum.value) {
+      source_.reject("It is damaged: the checksum of its constants is wrong.");
+    }
+    if (end.position() != source_.size()) {
+      source_.reject("It is damaged: it should have ", end.position(), " bytes, but has ",
+                     source_.size(), ".");
+    }
+  }
+
   void expect(bool holds) const {
     if (!holds) source_.reject("Its description of the functions is inconsistent.");
   }
@@ -144,25 +183,49 @@ class Decoder {
   Spec spec() {
     const auto dtype = static_cast<Dtype>(number_below(kDtypeCount));
     Spec result{list<Shape>(&Decoder::number), dtype};
-    checked_size("import_function", result.shape);
+    try {
+      checked_size("shape", result.shape);
+    } catch (const std::exception& error) {
+      source_.reject("It describes an array that cannot exist: ", error.what());
+    }
     return result;
   }
 
-  enum class Kind : uint8_t { undefined, fixed, varying };
+  struct Value {
+    OptionalArray stand_in;  ///< Has a shape and a dtype, and no data. Empty until it is defined.
+    bool varies = false;
+  };
 
-  int32_t define(int64_t value, Kind kind) {
-    expect(value < std::ssize(kinds_) && std::exchange(kinds_[value], kind) == Kind::undefined);
-    return static_cast<int32_t>(value);
+  int32_t define(int64_t number, const Spec& spec, bool varies) {
+    expect(number < std::ssize(values_) && !values_[number].stand_in);
+    values_[number] = {make_leaf({spec.dtype, spec.shape}), varies};
+    return static_cast<int32_t>(number);
   }
   int32_t defined_value() {
-    const int64_t value = number_below(std::ssize(kinds_));
-    expect(kinds_[value] != Kind::undefined);
-    return static_cast<int32_t>(value);
+    const int64_t number = number_below(std::ssize(values_));
+    expect(values_[number].stand_in.has_value());
+    return static_cast<int32_t>(number);
   }
 
   Tape::Constant constant() {
-    const int32_t value = define(number_below(std::ssize(kinds_)), Kind::fixed);
-    return {value, constants_[number_below(std::ssize(constants_))]};
+    const int64_t number = number_below(std::ssize(values_));
+    const array& value = constants_[number_below(std::ssize(constants_))];
+    return {define(number, {value.shape(), value.dtype()}, false), value};
+  }
+
+  void check_contract(const Tape::Instruction& instruction) const {
+    Inputs inputs;
+    for (const int32_t operand : instruction.operands) inputs.push_back(*values_[operand].stand_in);
+    if (keeps_contract(*instruction.op, instruction.params, inputs, instruction.results)) return;
+    constexpr size_t kShown = 8;
+    std::string given;
+    for (size_t i = 0; i < std::min(inputs.size(), kShown); ++i) {
+      given += cat(i > 0 ? ", " : "", inputs[i].dtype(), " ", inputs[i].shape());
+    }
+    const Spec& result = instruction.results[0];
+    source_.reject("Its graph is not valid: ", instruction.op->name, " with the parameters ",
+                   dims(instruction.params.list(), 0), " cannot make ", result.dtype, " ",
+                   result.shape, " from [", given, inputs.size() > kShown ? ", ...]." : "].");
   }
 
   Tape::Instruction instruction() {
@@ -171,16 +234,19 @@ class Decoder {
     if (result.op == nullptr) {
       source_.reject("It uses the op ", io::quote(name), ", which this version of Brazen lacks.");
     }
+    if (!has_contract(*result.op))
+      source_.reject("It uses the op ", name, ", which no file can hold.");
     result.params = Params::list_of(list<Shape>(&Decoder::number));
     result.operands = list<decltype(result.operands)>(&Decoder::defined_value);
-    result.varies = std::ranges::any_of(
-        result.operands, [this](int32_t value) { return kinds_[value] == Kind::varying; });
-    result.first_result = static_cast<int32_t>(number_below(std::ssize(kinds_)));
+    result.varies = std::ranges::any_of(result.operands,
+                                        [this](int32_t value) { return values_[value].varies; });
+    result.first_result = static_cast<int32_t>(number_below(std::ssize(values_)));
     result.results = list<std::vector<Spec>>(&Decoder::spec);
     result.is_tuple = number() != 0;
-    expect(result.is_tuple ? !result.results.empty() : result.results.size() == 1);
+    expect(result.is_tuple ? result.results.size() > 1 : result.results.size() == 1);
+    check_contract(result);
     for (int64_t i = 0; i < std::ssize(result.results); ++i) {
-      define(result.first_result + i, result.varies ? Kind::varying : Kind::fixed);
+      define(result.first_result + i, result.results[i], result.varies);
     }
     return result;
   }
@@ -196,8 +262,9 @@ class Decoder {
     // Each value but the inputs takes up some of the description.
     tape.value_count = static_cast<int32_t>(
         number_below(std::min<int64_t>(tape.input_count + std::ssize(rest_), INT32_MAX)));
-    kinds_.assign(tape.value_count, Kind::undefined);
-    for (int32_t input = 0; input < tape.input_count; ++input) define(input, Kind::varying);
+    values_.assign(tape.value_count, {});
+    for (int32_t input = 0; input < tape.input_count; ++input)
+      define(input, result.inputs[input], true);
     tape.constants = list<std::vector<Tape::Constant>>(&Decoder::constant);
     tape.code = list<std::vector<Tape::Instruction>>(&Decoder::instruction);
     tape.outputs = list<std::vector<int32_t>>(&Decoder::defined_value);
@@ -209,7 +276,7 @@ class Decoder {
   const io::Source& source_;
   std::string_view rest_;
   Arrays constants_;
-  std::vector<Kind> kinds_;  // Of the values of the graph being read.
+  std::vector<Value> values_;  // Of the graph being read.
 };
 
 }  // namespace
@@ -221,7 +288,13 @@ void write_function_file(const std::string& path, const FunctionFile& file) {
   io::Sink sink("export_function", path);
   sink.write_value(header);
   sink.write(description.bytes);
-  for (const array& constant : description.constants) sink.write_elements(constant);
+  DataChecksum data_checksum;
+  for (const array& constant : description.constants) {
+    const Tensor elements = io::row_major_elements(constant);
+    data_checksum.add(elements.data, elements.nbytes());
+    sink.write(elements.data, elements.nbytes());
+  }
+  sink.write_value(data_checksum.value);
   sink.commit();
 }
 
@@ -229,16 +302,17 @@ FunctionFile read_function_file(const InputFile& file) {
   const io::Source source("import_function", file);
   source.require_magic(kMagic, "Brazen function");
   const auto header = io::Cursor(source, "the header").read<Header>();
-  if (header.version != kVersion) {
-    source.reject("Its format has version ", header.version, ", and this Brazen reads version ",
-                  kVersion, ".");
+  if (header.version < 1 || header.version > kVersion) {
+    source.reject("Its format has version ", header.version,
+                  ", and this Brazen reads versions 1 to ", kVersion, ".");
   }
   const std::string description =
       source.read_string(sizeof(Header), header.description_bytes, "the description");
   if (checksum(description) != header.description_checksum)
     source.reject("It is damaged: its checksum is wrong.");
   return Decoder(source, description)
-      .read_file(static_cast<int64_t>(sizeof(Header)) + header.description_bytes);
+      .read_file(static_cast<int64_t>(sizeof(Header)) + header.description_bytes,
+                 header.version > 1);
 }
 
 }  // namespace brazen

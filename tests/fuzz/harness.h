@@ -1,7 +1,7 @@
 #pragma once
 
-// What the fuzzers share. Any input must either be refused with a clear error, or load as arrays
-// that survive being saved and loaded again.
+// What the fuzzers share. An array file must either be refused with a clear error, or load as
+// arrays that survive being saved and loaded again.
 
 #include <algorithm>
 #include <cstdio>
@@ -44,12 +44,13 @@ class MemoryFile : public Reader, public Writer {
 /// What `load` gives, or nothing if it refuses the file. An error of the standard library's or of
 /// the allocator's means that a reader missed a check.
 template <class Load>
-auto unless_refused(const Load& load) -> std::optional<decltype(load())> {
+auto unless_refused(const Load& load, std::string_view op = "[load")
+    -> std::optional<decltype(load())> {
   try {
     return load();
   } catch (const std::exception& error) {
     const std::string_view message = error.what();
-    require(message.starts_with("[load") && io::is_utf8(message), error.what());
+    require(message.starts_with(op) && io::is_utf8(message), error.what());
     return std::nullopt;
   }
 }

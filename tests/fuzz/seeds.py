@@ -3,7 +3,9 @@
 import io
 import json
 import struct
+import tempfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 
@@ -77,7 +79,48 @@ def numpy_seeds():
     yield file.getvalue()
 
 
-SEEDS = {"safetensors": safetensors_seeds, "gguf": gguf_seeds, "numpy": numpy_seeds}
+def function_seeds():
+    """Each op of the harness, and its derivative. Only these seeds need Brazen itself."""
+    import brazen.core as mx
+    from transforms.exported import CASES, forms
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "seed"
+        for case in CASES:
+            for name, function, inputs in forms(case, case.dtypes[0], case.shapes[0]):
+                if name in ("plain", "vjp"):
+                    mx.export_function(str(path), function, *inputs, shapeless=True)
+                    yield path.read_bytes()
+
+
+def ranks_seeds():
+    """A letter that picks the back end and where its list is, the rank, and the list."""
+    ring = [["10.0.0.1:5000", "[fe80::1%eth0]:5001"], "name:65535"]
+    devices = [[None, "a", ["a", "b"]], ["a", None, "b"], [[], "c", None]]
+    for way, ranks in zip("0123", [ring, ring, devices, devices], strict=True):
+        yield f"{way}1\n{json.dumps(ranks)}".encode()
+
+
+def hostfile_seeds():
+    hosts = [
+        {"ssh": "me@first", "ips": ["10.0.0.1", "fe80::1%eth0", "name"], "rdma": [None, "a"]},
+        {"ssh": "localhost", "ips": ["10.0.0.2"], "rdma": [["a", "b"], None]},
+    ]
+    for backend in ("ring", "jaccl", "jaccl-ring", "nccl"):
+        yield json.dumps({"backend": backend, "envs": ["A=1", "B"], "hosts": hosts}).encode()
+    yield json.dumps([{"ssh": "first"}, {"ssh": "::1"}]).encode("utf-16")
+    yield b"first, me@10.0.0.2,localhost"
+
+
+SEEDS = {
+    "safetensors": safetensors_seeds,
+    "gguf": gguf_seeds,
+    "numpy": numpy_seeds,
+    "function": function_seeds,
+    "ranks": ranks_seeds,
+    "hostfile": hostfile_seeds,
+}
+JSON_WORDS = ["null", "true", "1e999", "\\u0000", "\\ud800", "\\n", "[[[[", '{"a":', '"",', "[],"]
 
 # Words that random mutation is slow to find.
 DICTIONARIES = {
@@ -87,4 +130,7 @@ DICTIONARIES = {
     ],
     "gguf": ["general.alignment", "split.count", "split.no", ".weight", ".scales", ".biases"],
     "numpy": ["descr", "fortran_order", "shape", "True", "False", "4294967296", "0, ", "1, "],
+    "function": [],
+    "ranks": [*JSON_WORDS, ":0", ":65536", "[]:"],
+    "hostfile": [*JSON_WORDS, '"hosts":', '"ips":', '"envs":', '"rdma":', '"ssh":', "127.0.0.1"],
 }

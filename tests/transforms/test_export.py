@@ -70,10 +70,12 @@ def test_a_model_round_trips_and_its_graphs_share_constants(path):
     assert sizes[1] < 1.9 * sizes[0]
 
 
-def test_version_1_files_still_open():
-    """The file was written by version 0.1.0 from `small_model`, and is never regenerated."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_files_still_open(version):
+    """Each was written from `small_model` when its format was new, and is never regenerated."""
     tokens = mx.array([4, 0, 8])
-    np.testing.assert_allclose(mx.import_function(STORED)(tokens)[0], small_model()(tokens), 1e-5)
+    stored = mx.import_function(STORED.with_stem(f"version{version}"))
+    np.testing.assert_allclose(stored(tokens)[0], small_model()(tokens), 1e-5)
 
 
 def test_an_imported_function_can_be_transformed(path):
@@ -96,9 +98,9 @@ def test_shapeless(path):
 def test_damage_is_an_error(path):
     mx.export_function(path, lambda x: x * mx.array([1.0, 2.0]), mx.zeros(2))
     whole = Path(path).read_bytes()
-    constant_bytes = 8
     damaged = [whole[:length] for length in range(len(whole))]
-    for at in range(len(whole) - constant_bytes):
+    damaged += [whole + b"\n", whole[:8] + b"\1" + whole[9:], STORED.read_bytes() + b"\n"]
+    for at in range(len(whole)):
         damaged.append(whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :])
     for data in damaged:
         with pytest.raises(RuntimeError, match="Cannot read"):
