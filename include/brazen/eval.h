@@ -14,6 +14,10 @@ void async_eval(const Arrays& arrays);
 /// Waits for everything that `async_eval` has started.
 void synchronize();
 
+/// For a program that is about to end: as `synchronize`, but only work that other processes take
+/// part in is finished. The rest is dropped, and its arrays can be evaluated again.
+void wind_down();
+
 /// Lets a host language keep its own rules while a thread is inside an evaluation.
 struct EvalHooks {
   /// Called before the thread computes or waits, such as to release an interpreter lock.
@@ -22,6 +26,8 @@ struct EvalHooks {
   void (*leave)(void* state) = nullptr;
   /// Called between the two, several times a second. It may throw to interrupt, and may evaluate.
   void (*poll)(void* state) = nullptr;
+  /// Called instead inside a long kernel. It may throw to interrupt, and must not evaluate.
+  void (*check)(void* state) = nullptr;
 };
 void set_eval_hooks(const EvalHooks& hooks);
 

@@ -29,7 +29,7 @@ constexpr auto kIdleTime = std::chrono::seconds(3);
 struct Host {
   std::atomic<int64_t> active{0};
   std::atomic<int64_t> peak{0};
-  const int64_t largest_block = memory_and_swap();
+  std::atomic<int64_t> capacity{memory_and_swap()};
 
   std::mutex lock;  // Guards the rest.
   Arena arena;
@@ -44,6 +44,22 @@ struct Host {
     int64_t seen = peak.load(std::memory_order_relaxed);
     while (now > seen && !peak.compare_exchange_weak(seen, now, std::memory_order_relaxed)) {
     }
+  }
+
+  /// The system would grant more, and kill the process when it used it.
+  bool has_room_for(int64_t bytes) {
+    if (bytes <= capacity - active) return true;
+    capacity = memory_and_swap();  // A container's limit can be raised while it runs.
+    return bytes <= capacity - active;
+  }
+
+  [[noreturn]] void refuse(int64_t bytes) const {
+    const int64_t addresses = address_space_limit();
+    fail<std::runtime_error>(
+        "malloc", "Cannot allocate ", bytes, " bytes: ", active.load(), " are in arrays, and ",
+        addresses < capacity && bytes <= capacity - active
+            ? cat("this process's address space is limited to ", addresses, " (ulimit).")
+            : cat("this process may use ", capacity.load(), " of memory and swap."));
   }
 
   void enforce_limits() { arena.trim_to(std::min(cache_limit, memory_limit - active)); }
@@ -69,8 +85,15 @@ struct Host {
     const int64_t footprint = high_water + high_water / 8 + (int64_t{16} << 20);
     arena.trim_to(std::min(footprint, memory_limit) - needed);
     if (std::byte* data = arena.take_fresh(bytes)) return data;
-    arena.trim_to(0);
+    arena.unmap_unused();
     return arena.take_fresh(bytes);
+  }
+
+  void* take_from_heap(size_t bytes) {
+    if (void* memory = std::malloc(bytes)) return memory;
+    const std::lock_guard guard(lock);
+    arena.unmap_unused();
+    return std::malloc(bytes);
   }
 };
 
@@ -142,21 +165,17 @@ class HostPool final : public MemoryPool {
 
 Buffer Buffer::allocate(int64_t bytes) {
   Host& memory = host();
-  const auto refuse = [&] {
-    fail<std::runtime_error>("malloc", "Cannot allocate ", bytes, " bytes: ", memory.active.load(),
-                             " are in use, and the machine has ", memory.largest_block, ".");
-  };
-  if (bytes < 0 || bytes > memory.largest_block) refuse();
+  if (bytes < 0 || !memory.has_room_for(bytes)) memory.refuse(bytes);
 
   // A small block's data follows its header, in the same allocation.
   const bool large = bytes >= kLargeBytes;
   constexpr int64_t kHeader = round_up(sizeof(Block), kAlignment);
   void* header = nullptr;
   if (kAddressSanitizer) {
-    if (posix_memalign(&header, kAlignment, kHeader + bytes) != 0) refuse();
+    if (posix_memalign(&header, kAlignment, kHeader + bytes) != 0) memory.refuse(bytes);
   } else {
-    header = std::malloc(large ? sizeof(Block) : sizeof(Block) + kAlignment + bytes);
-    if (header == nullptr) refuse();
+    header = memory.take_from_heap(large ? sizeof(Block) : sizeof(Block) + kAlignment + bytes);
+    if (header == nullptr) memory.refuse(bytes);
   }
   auto* block =
       new (header) Block{.bytes = bytes, .destroy = large ? destroy_large : destroy_small};
@@ -164,7 +183,7 @@ Buffer Buffer::allocate(int64_t bytes) {
     block->data = memory.take_pages(round_up(bytes, Arena::kPage));
     if (block->data == nullptr) {
       std::free(header);
-      refuse();
+      memory.refuse(bytes);
     }
   } else {
     const auto end = reinterpret_cast<int64_t>(block + 1);

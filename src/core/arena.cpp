@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
 
 #include "core/layout.h"
 
@@ -22,9 +23,14 @@ std::pair<std::byte*, int64_t> whole_pages(std::byte* data, int64_t bytes) {
   return {data + skipped, std::max<int64_t>(0, bytes - skipped) / page * page};
 }
 
+void unmap(std::byte* data, int64_t bytes) {
+  const auto [start, length] = whole_pages(data, bytes);
+  munmap(start, length);
+}
+
 }  // namespace
 
-Arena::Range Arena::FreeList::add(std::byte* data, int64_t bytes) {
+Arena::Range Arena::FreeList::add(std::byte* data, int64_t bytes) noexcept {
   if (const auto after = by_address.find(data + bytes); after != by_address.end()) {
     bytes += after->second;
     remove({after->second, after->first});
@@ -37,8 +43,14 @@ Arena::Range Arena::FreeList::add(std::byte* data, int64_t bytes) {
       remove({before->second, before->first});
     }
   }
-  by_address.emplace(data, bytes);
-  by_size.insert({bytes, data});
+  try {
+    by_address.emplace(data, bytes);
+    by_size.insert({bytes, data});
+  } catch (const std::bad_alloc&) {
+    by_address.erase(data);
+    unmap(data, bytes);
+    return {};
+  }
   total += bytes;
   return {bytes, data};
 }
@@ -60,11 +72,15 @@ std::byte* Arena::take(FreeList& list, int64_t bytes) {
 
 std::byte* Arena::take_fresh(int64_t bytes) {
   if (std::byte* data = take(fresh_, bytes)) return data;
+  // Under a limit on address space, there may be room for the request but not for a whole mapping.
+  return (bytes < kMapping && map(kMapping)) || map(bytes) ? take(fresh_, bytes) : nullptr;
+}
 
-  const int64_t length = round_up(std::max(bytes, kMapping), kHugePage);
+bool Arena::map(int64_t bytes) {
+  const int64_t length = round_up(bytes, kHugePage);
   void* mapped =
       mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
+  if (mapped == MAP_FAILED) return false;
   const auto address = reinterpret_cast<int64_t>(mapped);
   const int64_t skipped = round_up(address, kHugePage) - address;
   std::byte* start = static_cast<std::byte*>(mapped) + skipped;
@@ -72,7 +88,7 @@ std::byte* Arena::take_fresh(int64_t bytes) {
   munmap(start + length, kHugePage - skipped);
   madvise(start, length, MADV_HUGEPAGE);  // Only advice: small pages work too.
   fresh_.add(start, length);
-  return take(fresh_, bytes);
+  return true;
 }
 
 void Arena::trim_to(int64_t bytes) {
@@ -83,10 +99,14 @@ void Arena::trim_to(int64_t bytes) {
     madvise(pages, page_bytes, MADV_DONTNEED);
     if (const Range merged = fresh_.add(range.data, range.bytes); merged.bytes >= kMapping) {
       fresh_.remove(merged);
-      const auto [start, length] = whole_pages(merged.data, merged.bytes);
-      munmap(start, length);
+      unmap(merged.data, merged.bytes);
     }
   }
+}
+
+void Arena::unmap_unused() {
+  trim_to(0);
+  for (const auto& [data, bytes] : std::exchange(fresh_, {}).by_address) unmap(data, bytes);
 }
 
 }  // namespace brazen

@@ -24,6 +24,8 @@ class Arena {
   int64_t resident_bytes() const { return resident_.total; }
   /// Returns free pages to the system, the smallest ranges first, until at most `bytes` are left.
   void trim_to(int64_t bytes);
+  /// Returns all free pages and their addresses, for when the system has no more.
+  void unmap_unused();
 
  private:
   struct Range {
@@ -33,8 +35,8 @@ class Arena {
   };
 
   struct FreeList {
-    /// Gives the range after merging.
-    Range add(std::byte* data, int64_t bytes);
+    /// Gives the range after merging. Without memory to list it, unmaps it and gives an empty one.
+    Range add(std::byte* data, int64_t bytes) noexcept;
     void remove(Range range);
 
     std::map<std::byte*, int64_t> by_address;
@@ -43,6 +45,7 @@ class Arena {
   };
 
   static std::byte* take(FreeList& list, int64_t bytes);
+  bool map(int64_t bytes);
 
   FreeList resident_;
   FreeList fresh_;

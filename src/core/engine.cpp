@@ -10,9 +10,11 @@
 #include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include "brazen/eval.h"
+#include "core/interrupt.h"
 #include "core/placement.h"
 #include "core/timeline.h"
 #include "core/trace.h"
@@ -35,6 +37,7 @@ void run_step(const Plan& plan, const Plan::Step& step) {
   Node& node = *step.node;
   try {
     const timeline::Span span(node.op->name, [&] { return plan.describe(step); });
+    const Interruptible interruptible(node.stream.device.type == DeviceType::cpu);
     Task(node, plan.operands(step), plan.program(step)).run();
   } catch (...) {
     node.value.buffer = {};
@@ -46,7 +49,7 @@ void run_step(const Plan& plan, const Plan::Step& step) {
   if (!detach_when_trace_closes(node)) node.detach();
 }
 
-/// This thread has the turn. A caller gives it up now and then; the background thread passes null.
+/// This thread has the turn. It gives it up now and then. The background thread passes null.
 /// Unless `may_communicate`, it does nothing, and gives false, if the plan has a collective.
 bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
   uint64_t seen_batch = engine().last_batch, closed_batch = 0;
@@ -66,16 +69,16 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
     }
     if (state.plan.communicates() && !may_communicate) return false;
     const std::span<const Plan::Step> steps = state.plan.steps();
-    const bool polls = turn != nullptr && steps.size() > 1;
+    const bool polls = steps.size() > 1;
     Clock::time_point last_poll = polls ? Clock::now() : Clock::time_point();
     for (size_t i = 0; i < steps.size() && !stale; ++i) {
-      if (turn == nullptr && state.abandoned.load(std::memory_order_relaxed) > state.finished)
-        return false;
+      if (turn == nullptr && state.should_drop_job()) return false;
       run_step(state.plan, steps[i]);
       if ((i + 1) % kStepsInBatch == 0 && close_batch())
         wait_for_batch(std::exchange(closed_batch, seen_batch));
-      if (polls && Clock::now() - last_poll > kPollInterval) {
-        turn->pause();
+      const bool may_pause = polls && (turn != nullptr || state.callers_waiting > 0);
+      if (may_pause && Clock::now() - last_poll > kPollInterval) {
+        turn != nullptr ? turn->pause() : state.let_callers_in();
         last_poll = Clock::now();
         stale = &engine() != &state || state.plans_made != number;
       }
@@ -90,14 +93,9 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
   drops_errors = true;
   std::unique_lock guard(state.lock);
   while (true) {
-    state.work.wait(guard, [&] {
-      return !state.queue.empty() && !state.running && state.callers_waiting == 0;
-    });
-    state.running = true;
-    Arrays job = std::move(state.queue.front());
-    state.queue.pop_front();
+    state.take_idle_turn(guard);
+    Arrays& job = state.queue.front();
     guard.unlock();
-    state.runner = nullptr;
     bool done = false;
     try {
       done = run(job, nullptr, state.owed.empty());
@@ -107,10 +105,31 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
     for (const array& output : job) --output.node()->queued;
     job.clear();  // Before the next plan, whose donations these handles would prevent.
     guard.lock();
+    state.queue.pop_front();
     state.running = false;
     ++state.finished;
     state.changed.notify_all();
   }
+}
+
+void drop_private_jobs() {
+  Engine& state = engine();
+  const std::lock_guard guard(state.lock);
+  state.unwanted = state.submitted;
+}
+
+/// False if the system has no thread to spare.
+bool start_thread(Engine& state) {
+  try {
+    std::thread([&state] { serve(state); }).detach();
+  } catch (const std::system_error&) {
+    return false;
+  }
+  std::atexit([] {
+    drop_private_jobs();
+    engine().drain(nullptr);
+  });
+  return true;
 }
 
 /// Whether any of the arrays has yet to be computed.
@@ -121,8 +140,7 @@ bool needs_work(std::string_view op, std::span<const array> arrays) {
       fail(op,
            "Cannot evaluate an array that stands for an argument of compile or vmap: it has "
            "a shape but no value. Return it from the function, or list the state that it was "
-           "stored in "
-           "under compile's inputs and outputs.");
+           "stored in under compile's inputs and outputs.");
     }
     needed |= !output.node()->is_available();
   }
@@ -177,10 +195,11 @@ void async_eval(const Arrays& arrays) {
     guard.lock();
     state.wait(guard, &*visit, [&] { return state.queue.size() < kMaxQueuedJobs; });
   }
+  state.has_thread = state.has_thread || start_thread(state);
   if (!state.has_thread) {
-    std::thread([&state] { serve(state); }).detach();
-    state.has_thread = true;
-    std::atexit([] { engine().drain(nullptr); });
+    guard.unlock();
+    visit.reset();
+    return evaluate(arrays);
   }
   state.queue.push_back(arrays);
   for (const array& output : arrays) ++output.node()->queued;
@@ -192,6 +211,11 @@ void synchronize() {
   const Visit visit;
   engine().drain(&visit);
   wait_for_batch(engine().last_batch, [&] { visit.poll(); });
+}
+
+void wind_down() {
+  drop_private_jobs();
+  synchronize();
 }
 
 }  // namespace brazen

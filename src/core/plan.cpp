@@ -18,6 +18,9 @@ constexpr int32_t kMaxLargeInputs = 6;
 // Below this many bytes of results in all, the order of steps cannot matter much to memory.
 constexpr int64_t kReorderBytes = int64_t{64} << 20;
 
+// Lists for more nodes than this take tens of megabytes, and are kept only while they are used.
+constexpr size_t kKeptEntries = size_t{1} << 17;
+
 bool is_elementwise(const Node& node) { return node.op == &op::kElementwise; }
 
 bool is_large(const Node& node) { return node.value.nbytes() >= kLargeBytes; }
@@ -40,6 +43,7 @@ int64_t new_bytes(const Node& node) {
 }  // namespace
 
 void Plan::make(std::span<const array> outputs) {
+  if (entries_.capacity() > std::max(kKeptEntries, 4 * entries_.size())) *this = Plan();
   restart();
   for (const array& output : outputs) collect(output.node());
   order_collectives();

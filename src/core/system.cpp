@@ -1,13 +1,16 @@
 #include "core/system.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <fstream>
 #include <vector>
 
+#include "core/error.h"
 #include "core/layout.h"
+#include "core/node.h"
 
 namespace brazen {
 namespace {
@@ -69,7 +72,25 @@ int64_t usable_memory() {
 
 int64_t memory_and_swap() {
   const struct sysinfo figures = system_figures();
-  return static_cast<int64_t>((figures.totalram + figures.totalswap) * figures.mem_unit);
+  return usable_memory() + static_cast<int64_t>(figures.totalswap * figures.mem_unit);
+}
+
+int64_t address_space_limit() {
+  rlim_t bytes = INT64_MAX;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) bytes = std::min(bytes, limit.rlim_cur);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+void require_room_for_nodes(std::string_view op, int64_t count) {
+  constexpr int64_t kWorthAsking = 1 << 16;
+  if (count < kWorthAsking) return;
+  const int64_t bytes = std::min(memory_and_swap(), address_space_limit());
+  if (count > bytes / int64_t{sizeof(Node)}) {
+    fail<std::runtime_error>(op, "Cannot make ", count, " arrays: each takes ", sizeof(Node),
+                             " bytes without its data, and this process may use ", bytes, ".");
+  }
 }
 
 std::string processor_name() {

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "core/backend.h"
+#include "core/interrupt.h"
 #include "core/node.h"
 #include "core/ops/distributed.h"
 #include "core/placement.h"
@@ -104,6 +105,7 @@ bool Task::donate(int input_index, int output) {
   if (!free || in.size() != out.size() || in.itemsize() != out.itemsize() || !in.is_row_major()) {
     return false;
   }
+  forbid_interrupt();
   out.strides = row_major_strides(out.shape);
   out.data = in.data;
   out.buffer = in.buffer;
@@ -124,13 +126,10 @@ void Task::alias(const Tensor& source, int output) {
     return;
   }
   // The source is held in an input's node, which is about to go.
-  for (const Operand& each : operands_) {
+  for (const Operand& each : node_.tuple.empty() ? operands_ : std::span<const Operand>()) {
     const std::byte* held = each.node->scalar;
     const std::less<> before;
-    if (!node_.tuple.empty() || before(source.data, held) ||
-        !before(source.data, held + sizeof(node_.scalar))) {
-      continue;
-    }
+    if (before(source.data, held) || !before(source.data, held + sizeof(node_.scalar))) continue;
     std::memcpy(node_.scalar, held, sizeof(node_.scalar));
     out.strides = source.strides;
     out.data = node_.scalar + (source.data - held);

@@ -28,6 +28,7 @@ void install_fork_handlers() {
       },
       [] {
         current->lock.unlock();
+        current->changed.notify_all();
         current->work.notify_one();
       },
       [] {
@@ -58,6 +59,7 @@ void set_eval_hooks(const EvalHooks& new_hooks) { hooks = new_hooks; }
 void with_graph_at_rest(const std::function<void()>& inspect) {
   const Visit visit;
   const Turn turn(visit);
+  ++engine().plans_made;  // A paused plan counts on nobody taking new handles to its nodes.
   inspect();
 }
 
@@ -70,27 +72,6 @@ void wait_outside_host(const std::function<void()>& wait) {
 void wait_outside_host(const std::function<void(const Poll&)>& wait) {
   const Visit visit;
   wait([&] { visit.poll(); });
-}
-
-void poll_from_kernel() {
-  Engine& state = engine();
-  if (state.runner == nullptr) {
-    if (state.abandoned > state.finished) fail<std::runtime_error>("eval", "Interrupted.");
-    return;
-  }
-  const auto set_polling = [&](std::thread::id thread) {
-    const std::lock_guard guard(state.lock);
-    state.polling = thread;
-    state.changed.notify_all();
-  };
-  set_polling(std::this_thread::get_id());
-  try {
-    state.runner->poll();
-  } catch (...) {
-    set_polling({});
-    throw;
-  }
-  set_polling({});
 }
 
 }  // namespace brazen

@@ -31,6 +31,9 @@ class Visit {
   void poll() const {
     if (hooks_.poll != nullptr) hooks_.poll(state_);
   }
+  void check() const {
+    if (hooks_.check != nullptr) hooks_.check(state_);
+  }
 
  private:
   const EvalHooks hooks_;
@@ -39,14 +42,16 @@ class Visit {
 
 struct Engine {
   std::mutex lock;
-  std::condition_variable changed;  // For callers.
-  std::condition_variable work;     // For the background thread.
-  bool running = false;             // Some thread has the turn.
-  int callers_waiting = 0;          // They go before the background thread.
-  std::deque<Arrays> queue;
+  std::condition_variable changed;      // For callers.
+  std::condition_variable work;         // For the background thread.
+  bool running = false;                 // Some thread has the turn.
+  std::atomic<int> callers_waiting{0};  // They go before the background thread.
+  uint64_t turns_taken = 0;             // By callers.
+  std::deque<Arrays> queue;             // A job stays at the front until it has ended.
   uint64_t submitted = 0, finished = 0;
   bool has_thread = false;
   std::atomic<uint64_t> abandoned{0};   // Jobs up to this number stop at their next step.
+  std::atomic<uint64_t> unwanted{0};    // So do these, unless they have a collective.
   std::atomic<uint64_t> last_batch{0};  // That a step has queued work in.
 
   std::thread::id polling;  // Has the turn, but its kernel has called into the host.
@@ -57,6 +62,12 @@ struct Engine {
   std::vector<Arrays> owed;
   Plan plan;
   uint64_t plans_made = 0;
+
+  /// For the background thread, about the job that it has planned.
+  bool should_drop_job() const {
+    return abandoned.load(std::memory_order_relaxed) > finished ||
+           (unwanted.load(std::memory_order_relaxed) > finished && !plan.communicates());
+  }
 
   /// Lets the host poll during a wait. If it interrupts, so is the work that was being waited for,
   /// whose arrays are then simply not evaluated yet.
@@ -91,6 +102,7 @@ struct Engine {
       if (!free && visit != nullptr) poll(guard, *visit);
     }
     running = true;
+    ++turns_taken;
   }
 
   void end_turn() {
@@ -98,6 +110,31 @@ struct Engine {
     running = false;
     changed.notify_all();
     if (!queue.empty()) work.notify_one();
+  }
+
+  /// As `end_turn`, for a caller that wants it back, and would beat any that has to wake up first.
+  void pass_turn() {
+    std::unique_lock guard(lock);
+    running = false;
+    changed.notify_all();
+    if (!queue.empty()) work.notify_one();
+    changed.wait_for(guard, kPollInterval, [this, before = turns_taken] {
+      return turns_taken != before || callers_waiting == 0;
+    });
+  }
+
+  /// The background thread takes the turn once it has a job and no caller wants it.
+  void take_idle_turn(std::unique_lock<std::mutex>& guard) {
+    work.wait(guard, [this] { return !queue.empty() && !running && callers_waiting == 0; });
+    running = true;
+    runner = nullptr;
+  }
+
+  /// Pauses the background thread.
+  void let_callers_in() {
+    end_turn();
+    std::unique_lock guard(lock);
+    take_idle_turn(guard);
   }
 
   bool is_up_to_date() {
@@ -126,7 +163,7 @@ class Turn {
   /// Lets the host poll, and other threads evaluate: if `drains`, all that has been queued.
   void pause(bool drains = false) {
     held_ = false;
-    engine().end_turn();
+    engine().pass_turn();
     drains ? engine().drain(&visit_) : visit_.poll();
     take();
   }

@@ -24,9 +24,13 @@ class CpuBackend final : public Backend {
   std::map<std::string, std::variant<std::string, int64_t>> info() const override {
     utsname system = {};
     uname(&system);
+    std::string levels;
+    for (const Isa isa : available_isas())
+      levels.append(levels.empty() ? "" : " ").append(name_of(isa));
     return {{"architecture", std::string(system.machine)},
             {"device_name", processor_name()},
             {"instruction_set", std::string(name_of(active_isa()))},
+            {"instruction_sets", levels},
             {"threads", int64_t{thread_count()}},
             {"memory_size", usable_memory()},
             {"total_memory", usable_memory()}};

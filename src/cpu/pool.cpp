@@ -12,11 +12,11 @@
 #include <cstdlib>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/system.h"
 
 namespace brazen::cpu {
@@ -39,6 +39,8 @@ bool spin_until(const Predicate& done) {
       if (done()) return true;
 #ifdef __x86_64__
       __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("isb");  // Most cores take `yield` for no instruction at all.
 #endif
     }
     if (first) deadline = Clock::now() + kSpinTime;
@@ -108,7 +110,7 @@ class Pool {
     unclaimed_.store(count);
     if (sleepers_.load() > 0) wake(work_);
 
-    run_claimed_tasks();
+    run_claimed_tasks(true);
     const auto finished = [this] { return unfinished_.load() == 0; };
     if (!spin_until(finished)) sleep_until(done_, caller_sleeps_, finished);
 
@@ -118,6 +120,8 @@ class Pool {
     if (error) std::rethrow_exception(error);
     return true;
   }
+
+  bool has_failed() const { return failed_.load(std::memory_order_relaxed); }
 
  private:
   void start_workers() {
@@ -130,7 +134,7 @@ class Pool {
       for (int index = 1; index < thread_count(); ++index) {
         std::thread([this, index] { serve(index); }).detach();
       }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
@@ -142,17 +146,20 @@ class Pool {
     while (true) {
       if (!spin_until(has_work)) sleep_until(work_, sleepers_, has_work);
       placement_.spread(index);
-      run_claimed_tasks();
+      run_claimed_tasks(false);
     }
   }
 
-  void run_claimed_tasks() {
+  void run_claimed_tasks(bool is_caller) {
     int64_t left = unclaimed_.load(std::memory_order_relaxed);
     while (left > 0) {
       if (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
       // The job cannot end while this task is unfinished, so its fields are safe to read.
       try {
-        if (!failed_.load(std::memory_order_relaxed)) body_(context_, count_ - left);
+        if (!has_failed()) {
+          if (is_caller) check_interrupt();
+          body_(context_, count_ - left);
+        }
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -238,10 +245,18 @@ int thread_count() {
 
 int thread_index() { return own_index; }
 
+void between_tasks() {
+  if (own_index == 0) return check_interrupt();
+  if (pool().has_failed()) fail<std::runtime_error>("eval", "Another task has failed.");
+}
+
 void run_tasks(int64_t count, void (*body)(const void* context, int64_t task),
                const void* context) {
   if (count > 1 && thread_count() > 1 && pool().try_run(count, body, context)) return;
-  for (int64_t task = 0; task < count; ++task) body(context, task);
+  for (int64_t task = 0; task < count; ++task) {
+    if (task > 0) between_tasks();
+    body(context, task);
+  }
 }
 
 }  // namespace brazen::cpu

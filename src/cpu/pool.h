@@ -16,6 +16,10 @@ int thread_index();
 /// free. The first exception is rethrown. Called from inside a task, it runs on that thread alone.
 void run_tasks(int64_t count, void (*body)(const void* context, int64_t task), const void* context);
 
+/// Throws if the kernel is to stop, as after Ctrl-C. `run_tasks` calls it, and so should any other
+/// loop over long tasks.
+void between_tasks();
+
 /// Runs `body(i)` for each i in [0, count) on the pool.
 template <class Body>
 void parallel_tasks(int64_t count, const Body& body) {
@@ -39,7 +43,9 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
   if (count < 2 * grain) return body(int64_t{0}, count);
   // Several pieces for each thread, so that one that is descheduled delays little.
   const int64_t wanted = int64_t{4} * thread_count();
-  const int64_t piece = ((count + grain - 1) / grain + wanted - 1) / wanted * grain;
+  constexpr int64_t kMostGrains = 1024;  // Only between pieces can a kernel be interrupted.
+  const int64_t grains = (count + grain - 1) / grain;
+  const int64_t piece = std::min((grains + wanted - 1) / wanted, kMostGrains) * grain;
   parallel_tasks((count + piece - 1) / piece,
                  [&](int64_t i) { body(i * piece, std::min(count, (i + 1) * piece)); });
 }

@@ -68,12 +68,18 @@ void save_archive(std::string_view op, const OutputFile& file, const NamedArrays
   if (std::ssize(arrays) > io::kMaxArrays) {
     fail(op, "A file may have ", io::kMaxArrays, " arrays, but there are ", arrays.size(), ".");
   }
+  int64_t directory_bytes = 0;
   for (const auto& [name, a] : arrays) {
+    directory_bytes += io::ZipWriter::directory_bytes(name.size() + kNpy.size());
     if (!io::is_utf8(name) || name.find('\0') != std::string::npos ||
         name.size() + kNpy.size() > io::ZipWriter::kMaxName) {
       fail(op, "The name ", quote(name), " must be UTF-8 with no zero byte, and at most ",
            io::ZipWriter::kMaxName - kNpy.size(), " bytes long.");
     }
+  }
+  if (directory_bytes > io::kMaxDirectoryBytes) {
+    fail(op, "The names need a zip directory of ", directory_bytes, " bytes, and the limit is ",
+         io::kMaxDirectoryBytes, ".");
   }
   io::Sink sink(op, file, ".npz");
   io::ZipWriter archive(sink, compresses);

@@ -36,6 +36,35 @@ std::string follow_links(std::string path) {
   return path;
 }
 
+/// Tries names beside `target` until `create` makes one, and gives it, or else nothing and errno.
+std::string claim_name(const std::string& target, const std::function<bool(const char*)>& create) {
+  while (true) {
+    // A short name of its own, since the target's may be as long as names can be.
+    std::string name = cat(folder_of(target), ".brazen-", getpid(), "-", ++temporary_count, ".tmp");
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) return {};
+  }
+}
+
+int open_unnamed(const std::string& target, mode_t mode) {
+  return ::open((folder_of(target) + ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+}
+
+std::string give_name(const std::string& target, int unnamed) {
+  const std::string link = cat("/proc/self/fd/", unnamed);
+  return claim_name(target, [&](const char* name) {
+    return linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+  });
+}
+
+/// Tries it with an empty file, since it takes /proc, hard links and a security policy's consent.
+bool can_name_later(const std::string& target) {
+  Descriptor trial;
+  trial.reset(open_unnamed(target, 0600));
+  const std::string name = trial ? give_name(target, trial.get()) : "";
+  return !name.empty() && unlink(name.c_str()) == 0;
+}
+
 }  // namespace
 
 Sink::Sink(std::string_view op, const OutputFile& file, std::string_view extension)
@@ -67,18 +96,16 @@ void Sink::open() {
   }
 
   target_ = follow_links(path_);
-  while (!descriptor_) {
-    // A short name of its own, since the target's may be as long as names can be.
-    std::string name =
-        cat(folder_of(target_), ".brazen-", getpid(), "-", ++temporary_count, ".tmp");
-    descriptor_.reset(
-        ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666));
-    if (descriptor_) {
-      temporary_ = std::move(name);
-    } else if (errno != EEXIST) {
-      fail_system(op_, "write", path_);
-    }
+  const mode_t mode = exists ? 0600 : 0666;
+  if (can_name_later(target_)) {
+    descriptor_.reset(open_unnamed(target_, mode));
+  } else {
+    temporary_ = claim_name(target_, [&](const char* name) {
+      descriptor_.reset(::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+      return static_cast<bool>(descriptor_);
+    });
   }
+  if (!descriptor_) fail_system(op_, "write", path_);
   if (exists) {
     // Only root may keep the owner, and some file systems have no permissions at all. The group's
     // permissions must not pass to another group.
@@ -137,10 +164,13 @@ int64_t Sink::wait_for(const std::function<int64_t()>& call) const {
 
 void Sink::commit() {
   flush();
-  if (temporary_.empty()) return;
+  if (target_.empty()) return;
   // EINVAL is a file system that has nothing to flush to.
   wait_for([&] { return fsync(descriptor_.get()) == 0 || errno == EINVAL ? 0 : -1; });
-  if (!descriptor_.reset() || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+  // A link cannot replace a file, so the new one has a temporary name for a moment.
+  if (temporary_.empty()) temporary_ = give_name(target_, descriptor_.get());
+  if (temporary_.empty() || !descriptor_.reset() ||
+      std::rename(temporary_.c_str(), target_.c_str()) != 0) {
     fail_system(op_, "write", path_);
   }
   temporary_.clear();

@@ -15,8 +15,9 @@
 namespace brazen::io {
 
 /// Takes the bytes of an output file. For a path they go to a temporary file beside it, which
-/// `commit` renames into place and the destructor otherwise removes. A symbolic link is followed, a
-/// replaced file's permissions are kept, and a pipe or a device is written directly.
+/// `commit` renames into place. Where the file system allows, it has no name until then, so that
+/// even a killed process leaves nothing; elsewhere the destructor removes it. A symbolic link is
+/// followed, a replaced file's permissions are kept, and a pipe or a device is written directly.
 ///
 /// The system's errors are thrown as std::system_error.
 class Sink {
@@ -56,7 +57,7 @@ class Sink {
   std::string path_;
   Writer* writer_;
   Descriptor descriptor_;
-  std::string target_;     ///< The path after symbolic links.
+  std::string target_;     ///< The path after symbolic links. Empty if written directly.
   std::string temporary_;  ///< Empty unless there is a file to remove.
   std::string buffer_;
   int64_t position_ = 0;

@@ -15,6 +15,8 @@
 
 namespace brazen::io {
 
+inline constexpr int64_t kMaxDirectoryBytes = int64_t{256} << 20;
+
 struct ZipEntry {
   std::string name;
   bool deflated;
@@ -56,6 +58,9 @@ class ZipWriter {
 
   /// The most bytes in a name.
   static constexpr size_t kMaxName = UINT16_MAX;
+
+  /// What an entry takes in the directory.
+  static int64_t directory_bytes(size_t name_bytes);
 
   /// Adds an entry that holds `parts`, one after another. The name must be UTF-8.
   void add(const std::string& name, std::initializer_list<std::span<const std::byte>> parts);

@@ -13,7 +13,6 @@ using namespace zip;
 
 // Deflate's best case is 258 bytes from two bits.
 constexpr int64_t kMaxExpansion = 1032;
-constexpr int64_t kMaxDirectoryBytes = int64_t{256} << 20;
 // Small enough to be in the cache still when its CRC is taken.
 constexpr int64_t kPieceBytes = int64_t{256} << 10;
 // Reading only the start of an entry should not fetch a whole piece.

@@ -20,6 +20,11 @@ std::string zip64_field(std::initializer_list<uint64_t> values) {
 
 }  // namespace
 
+int64_t ZipWriter::directory_bytes(size_t name_bytes) {
+  return static_cast<int64_t>(sizeof(DirectoryEntry) + name_bytes + sizeof(ExtraHeader) +
+                              3 * sizeof(uint64_t));
+}
+
 // Every entry and every archive takes the zip64 form, so that large files run no code that small
 // ones leave untested.
 void ZipWriter::add(const std::string& name,

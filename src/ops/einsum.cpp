@@ -24,6 +24,9 @@ using Labels = std::string;
 constexpr char kLastUnlabelled = 'A' - 1;
 static_assert(kLastUnlabelled >= kMaxDims);
 
+// Choosing the order of products takes time with the cube of their number.
+constexpr size_t kMaxOperands = 512;
+
 bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
 
 /// The distinct labels that are, or are not, in `other`.
@@ -67,6 +70,10 @@ struct Subscript {
 class Equation {
  public:
   Equation(std::string_view subscripts, const Arrays& operands) {
+    if (operands.size() > kMaxOperands) {
+      fail("einsum", "There are ", operands.size(), " operands, and the limit is ", kMaxOperands,
+           ".");
+    }
     std::string text(subscripts);
     std::erase(text, ' ');
     const size_t arrow = text.find("->");
@@ -172,14 +179,19 @@ std::vector<Step> plan(const Equation& equation) {
   while (terms.size() > 1) {
     std::optional<Step> best;
     std::tuple<bool, double, double> best_rank;
+    std::array<int64_t, 128> uses{};
+    for (const Labels& term : terms) {
+      for (const unsigned char label : distinct(term)) ++uses[label];
+    }
+    for (const unsigned char label : equation.output) ++uses[label];
     for (int i = 0; i < std::ssize(terms); ++i) {
       for (int j = i + 1; j < std::ssize(terms); ++j) {
-        Labels needed = equation.output;
-        for (int other = 0; other < std::ssize(terms); ++other) {
-          if (other != i && other != j) needed += terms[other];
-        }
         const Labels involved = distinct(terms[i] + terms[j]);
-        const Labels kept = shared(involved, needed);
+        Labels kept = involved;
+        std::erase_if(kept, [&](char label) {
+          return uses[static_cast<unsigned char>(label)] ==
+                 has(terms[i], label) + has(terms[j], label);
+        });
         const double cost = equation.cost(involved, kept, 2);
         const std::tuple rank{
             shared(terms[i], terms[j]).empty(),

@@ -7,6 +7,7 @@
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
+#include "ops/partial_reads.h"
 #include "ops/rules.h"
 
 namespace brazen {
@@ -69,10 +70,7 @@ Arrays scatter_vmap(const Call& call, const Batch& batch) {
 Derivatives gather_vjp(const Call& call, std::span<const array> cotangents,
                        const InputMask& wanted) {
   Derivatives result(call.inputs.size());
-  if (wanted[0]) {
-    result[0] =
-        addressing_of(call).write(zeros_like(call.inputs[0]), cotangents[0], ScatterMode::add);
-  }
+  if (wanted[0]) result[0] = add_gather_vjp(call, cotangents[0], zeros_like(call.inputs[0]));
   return result;
 }
 
@@ -152,11 +150,15 @@ array through_updates(const Call& call, const array& derivative, bool reverse) {
 Derivatives scatter_vjp(const Call& call, std::span<const array> cotangents,
                         const InputMask& wanted) {
   Derivatives result(call.inputs.size());
-  if (wanted[0]) result[0] = through_table(call, cotangents[0], true);
+  array rest = cotangents[0];
   if (wanted[1]) {
-    result[1] = broadcast_to(through_updates(call, addressing_of(call).read(cotangents[0]), true),
+    const array part = addressing_of(call).read(rest);
+    result[1] = broadcast_to(through_updates(call, part, true),
                              domain_of(op::kScatter, call.params, call.inputs));
+    // With the part read first, the rest can change in place. Else n writes cost n tables.
+    if (wanted[0]) rest = depends({rest}, {part})[0];
   }
+  if (wanted[0]) result[0] = through_table(call, rest, true);
   return result;
 }
 
@@ -182,6 +184,10 @@ const RegisterRules kScatter(op::kScatter, {.vjp = scatter_vjp,
                                             .shape = scatter_shape});
 
 }  // namespace
+
+array add_gather_vjp(const Call& call, const array& cotangent, const array& total) {
+  return addressing_of(call).write(total, cotangent, ScatterMode::add);
+}
 
 array Addressing::read(const array& table) const {
   Params params = params_of(*this);

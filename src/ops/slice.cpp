@@ -4,6 +4,8 @@
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
 #include "core/ops/shape.h"
+#include "core/system.h"
+#include "ops/partial_reads.h"
 #include "ops/rules.h"
 
 namespace brazen {
@@ -68,11 +70,19 @@ Derivatives slice_update_vjp(const Call& call, std::span<const array> cotangents
                              const InputMask& wanted) {
   const array& update = call.inputs[1];
   Derivatives result(2);
-  if (wanted[0]) {
-    result[0] =
-        write(cotangents[0], broadcast_to(scalar_like(0, update), update.shape()), call.params);
+  array rest = cotangents[0];
+  if (wanted[1]) {
+    array part = read(rest, call.params, update.shape());
+    // With the part copied out first, the rest is cleared in place. Else n writes cost n arrays.
+    if (wanted[0]) {
+      part = contiguous(part);
+      rest = depends({rest}, {part})[0];
+    }
+    result[1] = std::move(part);
   }
-  if (wanted[1]) result[1] = read(cotangents[0], call.params, update.shape());
+  if (wanted[0]) {
+    result[0] = write(rest, broadcast_to(scalar_like(0, update), update.shape()), call.params);
+  }
   return result;
 }
 
@@ -87,6 +97,10 @@ const RegisterRules kRules[] = {
 };
 
 }  // namespace
+
+array add_slice_vjp(const Call& call, const array& cotangent, const array& total) {
+  return write(total, add(read(total, call.params, cotangent.shape()), cotangent), call.params);
+}
 
 array slice(const array& a, const Shape& starts, const Shape& stops, const Shape& steps) {
   Region region = region_of("slice", a.shape(), starts, stops, steps);
@@ -147,10 +161,15 @@ Arrays split(const array& a, int64_t sections, int axis) {
   const int64_t length = a.shape(normalize_axis("split", axis, a.ndim()));
   // An empty axis divides by anything, and the list must still fit in memory.
   constexpr int64_t kMaxEmptyParts = 1 << 20;
-  if (sections <= 0 || length % sections != 0 || sections > std::max(length, kMaxEmptyParts)) {
+  if (length == 0 && sections > kMaxEmptyParts) {
+    fail("split", "An empty axis can be cut into at most ", kMaxEmptyParts, " parts, not ",
+         sections, ".");
+  }
+  if (sections <= 0 || length % sections != 0) {
     fail("split", "Cannot cut axis ", axis, " of shape ", a.shape(), " into ", sections,
          " equal parts.");
   }
+  require_room_for_nodes("split", sections);
   Shape indices;
   for (int64_t i = 1; i < sections; ++i) indices.push_back(i * (length / sections));
   return split_at(a, indices, axis);
@@ -158,6 +177,7 @@ Arrays split(const array& a, int64_t sections, int axis) {
 
 Arrays unstack(const array& a, int axis) {
   const int64_t length = a.shape(normalize_axis("unstack", axis, a.ndim()));
+  require_room_for_nodes("unstack", length);
   Arrays parts;
   parts.reserve(length);
   for (int64_t i = 0; i < length; ++i)

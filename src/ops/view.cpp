@@ -219,12 +219,22 @@ array stop_gradient(const array& a) {
 }
 
 Arrays depends(const Arrays& inputs, const Arrays& dependencies) {
+  const auto first_of = [](Inputs all) {
+    const array first = all[0];
+    return make_node(op::kIdentity, free_shape(first), first.dtype(), std::move(all));
+  };
+  Inputs awaited(dependencies.begin(), dependencies.end());
+  // Through one node, so that the edges are the sum of the two counts and not their product.
+  if (inputs.size() > 1 && awaited.size() > 1) {
+    awaited.insert(awaited.begin(), array(false));
+    awaited = {first_of(awaited)};
+  }
   Arrays result;
   result.reserve(inputs.size());
   for (const array& a : inputs) {
     Inputs all = {a};
-    all.append(dependencies.begin(), dependencies.end());
-    result.push_back(make_node(op::kIdentity, free_shape(a), a.dtype(), std::move(all)));
+    all.append(awaited.begin(), awaited.end());
+    result.push_back(first_of(std::move(all)));
   }
   return result;
 }

@@ -5,7 +5,9 @@
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
 #include "brazen/shape.h"
+#include "core/ops/indexing.h"
 #include "core/ops/shape.h"
+#include "ops/partial_reads.h"
 #include "transforms/tape.h"
 
 namespace brazen {
@@ -75,6 +77,14 @@ Derivatives pull_back(const RecordedCall& step, const Arrays& cotangents, const 
   for (const bool is_wanted : wanted)
     result.push_back(is_wanted ? OptionalArray(*next++) : std::nullopt);
   return result;
+}
+
+/// Adds the vjp of an op that reads a part of its first input to that input's `total`. False for
+/// any other op.
+bool add_in_place(const Call& call, const array& cotangent, array& total) {
+  if (&call.op != &op::kSlice && &call.op != &op::kGather) return false;
+  total = (&call.op == &op::kSlice ? add_slice_vjp : add_gather_vjp)(call, cotangent, total);
+  return true;
 }
 
 /// The tangents of one call's outputs.
@@ -147,6 +157,8 @@ Arrays backward(const Recording& recording, const Arrays& seeds) {
     for (size_t i = 0; i < own.size(); ++i)
       cotangents.push_back(or_zeros(own[i], step.call().outputs[i]));
     const InputMask wanted = wanted_by(*instruction);
+    OptionalArray& total = sums[instruction->operands[0]];
+    if (total && add_in_place(step.call(), cotangents[0], *total)) continue;
     const Derivatives pulled = pull_back(step, cotangents, wanted);
     for (size_t i = 0; i < std::min(wanted.size(), pulled.size()); ++i) {
       if (wanted[i] && pulled[i]) accumulate(instruction->operands[i], *pulled[i]);

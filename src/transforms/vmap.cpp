@@ -5,6 +5,7 @@
 
 #include "brazen/creation.h"
 #include "brazen/shape.h"
+#include "core/system.h"
 #include "transforms/tape.h"
 
 namespace brazen {
@@ -12,6 +13,7 @@ namespace {
 
 /// For an op that has no rule of its own.
 Arrays apply_to_each(const Tape::Instruction& instruction, const Batch& batch) {
+  require_room_for_nodes("vmap", batch.size);
   std::vector<Arrays> parts(instruction.results.size());
   Tape::Instruction alone = instruction;
   alone.first_result = 0;

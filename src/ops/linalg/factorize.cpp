@@ -19,9 +19,25 @@ namespace brazen::linalg {
 using op::MatrixPart;
 using op::Vectors;
 
+namespace {
+
+/// The kernel would say so too, but only after gigabytes of input had been computed.
+void require_countable(std::string_view name, const Shape& shape) {
+  if (product(shape) > 0 && product(dims(shape, -2)) > INT32_MAX) {
+    fail<std::runtime_error>(name, "The shape ", shape, " is too large: LAPACK takes matrices of ",
+                             "at most ", INT32_MAX, " elements.");
+  }
+}
+
+}  // namespace
+
 Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params) {
   const std::vector<Spec> outputs =
       op::factorization_outputs(name, op, params, a.shape(), a.dtype());
+  require_countable(name, a.shape());
+  for (const Spec& output : outputs) {
+    if (std::ssize(output.shape) == a.ndim()) require_countable(name, output.shape);
+  }
   if (outputs.size() > 1) return make_tuple(op, outputs, {a}, params);
   return {make_node(op, outputs[0].shape, outputs[0].dtype, {a}, params)};
 }
@@ -33,6 +49,7 @@ array solve_part(std::string_view name, const array& a, const array& b, MatrixPa
     return broadcast_to(x, join(batch, dims(x.shape(), -2)));
   };
   const array right = spread(b);
+  for (const array& matrices : {a, right}) require_countable(name, matrices.shape());
   return make_node(op::kSolve, right.shape(), a.dtype(), {spread(a), right}, Params::of(part));
 }
 

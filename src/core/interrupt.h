@@ -1,0 +1,23 @@
+#pragma once
+
+// Stopping a kernel half way, which loses nothing as long as its inputs are whole.
+
+namespace brazen {
+
+/// While this lives, `check_interrupt` may stop the kernel that this thread runs.
+class Interruptible {
+ public:
+  explicit Interruptible(bool enabled);
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible();
+};
+
+/// The kernel that this thread runs is about to write over an input, and so must finish.
+void forbid_interrupt();
+
+/// For a kernel to call between pieces of its work, with no lock held. It takes a few nanoseconds,
+/// and throws to interrupt.
+void check_interrupt();
+
+}  // namespace brazen
