@@ -9,11 +9,12 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/src/*.cpp)
 nanobind_add_module(core NB_DOMAIN brazen NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(core PRIVATE brazen)
 target_precompile_headers(core PRIVATE <nanobind/nanobind.h> ${common_headers})
-target_compile_definitions(core PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
 
 # Outside a wheel, the module goes beside the Python sources, so that a checkout imports as it stands.
 if(SKBUILD)
   set(package_root ${PROJECT_BINARY_DIR}/package)
+  # Without this, the stubs would describe any Brazen that is already installed.
+  file(CONFIGURE OUTPUT ${package_root}/brazen/__init__.py CONTENT "")
 else()
   set(package_root ${PROJECT_SOURCE_DIR}/python)
 endif()

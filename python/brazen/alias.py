@@ -12,6 +12,8 @@ from typing import Any
 
 ALIAS = "mlx"
 PACKAGE = "brazen"
+STARTUP_FOLDER = Path(__file__).absolute().parent / "cli" / "startup"
+IMPORT_ROOT = STARTUP_FOLDER.parents[2]
 
 
 def _is_within(name: str, package: str) -> bool:
@@ -93,3 +95,12 @@ def alias_mlx() -> None:
         )
     if IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, IMPORTER)
+
+
+def alias_path() -> list[str]:
+    """The entries of PYTHONPATH that give a Python process the alias."""
+    ours = [str(STARTUP_FOLDER)]
+    if Path(sys.path[0]).absolute() == IMPORT_ROOT:
+        # `python -m brazen` found us in the working directory, where a script would not look.
+        ours.append(str(IMPORT_ROOT))
+    return ours

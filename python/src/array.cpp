@@ -177,9 +177,6 @@ void bind_array(nb::module_& core) {
       .def("__repr__", [](const array& a) { return to_string(array(a)); })
       .def("__copy__", [](const array& a) { return a; })
       .def("__deepcopy__", [](const array& a, const nb::dict& /*memo*/) { return a; }, "memo"_a);
-  def_positional_op(
-      type, "astype", +[](const array& a, Dtype dtype) { return astype(a, dtype); },
-      "Convert each element to another dtype.", "dtype"_a);
 }
 
 }  // namespace brazen::python

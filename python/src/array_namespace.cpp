@@ -64,11 +64,15 @@ void bind_array_namespace(nb::module_& core) {
   array_class().def("__array_namespace__", namespace_of, "api_version"_a = nb::none());
   nb::class_<NamespaceInfo>(core, "__array_namespace_info__", "What this module supports.")
       .def(nb::init<>())
-      .def("capabilities", capabilities)
-      .def("default_device", [](const NamespaceInfo& /*self*/) { return default_device(); })
-      .def("default_dtypes", default_dtypes, nb::kw_only(), "device"_a = nb::none())
-      .def("devices", devices)
-      .def("dtypes", dtypes, nb::kw_only(), "device"_a = nb::none(), "kind"_a = nb::none());
+      .def("capabilities", capabilities, "Which optional parts of the standard are offered.")
+      .def(
+          "default_device", [](const NamespaceInfo& /*self*/) { return default_device(); },
+          "The device that ops run on unless told otherwise.")
+      .def("default_dtypes", default_dtypes, nb::kw_only(), "device"_a = nb::none(),
+           "The default dtype of each kind.")
+      .def("devices", devices, "The devices that ops can run on.")
+      .def("dtypes", dtypes, nb::kw_only(), "device"_a = nb::none(), "kind"_a = nb::none(),
+           "The standard's dtypes by name, or those of one kind.");
 }
 
 const Bindings kArrayNamespace(bind_array_namespace);

@@ -58,6 +58,13 @@ struct Operand {
   operator array() const { return to_array(object); }
 };
 
+/// A result whose type depends on the arguments, so that type checkers let it be used as anything.
+using AnyResult = nb::typed<nb::object, nb::any>;
+
+using ArrayTuple = nb::typed<nb::tuple, array, nb::ellipsis>;
+
+inline ArrayTuple to_tuple(Arrays arrays) { return nb::tuple(nb::cast(std::move(arrays))); }
+
 /// A `stream=` argument.
 struct StreamArgument {
   std::optional<Stream> stream;
@@ -130,8 +137,9 @@ namespace nanobind::detail {
 
 template <>
 struct type_caster<brazen::python::Operand> {
+  // stub_patterns.txt defines the last.
   NB_TYPE_CASTER(brazen::python::Operand,
-                 make_caster<brazen::array>::Name + const_name(" | complex | typing.Any"))
+                 make_caster<brazen::array>::Name + const_name(" | complex | brazen.core._Foreign"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     value.object = source;

@@ -1,3 +1,4 @@
+#include "brazen/random.h"
 #include "retire.h"
 #include "transformed.h"
 
@@ -83,6 +84,42 @@ class Substitution {
   const TreeSlots& slots_;
 };
 
+/// Captured state as it was, since a trace that fails would leave placeholders in it for good.
+class Snapshot {
+ public:
+  explicit Snapshot(nb::handle tree) {
+    const auto on_leaf = [this](nb::handle leaf, nb::handle, nb::handle) {
+      if (const array* held = as_array(leaf)) leaves_.emplace_back(nb::borrow(leaf), *held);
+    };
+    const auto on_container = [this](nb::handle container) {
+      if (PyList_Check(container.ptr())) {
+        lists_.emplace_back(nb::borrow(container), nb::tuple(container));
+      } else if (PyDict_Check(container.ptr())) {
+        dicts_.emplace_back(nb::borrow(container), nb::borrow<nb::dict>(container).items());
+      }
+    };
+    walk_tree(tree, {.leaf = on_leaf, .container = on_container});
+  }
+
+  void restore() const {
+    random::set_state(key_);
+    for (const auto& [leaf, value] : leaves_) *as_array(leaf) = value;
+    for (const auto& [list, members] : lists_) {
+      list.attr("clear")();
+      list.attr("extend")(members);
+    }
+    for (const auto& [dict, items] : dicts_) {
+      dict.attr("clear")();
+      for (const nb::handle item : items) dict[nb::object(item[0])] = nb::object(item[1]);
+    }
+  }
+
+ private:
+  array key_ = random::state();
+  std::vector<std::pair<nb::object, array>> leaves_;
+  std::vector<std::pair<nb::object, nb::object>> lists_, dicts_;
+};
+
 void extend(Arrays& arrays, const Arrays& more) {
   arrays.insert(arrays.end(), more.begin(), more.end());
 }
@@ -102,7 +139,9 @@ nb::object call_compiled(nb::handle function, const CompileCache& cache, nb::tup
   const auto argument_count = std::ssize(inputs);
   extend(inputs, state_read.arrays());
 
+  std::optional<Snapshot> before;
   const auto trace = [&](const Arrays& placeholders) {
+    before.emplace(captured);
     const Substitution substitution(state_read, placeholders.begin() + argument_count);
     const nb::object result = call_with(function, arguments, placeholders.begin());
     // An optimizer's first step adds to its state, which repeating the graph would not do.
@@ -112,7 +151,13 @@ nb::object call_compiled(nb::handle function, const CompileCache& cache, nb::tup
     extend(traced.outputs, state_written.arrays());
     return traced;
   };
-  const CompileCache::Result result = cache.call(trace, inputs, key.text());
+  CompileCache::Result result;
+  try {
+    result = cache.call(trace, inputs, key.text());
+  } catch (...) {
+    if (before) before->restore();
+    throw;
+  }
   state_written.write(result.outputs.end() - static_cast<ptrdiff_t>(state_written.size()));
   return rebuild_tree(*static_cast<const nb::object*>(result.notes.get()), result.outputs.begin());
 }

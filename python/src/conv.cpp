@@ -21,7 +21,7 @@ array conv_with_any_padding(const array& input, const array& weight, const Shape
 
 void bind_conv(nb::module_& core) {
   const auto forward = [&](const char* name, auto* function, const char* doc) {
-    def_op(core, name, function, doc, nb::arg(), nb::arg(), "stride"_a = 1, "padding"_a = 0,
+    def_op(core, name, function, doc, "input"_a, "weight"_a, "stride"_a = 1, "padding"_a = 0,
            "dilation"_a = 1, "groups"_a = 1);
   };
   forward("conv1d", conv1d, "Slides an (O, K, C / groups) weight over an (N, L, C) input.");
@@ -32,7 +32,7 @@ void bind_conv(nb::module_& core) {
   const auto transposed = [&](const char* name, auto* function) {
     def_op(core, name, function,
            "Adds a copy of the weight for each input position, stride apart; padding crops.",
-           nb::arg(), nb::arg(), "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
+           "input"_a, "weight"_a, "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
            "output_padding"_a = 0, "groups"_a = 1);
   };
   transposed("conv_transpose1d", conv_transpose1d);
@@ -41,10 +41,10 @@ void bind_conv(nb::module_& core) {
 
   def_op(core, "conv_general", conv_with_any_padding,
          "A convolution on one to three axes; padding may be a pair (before, after) of sequences.",
-         nb::arg(), nb::arg(), "stride"_a = 1, "padding"_a = 0, "kernel_dilation"_a = 1,
+         "input"_a, "weight"_a, "stride"_a = 1, "padding"_a = 0, "kernel_dilation"_a = 1,
          "input_dilation"_a = 1, "groups"_a = 1, "flip"_a = false);
   def_op(core, "convolve", convolve,
-         "The convolution of two vectors, in mode 'full', 'same' or 'valid'.", nb::arg(), nb::arg(),
+         "The convolution of two vectors, in mode 'full', 'same' or 'valid'.", "a"_a, "v"_a,
          "mode"_a = "full");
 }
 

@@ -24,6 +24,7 @@ void locate_toolkit() {
 void bind_cuda(nb::module_& core) {
   locate_toolkit();
   nb::module_ module = submodule(core, "cuda");
+  module.doc() = "Facts about the back end for NVIDIA GPUs.";
   module.def(
       "is_available", [] { return device_count(DeviceType::gpu) > 0; },
       "Whether ops can run on an NVIDIA GPU.");

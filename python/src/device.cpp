@@ -72,7 +72,8 @@ bool equals(const T& self, nb::handle other) {
 template <class T>
 void bind_stream_class(nb::module_& core, const char* name, const char* doc) {
   nb::class_<T>(core, name, doc)
-      .def_prop_ro("device", [](const T& self) { return self.device; })
+      .def_prop_ro(
+          "device", [](const T& self) { return self.device; }, "The device that it runs ops on.")
       .def("__eq__", equals<T>, nb::arg().none())
       .def("__hash__", [](const T& self) { return self.index; })
       .def("__repr__", [name](const T& self) {
@@ -88,7 +89,7 @@ void bind_classes(nb::module_& core) {
 
   nb::class_<Device>(core, "Device", "A processor that ops can run on.")
       .def(nb::init<DeviceType, int>(), "type"_a.noconvert(), "index"_a = 0)
-      .def_ro("type", &Device::type)
+      .def_ro("type", &Device::type, "`cpu` or `gpu`.")
       .def("__eq__", equals<Device>, nb::arg().none())
       // A device equals its type, so they hash alike.
       .def("__hash__", [](const Device& self) { return nb::hash(nb::cast(self.type)); })

@@ -37,6 +37,7 @@ void bind_group(nb::module_& module) {
 
 void bind_distributed(nb::module_& core) {
   nb::module_ module = submodule(core, "distributed");
+  module.doc() = "Collectives and messages among the processes of a job.";
   bind_group(module);
   module.def(
       "is_available",

@@ -88,10 +88,10 @@ nb::class_<Limits> bind_limits(nb::module_& core, const char* name, const char* 
   nb::class_<Limits> type(core, name, doc);
   type.def(nb::init<Dtype>())
       .def("__init__", [](Limits* self, const array& a) { new (self) Limits(a.dtype()); })
-      .def_ro("dtype", &Limits::dtype)
-      .def_ro("bits", &Limits::bits)
-      .def_ro("min", &Limits::min)
-      .def_ro("max", &Limits::max)
+      .def_ro("dtype", &Limits::dtype, "The dtype that is described.")
+      .def_ro("bits", &Limits::bits, "Bits in one number.")
+      .def_ro("min", &Limits::min, "The lowest finite value.")
+      .def_ro("max", &Limits::max, "The highest finite value.")
       .def("__repr__", [format](const Limits& limits) {
         return nb::str(format).format(limits.min, limits.max, name_of(limits.dtype));
       });
@@ -142,8 +142,9 @@ void bind_dtypes(nb::module_& core) {
 
   bind_limits<finfo>(core, "finfo", "finfo(min={:g}, max={:g}, dtype={})",
                      "The range and precision of a floating dtype.")
-      .def_ro("eps", &finfo::eps)
-      .def_ro("smallest_normal", &finfo::smallest_normal);
+      .def_ro("eps", &finfo::eps, "The gap between 1 and the next value.")
+      .def_ro("smallest_normal", &finfo::smallest_normal,
+              "The least positive value with full precision.");
   bind_limits<iinfo>(core, "iinfo", "iinfo(min={}, max={}, dtype={})",
                      "The range of an integer dtype.");
 

@@ -103,10 +103,10 @@ constexpr std::pair<const char*, const char*> kAliases[] = {
     {"pow", "power"},
 };
 
-nb::list divmod_of(Element a, Element b) {
+Arrays divmod_of(Element a, Element b) {
   const auto [left, right] = to_arrays(a.object, b.object);
   auto [quotient, rest] = divmod(left, right);
-  return nb::list(nb::make_tuple(std::move(quotient), std::move(rest)));
+  return {std::move(quotient), std::move(rest)};
 }
 
 array clip_of(const array& a, std::optional<Operand> a_min, std::optional<Operand> a_max) {
@@ -127,7 +127,7 @@ array array_equal_of(Element a, Element b, bool equal_nan) {
   return array_equal(left, right, equal_nan);
 }
 
-nb::tuple where_true(const array& condition) { return nb::tuple(nb::cast(nonzero(condition))); }
+ArrayTuple where_true(const array& condition) { return to_tuple(nonzero(condition)); }
 
 void bind_elementwise(nb::module_& core) {
 #define BRAZEN_BIND_PUBLIC_1(name, doc) define(core, Unary{#name, name, doc});

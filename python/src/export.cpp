@@ -90,7 +90,7 @@ nb::any import_from(nb::handle file, bool return_metadata) {
   const nb::object function =
       nb::cpp_function([imported](const nb::args& args, const nb::kwargs& kwargs) {
         const Arguments arguments = read_arguments("import_function", args, kwargs);
-        return nb::tuple(nb::cast(imported(arguments.positional, arguments.named)));
+        return to_tuple(imported(arguments.positional, arguments.named));
       });
   if (!return_metadata) return nb::borrow<nb::any>(function);
   return nb::borrow<nb::any>(nb::make_tuple(function, imported.metadata()));

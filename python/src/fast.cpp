@@ -33,6 +33,7 @@ array attention(const array& q, const array& k, const array& v, float scale, int
 
 void bind_fast(nb::module_& core) {
   nb::module_ module = submodule(core, "fast");
+  module.doc() = "The fused ops of transformers, and GPU kernels of your own.";
   def_op(module, "rms_norm", fast::rms_norm,
          "x / sqrt(mean(x^2) + eps) * weight, over the last axis.", "x"_a, "weight"_a.none(),
          "eps"_a);

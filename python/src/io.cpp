@@ -117,8 +117,8 @@ std::string format_from_extension(const std::optional<std::string>& name) {
   return name->substr(dot + 1);
 }
 
-nb::object load(nb::handle file, const std::optional<std::string>& given_format,
-                bool return_metadata, bool packed) {
+AnyResult load(nb::handle file, const std::optional<std::string>& given_format,
+               bool return_metadata, bool packed) {
   InputArgument input("load", file);
   const std::string format = given_format ? *given_format : format_from_extension(input.name());
   const auto contents = [&](const auto& loaded) -> nb::object {
@@ -198,12 +198,12 @@ void bind_io(nb::module_& core) {
         const StreamScope scope(on.stream);
         return load(file, format, return_metadata, packed);
       },
-      nb::arg(), "format"_a = nb::none(), "return_metadata"_a = false, nb::kw_only(),
+      "file"_a, "format"_a = nb::none(), "return_metadata"_a = false, nb::kw_only(),
       "stream"_a = nb::none(), "packed"_a = false,
       "Load an npy, npz, safetensors or GGUF file. `packed` keeps GGUF blocks as they are stored.");
   core.def(
       "gguf_tensor_types",
-      [](nb::handle file) {
+      [](nb::handle file) -> nb::typed<nb::object, nb::typed<nb::dict, nb::str, nb::str>> {
         return to_python(gguf_tensor_types(InputArgument("gguf_tensor_types", file).get()));
       },
       "file"_a, "The type of each tensor in a GGUF file, such as 'f16' or 'q4_k'.");

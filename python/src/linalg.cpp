@@ -21,7 +21,7 @@ void locate_lapack() {
   }
 }
 
-nb::object svd_or_values(const array& a, bool compute_uv) {
+AnyResult svd_or_values(const array& a, bool compute_uv) {
   const Arrays factors = linalg::svd(a, compute_uv);
   return compute_uv ? nb::object(nb::make_tuple(factors[0], factors[1], factors[2]))
                     : nb::cast(factors[0]);
@@ -34,7 +34,7 @@ void bind_linalg(nb::module_& core) {
   module.doc() = "Linear algebra on the last two axes, for every matrix of a batch.";
   def_op(module, "norm", norm,
          "The norm of vectors along one axis, or of matrices along two; by default Euclidean.",
-         nb::arg(), "ord"_a = nb::none(), "axis"_a = nb::none(), "keepdims"_a = false);
+         "a"_a, "ord"_a = nb::none(), "axis"_a = nb::none(), "keepdims"_a = false);
   core.attr("matrix_norm") = module.attr("norm");
   def_op(module, "cross", cross, "The cross product along an axis of length 2 or 3.", "a"_a, "b"_a,
          "axis"_a = -1);

@@ -18,28 +18,27 @@ array tensordot_over(const array& a, const array& b,
 }
 
 void bind_matmul(nb::module_& core) {
-  def_op(core, "matmul", matmul, "The product of the last two axes; the others broadcast.",
-         nb::arg(), nb::arg());
-  def_op(core, "addmm", addmm, "alpha * (a @ b) + beta * c, rounded once.", nb::arg(), nb::arg(),
-         nb::arg(), "alpha"_a = 1.0, "beta"_a = 1.0);
-  def_op(core, "inner", inner, "Sums products over the last axis of both arrays.", nb::arg(),
-         nb::arg());
-  def_op(core, "outer", outer, "Every element of a times every element of b, as a matrix.",
-         nb::arg(), nb::arg());
+  def_op(core, "matmul", matmul, "The product of the last two axes; the others broadcast.", "a"_a,
+         "b"_a);
+  def_op(core, "addmm", addmm, "alpha * (a @ b) + beta * c, rounded once.", "c"_a, "a"_a, "b"_a,
+         "alpha"_a = 1.0, "beta"_a = 1.0);
+  def_op(core, "inner", inner, "Sums products over the last axis of both arrays.", "a"_a, "b"_a);
+  def_op(core, "outer", outer, "Every element of a times every element of b, as a matrix.", "a"_a,
+         "b"_a);
   def_op(core, "tensordot", tensordot_over,
-         "Sums products over a's last and b's first axes, or over two lists of axes.", nb::arg(),
-         nb::arg(), "axes"_a = 2);
+         "Sums products over a's last and b's first axes, or over two lists of axes.", "a"_a, "b"_a,
+         "axes"_a = 2);
   def_op(core, "gather_mm", gather_mm,
-         "Multiplies the matrices that indices pick from the flattened leading axes.", nb::arg(),
-         nb::arg(), "lhs_indices"_a = nb::none(), "rhs_indices"_a = nb::none(), nb::kw_only(),
+         "Multiplies the matrices that indices pick from the flattened leading axes.", "a"_a, "b"_a,
+         "lhs_indices"_a = nb::none(), "rhs_indices"_a = nb::none(), nb::kw_only(),
          "sorted_indices"_a = false);
   def_op(core, "segmented_mm", segmented_mm,
-         "a[:, begin:end] @ b[begin:end] for each pair (begin, end) in segments.", nb::arg(),
-         nb::arg(), "segments"_a);
+         "a[:, begin:end] @ b[begin:end] for each pair (begin, end) in segments.", "a"_a, "b"_a,
+         "segments"_a);
   def_op(core, "block_masked_mm", block_masked_mm,
          "A matmul whose square blocks are scaled by masks, and skipped where those are zero.",
-         nb::arg(), nb::arg(), "block_size"_a = 64, "mask_out"_a = nb::none(),
-         "mask_lhs"_a = nb::none(), "mask_rhs"_a = nb::none());
+         "a"_a, "b"_a, "block_size"_a = 64, "mask_out"_a = nb::none(), "mask_lhs"_a = nb::none(),
+         "mask_rhs"_a = nb::none());
 }
 
 const Bindings kMatmul(bind_matmul);

@@ -35,20 +35,20 @@ void bind_einsum(nb::module_& core) {
 void bind_matrix(nb::module_& core) {
   constexpr const char* kDiag = "Diagonal k of a matrix, or a matrix with a vector on diagonal k.";
   constexpr const char* kDiagonal = "The diagonal of two axes, along a new last axis.";
-  def_op(core, "diag", diag, kDiag, nb::arg(), "k"_a = 0);
+  def_op(core, "diag", diag, kDiag, "a"_a, "k"_a = 0);
   def_op(array_class(), "diag", diag, kDiag, "k"_a = 0);
   def_positional_op(core, "diagonal", diagonal, kDiagonal, "a"_a, "offset"_a = 0, "axis1"_a = 0,
                     "axis2"_a = 1);
   def_positional_op(array_class(), "diagonal", diagonal, kDiagonal, "offset"_a = 0, "axis1"_a = 0,
                     "axis2"_a = 1);
-  def_op(core, "trace", trace, "The sum along the diagonal of two axes.", nb::arg(), "offset"_a = 0,
+  def_op(core, "trace", trace, "The sum along the diagonal of two axes.", "a"_a, "offset"_a = 0,
          "axis1"_a = 0, "axis2"_a = 1, "dtype"_a = nb::none());
   def_op(core, "kron", kron, "A copy of b for each element of a, scaled by it.", "a"_a, "b"_a);
   core.def(
       "meshgrid",
       [](const nb::args& arrays, bool sparse, std::string_view indexing, StreamArgument on) {
         const StreamScope scope(on.stream);
-        return nb::tuple(nb::cast(meshgrid(operands_of(arrays), sparse, indexing)));
+        return to_tuple(meshgrid(operands_of(arrays), sparse, indexing));
       },
       "arrays"_a, nb::kw_only(), "sparse"_a = false, "indexing"_a = "xy", "stream"_a = nb::none(),
       "Lays each array along an axis of its own, and broadcasts them unless sparse.");

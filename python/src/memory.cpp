@@ -68,6 +68,7 @@ void def_with_old_name(nb::module_& core, const char* name, Result (*function)(A
 
 void bind_gpu_probes(nb::module_& core) {
   nb::module_ metal = submodule(core, "metal");
+  metal.doc() = "Answers programs that probe for Metal, which Brazen does not have.";
   metal.def("is_available", [] { return false; }, "False, since Metal needs macOS.");
   metal.def("is_nax_available", [] { return false; }, "False, since Metal needs macOS.");
   metal.def(

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <limits>
 #include <numbers>
 #include <stdexcept>
@@ -16,6 +17,9 @@ namespace {
 constexpr const char* kApiLevel = "0.32.5";
 
 constinit const Bindings* last_bindings = nullptr;
+
+// From `_signal`, whose functions run no Python code. They are never freed.
+nb::handle signal_handler, default_int_handler;
 
 void* release_interpreter() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
 
@@ -38,6 +42,25 @@ void run_signal_handlers(void* state) {
   acquire_interpreter(state);
   std::optional<nb::python_error> error;
   if (PyErr_CheckSignals() != 0) error.emplace();
+  PyEval_SaveThread();
+  if (error) throw std::move(*error);
+}
+
+/// Inside a kernel no handler may run, since it might evaluate. So this only does the work of
+/// Python's own handler for Ctrl-C, and any other waits for the kernel's end.
+void check_for_ctrl_c(void* state) {
+  if (state == nullptr || gettid() != getpid()) return;
+  acquire_interpreter(state);
+  std::optional<nb::python_error> error;
+  try {
+    const bool is_default = signal_handler(SIGINT).is(default_int_handler);
+    if (is_default && PyOS_InterruptOccurred() != 0) {
+      PyErr_SetNone(PyExc_KeyboardInterrupt);
+      error.emplace();
+    }
+  } catch (nb::python_error& failure) {
+    error.emplace(std::move(failure));
+  }
   PyEval_SaveThread();
   if (error) throw std::move(*error);
 }
@@ -89,6 +112,10 @@ NB_MODULE(core, core) {
   bind_array(core);
   Bindings::add_all(core);
 
-  brazen::set_eval_hooks({release_interpreter, acquire_interpreter, run_signal_handlers});
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { brazen::synchronize(); }));
+  const nb::module_ signals = nb::module_::import_("_signal");
+  signal_handler = nb::getattr(signals, "getsignal").release();
+  default_int_handler = nb::getattr(signals, "default_int_handler").release();
+  brazen::set_eval_hooks(
+      {release_interpreter, acquire_interpreter, run_signal_handlers, check_for_ctrl_c});
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { brazen::wind_down(); }));
 }

@@ -31,27 +31,26 @@ void bind_quantized(nb::module_& core) {
 
   def_op(core, "quantize", quantize,
          "Pack the last axis of a weight. Gives the weight, its scales and, if affine, its biases.",
-         nb::arg(), group_size, bits, affine, nb::kw_only(), global_scale);
-  def_op(core, "dequantize", dequantize, "The values that a packed weight stands for.", nb::arg(),
+         "w"_a, group_size, bits, affine, nb::kw_only(), global_scale);
+  def_op(core, "dequantize", dequantize, "The values that a packed weight stands for.", "w"_a,
          scales, biases, group_size, bits, affine, global_scale, optional("dtype"));
   def_op(core, "quantized_embedding", quantized_embedding,
          "Decode some rows of a packed matrix. An index outside it gives a row of zeros.",
          "indices"_a, "w"_a, scales, biases, group_size, bits, affine, optional("dtype"));
   def_op(core, "quantized_matmul", quantized_matmul,
-         "Multiply by a packed matrix, or by default its transpose.", nb::arg(), nb::arg(), scales,
-         biases, "transpose"_a = true, group_size, bits, affine);
+         "Multiply by a packed matrix, or by default its transpose.", "x"_a, "w"_a, scales, biases,
+         "transpose"_a = true, group_size, bits, affine);
   def_op(core, "gather_qmm", gather_qmm,
          "quantized_matmul of the matrices that indices pick from the flattened leading axes.",
-         nb::arg(), nb::arg(), scales, biases, lhs_indices, rhs_indices, "transpose"_a = true,
-         group_size, bits, affine, global_scale, nb::kw_only(), "sorted_indices"_a = false);
+         "x"_a, "w"_a, scales, biases, lhs_indices, rhs_indices, "transpose"_a = true, group_size,
+         bits, affine, global_scale, nb::kw_only(), "sorted_indices"_a = false);
   def_op(core, "qqmm", qqmm, "Multiply x by the transpose of w, with both rounded to a float mode.",
          "x"_a, "w"_a, scales, group_size, bits, nvfp4, optional("global_scale_x"),
          optional("global_scale_w"));
   def_op(core, "gather_qqmm", gather_qqmm,
-         "qqmm of the matrices that indices pick from the flattened leading axes.", nb::arg(),
-         nb::arg(), scales, lhs_indices, rhs_indices, group_size, bits, nvfp4,
-         optional("global_scale_x"), optional("global_scale_w"), nb::kw_only(),
-         "sorted_indices"_a = false);
+         "qqmm of the matrices that indices pick from the flattened leading axes.", "x"_a, "w"_a,
+         scales, lhs_indices, rhs_indices, group_size, bits, nvfp4, optional("global_scale_x"),
+         optional("global_scale_w"), nb::kw_only(), "sorted_indices"_a = false);
 
   core.def("quantization_format", describe_format, "mode"_a, group_size, bits,
            "A mode's group_size, bits, block_bytes, has_biases and raw_blocks, as a dict.");

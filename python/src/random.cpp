@@ -78,6 +78,7 @@ void bind_state(nb::module_& module) {
 
 void bind_random(nb::module_& core) {
   nb::module_ module = submodule(core, "random");
+  module.doc() = "Random numbers, from a given key or else from the calling thread's.";
   bind_state(module);
   module.def("seed", random::seed, "seed"_a, "Seed the calling thread's key.");
   module.def("key", random::key, "seed"_a, "The key for a seed.");

@@ -83,6 +83,7 @@ ScopedUpdate scoped_update(const nb::kwargs& configs) {
 
 void bind_config(nb::module_& core) {
   nb::module_ config = submodule(core, "config");
+  config.doc() = "Integer settings of the whole process, by name.";
   nb::class_<ScopedUpdate>(config, "ScopedUpdate", "Changes settings in a `with` block.")
       .def("__enter__",
            [](nb::pointer_and_handle<ScopedUpdate> self) {

@@ -31,11 +31,9 @@ Arrays to_array_list(const nb::args& operands) {
   return arrays;
 }
 
-nb::tuple to_tuple(Arrays arrays) { return nb::tuple(nb::cast(std::move(arrays))); }
-
 /// One array gives one, and any other number a list.
 template <array (*kFunction)(const array&)>
-nb::object for_each(const nb::args& operands) {
+AnyResult for_each(const nb::args& operands) {
   Arrays arrays = to_array_list(operands);
   for (array& a : arrays) a = kFunction(a);
   return arrays.size() == 1 ? nb::cast(arrays[0]) : nb::cast(std::move(arrays));
@@ -78,7 +76,7 @@ Arrays one_or_many(nb::handle object) {
   return arrays;
 }
 
-nb::object depend_on(nb::handle inputs, nb::handle dependencies) {
+AnyResult depend_on(nb::handle inputs, nb::handle dependencies) {
   Arrays outputs = depends(one_or_many(inputs), one_or_many(dependencies));
   return as_array(inputs) != nullptr ? nb::cast(outputs[0]) : nb::cast(std::move(outputs));
 }

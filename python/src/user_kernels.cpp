@@ -49,8 +49,8 @@ std::vector<cuda::KernelScalar> scalars_of(Operands operands) {
   return scalars;
 }
 
-nb::object cuda_kernel(Text name, Names input_names, Names output_names, Text source, Text header,
-                       bool ensure_row_contiguous, int shared_memory) {
+AnyResult cuda_kernel(Text name, Names input_names, Names output_names, Text source, Text header,
+                      bool ensure_row_contiguous, int shared_memory) {
   require_gpu("cuda_kernel", name);
   const cuda::KernelDefinition definition{name, input_names, output_names, source, header};
   return nb::cpp_function(
@@ -89,7 +89,7 @@ void bind_user_kernels(nb::module_& core) {
   // Programs make Metal kernels when they are imported, and call them only if Metal is there.
   module.def(
       "metal_kernel",
-      [](Text name, Names, Names, Text, Text, bool, bool, nb::handle) {
+      [](Text name, Names, Names, Text, Text, bool, bool, nb::handle) -> AnyResult {
         return nb::cpp_function([name](const nb::args&, const nb::kwargs&) {
           refuse("metal_kernel", name, "Brazen has no Metal back end");
         });

@@ -2,20 +2,9 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import NoReturn
 
-STARTUP_FOLDER = Path(__file__).absolute().parent / "startup"
-IMPORT_ROOT = STARTUP_FOLDER.parents[2]
-
-
-def alias_path() -> list[str]:
-    """The entries of PYTHONPATH that give a Python process the alias."""
-    ours = [str(STARTUP_FOLDER)]
-    if Path(sys.path[0]).absolute() == IMPORT_ROOT:
-        # `python -m brazen` found us in the working directory, where a script would not look.
-        ours.append(str(IMPORT_ROOT))
-    return ours
+from brazen.alias import alias_path
 
 
 def run(arguments: list[str]) -> NoReturn:

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from brazen.cli.run import alias_path
+from brazen.alias import alias_path
 from brazen.launch.hostfile import Host
 from brazen.launch.job import CONTRACT, Job, Request, make_job
 from brazen.launch.streams import CHUNK

@@ -63,7 +63,8 @@ class Optimizer:
 
     def apply_gradients(self, gradients: dict[str, Any], parameters: dict[str, Any]) -> Any:
         """Take one step, and return the new values of the parameters that have gradients."""
-        if not self._initialized:
+        # A compiled first step that raises takes back what it had added to the state.
+        if not self._initialized or not all(name in self._state for name in gradients):
             self.init(gradients)
         for name, schedule in self._schedulers.items():
             self.state[name] = schedule(self.step)
@@ -140,10 +141,12 @@ class MultiOptimizer(Optimizer):
         ]
 
     def init(self, parameters: dict[str, Any]) -> None:
+        """Create each optimizer's state for its share of the parameters."""
         for optimizer, share in self._shares(parameters):
             optimizer.init(share)
 
     def apply_gradients(self, gradients: dict[str, Any], parameters: dict[str, Any]) -> Any:
+        """Take one step of each optimizer, and return all the new values as one tree."""
         results = [
             optimizer.apply_gradients(share, parameters)
             for optimizer, share in self._shares(gradients)

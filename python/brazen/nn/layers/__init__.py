@@ -1,95 +1,107 @@
 """The layers and activations, one family to a module."""
 
-# Everything here is imported to be exported, as are the modules that it comes from.
-# ruff: noqa: F401
-
-from brazen.nn.layers.activations import (
-    CELU,
-    ELU,
-    GELU,
-    GLU,
-    SELU,
-    HardShrink,
-    Hardswish,
-    HardTanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    PReLU,
-    ReLU,
-    ReLU2,
-    ReLU6,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softmin,
-    Softplus,
-    Softshrink,
-    Softsign,
-    Step,
-    Tanh,
-    celu,
-    elu,
-    gelu,
-    gelu_approx,
-    gelu_fast_approx,
-    glu,
-    hard_shrink,
-    hard_tanh,
-    hardswish,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    mish,
-    prelu,
-    relu,
-    relu2,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softmin,
-    softplus,
-    softshrink,
-    softsign,
-    step,
-    tanh,
+# `X as X` tells type checkers that a name is exported. A list in `__all__` would do so too, but
+# would keep the modules themselves out of `brazen.nn`.
+from brazen.nn.layers.activations import CELU as CELU
+from brazen.nn.layers.activations import ELU as ELU
+from brazen.nn.layers.activations import GELU as GELU
+from brazen.nn.layers.activations import GLU as GLU
+from brazen.nn.layers.activations import SELU as SELU
+from brazen.nn.layers.activations import HardShrink as HardShrink
+from brazen.nn.layers.activations import Hardswish as Hardswish
+from brazen.nn.layers.activations import HardTanh as HardTanh
+from brazen.nn.layers.activations import LeakyReLU as LeakyReLU
+from brazen.nn.layers.activations import LogSigmoid as LogSigmoid
+from brazen.nn.layers.activations import LogSoftmax as LogSoftmax
+from brazen.nn.layers.activations import Mish as Mish
+from brazen.nn.layers.activations import PReLU as PReLU
+from brazen.nn.layers.activations import ReLU as ReLU
+from brazen.nn.layers.activations import ReLU2 as ReLU2
+from brazen.nn.layers.activations import ReLU6 as ReLU6
+from brazen.nn.layers.activations import Sigmoid as Sigmoid
+from brazen.nn.layers.activations import SiLU as SiLU
+from brazen.nn.layers.activations import Softmax as Softmax
+from brazen.nn.layers.activations import Softmin as Softmin
+from brazen.nn.layers.activations import Softplus as Softplus
+from brazen.nn.layers.activations import Softshrink as Softshrink
+from brazen.nn.layers.activations import Softsign as Softsign
+from brazen.nn.layers.activations import Step as Step
+from brazen.nn.layers.activations import Tanh as Tanh
+from brazen.nn.layers.activations import celu as celu
+from brazen.nn.layers.activations import elu as elu
+from brazen.nn.layers.activations import gelu as gelu
+from brazen.nn.layers.activations import gelu_approx as gelu_approx
+from brazen.nn.layers.activations import gelu_fast_approx as gelu_fast_approx
+from brazen.nn.layers.activations import glu as glu
+from brazen.nn.layers.activations import hard_shrink as hard_shrink
+from brazen.nn.layers.activations import hard_tanh as hard_tanh
+from brazen.nn.layers.activations import hardswish as hardswish
+from brazen.nn.layers.activations import leaky_relu as leaky_relu
+from brazen.nn.layers.activations import log_sigmoid as log_sigmoid
+from brazen.nn.layers.activations import log_softmax as log_softmax
+from brazen.nn.layers.activations import mish as mish
+from brazen.nn.layers.activations import prelu as prelu
+from brazen.nn.layers.activations import relu as relu
+from brazen.nn.layers.activations import relu2 as relu2
+from brazen.nn.layers.activations import relu6 as relu6
+from brazen.nn.layers.activations import selu as selu
+from brazen.nn.layers.activations import sigmoid as sigmoid
+from brazen.nn.layers.activations import silu as silu
+from brazen.nn.layers.activations import softmax as softmax
+from brazen.nn.layers.activations import softmin as softmin
+from brazen.nn.layers.activations import softplus as softplus
+from brazen.nn.layers.activations import softshrink as softshrink
+from brazen.nn.layers.activations import softsign as softsign
+from brazen.nn.layers.activations import step as step
+from brazen.nn.layers.activations import tanh as tanh
+from brazen.nn.layers.base import Module as Module
+from brazen.nn.layers.containers import Sequential as Sequential
+from brazen.nn.layers.convolution import Conv1d as Conv1d
+from brazen.nn.layers.convolution import Conv2d as Conv2d
+from brazen.nn.layers.convolution import Conv3d as Conv3d
+from brazen.nn.layers.convolution_transpose import ConvTranspose1d as ConvTranspose1d
+from brazen.nn.layers.convolution_transpose import ConvTranspose2d as ConvTranspose2d
+from brazen.nn.layers.convolution_transpose import ConvTranspose3d as ConvTranspose3d
+from brazen.nn.layers.distributed import AllToShardedLinear as AllToShardedLinear
+from brazen.nn.layers.distributed import FullyShardedModule as FullyShardedModule
+from brazen.nn.layers.distributed import QuantizedAllToShardedLinear as QuantizedAllToShardedLinear
+from brazen.nn.layers.distributed import QuantizedShardedToAllLinear as QuantizedShardedToAllLinear
+from brazen.nn.layers.distributed import ShardedToAllLinear as ShardedToAllLinear
+from brazen.nn.layers.distributed import fully_shard as fully_shard
+from brazen.nn.layers.dropout import Dropout as Dropout
+from brazen.nn.layers.dropout import Dropout2d as Dropout2d
+from brazen.nn.layers.dropout import Dropout3d as Dropout3d
+from brazen.nn.layers.embedding import Embedding as Embedding
+from brazen.nn.layers.linear import Bilinear as Bilinear
+from brazen.nn.layers.linear import Identity as Identity
+from brazen.nn.layers.linear import Linear as Linear
+from brazen.nn.layers.normalization import BatchNorm as BatchNorm
+from brazen.nn.layers.normalization import GroupNorm as GroupNorm
+from brazen.nn.layers.normalization import InstanceNorm as InstanceNorm
+from brazen.nn.layers.normalization import LayerNorm as LayerNorm
+from brazen.nn.layers.normalization import RMSNorm as RMSNorm
+from brazen.nn.layers.pooling import AvgPool1d as AvgPool1d
+from brazen.nn.layers.pooling import AvgPool2d as AvgPool2d
+from brazen.nn.layers.pooling import AvgPool3d as AvgPool3d
+from brazen.nn.layers.pooling import MaxPool1d as MaxPool1d
+from brazen.nn.layers.pooling import MaxPool2d as MaxPool2d
+from brazen.nn.layers.pooling import MaxPool3d as MaxPool3d
+from brazen.nn.layers.positional_encoding import ALiBi as ALiBi
+from brazen.nn.layers.positional_encoding import RoPE as RoPE
+from brazen.nn.layers.positional_encoding import (
+    SinusoidalPositionalEncoding as SinusoidalPositionalEncoding,
 )
-from brazen.nn.layers.base import Module
-from brazen.nn.layers.containers import Sequential
-from brazen.nn.layers.convolution import Conv1d, Conv2d, Conv3d
-from brazen.nn.layers.convolution_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from brazen.nn.layers.distributed import (
-    AllToShardedLinear,
-    FullyShardedModule,
-    QuantizedAllToShardedLinear,
-    QuantizedShardedToAllLinear,
-    ShardedToAllLinear,
-    fully_shard,
-)
-from brazen.nn.layers.dropout import Dropout, Dropout2d, Dropout3d
-from brazen.nn.layers.embedding import Embedding
-from brazen.nn.layers.linear import Bilinear, Identity, Linear
-from brazen.nn.layers.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
-from brazen.nn.layers.pooling import (
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-)
-from brazen.nn.layers.positional_encoding import ALiBi, RoPE, SinusoidalPositionalEncoding
-from brazen.nn.layers.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear, quantize
-from brazen.nn.layers.recurrent import GRU, LSTM, RNN
-from brazen.nn.layers.transformer import (
-    MultiHeadAttention,
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
-from brazen.nn.layers.upsample import Upsample
+from brazen.nn.layers.quantized import QQLinear as QQLinear
+from brazen.nn.layers.quantized import QuantizedEmbedding as QuantizedEmbedding
+from brazen.nn.layers.quantized import QuantizedLinear as QuantizedLinear
+from brazen.nn.layers.quantized import quantize as quantize
+from brazen.nn.layers.recurrent import GRU as GRU
+from brazen.nn.layers.recurrent import LSTM as LSTM
+from brazen.nn.layers.recurrent import RNN as RNN
+from brazen.nn.layers.transformer import MultiHeadAttention as MultiHeadAttention
+from brazen.nn.layers.transformer import Transformer as Transformer
+from brazen.nn.layers.transformer import TransformerDecoder as TransformerDecoder
+from brazen.nn.layers.transformer import TransformerDecoderLayer as TransformerDecoderLayer
+from brazen.nn.layers.transformer import TransformerEncoder as TransformerEncoder
+from brazen.nn.layers.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+from brazen.nn.layers.upsample import Upsample as Upsample
