@@ -5,6 +5,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/wheel
 REFERENCE := build/reference
+TIDY := $(CURDIR)/build/tidy
 JOBS ?= $(shell nproc)
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export PATH := $(BIN):$(PATH)
@@ -12,10 +13,13 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
+INSTRUCTION_SETS = $(BIN)/python -c 'import brazen.core as mx; print(mx.device_info(mx.cpu)["instruction_sets"])'
+EMULATED_TESTS ?= tests/ops/test_vector_math.py
+CHARTS = $(BIN)/python bench/charts.py
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
-.PHONY: demo install test test-slow lint format peers fuzz clean
+.PHONY: demo install test test-slow test-arm sanitize lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .NOTPARALLEL:
@@ -29,18 +33,35 @@ install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
 		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
 
-# The kernels' tests run again on each lower instruction set.
+# The kernels' tests run again on each lower instruction set, and on those that are emulated.
 test: export BRAZEN_DEVICE = cpu
 test: install $(VENV)/.test $(REFERENCE)/.ready
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
-	for isa in $$($(BIN)/python tests/support/lower_instruction_sets.py); do \
+	for isa in $$($(INSTRUCTION_SETS) | sed 's/[^ ]*$$//'); do \
 		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
 	done
+	if [ -d $(BUILD)/emulated ]; then export LD_LIBRARY_PATH=$(CURDIR)/$(BUILD)/emulated; \
+		for isa in $$($(INSTRUCTION_SETS) | sed 's/portable//'); do \
+			echo "On emulated $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) $(EMULATED_TESTS) || exit; \
+		done; \
+	fi
 	$(PYTEST)
 
 test-slow: export BRAZEN_DEVICE = cpu
 test-slow: install $(VENV)/.test $(REFERENCE)/.ready
 	$(PYTEST) --slow -m slow
+
+# The C++ tests on 64-bit Arm's own instructions. Needs g++-aarch64-linux-gnu and qemu-user.
+test-arm: $(VENV)/.build
+	cmake -B build/arm -G Ninja --toolchain tests/emulation/aarch64.cmake -DBRAZEN_TESTS=ON -DBRAZEN_CUDA=OFF
+	cmake --build build/arm --target brazen_tests
+	for isa in neon portable; do \
+		BRAZEN_ISA=$$isa ctest --test-dir build/arm --output-on-failure --no-tests=error -R '^library$$' || exit; \
+	done
+
+# The C++ tests under AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer.
+sanitize: $(VENV)/.build
+	tests/sanitize.sh
 
 test-gpu: install $(VENV)/.test $(REFERENCE)/.ready
 	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python tests/cuda/run.sh test $(JOBS)
@@ -51,18 +72,21 @@ sanitize-gpu: install $(VENV)/.test
 test-simulated: install $(VENV)/.test
 	$(SIMULATED) tests/cuda --exact-allocations -m 'not large and not alone and not no_gpu'
 
-# clang-tidy cannot read GCC's precompiled headers, and without them it also finds missing includes.
+# clang-tidy cannot read GCC's precompiled headers. It gets them as a module, which halves its time.
 lint: install $(VENV)/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	cp -r $(BUILD)/package/brazen/core python/brazen/
 	$(BIN)/mypy
-	mkdir -p build/tidy
+	rm -rf $(TIDY) && mkdir -p $(TIDY)
 	sed -E 's/-include [^ ]*cmake_pch.hxx//' $(BUILD)/compile_commands.json \
-		> build/tidy/compile_commands.json
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
-		xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p build/tidy --quiet --extra-arg=-w
+		> $(TIDY)/compile_commands.json
+	grep '^#include' $(BUILD)/CMakeFiles/brazen_baseline.dir/cmake_pch.hxx > $(TIDY)/common.h
+	echo 'module common [system] { header "common.h" export * }' > $(TIDY)/common.modulemap
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(TIDY) \
+		--quiet $(addprefix --extra-arg=,-w -fmodules -fno-implicit-module-maps -include$(TIDY)/common.h \
+		-fmodule-map-file=$(TIDY)/common.modulemap -fmodules-cache-path=$(TIDY)/modules)
 
 format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(CXX_FILES)
@@ -72,22 +96,29 @@ format: $(VENV)/.lint
 # Run these on an idle machine, one at a time.
 bench: bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 
-bench-lm: install $(VENV)/.test
+bench-lm: install $(VENV)/.test $(VENV)/.charts $(REFERENCE)/.ready
 	$(BIN)/python bench/lm.py --long
+	$(BIN)/python bench/lm_overheads.py
+	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/python bench/lm_wheel.py
+	$(CHARTS)
 
-bench-formats bench-files: bench-%: install $(VENV)/.test
+bench-formats bench-files: bench-%: install $(VENV)/.test $(VENV)/.charts
 	$(BIN)/python bench/$*.py
+	$(CHARTS)
 
-bench-collectives: install $(REFERENCE)/.ready
+bench-collectives: install $(VENV)/.charts $(REFERENCE)/.ready
 	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/python bench/collectives.py
+	$(CHARTS)
 
-bench-ops bench-lora: bench-%: install $(VENV)/.test $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
+bench-ops bench-lora: bench-%: install $(VENV)/.test $(VENV)/.charts $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
 	BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python) \
 		$(BIN)/python bench/$*.py
+	$(CHARTS)
 
 # PyTorch shares the process here.
-bench-gpu: install $(VENV)/.test $(VENV)/.torch
+bench-gpu: install $(VENV)/.test $(VENV)/.torch $(VENV)/.charts
 	$(BIN)/python bench/gpu
+	$(CHARTS)
 
 # Builds llama.cpp, after which `make test` compares with it too.
 peers: $(VENV)/.build
@@ -110,7 +141,7 @@ $(VENV)/.created:
 	$(call create_environment,$(VENV))
 	touch $@
 
-$(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.torch: $(VENV)/.%: $(VENV)/.created pyproject.toml
+$(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.torch $(VENV)/.charts: $(VENV)/.%: $(VENV)/.created pyproject.toml
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import results
 from common import HERE, best_and_median, count, option_parser, output_of, print_table, speedup
 
 SIZES = {"4 KB": 4 << 10, "256 KB": 256 << 10, "64 MB": 64 << 20}
@@ -57,6 +58,8 @@ def compare(sides: dict[str, Measure], repeats: int) -> None:
         rounds = [[measure(size) * 1e6 for measure in sides.values()] for _ in range(repeats)]
         times = [list(side) for side in zip(*rounds, strict=True)]
         cells = [best_and_median(side, digits=1 if size < 1 << 20 else 0) for side in times]
+        ours, *_, peer = sides
+        results.record(f"{ours}, {label}", times[0], peer, times[-1], "µs")
         rows.append([label, *cells, speedup(times[0], times[-1])])
     print_table(["Size", *(f"{name}, us" for name in sides), f"Speed of {next(iter(sides))}"], rows)
 
@@ -109,6 +112,7 @@ def main() -> None:
         compare_in_python(options.ranks, options.repeats)
     if options.only != "python":
         compare_natively(options.ranks, options.repeats)
+    results.save("collectives", f"all_sum of float32 among {options.ranks} ranks on one machine")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import results
 import safetensors.numpy
+from common import describe_brazen
 
 import brazen.core as mx
 
@@ -71,10 +73,12 @@ def cases(folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         for title, peer, ours, theirs in cases(Path(folder)):
-            print(f"{title}: Brazen {seconds(ours, 3) * 1e3:.0f} ms", end=", ", flush=True)
+            own = seconds(ours, 3)
             first = seconds(theirs, 1)
             best = first if first > 1 else min(first, seconds(theirs, 2))
-            print(f"{peer} {best * 1e3:.0f} ms", flush=True)
+            print(f"{title}: Brazen {own * 1e3:.0f} ms, {peer} {best * 1e3:.0f} ms", flush=True)
+            results.record(title, [own * 1e3], peer, [best * 1e3], "ms")
+    results.save("files", describe_brazen())
 
 
 if __name__ == "__main__":

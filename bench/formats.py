@@ -14,6 +14,7 @@ import statistics
 from collections.abc import Iterator
 
 import numpy as np
+import results
 from common import (
     best_and_median,
     count,
@@ -132,7 +133,7 @@ def main() -> None:
     os.environ["BRAZEN_THREADS"] = str(options.threads)  # Read when the pool is first used.
 
     ceiling = read_ceiling(options.threads)
-    results = {name: measure(name, options) for name in options.formats}
+    measured = {name: measure(name, options) for name in options.formats}
     ceiling = max(ceiling, read_ceiling(options.threads))  # Noise can only lower it.
 
     print(
@@ -144,9 +145,12 @@ def main() -> None:
     header += [f"`gather_qmm`, {GATHERED_ROWS // n} rows an expert" for n in EXPERT_COUNTS]
     rows = [
         [name, best_and_median(matvec, max, 1), f"{max(matvec) / ceiling:.0%}", *cells]
-        for name, (matvec, cells) in results.items()
+        for name, (matvec, cells) in measured.items()
     ]
     print_table(header, rows)
+    for name, (matvec, _) in measured.items():
+        results.record(f"Matvec, {name}", matvec, "a plain read", [ceiling], "GB/s")
+    results.save("formats", f"{describe_brazen()}, {options.threads} threads")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,13 @@ import tempfile
 from pathlib import Path
 
 VERSION = "0.3.38"
-TOOLS = ("llama-bench", "llama-quantize", "llama-perplexity", "llama-tokenize")
+TOOLS = (
+    "llama-bench",
+    "llama-batched-bench",
+    "llama-quantize",
+    "llama-perplexity",
+    "llama-tokenize",
+)
 PEERS = Path(os.environ.get("BRAZEN_PEERS") or Path(__file__).resolve().parents[1] / "build/peers")
 ROOT = PEERS.resolve() / f"llama-cpp-{VERSION}"
 SOURCE = ROOT / "source"
@@ -56,7 +62,7 @@ print(llama.llama_print_system_info().decode())
 
 def is_built() -> bool:
     """Whether a finished, checked build is in the cache."""
-    return SYSTEM_INFO.exists()
+    return SYSTEM_INFO.exists() and all((BINARIES / tool).exists() for tool in TOOLS)
 
 
 def download(folder: Path) -> Path:

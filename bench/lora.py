@@ -12,6 +12,7 @@ import json
 import math
 import sys
 
+import results
 from common import (
     HERE,
     Worker,
@@ -63,8 +64,9 @@ def main() -> None:
                     seconds[side].append(step["seconds"])
         peaks = {side: worker.peak_resident_bytes() for side, worker in workers.items()}
 
+    setting = f"{'; '.join(facts['about'] for facts in about.values())}; {options.threads} threads"
     print(
-        f"{'; '.join(facts['about'] for facts in about.values())}; {options.threads} threads. "
+        f"{setting}. "
         f"Batch of {options.batch} x {options.tokens} tokens, rank {options.rank} in the last "
         f"{options.layers} layers ({about['brazen']['trainable']:,} parameters)"
         f"{', checkpointed' if options.grad_checkpoint else ''}. "
@@ -77,6 +79,8 @@ def main() -> None:
     if options.peer:
         memory = f"{peaks['brazen'] / peaks['torch']:.2f}x"
         rows.append(["Ratio", speedup(seconds["brazen"], seconds["torch"]), memory])
+        results.record("LoRA step", seconds["brazen"], LABELS["torch"], seconds["torch"], "s")
+        results.save("lora", setting, peak_resident_bytes=peaks)
     print_table(["LoRA step", "Tokens/s", "Peak resident, MB"], rows)
 
 

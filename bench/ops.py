@@ -8,6 +8,7 @@ this one).
 import sys
 
 import numpy as np
+import results
 from common import (
     HERE,
     Worker,
@@ -60,10 +61,12 @@ def main() -> None:
         about = f"{brazen.ask()}; {torch.ask()}"
         for name in plain:
             ours, theirs = in_turns([(brazen, name), (torch, name)], options.repeats)
+            results.record(name, ours, "PyTorch", theirs, "ms")
             rows.append([name, *map(best_and_median, (ours, theirs)), speedup(ours, theirs)])
         for name in masks:
             turns = [(brazen, name), (brazen, f"{name} expanded"), (torch, f"{name} expanded")]
             ours, *others = in_turns(turns, options.repeats)
+            results.record(f"block_masked_mm, {name}", ours, "PyTorch", others[-1], "ms")
             masked_rows.append([f"`{name}`", best_and_median(ours)])
             for times in others:
                 masked_rows[-1] += [best_and_median(times), speedup(ours, times)]
@@ -79,6 +82,7 @@ def main() -> None:
         header = [f"Three quarters of the {BLOCK} x {BLOCK} blocks off", "`block_masked_mm`"]
         header += ["Mask expanded, Brazen", "Speed-up", "Mask expanded, PyTorch", "Speed-up"]
         print_table(header, masked_rows)
+    results.save("ops", f"{about}; {options.threads} threads")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@
 
 namespace {
 
-using Line = std::uint64_t __attribute__((vector_size(64)));
+// Reading one word fetches the whole cache line, whatever the width of the processor's vectors.
+struct alignas(64) Line {
+  std::uint64_t word;
+};
 
 // Several times the largest last-level caches.
 constexpr std::size_t kBytes = std::size_t{2} << 30;
@@ -28,21 +31,17 @@ std::uint64_t read_lines(const Line* lines, std::size_t count, std::size_t strea
                          std::size_t distance) {
   // An odd length keeps the runs out of each other's cache sets.
   const std::size_t length = (count / streams - 1) | 1;
-  Line sum{};
+  std::uint64_t sum = 0;
   for (std::size_t i = 0; i < length; ++i) {
     for (std::size_t stream = 0; stream < streams; ++stream) {
       const Line* line = lines + stream * length + i;
       if (distance != 0) {
         __builtin_prefetch(line + distance, 0, 2);
       }
-      sum += *line;
+      sum += line->word;
     }
   }
-  std::uint64_t total = 0;
-  for (std::size_t lane = 0; lane < sizeof(Line) / sizeof(total); ++lane) {
-    total += sum[lane];
-  }
-  return total;
+  return sum;
 }
 
 // Runs `work(first, count)` on each thread's share of the lines and returns the seconds taken.

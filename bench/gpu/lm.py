@@ -30,6 +30,9 @@ def ours(cache: str, *flags: str) -> dict[str, float]:
 
 
 def row(work: str, speed: float, peer: str, theirs: float) -> None:
+    import results  # Not on the path of the worker, which imports this file.
+
+    results.record(work, [speed], peer, [theirs], "tok/s")
     print(f"| {work} | {speed:.0f} | {peer} | {theirs:.0f} | {speed / theirs:.2f}x |", flush=True)
 
 

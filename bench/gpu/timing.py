@@ -10,6 +10,8 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+import results
+
 import brazen.core as mx
 
 ROUNDS = 9
@@ -62,4 +64,5 @@ def heading(title: str) -> None:
 
 
 def row(work: str, ours: float, peer: str, theirs: float) -> None:
+    results.record(work, [ours], peer, [theirs], "µs")
     print(f"| {work} | {ours:.1f} | {peer} | {theirs:.1f} | {theirs / ours:.2f}x |", flush=True)
