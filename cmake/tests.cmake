@@ -1,7 +1,15 @@
 # The C++ tests and examples.
 
 enable_testing()
-find_package(GTest QUIET)
+if(CMAKE_CROSSCOMPILING AND EXISTS /usr/src/googletest/googletest)
+  # The installed library is for this machine, but Debian also ships the source.
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  set(GTest_FOUND TRUE)
+else()
+  find_package(GTest QUIET)
+endif()
 file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 if(GTest_FOUND AND test_sources)
   add_executable(brazen_tests ${test_sources})

@@ -102,7 +102,7 @@ def test_stubs_match_the_bindings(module):
     for name, node in definitions(stub_of(module)):
         stubs.setdefault(name, []).append(node)
     for name, item in public_items(module):
-        if not name.endswith(getattr(item, "__name__", "")):
+        if getattr(item, "__name__", None) not in (None, name.rpartition(".")[2]):
             continue  # Another name for a function.
         nodes = stubs[name]
         assert set(docstrings(item)) <= set(map(ast.get_docstring, nodes)), name

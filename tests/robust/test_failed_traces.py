@@ -51,6 +51,7 @@ def test_the_same_function_works_the_next_time(outer, inner):
     def transform(f):
         return TRANSFORMS[outer](TRANSFORMS[inner](f))
 
+    mx.random.seed(0)  # Or the first `compile` would make the key.
     x, transformed = mx.array([0.5, 2.0]), transform(function)
     before = mx.get_active_memory(), mx.default_stream(mx.default_device())
     with pytest.raises(KeyboardInterrupt) as caught:
