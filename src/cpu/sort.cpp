@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <vector>
 
 #include "core/backend.h"
 #include "core/ops/reduce_tasks.h"
@@ -88,7 +89,6 @@ class RowSorter {
  private:
   /// Wider digits save passes, but their counts must be cleared and summed, and should stay cached.
   static int digit_bits_for(int64_t length, int key_bits) {
-    if (key_bits == 16 && length >= 32768) return 16;
     return key_bits > 16 && length >= 4096 ? 11 : 8;
   }
 
@@ -157,11 +157,77 @@ void argsort_rows(const Tensor& in, const Tensor& out, int64_t kth) {
   });
 }
 
+/// A row of 16-bit keys this long repays a count for each possible key.
+constexpr int64_t kCountedLength = 1 << 15;
+
+template <class T>
+void load_keys(const std::byte* row, int64_t stride, int64_t length, uint16_t* keys) {
+  const T* values = reinterpret_cast<const T*>(row);
+  if (stride == 1) {  // This loop is vectorised.
+    for (int64_t i = 0; i < length; ++i) keys[i] = static_cast<uint16_t>(key_of(values[i]));
+    return;
+  }
+  for (int64_t i = 0; i < length; ++i) keys[i] = static_cast<uint16_t>(key_of(values[i * stride]));
+}
+
+/// Orders long rows of 16-bit elements in one pass, which writes each index where it belongs. With
+/// few rows, as in sampling a token, the threads each take a part of one.
+void argsort_by_counting(const Tensor& in, const Tensor& out) {
+  constexpr int64_t kKeys = 1 << 16;
+  const auto load = visit_dtype(in.dtype, []<class T>() {
+    return &load_keys<std::conditional_t<sizeof(T) == 2, T, uint16_t>>;
+  });
+  const int64_t length = in.dim(-1);
+  const Shape rows = dims(in.shape, 0, -1);
+  const int64_t parts =
+      product(rows) > 1 ? 1 : std::min<int64_t>(thread_count(), length / kCountedLength);
+  const auto start_of = [=](int64_t part) { return length * part / parts; };
+  parallel_for(product(rows), 1, [&](int64_t begin, int64_t end) {
+    const Scratch<uint16_t> keys(length);
+    const Scratch<uint32_t> places(parts * kKeys);
+    std::vector<uint16_t> lowest(parts), highest(parts);
+    Odometer<2> row(rows, {in.strides.data(), out.strides.data()}, begin);
+    for (int64_t r = begin; r < end; ++r, row.next()) {
+      parallel_tasks(parts, [&](int64_t part) {
+        const int64_t first = start_of(part);
+        const std::span own(&keys[first], start_of(part + 1) - first);
+        load(in.data + (row.offset(0) + first * in.stride(-1)) * in.itemsize(), in.stride(-1),
+             std::ssize(own), own.data());
+        uint32_t* counts = &places[part * kKeys];
+        std::fill_n(counts, kKeys, 0);
+        uint16_t low = UINT16_MAX, high = 0;
+        for (const uint16_t key : own) low = std::min(low, key), high = std::max(high, key);
+        for (const uint16_t key : own) ++counts[key];
+        lowest[part] = low;
+        highest[part] = high;
+      });
+      uint32_t next = 0;
+      const int64_t last_key = std::ranges::max(highest);
+      for (int64_t key = std::ranges::min(lowest); key <= last_key; ++key) {
+        for (int64_t part = 0; part < parts; ++part) {
+          const uint32_t count = std::exchange(places[part * kKeys + key], next);
+          next += count;
+        }
+      }
+      parallel_tasks(parts, [&](int64_t part) {
+        uint32_t* own = &places[part * kKeys];
+        uint32_t* indices = out.as<uint32_t>() + row.offset(1);
+        const int64_t stride = out.stride(-1);
+        for (int64_t i = start_of(part), last = start_of(part + 1); i < last; ++i)
+          indices[own[keys[i]]++ * stride] = static_cast<uint32_t>(i);
+      });
+    }
+  });
+}
+
 void argsort_kernel(Task& task) {
   const int64_t kth = task.params<op::ArgSortParams>().kth;
   const Tensor& in = task.input(0);
   const int axis = op::checked_sort_axis(task);
   const Tensor& out = task.allocate();
+  if (in.itemsize() == 2 && kth == op::kWholeOrder && in.shape[axis] >= kCountedLength) {
+    return argsort_by_counting(in.with_axis_last(axis), out.with_axis_last(axis));
+  }
   const auto run = in.itemsize() <= 4 ? argsort_rows<NarrowItem> : argsort_rows<WideItem>;
   run(in.with_axis_last(axis), out.with_axis_last(axis), kth);
 }

@@ -24,7 +24,15 @@ def any_bits(dtype, length):
     return a, np.array(a.astype(mx.float32) if dtype == "bfloat16" else a)
 
 
-# The lengths reach the comparison sort and each width of radix digit.
+@pytest.mark.parametrize("shape", [(70001, 1), (33000, 3)], ids=["parts of a row", "rows"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int16", "uint16"])
+def test_long_strided_rows_of_short_keys(dtype, shape):
+    a, reference = any_bits(dtype, shape[0] * shape[1])
+    order = np.argsort(reference.reshape(shape)[::-1], 0, kind="stable")
+    assert_array_equal(mx.argsort(a.reshape(shape)[::-1], 0), order)
+
+
+# The lengths reach the comparison sort, each width of radix digit and the counting sort.
 @pytest.mark.parametrize("length", [20, 300, 5000, 40000])
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 def test_every_bit_pattern_sorts_stably(dtype, length):

@@ -134,6 +134,13 @@ class GGUFModel:
             self.config["eos_token_id"] = stops
         mlx_lm_utils.save_config(dict(self.config), folder / "config.json")
 
+    def load_tokenizer(self) -> Any:
+        """mlx-lm's tokenizer."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.write_settings(Path(folder))
+            stops = self.config.get("eos_token_id")
+            return mlx_lm_utils.load_tokenizer(Path(folder), eos_token_ids=stops)
+
 
 def load_gguf(
     path: str | os.PathLike[str], dtype: str | None = None
@@ -143,12 +150,7 @@ def load_gguf(
     `dtype` names the activations' type. It is bfloat16 by default, or float16 for a float16 file.
     """
     source = GGUFModel(path, dtype)
-    model = source.build()
-    with tempfile.TemporaryDirectory() as folder:
-        source.write_settings(Path(folder))
-        stops = source.config.get("eos_token_id")
-        tokenizer = mlx_lm_utils.load_tokenizer(Path(folder), eos_token_ids=stops)
-    return model, tokenizer, source.config
+    return source.build(), source.load_tokenizer(), source.config
 
 
 def gguf_to_folder(

@@ -10,11 +10,12 @@ import numpy as np
 import brazen.core as mx
 
 REQUIRED: Any = object()
+SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def is_text(value: Any) -> bool:
     """Whether `value` is a string that was UTF-8 in the file. Other bytes arrive as surrogates."""
-    return isinstance(value, str) and re.search(r"[\ud800-\udfff]", value) is None
+    return isinstance(value, str) and SURROGATE.search(value) is None
 
 
 class Metadata:

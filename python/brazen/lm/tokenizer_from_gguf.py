@@ -3,9 +3,9 @@
 import json
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
 from brazen.lm.metadata import Metadata, is_text
 from brazen.lm.pretokenizers import rule_named
@@ -38,6 +38,14 @@ class TokenKind(IntEnum):
     BYTE = 6
 
 
+class Parts(NamedTuple):
+    """A tokenizer without its vocabulary and merges, which are slow to hand to the library."""
+
+    tokenizer: Tokenizer
+    merges: list[tuple[str, str]]
+    adds_bos: bool  # When the file does not say.
+
+
 def _vocabulary(tokens: list[str]) -> dict[str, int]:
     """Each token's id. Empty, repeated and malformed tokens get names of their own."""
     vocabulary: dict[str, int] = {}
@@ -49,7 +57,7 @@ def _vocabulary(tokens: list[str]) -> dict[str, int]:
     return vocabulary
 
 
-def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> tuple[Tokenizer, bool]:
+def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     rule = rule_named(keys.text("pre"))
     merges = []
     for merge in keys.items("merges", str):
@@ -57,13 +65,13 @@ def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> tuple[Tokenizer, 
         # A merge whose tokens are missing is an error to the library, and llama.cpp lets it pass.
         if left in vocabulary and right in vocabulary and left + right in vocabulary:
             merges.append((left, right))
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=rule.whole_words))
+    tokenizer = Tokenizer(models.BPE(ignore_merges=rule.whole_words))
     tokenizer.pre_tokenizer = rule.build()
     tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer, rule.adds_bos
+    return Parts(tokenizer, merges, rule.adds_bos)
 
 
-def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> tuple[Tokenizer, bool]:
+def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     scores = keys.items("scores", float, count=len(vocabulary))
     # SentencePiece joins the neighbours whose union scores best, and the leftmost on a tie. Ties
     # are runs of spaces, where the leftmost pair is the one with the longest left part.
@@ -78,7 +86,7 @@ def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> tuple[Tokenize
     )
     unknown = list(vocabulary)[keys.integer("unknown_token_id", 0, low=0, high=len(vocabulary))]
     merges = [(left, right) for _, _, left, right in ranked]
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
+    tokenizer = Tokenizer(models.BPE(unk_token=unknown, byte_fallback=True))
     encoding: list[Any] = [normalizers.Replace(" ", SPACE)]
     decoding: list[Any] = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if keys.flag("add_space_prefix", True):
@@ -86,10 +94,9 @@ def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> tuple[Tokenize
         decoding.append(decoders.Strip(" ", left=1))
     tokenizer.normalizer = normalizers.Sequence(encoding)
     tokenizer.decoder = decoders.Sequence(decoding)
-    return tokenizer, True
+    return Parts(tokenizer, merges, True)
 
 
-# Each builder also says whether its kind starts a text with BOS when the file does not say.
 BUILDERS = {"gpt2": _byte_level, "llama": _sentencepiece}
 
 
@@ -107,6 +114,17 @@ def _framing(tokens: list[str], first: int | None, last: int | None) -> Any:
             {"id": name, "ids": [i], "tokens": [tokens[i]]} for name, i in ends.items()
         ],
     )
+
+
+def _added_tokens(tokens: list[str], kinds: list[int]) -> list[dict[str, Any]]:
+    """The tokens that are matched whole, before any merging."""
+    whole = {TokenKind.UNKNOWN, TokenKind.CONTROL, TokenKind.USER_DEFINED}
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return [
+        {"id": index, "content": tokens[index], **plain, "special": kind != TokenKind.USER_DEFINED}
+        for index, kind in enumerate(kinds)
+        if kind in whole
+    ]
 
 
 def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[int]:
@@ -134,22 +152,17 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
     roles = {role: token_id(name, defaults.get(role)) for role, name in ROLES.items()}
     stops = [roles["eos"], token_id("eot"), token_id("eom"), *map(vocabulary.get, TURN_ENDS)]
 
-    tokenizer, adds_bos = BUILDERS[kind](keys, vocabulary)
-    matched_whole = (TokenKind.UNKNOWN, TokenKind.CONTROL, TokenKind.USER_DEFINED)
-    tokenizer.add_tokens(
-        [
-            AddedToken(token, normalized=False, special=token_kind != TokenKind.USER_DEFINED)
-            for token, token_kind in zip(tokens, kinds, strict=True)
-            if token_kind in matched_whole
-        ]
-    )
+    tokenizer, merges, adds_bos = BUILDERS[kind](keys, vocabulary)
     tokenizer.post_processor = _framing(
         tokens,
         roles["bos"] if keys.flag("add_bos_token", adds_bos) else None,
         roles["eos"] if keys.flag("add_eos_token", False) else None,
     )
-    # `Tokenizer.save` would report a full disk as a bare Exception.
-    (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
+    description = json.loads(tokenizer.to_str())
+    description["model"] |= {"vocab": vocabulary, "merges": merges}
+    description["added_tokens"] = _added_tokens(tokens, kinds)
+    text = json.dumps(description, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+    (folder / "tokenizer.json").write_text(text, encoding="utf-8")
 
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
