@@ -52,6 +52,28 @@ def test_sizes_that_leave_partial_tiles(format, transpose, dtype, int8):
                 check(weight, activations(rng, weight, (tokens,), dtype, transpose), transpose)
 
 
+FOUR_BITS = [NAMED[name] for name in ("affine4g32", "affine4g64", "affine4g128", "q4_k")]
+
+
+@pytest.mark.cpu
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(st.sampled_from(FOUR_BITS), st.integers(16, 150), st.integers(1, 70), st.booleans())
+def test_one_token_gives_what_it_does_among_others(format, rows, groups, reverse):
+    rng = np.random.default_rng([rows, groups])
+    weight = random_packed(rng, format, (rows, groups * format.group_size), "bfloat16")
+    weight = weight.map(lambda a: a[::-1]) if reverse else weight
+    x = activations(rng, weight, (2,), "bfloat16")
+    assert mx.array_equal(weight.matmul(x[:1], True), weight.matmul(x, True)[:1])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_codes_and_activations_do_not_saturate(sign):
+    x = mx.full((1, 256), sign, mx.bfloat16)
+    ones = mx.ones((64, 4), mx.bfloat16)
+    codes = mx.full((64, 32), 2**32 - 1, mx.uint32)
+    assert mx.quantized_matmul(x, codes, ones, ones).tolist() == [[sign * 16 * 256] * 64]
+
+
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
     format=st.sampled_from(FORMATS),

@@ -12,7 +12,8 @@ void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
   stream_rows(w, first, last, [&](MatrixLanes& lanes) {
     lanes.shortens_scales = true;
     F32 totals[kFewTokens];
-    sum(lanes, arranged, out.count, totals);
+    if (out.count > 1 || !sum_nibble_rows(lanes, arranged, totals[0]))
+      sum(lanes, arranged, out.count, totals);
     for (int64_t token = 0; token < out.count; ++token) lanes.store(totals[token], out, token);
   });
 }

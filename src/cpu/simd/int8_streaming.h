@@ -89,4 +89,7 @@ struct SumRowsTable {
 /// The kernel for three or four tokens. It has a file of its own, to keep each quick to compile.
 SumRows sum_rows_for_four(const quant::Format& format);
 
+/// A faster kernel for one token, with the same result. False if it does not take these rows.
+bool sum_nibble_rows(const MatrixLanes& lanes, const std::byte* arranged, F32& total);
+
 }  // namespace brazen::cpu::BRAZEN_ISA

@@ -119,6 +119,19 @@ BRAZEN_INLINE U32 in_order(U32 sum) {
   return sum;
 }
 
+#if BRAZEN_LANES == 16
+/// Adds to each lane the four products of its unsigned codes and signed activations.
+BRAZEN_INLINE U32 add_quad_products(U32 sums, U32 codes, U32 x) {
+#ifdef BRAZEN_EMULATED
+  return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sums), as<__m512i>(codes), as<__m512i>(x)));
+#else
+  // With the intrinsic, GCC copies the sums to another register and back around each use.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+  return sums;
+#endif
+}
+#endif
+
 /// Adds up the products of quads of unsigned codes, none above `kLargest`, with quads of signed
 /// activations, none of which is -128.
 ///
@@ -135,14 +148,7 @@ struct QuadDot {
   static constexpr int kRun = 64;
 
   BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x, int quad) {
-    const U32 same = broadcast_word(x + 4 * quad);
-#ifdef BRAZEN_EMULATED
-    return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sums), as<__m512i>(codes), as<__m512i>(same)));
-#else
-    // With the intrinsic, GCC copies the sums to another register and back around each use.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(same));
-    return sums;
-#endif
+    return add_quad_products(sums, codes, broadcast_word(x + 4 * quad));
   }
 #elif defined(BRAZEN_NEON)
   // Both sides of a dot product are signed, so codes that use their top bit are centred.

@@ -5,8 +5,6 @@
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
-/// A piece is 16 bytes: the width within which shuffles are cheap.
-constexpr int kPiece = 16;
 /// The pieces of a row that are taken together. Rows a multiple of 4 KB apart evict each other from
 /// the first-level cache, so a line should be visited as few times as the registers allow.
 constexpr int kPiecesAtOnce = kLanes / 4;
@@ -28,20 +26,6 @@ BRAZEN_INLINE void transpose_pieces(const U32 (&in)[4], U32* out) {
     out[i] = interleave<2, 0>(mixed[i], mixed[i + 1], kAll);
     out[i + 1] = interleave<2, 2>(mixed[i], mixed[i + 1], kAll);
   }
-}
-
-/// One piece from each of four rows, or of as many as a vector has room for.
-BRAZEN_INLINE U32 join_pieces(const std::byte* row, [[maybe_unused]] int64_t gap) {
-#if BRAZEN_LANES == 16
-  __m512i joined = _mm512_castsi128_si512(load<__m128i>(row));
-  joined = _mm512_inserti32x4(joined, load<__m128i>(row + gap), 1);
-  joined = _mm512_inserti32x4(joined, load<__m128i>(row + 2 * gap), 2);
-  return as<U32>(_mm512_inserti32x4(joined, load<__m128i>(row + 3 * gap), 3));
-#elif BRAZEN_LANES == 8
-  return as<U32>(_mm256_set_m128i(load<__m128i>(row + gap), load<__m128i>(row)));
-#else
-  return load<U32>(row);
-#endif
 }
 
 template <int kPieces>

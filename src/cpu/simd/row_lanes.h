@@ -97,6 +97,23 @@ BRAZEN_INLINE void stream_rows(const PackedMatrix& w, int64_t first, int64_t las
   }
 }
 
+/// A piece is 16 bytes: the width within which shuffles are cheap.
+inline constexpr int kPiece = 16;
+
+/// One piece from each of four rows, or of as many as a vector has room for.
+BRAZEN_INLINE U32 join_pieces(const std::byte* row, [[maybe_unused]] int64_t gap) {
+#if BRAZEN_LANES == 16
+  __m512i joined = _mm512_castsi128_si512(load<__m128i>(row));
+  joined = _mm512_inserti32x4(joined, load<__m128i>(row + gap), 1);
+  joined = _mm512_inserti32x4(joined, load<__m128i>(row + 2 * gap), 2);
+  return as<U32>(_mm512_inserti32x4(joined, load<__m128i>(row + 3 * gap), 3));
+#elif BRAZEN_LANES == 8
+  return as<U32>(_mm256_set_m128i(load<__m128i>(row + gap), load<__m128i>(row)));
+#else
+  return load<U32>(row);
+#endif
+}
+
 /// Words are read four at a time, so up to three spare ones follow those asked for.
 constexpr int64_t words_for(int64_t bytes) { return (bytes + 15) / 16 * 4; }
 

@@ -15,9 +15,11 @@
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
+#include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov_mask.h>
+#include <simde/x86/avx512/packs.h>
 #include <simde/x86/avx512/shuffle.h>
 
 // What SIMDe 0.7.4 lacks, and its scalef, which is wrong at both ends of the exponents.
