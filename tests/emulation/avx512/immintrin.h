@@ -121,3 +121,7 @@ inline __m512 from_halves(__m256i halves) {
 #define _mm512_maskz_loadu_ps emulated::load_masked<__m512>
 #define _mm512_maskz_scalef_ps emulated::scale_masked
 #define _mm512_reduce_ps(values, rounding) emulated::fractions<rounding>(values)
+
+// SIMDe 0.7.4 gives this name the wrong arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
