@@ -39,7 +39,7 @@ class Exchange {
     Call signature;
   };
 
-  Transfer* add(int peer) { return &transfers_.emplace_back(peer); }
+  Transfer* add(int peer) { return &transfers_.emplace_back(Transfer{peer}); }
   bool progress();
   void check_signatures();
 
