@@ -65,6 +65,21 @@ void check_for_ctrl_c(void* state) {
   if (error) throw std::move(*error);
 }
 
+/// A message may quote a variable, a path or a file that is not UTF-8. Python would then raise a
+/// UnicodeDecodeError in its place.
+void translate_other_encodings(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::exception& error) {
+    const std::string_view bytes = error.what();
+    const nb::object text =
+        nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+    if (!text.is_valid() || nb::cast<std::string_view>(text) == bytes) throw;
+    const bool is_argument = dynamic_cast<const std::invalid_argument*>(&error) != nullptr;
+    PyErr_SetObject(is_argument ? PyExc_ValueError : PyExc_RuntimeError, text.ptr());
+  }
+}
+
 void bind_constants(nb::module_& core) {
   core.attr("__version__") = kApiLevel;
   core.attr("pi") = std::numbers::pi;
@@ -106,6 +121,7 @@ NB_MODULE(core, core) {
   nb::set_leak_warnings(false);
   nb::set_implicit_cast_warnings(false);  // `device == 1` is false, not suspect.
 
+  nb::register_exception_translator(translate_other_encodings);
   bind_constants(core);
   bind_dtypes(core);
   bind_devices(core);

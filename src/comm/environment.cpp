@@ -71,11 +71,18 @@ std::string contents(const Variable& path) {
   return text;
 }
 
+/// The parser and the system would each stop there, and ignore the rest.
+bool has_null(const std::string& text) { return text.find('\0') != std::string::npos; }
+
 /// A variable holds a JSON list with an entry for each rank, or the path of one.
 Json list_of_ranks(const Variable& source) {
+  const std::string text = source.value.front() == '[' ? source.value : contents(source);
+  if (has_null(text)) {
+    fail("init", source.name, " ('", source.value, "') is not valid JSON: it has a null byte.");
+  }
   Json list;
   try {
-    list = Json::parse(source.value.front() == '[' ? source.value : contents(source));
+    list = Json::parse(text);
   } catch (const Json::exception& error) {
     fail("init", source.name, " ('", source.value, "') is not valid JSON: ", error.what());
   }
@@ -87,11 +94,10 @@ Json list_of_ranks(const Variable& source) {
 
 /// A string or a list of them.
 std::optional<std::vector<std::string>> strings(const Json& entry) {
-  if (entry.is_string()) return std::vector{entry.get<std::string>()};
-  if (!entry.is_array()) return std::nullopt;
+  if (!entry.is_string() && !entry.is_array()) return std::nullopt;
   std::vector<std::string> result;
-  for (const Json& item : entry) {
-    if (!item.is_string()) return std::nullopt;
+  for (const Json& item : entry) {  // A string yields itself.
+    if (!item.is_string() || has_null(item.get<std::string>())) return std::nullopt;
     result.push_back(item.get<std::string>());
   }
   return result;

@@ -141,6 +141,7 @@ JACCL = {"MLX_RANK": "0", "MLX_JACCL_COORDINATOR": "x"}
         (RING | {"MLX_HOSTFILE": '[["x"], []]'}, "lists no address for rank 1"),
         (RING | {"MLX_HOSTFILE": '[["x"], [5]]'}, "Entry 1 of MLX_HOSTFILE"),
         (RING | {"MLX_HOSTFILE": "[["}, "is not valid JSON"),
+        (RING | {"MLX_HOSTFILE": r'[["x:1\u0000y"]]'}, "Entry 0 of MLX_HOSTFILE"),
         (RING | {"MLX_HOSTFILE": "absent"}, "Cannot read 'absent', which MLX_HOSTFILE names"),
         (RING | {"MLX_RANK": ""}, "needs MLX_RANK to be set"),
         (RING | {"MLX_RANK": "1st"}, "MLX_RANK must be a whole number, but is '1st'"),

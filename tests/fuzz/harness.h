@@ -50,7 +50,8 @@ auto unless_refused(const Load& load, std::string_view op = "[load")
     return load();
   } catch (const std::exception& error) {
     const std::string_view message = error.what();
-    require(message.starts_with(op) && io::is_utf8(message), error.what());
+    // Only a rank's own settings are quoted as they are.
+    require(message.starts_with(op) && (op == "[init]" || io::is_utf8(message)), error.what());
     return std::nullopt;
   }
 }

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 import brazen.core as mx
+from robust.programs import run
 from support.files import LIST, gguf_bytes, gguf_integer, gguf_key, zip_bytes
 from support.saving import save_named
 
@@ -133,3 +134,15 @@ def test_saving_refuses_what_loading_would(tmp_path, kind):
         save_named(tmp_path / f"file.{kind}", kind, dict.fromkeys(names, ONE))
     save_named(tmp_path / f"file.{kind}", kind, dict.fromkeys(names[1:], ONE))
     assert len(mx.load(tmp_path / f"file.{kind}")) == 2**20
+
+
+@pytest.mark.parametrize("variable", ["BRAZEN_THREADS", "BRAZEN_ISA"])
+def test_a_setting_that_is_not_utf8_is_still_named(variable):
+    program = """
+        try:
+            mx.ones(MIB).sum().item()
+        except (ValueError, RuntimeError) as error:
+            print(error)
+    """
+    message = " ".join(run(program, **{variable: os.fsdecode(b"\xff")}))
+    assert variable in message and r"\xff" in message
