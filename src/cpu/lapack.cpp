@@ -1,6 +1,7 @@
 #include "cpu/lapack.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <cstdlib>
 #include <mutex>
@@ -78,14 +79,28 @@ Library open_library() {
                            "BRAZEN_LAPACK to a library's path.", reasons);
 }
 
+/// Held by each session, and for good by the thread that ends the process.
+std::recursive_mutex& in_use() {
+  static std::recursive_mutex* mutex = [] {
+    pthread_atfork(nullptr, nullptr, [] { mutex = new std::recursive_mutex; });
+    return new std::recursive_mutex;
+  }();
+  return *mutex;
+}
+
 const Library& library() {
-  static const Library opened = open_library();
+  static const Library opened = [] {
+    const Library found = open_library();
+    // This runs before OpenBLAS frees the buffers that another thread may be working in.
+    std::atexit([] { in_use().lock(); });
+    return found;
+  }();
   return opened;
 }
 
 }  // namespace
 
-Session::Session() {
+Session::Session() : in_use_(in_use()) {
   if (library().get_threads == nullptr || library().set_threads == nullptr) return;
   threads_ = library().get_threads();
   if (threads_ > 1) library().set_threads(1);

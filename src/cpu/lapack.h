@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <string_view>
 #include <type_traits>
 
@@ -25,6 +26,7 @@ class Session {
   static bool is_reentrant();
 
  private:
+  std::lock_guard<std::recursive_mutex> in_use_;
   int threads_ = 0;
 };
 

@@ -27,7 +27,7 @@ def write_models(folder):
     from lm.samples import DEMO_MODEL, VOCABULARY, write_model
 
     # mlx-lm adapts 16 layers by default, and one example shares the heads among three ranks.
-    shape = Shape(16, 192, 192, heads=3, kv_heads=3, vocabulary=VOCABULARY, context=2048)
+    shape = Shape("llama", 16, 192, 192, heads=3, kv_heads=3, vocabulary=VOCABULARY, context=2048)
     write_model(folder / "model-Q4_K_M.gguf", shape, "q4_0")
     gguf_to_folder(folder / "model-Q4_K_M.gguf", folder / "my-model")
     (folder / DEMO_MODEL).parent.mkdir()

@@ -150,7 +150,9 @@ def make_request(port, questions, number):
 @pytest.mark.parametrize("requests", [40, pytest.param(1000, marks=pytest.mark.slow)])
 def test_answers_are_right_and_memory_is_flat(tmp_path, requests):
     shape = dataclasses.replace(NARROW, layers=2, tied=False)
-    gguf_to_folder(write_model(tmp_path / "model.gguf", shape, "f32"), tmp_path / "model")
+    gguf_to_folder(
+        write_model(tmp_path / "model.gguf", shape, "f32"), tmp_path / "model", "float32"
+    )
     questions = questions_for(tmp_path / "model", requests // 25 + 4)
     assert len({tuple(question.tokens) for question in questions}) > len(questions) // 2
 

@@ -7,6 +7,7 @@ import ipaddress
 import json
 import re
 import socket
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ BACKENDS = ("ring", "mpi", "nccl", "jaccl", "jaccl-ring")
 
 # What ssh and mpirun read as a name and nothing else.
 _DESTINATION = re.compile(r"(?!-)(?:[\w.+\\@-]+@)?(?!-)[\w.:%-]+")
+# What no variable can hold: a null, and surrogates that do not stand for a byte.
+_UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass
@@ -48,7 +51,9 @@ class Host:
 
     def _resolve(self, name: str) -> str:
         with contextlib.suppress(ValueError):
-            return str(ipaddress.ip_address(name))
+            # That module takes any text for the interface that follows a "%".
+            if re.fullmatch(r"[\w.:%-]+", name):
+                return str(ipaddress.ip_address(name))
         # The resolver would read 10.0.0.010 as octal, and 10.1 as 10.0.0.1.
         if not re.fullmatch(r"[\w.-]*[^\W\d][\w.-]*", name):
             raise ValueError(f"{self.label}: {name!r} is not an address, such as 10.0.0.2.")
@@ -97,16 +102,16 @@ class Hostfile:
 def parse_variable(setting: str, label: str) -> tuple[str, str]:
     """NAME=VALUE, or NAME alone for an empty value."""
     name, _, value = setting.partition("=")
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or _UNPASSABLE.search(value):
         raise ValueError(f"{label}: {setting!r} is not NAME=VALUE.")
     return name, value
 
 
 def _read_json(path: str | Path) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        names = [name for name, _ in pairs]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"{repeated[0]!r} is given twice in {pairs}")
+        counts = Counter(name for name, _ in pairs)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise ValueError(f"{repeated[0]!r} is given twice in {pairs!r:.200}")
         return dict(pairs)
 
     try:
@@ -152,5 +157,10 @@ def _host(entry: Any, label: str) -> Host:
             f'{label}: "rdma" must list, for each host, null, a device or a list of devices, '
             f"but is {rdma!r}."
         )
+    devices = (
+        name for link in rdma if link for name in ([link] if isinstance(link, str) else link)
+    )
+    if not all(name.isprintable() for name in devices):
+        raise ValueError(f'{label}: "rdma" has a device whose name cannot be printed: {rdma!r}.')
     ips = [address.strip() for address in _strings(entry, "ips", label)]
     return Host(entry["ssh"].strip(), label, ips, rdma)
