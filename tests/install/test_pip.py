@@ -84,7 +84,8 @@ def test_from_a_git_url(checkout, fresh):
     call(*git, "init")
     call(*git, "add", "--", *names)
     call(*git, "commit", "--no-gpg-sign", "--message", "The source")
-    fresh.pip("install", "--no-compile", f"brazen[lm] @ git+{folder.as_uri()}")
+    # The pip that comes with Python 3.11 refuses a URL that has no host.
+    fresh.pip("install", "--no-compile", f"brazen[lm] @ git+file://localhost{folder}")
     shutil.rmtree(folder)
     assert_generates(fresh)
 
