@@ -14,7 +14,11 @@ class RowSums {
  public:
   RowSums(MatrixLanes& lanes, const std::byte* arranged, int64_t tokens)
       : next_span_(reinterpret_cast<const Step*>(arranged)), tokens_(tokens) {
-    if (kTokens > 1) prefetcher_ = lanes.codes.take_over_prefetching();
+    if (kTokens > 1) {
+      prefetcher_ = lanes.codes.take_over_prefetching();
+    } else if (kSpreads) {
+      prefetcher_ = lanes.codes.take_over_prefetching(2 * kPrefetchDistance);
+    }
   }
 
   BRAZEN_INLINE void begin_span() {
@@ -23,7 +27,7 @@ class RowSums {
   }
 
   BRAZEN_INLINE void step(const Factors& factors, BlockLanes block, int first) {
-    if (kTokens > 1) prefetcher_.advance(Decoder::kBytes * kCoding.step / Decoder::kLength);
+    if (kSpreads) prefetcher_.advance(Decoder::kBytes * kCoding.step / Decoder::kLength);
     U32 sums[kTokens];
     for (int token = 0; token < kTokens; ++token) sums[token] = broadcast_word(&x(token).start);
     BRAZEN_UNROLL
@@ -54,6 +58,10 @@ class RowSums {
   using Step = Int8Step<kCoding.step>;
   static constexpr int64_t kSpanSteps = kSpan / kCoding.step;
   static constexpr int kRun = least(kCoding.step, 4 * Dot::kRun);  ///< In values.
+  /// Whether prefetches go between the steps. With one token that pays only if reading a span would
+  /// ask for more than 32 lines at once.
+  static constexpr bool kSpreads =
+      kTokens > 1 || (kLanes == 16 && kSpan / Decoder::kLength * Decoder::kBytes > 2 * kCacheLine);
 
   BRAZEN_INLINE const Step& x(int token) const {
     return x_[(token < 3 ? token : tokens_ - 1) * kSpanSteps];

@@ -42,10 +42,10 @@ struct RowLanes {
   int64_t ahead = 0;  ///< Reading a line prefetches the one this many bytes on, unless this is 0.
 
   /// For a kernel with enough arithmetic to spread the prefetching over, in place of the reads.
-  Prefetcher take_over_prefetching() {
+  /// Each line is then asked for a little later than a read would, so it is asked further ahead.
+  Prefetcher take_over_prefetching(int64_t distance = kPrefetchDistance * 3 / 2) {
     ahead = 0;
-    // Each line is then asked for a little later than a read would, so it is asked further ahead.
-    return {first + kPrefetchDistance * 3 / 2, stride};
+    return {first + distance, stride};
   }
 };
 
