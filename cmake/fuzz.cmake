@@ -3,6 +3,10 @@
 
 option(BRAZEN_FUZZ "Build the fuzzers of the file readers (needs Clang)" OFF)
 if(NOT BRAZEN_FUZZ)
+  # Never built. It gives clang-tidy their flags.
+  file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+  add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
+  target_link_libraries(fuzzers PRIVATE brazen_options nlohmann_json::nlohmann_json)
   return()
 endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

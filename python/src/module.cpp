@@ -73,7 +73,7 @@ void translate_other_encodings(const std::exception_ptr& thrown, void* /*payload
   } catch (const std::exception& error) {
     const std::string_view bytes = error.what();
     const nb::object text =
-        nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+        nb::steal(PyUnicode_DecodeUTF8(error.what(), std::ssize(bytes), "backslashreplace"));
     if (!text.is_valid() || nb::cast<std::string_view>(text) == bytes) throw;
     const bool is_argument = dynamic_cast<const std::invalid_argument*>(&error) != nullptr;
     PyErr_SetObject(is_argument ? PyExc_ValueError : PyExc_RuntimeError, text.ptr());
