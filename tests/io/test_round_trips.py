@@ -144,7 +144,6 @@ INVALID_CALLS = [
     "mx.load(3)",
     "mx.load(3, 'npy')",
     "mx.load(b'a.npy')",
-    "mx.load(file=path + '.npy')",
     "mx.save(path, a), mx.load(path + '.npy', return_metadata=True)",
     *(
         f"mx.save(path, a), mx.load(path + '.npy', format='{name}')"
@@ -169,6 +168,11 @@ INVALID_CALLS = [
     "mx.save_gguf(path, {}, {'k': a[None]})",
     "mx.save_gguf(path, {}, {'k': a.astype(mx.float16)})",
 ]
+
+
+def test_load_takes_its_file_by_name(tmp_path):
+    mx.save(tmp_path / "a.npy", mx.array([1, 2]))
+    assert mx.load(file=tmp_path / "a.npy").tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("call", INVALID_CALLS)
