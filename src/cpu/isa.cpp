@@ -78,6 +78,14 @@ Isa active_isa() {
   return isa;
 }
 
+bool prefers_one_stream() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 std::string_view name_of(Isa isa) {
   constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "neon"};
   return kNames[static_cast<int>(isa)];

@@ -21,6 +21,9 @@ std::vector<Isa> available_isas();
 Isa active_isa();
 std::string_view name_of(Isa isa);
 
+/// Whether a core reads memory faster as one stream than as many. AMD's do, and Intel's do not.
+bool prefers_one_stream();
+
 }  // namespace brazen::cpu
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

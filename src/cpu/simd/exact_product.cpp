@@ -125,7 +125,7 @@ void multiply(const PackedMatrix& w, int64_t first, int64_t last, const std::byt
       w.format->group_size;
   Unpacked unpacked;
   F32 totals[kMaxTokens];
-  stream_rows(w, first, last, [&](MatrixLanes& lanes) {
+  stream_rows(w, first, last, prefers_one_stream(), [&](MatrixLanes& lanes) {
     Prefetcher prefetcher = lanes.codes.take_over_prefetching();
     for (int64_t token = 0; token < out.count; ++token) totals[token] = F32{};
     for (int64_t column = 0; column < w.columns; column += kSpan) {

@@ -75,7 +75,7 @@ BRAZEN_INLINE U32 add_neighbours(U32 a, U32 b) {
 }
 
 /// The integer sums of the kSteps steps whose codes start `offset` bytes into each lane's row.
-template <class Layout>
+template <class Layout, bool kOneStream>
 BRAZEN_INLINE void sum_steps(const RowLanes& rows, int64_t offset, const Step* steps,
                              U32 (&sums)[kSteps]) {
   const auto* bytes = reinterpret_cast<const std::byte*>(steps->codes);
@@ -84,6 +84,7 @@ BRAZEN_INLINE void sum_steps(const RowLanes& rows, int64_t offset, const Step* s
   const int64_t ahead = rows.ahead + (-offset & (kCacheLine - 1));
   const int64_t stride = rows.stride;
   const std::byte* row = rows.first + offset;
+  const std::byte* next = rows.first + rows.ahead + offset * kLanes;
   BRAZEN_UNROLL
   for (U32& of_four_rows : sums) {
     U32 dots[4];
@@ -91,7 +92,12 @@ BRAZEN_INLINE void sum_steps(const RowLanes& rows, int64_t offset, const Step* s
     for (U32& of_row : dots) {
       // Otherwise the compiler keeps a pointer for each row, most of them on the stack.
       asm("" : "+r"(row));
-      __builtin_prefetch(row + ahead, 0, 2);
+      if constexpr (kOneStream) {
+        __builtin_prefetch(next);
+        next += sizeof(U32);
+      } else {
+        __builtin_prefetch(row + ahead, 0, 2);
+      }
       of_row = dot(Layout::codes(load<U32>(row)), x);
       row += stride;
     }
@@ -117,6 +123,7 @@ BRAZEN_INLINE F32 add(F32 total, U32 sums, const Factors& factors, const Step& x
   return add_step<true>(total, sums + broadcast_word(&x.start), factors, x);
 }
 
+template <bool kOneStream>
 F32 sum_affine_rows(const MatrixLanes& lanes, const Step* x) {
   constexpr int64_t kSectionSteps = kSection / 32;
   const int64_t steps = lanes.matrix->columns / 32;
@@ -129,7 +136,7 @@ F32 sum_affine_rows(const MatrixLanes& lanes, const Step* x) {
 #pragma GCC unroll 1
     for (int64_t step = 0; step < count; step += kSteps) {
       U32 sums[kSteps];
-      sum_steps<AffineLayout>(lanes.codes, (first + step) * kPiece, x + step, sums);
+      sum_steps<AffineLayout, kOneStream>(lanes.codes, (first + step) * kPiece, x + step, sums);
       BRAZEN_UNROLL
       for (int64_t i = 0; i < kSteps; ++i) {
         if (step + i == count) break;
@@ -141,6 +148,7 @@ F32 sum_affine_rows(const MatrixLanes& lanes, const Step* x) {
   return total;
 }
 
+template <bool kOneStream>
 F32 sum_q4k_rows(const MatrixLanes& lanes, const Step* x) {
   constexpr int kCodes = offsetof(Q4K::Block, codes), kBlockSteps = Q4K::kLength / 32;
   const int64_t end = lanes.matrix->columns / Q4K::kLength * Q4K::kBytes;
@@ -151,7 +159,7 @@ F32 sum_q4k_rows(const MatrixLanes& lanes, const Step* x) {
     BRAZEN_UNROLL
     for (int step = 0; step < kBlockSteps; step += kSteps) {
       U32 sums[kSteps];
-      sum_steps<Q4KLayout>(lanes.codes, block + kCodes + step * kPiece, x + step, sums);
+      sum_steps<Q4KLayout, kOneStream>(lanes.codes, block + kCodes + step * kPiece, x + step, sums);
       BRAZEN_UNROLL
       for (int i = 0; i < kSteps; ++i)
         total = add(total, sums[i], Q4K::factors({header, 0}, step + i), x[step + i]);
@@ -173,11 +181,11 @@ bool sum_nibble_rows([[maybe_unused]] const MatrixLanes& lanes,
   // Whole vectors are read, so an affine row's last may reach into the next row.
   if (format.encoding == quant::Encoding::affine && format.bits == 4 &&
       (columns / 2 + kBytes - 1) / kBytes * kBytes <= lanes.codes.readable) {
-    total = sum_affine_rows(lanes, x);
+    total = (lanes.codes.one_stream ? sum_affine_rows<true> : sum_affine_rows<false>)(lanes, x);
     return true;
   }
   if (format.encoding == quant::Encoding::q4_k && lanes.codes.count == kLanes) {
-    total = sum_q4k_rows(lanes, x);
+    total = (lanes.codes.one_stream ? sum_q4k_rows<true> : sum_q4k_rows<false>)(lanes, x);
     return true;
   }
 #endif

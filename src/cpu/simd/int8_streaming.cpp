@@ -9,7 +9,9 @@ void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
   if (out.count > 1)
     sum = out.count == 2 ? SumRowsTable<2>::find(*w.format) : sum_rows_for_four(*w.format);
 #endif
-  stream_rows(w, first, last, [&](MatrixLanes& lanes) {
+  // One token on AVX-512 gains nothing from one stream, and with wide formats it loses a little.
+  const bool one_stream = prefers_one_stream() && (kLanes < 16 || out.count > 1);
+  stream_rows(w, first, last, one_stream, [&](MatrixLanes& lanes) {
     lanes.shortens_scales = true;
     F32 totals[kFewTokens];
     if (out.count > 1 || !sum_nibble_rows(lanes, arranged, totals[0]))

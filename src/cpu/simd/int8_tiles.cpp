@@ -38,7 +38,8 @@ void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arr
   };
 #pragma GCC unroll 1
   for (int64_t step = 0; step < span.steps; ++step) {
-    if (span.prefetcher.next < span.prefetch_end) span.prefetcher.advance(span.prefetch_bytes);
+    if (span.prefetcher.next < span.prefetch_end)
+      span.prefetcher.advance_streams(span.prefetch_bytes);
     if constexpr (kTileVectors == kPanelVectors) {
       // The next tile's activations, which this one is too short to wait for.
       constexpr int64_t kShare = kTokens * sizeof(Int8Step<kStep>);
@@ -193,8 +194,8 @@ class PanelProduct {
   /// Spreads the prefetching of some rows over the steps of a panel.
   Span span_that_prefetches(int64_t first, int64_t rows, int64_t vectors) const {
     // Only rows that follow each other can be cut into streams anywhere.
-    const int64_t row_bytes = w_.columns / w_.format->group_size * w_.format->block_bytes;
-    if (rows == 0 || w_.codes.stride != row_bytes) return {};
+    if (rows == 0 || !rows_adjoin(w_)) return {};
+    const int64_t row_bytes = w_.codes.stride;
     const int64_t stream = rows * row_bytes / kLanes;
     const int64_t steps = tiles_ * (vectors / kTileVectors) * (w_.columns / unpacker_.coding.step);
     const int64_t turns = (stream + steps * Prefetcher::kTurn - 1) / (steps * Prefetcher::kTurn);

@@ -152,8 +152,13 @@ void MatrixLanes::point_at(const PackedMatrix& w, const int64_t* ids, int64_t co
 
 void MatrixLanes::prefetch_start() const {
   for (const RowLanes* array : {&scales, &biases, &codes}) {
-    for (int64_t at = 0; array->first != nullptr && at < array->ahead; at += kCacheLine)
-      prefetch_line(*array, at);
+    if (array->first == nullptr) continue;
+    if (array->one_stream) {
+      // The rows of a view of scales may be any distance apart.
+      prefetch_one_stream(array->first, least(array->stride, codes.stride));
+    } else {
+      for (int64_t at = 0; at < array->ahead; at += kCacheLine) prefetch_line(*array, at);
+    }
   }
 }
 
@@ -171,10 +176,12 @@ void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words
   if (offset + pieces * kPiece > lanes.readable) [[unlikely]] {
     return read_words_from_copy(lanes, offset, bytes, words);
   }
-  // Reads need not be whole lines, so each line is prefetched by the read that reaches its start.
-  int64_t line = (offset + kCacheLine - 1) & -kCacheLine;
-  for (; lanes.ahead != 0 && line < offset + bytes; line += kCacheLine) {
-    prefetch_line(lanes, line + lanes.ahead);
+  if (lanes.ahead != 0 && lanes.one_stream) {
+    prefetch_one_stream(lanes.first + lanes.ahead + offset * kLanes, bytes);
+  } else if (lanes.ahead != 0) {
+    // Reads need not be whole lines, so each line is prefetched by the read that reaches its start.
+    int64_t line = (offset + kCacheLine - 1) & -kCacheLine;
+    for (; line < offset + bytes; line += kCacheLine) prefetch_line(lanes, line + lanes.ahead);
   }
   transpose_all(lanes.first + offset, lanes.stride, pieces, words);
 }

@@ -12,16 +12,29 @@ inline constexpr int kCacheLine = 64;
 /// In each of kLanes streams, this many bytes ahead cover the latency of memory.
 inline constexpr int64_t kPrefetchDistance = 4 * kCacheLine;
 
-/// Prefetches kLanes streams a little at a time, so that memory works while the arithmetic does.
+/// Prefetches as much of one stream as `bytes` of each lane's row come to.
+BRAZEN_INLINE void prefetch_one_stream(const std::byte* start, int64_t bytes) {
+#pragma GCC unroll 16
+  for (int64_t at = 0; at < bytes * kLanes; at += kCacheLine) __builtin_prefetch(start + at);
+}
+
+/// Prefetches kLanes rows a little at a time, so that memory works while the arithmetic does.
 struct Prefetcher {
   const std::byte* next;  ///< In the first stream.
-  int64_t stride;
+  int64_t stride;         ///< From one stream to the next, or 0 if there is only one.
   int64_t turn = 0;
 
   /// A turn takes a quarter of the streams, so there is one for every quarter of a line.
   static constexpr int64_t kTurn = kCacheLine / 4;
 
+  /// Goes on by `bytes` of each row.
   BRAZEN_INLINE void advance(int64_t bytes) {
+    if (stride != 0) return advance_streams(bytes);
+    prefetch_one_stream(next, bytes);
+    next += bytes * kLanes;
+  }
+
+  BRAZEN_INLINE void advance_streams(int64_t bytes) {
 #pragma GCC unroll 1
     for (int64_t at = 0; at < bytes; at += kTurn) {
       const std::byte* first = next + at + (turn++ & 3) * stride;
@@ -40,12 +53,15 @@ struct RowLanes {
   /// The bytes that can be read in place, from the start of each row, without leaving the array.
   int64_t readable;
   int64_t ahead = 0;  ///< Reading a line prefetches the one this many bytes on, unless this is 0.
+  /// Whether reading instead prefetches the kLanes rows that start `ahead` bytes on, as one stream.
+  bool one_stream = false;
 
   /// For a kernel with enough arithmetic to spread the prefetching over, in place of the reads.
   /// Each line is then asked for a little later than a read would, so it is asked further ahead.
   Prefetcher take_over_prefetching(int64_t distance = kPrefetchDistance * 3 / 2) {
+    const Prefetcher prefetcher{first + (one_stream ? ahead : distance), one_stream ? 0 : stride};
     ahead = 0;
-    return {first + distance, stride};
+    return prefetcher;
   }
 };
 
@@ -73,24 +89,36 @@ struct MatrixLanes {
   bool shortens_scales = false;
 };
 
+/// Whether each row's codes start where those of the row before it end.
+BRAZEN_INLINE bool rows_adjoin(const PackedMatrix& w) {
+  return w.codes.stride == w.columns / w.format->group_size * w.format->block_bytes;
+}
+
 /// Calls `body(lanes)` until it has seen rows [first, last), in the order that memory serves best.
 ///
-/// Each lane goes through a stretch of rows of its own. The processor's prefetcher then has kLanes
-/// sequential streams to follow, and keeps far more misses in flight than it does for one.
+/// With `one_stream`, the lanes take neighbouring rows while the next are prefetched in the order
+/// of their addresses. Otherwise each lane goes through a stretch of rows of its own, which gives
+/// the processor's prefetcher kLanes sequential streams to follow.
 template <class Body>
-BRAZEN_INLINE void stream_rows(const PackedMatrix& w, int64_t first, int64_t last,
+BRAZEN_INLINE void stream_rows(const PackedMatrix& w, int64_t first, int64_t last, bool one_stream,
                                const Body& body) {
+  one_stream = one_stream && rows_adjoin(w);
   MatrixLanes lanes;
-  while (first < last) {
+  for (const int64_t start = first; first < last;) {
     const int64_t count = least(kLanes, last - first);
-    int64_t stretch = (last - first) / count;
+    int64_t stretch = one_stream ? 1 : (last - first) / count;
     // Streams that are a large power of two apart would compete for the same cache sets.
     if (stretch % 4 == 0) --stretch;
     for (int64_t row = first; row < first + stretch; ++row) {
       lanes.point_at(w, row, count, stretch);
-      lanes.codes.ahead = kPrefetchDistance;
-      lanes.scales.ahead = lanes.biases.ahead = kPrefetchDistance / 2;
-      if (row == first) lanes.prefetch_start();
+      if (one_stream) {
+        lanes.codes.one_stream = lanes.scales.one_stream = lanes.biases.one_stream = true;
+        lanes.prefetch_rows_on(row + count < last ? kLanes : 0);
+      } else {
+        lanes.codes.ahead = kPrefetchDistance;
+        lanes.scales.ahead = lanes.biases.ahead = kPrefetchDistance / 2;
+      }
+      if (row == (one_stream ? start : first)) lanes.prefetch_start();
       body(lanes);
     }
     first += stretch * count;
