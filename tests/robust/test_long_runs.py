@@ -2,11 +2,12 @@
 
 import pytest
 
-from robust.programs import run
+from robust.programs import MIB, run
 
 TRAINING = """
         import random
         from brazen import nn, optimizers
+        from robust.status import heap_in_use
 
         class Model(nn.Module):
             def __init__(self):
@@ -42,13 +43,16 @@ def test_a_thousand_training_steps(wrapper, evaluate):
             mx.{evaluate}(loss, state)
             if index in (200, 1000):
                 mx.synchronize()
-                print(loss.item(), mx.get_active_memory(), status("RssAnon"))
+                print(loss.item(), mx.get_active_memory(), heap_in_use(), status("RssAnon"))
     """
-    loss, active, resident, last_loss, last_active, last_resident = map(float, run(program))
+    figures = [float(word) for word in run(program)]
+    loss, active, heap, resident = figures[:4]
+    last_loss, last_active, last_heap, last_resident = figures[4:]
     assert last_loss < loss / 2
     assert last_active == active
-    # The heap may grow by one huge page.
-    assert last_resident - resident < 3 << 20
+    assert last_heap - heap < 1.5 * MIB
+    # Freed pages stay resident, so this figure follows the longest that the job queue has been.
+    assert last_resident - resident < 10 * MIB
 
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(12, marks=pytest.mark.slow)])
