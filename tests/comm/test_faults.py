@@ -169,8 +169,12 @@ def test_ranks_that_disagree(tmp_path, backend):
                 outcomes.append((job.add(rank, call(*(odd if rank == index % 4 else usual))), text))
             job.add_to_all("leave")
         barriers = job.add_to_all("barrier")
+        job.add_to_all("split 0 -1")
         job.add(0, call("send", small, peer=1))
         outcomes.append((job.add(1, call("recv", bytes(8), peer=0)), "send of 16 bytes"))
+        job.add_to_all("leave")
+        # After a failure mpirun ends all ranks once one exits, so each waits for the others' logs.
+        job.add_to_all("barrier")
         job.start_all()
         job.finish()
     for step, text in outcomes:
