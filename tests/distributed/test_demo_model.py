@@ -4,7 +4,7 @@ import pytest
 
 import brazen
 from distributed.jobs import run_checks
-from lm.samples import DEMO_MODEL
+from lm.pretrained import demo_model
 
 brazen.alias_mlx()
 
@@ -14,7 +14,7 @@ def test_generation_chat_and_lora(tmp_path, monkeypatch):
     from brazen.lm.loading import find_folder
     from train.runs import write_data
 
-    monkeypatch.setenv("MODEL", str(find_folder(DEMO_MODEL)))
+    monkeypatch.setenv("MODEL", str(find_folder(demo_model())))
     monkeypatch.setenv("DATA", str(write_data(tmp_path)))
     monkeypatch.setenv("ADAPTER", str(tmp_path / "adapter"))
     typed = "What is the capital of France?\nq\n"

@@ -2,7 +2,7 @@ import pytest
 
 import brazen
 from lm.peer import Peer
-from lm.samples import DEMO_MODEL
+from lm.pretrained import demo_model
 
 brazen.alias_mlx()
 
@@ -16,4 +16,4 @@ def peer(tmp_path_factory):
 def demo_folder():
     from brazen.lm.loading import find_folder
 
-    return find_folder(DEMO_MODEL)
+    return find_folder(demo_model())

@@ -152,9 +152,9 @@ def weights(request):
 
     from huggingface_hub import hf_hub_download
 
-    from lm.samples import DEMO_MODEL
+    from lm.pretrained import demo_model
 
-    tensors = mx.load(hf_hub_download(DEMO_MODEL, "model.safetensors"))
+    tensors = mx.load(hf_hub_download(demo_model(), "model.safetensors"))
     names = ("embed_tokens", "layers.0.self_attn.q_proj", "layers.11.mlp.down_proj")
     rows = [tensors[f"model.{name}.weight"].reshape(-1, 256)[:128] for name in names]
     return np.array(mx.concatenate(rows).astype(mx.float32))

@@ -10,31 +10,49 @@ import brazen.core as mx
 from brazen.lm import folder_to_gguf, gguf_to_folder
 from brazen.nn.losses import cross_entropy
 from lm.measures import logits_of, typical_error
-from lm.samples import DEMO_MODEL
+from lm.pretrained import GPT2, demo_model, expect_gpt2_to_fail, four_bit_flags, real_model
 from train.runs import MARKER, adapted, as_command, fused, in_process, train, widened
 
 pytestmark = pytest.mark.model
 
 STEPS = 9
-FLAGS = ("--batch-size", 4, "--learning-rate", 1e-4)
 # A step has only some 75 tokens, and rounding moves each one's loss either way. So the curve's
 # points are means over a few steps, as mlx-lm's reports are over ten.
 STEPS_PER_POINT = 3
 
 
+def training_flags():
+    layers = 12 if real_model() == GPT2 else 16
+    return "--batch-size", 4, "--learning-rate", 1e-4, "--num-layers", layers
+
+
 @pytest.fixture(scope="module")
 def four_bit(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("four_bit")
-    in_process("convert", "--hf-path", DEMO_MODEL, "--mlx-path", folder / "model", "-q")
-    return train(folder / "model", data, folder / "adapter", *FLAGS, steps=STEPS, launch=as_command)
+    in_process("convert", *four_bit_flags(), "--mlx-path", folder / "model")
+    return train(
+        folder / "model",
+        data,
+        folder / "adapter",
+        *training_flags(),
+        steps=STEPS,
+        launch=as_command,
+    )
 
 
 @pytest.fixture(scope="module")
 def from_gguf(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("from_gguf")
-    folder_to_gguf(DEMO_MODEL, folder / "model.gguf", "q4_k")
+    folder_to_gguf(demo_model(), folder / "model.gguf", "q4_k")
     gguf_to_folder(folder / "model.gguf", folder / "model")
-    return train(folder / "model", data, folder / "adapter", *FLAGS, steps=STEPS, launch=as_command)
+    return train(
+        folder / "model",
+        data,
+        folder / "adapter",
+        *training_flags(),
+        steps=STEPS,
+        launch=as_command,
+    )
 
 
 @pytest.fixture(params=["four_bit", "from_gguf"])
@@ -46,15 +64,16 @@ def test_the_loss_falls(run):
     assert run.after < run.before / 2
 
 
-def test_the_curve_is_the_exact_paths(run, data, tmp_path):
+def test_the_curve_is_the_exact_paths(run, data, tmp_path, request):
     model = widened(run.model, tmp_path / "model")
-    exact = train(model, data, tmp_path / "adapter", *FLAGS, steps=STEPS)
+    exact = train(model, data, tmp_path / "adapter", *training_flags(), steps=STEPS)
     points = [each.curve.reshape(-1, STEPS_PER_POINT).mean(1) for each in (run, exact)]
     print(
         f"Validation loss {run.before} to {run.after}, exactly {exact.before} to {exact.after}. "
         f"Points differ by at most {np.abs(points[0] / points[1] - 1).max():.1%}, "
         f"and single steps by {np.abs(run.curve / exact.curve - 1).max():.1%}."
     )
+    expect_gpt2_to_fail(request, "its float16 curve strays, with int8 activations or without")
     np.testing.assert_allclose(*points, rtol=0.02)
     assert run.after == pytest.approx(exact.after, rel=0.02)
 
