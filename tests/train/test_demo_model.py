@@ -73,7 +73,7 @@ def test_the_curve_is_the_exact_paths(run, data, tmp_path, request):
         f"Points differ by at most {np.abs(points[0] / points[1] - 1).max():.1%}, "
         f"and single steps by {np.abs(run.curve / exact.curve - 1).max():.1%}."
     )
-    expect_gpt2_to_fail(request, "its float16 curve strays, with int8 activations or without")
+    expect_gpt2_to_fail(request, "the gradient of its logits underflows in float16")
     np.testing.assert_allclose(*points, rtol=0.02)
     assert run.after == pytest.approx(exact.after, rel=0.02)
 
