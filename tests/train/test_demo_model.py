@@ -21,23 +21,17 @@ STEPS = 9
 STEPS_PER_POINT = 3
 
 
-def training_flags():
+def tune(model, data, adapter, launch=in_process):
     layers = 12 if real_model() == GPT2 else 16
-    return "--batch-size", 4, "--learning-rate", 1e-4, "--num-layers", layers
+    flags = ["--batch-size", 4, "--learning-rate", 1e-4, "--num-layers", layers]
+    return train(model, data, adapter, *flags, steps=STEPS, launch=launch)
 
 
 @pytest.fixture(scope="module")
 def four_bit(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("four_bit")
     in_process("convert", *four_bit_flags(), "--mlx-path", folder / "model")
-    return train(
-        folder / "model",
-        data,
-        folder / "adapter",
-        *training_flags(),
-        steps=STEPS,
-        launch=as_command,
-    )
+    return tune(folder / "model", data, folder / "adapter", launch=as_command)
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +39,7 @@ def from_gguf(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("from_gguf")
     folder_to_gguf(demo_model(), folder / "model.gguf", "q4_k")
     gguf_to_folder(folder / "model.gguf", folder / "model")
-    return train(
-        folder / "model",
-        data,
-        folder / "adapter",
-        *training_flags(),
-        steps=STEPS,
-        launch=as_command,
-    )
+    return tune(folder / "model", data, folder / "adapter", launch=as_command)
 
 
 @pytest.fixture(params=["four_bit", "from_gguf"])
@@ -66,7 +53,7 @@ def test_the_loss_falls(run):
 
 def test_the_curve_is_the_exact_paths(run, data, tmp_path, request):
     model = widened(run.model, tmp_path / "model")
-    exact = train(model, data, tmp_path / "adapter", *training_flags(), steps=STEPS)
+    exact = tune(model, data, tmp_path / "adapter")
     points = [each.curve.reshape(-1, STEPS_PER_POINT).mean(1) for each in (run, exact)]
     print(
         f"Validation loss {run.before} to {run.after}, exactly {exact.before} to {exact.after}. "
