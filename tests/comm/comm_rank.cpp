@@ -128,7 +128,7 @@ class Rank {
         {"barrier", [&] { group.barrier(); }},
         {"large", [&] { check_large(group, number()); }},
         {"split", [&] { split(group); }},
-        {"leave", [&] { groups_.pop_back(); }},
+        {"leave", [&] { leave(); }},
         {"repeat", [&] { repeat(group, number()); }},
         {"sleep", [&] { usleep(number() * 1000); }},
         {"signal", [&] { std::raise(static_cast<int>(number())); }},
@@ -166,6 +166,11 @@ class Rank {
     std::string message(bytes, 0);
     for (size_t i = 0; i < bytes; ++i) message[i] = static_cast<char>(i);
     return cat(keyed_hash({0x0706050403020100, 0x0f0e0d0c0b0a0908}, message.data(), bytes));
+  }
+
+  void leave() {
+    if (groups_.size() == 1) throw std::invalid_argument("There is no subgroup to leave.");
+    groups_.pop_back();
   }
 
   void split(const Group& group) {
