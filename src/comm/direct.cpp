@@ -26,6 +26,7 @@ class Direct final : public Backend {
         exchange_(*roster_, *transport_) {
     try {
       run({}, {});  // It makes the connections, so that a bad route shows at start-up.
+      transport_->started();
     } catch (const Failure& failure) {
       abandon(failure.what());
       throw;

@@ -37,6 +37,8 @@ class Transport {
   virtual bool progress() = 0;
   /// Returns when `progress` may have work, and after some milliseconds at the latest.
   virtual void sleep() = 0;
+  /// Follows the barrier with which a group starts.
+  virtual void started() {}
   /// Drops all transfers: no buffer or counter is touched after this.
   virtual void abandon() = 0;
   /// Anything known about why `peer` is out of reach, as a clause that follows its name.

@@ -41,9 +41,12 @@ class Ucx final : public Transport {
 
   void send(int peer, const void* data, size_t bytes, int* pending) override {
     const ucx::RequestParams params;
+    // UCX puts off its handshake until a send needs an answer, and aborts the process if an
+    // endpoint is closed in the middle of one. So the sends of start-up ask for an answer.
+    const auto post = started_ ? api().send : api().send_sync;
     for (size_t at = 0; at < bytes; at += kMostBytes) {
-      track(api().send(endpoint(peer), static_cast<const Byte*>(data) + at,
-                       std::min(kMostBytes, bytes - at), roster_.rank(), &params),
+      track(post(endpoint(peer), static_cast<const Byte*>(data) + at,
+                 std::min(kMostBytes, bytes - at), roster_.rank(), &params),
             peer, pending, false);
     }
   }
@@ -56,6 +59,8 @@ class Ucx final : public Transport {
             peer, pending, true);
     }
   }
+
+  void started() override { started_ = true; }
 
   void expect_receipt(int peer) override {
     api().progress(worker());
@@ -214,6 +219,7 @@ class Ucx final : public Transport {
   std::deque<Request> receipts_;
   int broken_ = -1;
   bool busy_ = false;
+  bool started_ = false;
 };
 
 }  // namespace

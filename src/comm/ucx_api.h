@@ -74,6 +74,7 @@ struct Api {
 
   void* (*send)(void* endpoint, const void* data, size_t bytes, uint64_t tag,
                 const RequestParams*) = library["ucp_tag_send_nbx"];
+  decltype(send) send_sync = library["ucp_tag_send_sync_nbx"];
   void* (*recv)(void* worker, void* data, size_t bytes, uint64_t tag, uint64_t tag_mask,
                 const RequestParams*) = library["ucp_tag_recv_nbx"];
   Status (*request_status)(void* request) = library["ucp_request_check_status"];

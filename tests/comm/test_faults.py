@@ -183,6 +183,23 @@ def test_ranks_that_disagree(tmp_path, backend):
 
 
 @pytest.mark.parametrize("backend", DIRECT)
+def test_a_group_may_fail_in_its_first_large_call(tmp_path, backend):
+    """UCX aborts if a handshake is under way then. It is a race, so there are many rounds."""
+    large = bytes(1 << 17)
+    with Job(tmp_path, backend, 4) as job:
+        outcomes = []
+        for index in range(100):
+            job.add_to_all("split 0 -1")
+            for rank in range(4):
+                op = "sum_scatter" if rank == index % 4 else "all_sum"
+                outcomes.append(job.add(rank, call(op, large)))
+            job.add_to_all("leave")
+        job.run()
+    for step in outcomes:
+        assert_failed(step, "The ranks disagree: .*sum_scatter of")
+
+
+@pytest.mark.parametrize("backend", DIRECT)
 def test_an_interrupt_ends_the_call_on_all_ranks(tmp_path, backend):
     with Job(tmp_path, backend, 3) as job:
         job.add(0, "interrupt")
