@@ -21,6 +21,8 @@ class Buffer {
     std::atomic<int32_t> references{1};
     DeviceType device = DeviceType::cpu;
     bool borrowed = false;  ///< Someone else owns the memory, so it is never written.
+    /// No batch of an accelerator after this one writes to the memory. 0 if that is not known.
+    std::atomic<uint64_t> last_writer{0};
   };
 
   Buffer() = default;
@@ -51,6 +53,14 @@ class Buffer {
   /// Whether this is the only reference, to memory that may be written.
   bool is_exclusive() const {
     return !block_->borrowed && block_->references.load(std::memory_order_acquire) == 1;
+  }
+  /// For whoever writes again to memory that others may have read.
+  void expect_writes() const { block_->last_writer.store(0, std::memory_order_relaxed); }
+  /// A batch by whose end the memory has its contents. `open` is the present one.
+  uint64_t written_by(uint64_t open) const {
+    if (const uint64_t known = block_->last_writer.load(std::memory_order_relaxed)) return known;
+    block_->last_writer.store(open, std::memory_order_relaxed);
+    return open;
   }
 
  private:

@@ -161,6 +161,7 @@ Tensor refreshed(Node& node) {
   const size_t digest = digest_of(written);
   if (in_place) {
     accelerator().copy(transferred(distinct_part(written), 0), distinct_part(value));
+    value.buffer.expect_writes();
   } else {
     value = transferred(written, 0);
   }

@@ -106,6 +106,7 @@ bool Task::donate(int input_index, int output) {
     return false;
   }
   forbid_interrupt();
+  in.buffer.expect_writes();
   out.strides = row_major_strides(out.shape);
   out.data = in.data;
   out.buffer = in.buffer;

@@ -51,6 +51,7 @@ class Allocator final : public MemoryPool {
     if (block == nullptr) block = take_fresh(capacity);
     block->bytes = bytes;
     block->references.store(1, std::memory_order_relaxed);
+    block->last_writer.store(0, std::memory_order_relaxed);
     active_ += bytes;
     peak_ = std::max(peak_, active_);
     held_ = std::max(held_, active_);

@@ -64,6 +64,10 @@ class CudaBackend final : public Accelerator {
     return true;
   }
 
+  bool is_settled(const Buffer& memory) const {
+    return memory.written_by(open_.load()) <= finished_.load(std::memory_order_acquire);
+  }
+
   void upload(const std::byte* source, std::byte* destination, int64_t bytes) override {
     if (bytes > 0)
       BRAZEN_DRIVER(cuMemcpyHtoDAsync, address_of(destination), source, bytes, queue());
@@ -100,7 +104,10 @@ class CudaBackend final : public Accelerator {
 };
 
 // Never destroyed, since the background thread may still be using it at exit.
-[[maybe_unused]] const Backend* const kBackend = new CudaBackend;
+const CudaBackend* const kBackend = new CudaBackend;
 
 }  // namespace
+
+bool is_settled(const Tensor& tensor) { return kBackend->is_settled(tensor.buffer); }
+
 }  // namespace brazen::cuda

@@ -77,7 +77,8 @@ struct Launch {
   Dim3 block;
   int64_t shared_bytes = 0;  ///< Dynamic, up to `gpu().shared_bytes`.
   /// On sm_90 and later, lets the kernel start while the one before is finishing. Every thread must
-  /// then call `await_inputs()` before it reads or writes global memory, or exits.
+  /// then call `await_inputs()` before it reads or writes global memory, or exits. Only memory
+  /// that `is_settled` may be read sooner.
   bool overlaps = false;
 };
 

@@ -28,6 +28,11 @@ inline Tensor row_major(const Tensor& tensor, int64_t alignment = 1) {
 /// Whether the last axis has stride 1, and every row starts on a multiple of `bytes`.
 bool has_aligned_rows(const Tensor& tensor, int64_t bytes);
 
+/// Whether every write to a tensor's memory is known to have finished, so that a kernel may read it
+/// before `await_inputs`. It becomes known once a result that was queued after the first call has
+/// been awaited.
+bool is_settled(const Tensor& tensor);
+
 Divider divider_by(int64_t divisor);
 
 /// A walk over `shape` in row-major order, and for each of `strides` the entry of `steps` that goes

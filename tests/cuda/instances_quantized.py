@@ -11,6 +11,8 @@ INSTANCES = [
     ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 8, 8, 0>", ALL),
     ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 16, 16, 4>", (90,)),
     ("quant/matvec.cuh", "matvec<mode::q6_k, Half, 4, 4, 1, 0>", ALL),
+    ("quant/strips.cuh", f"multiply_strips<{AFFINE}, BFloat, 2, 16>", (90,)),
+    ("quant/strips.cuh", "multiply_strips<mode::q4_k, Half, 16, 8>", (90,)),
     ("quant/vecmat.cuh", f"vecmat<{AFFINE}, BFloat, 1>", ALL),
     ("quant/vecmat.cuh", "sum_shares<Half>", (75,)),
     ("quant/dequantize.cuh", f"dequantize<{AFFINE}, BFloat, true>", ALL),

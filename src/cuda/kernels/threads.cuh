@@ -23,6 +23,15 @@ __forceinline__ void await_inputs() {
 #endif
 }
 
+/// As `await_inputs`, but lets the next kernel start only afterwards. That keeps it from reading
+/// ahead while the kernel before this one still needs memory.
+__forceinline__ void await_inputs_first() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 /// Applies a shuffle of 32-bit words to a value of any type.
 template <class T, class Shuffle>
 __forceinline__ T shuffle_words(T value, Shuffle shuffle) {

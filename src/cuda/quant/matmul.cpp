@@ -47,6 +47,7 @@ void product_kernel(Task& task) {
   if (product.args.k == 0) return fill_with_zeros(product.out);
   const TierChoice choice = choose_tier(product);
   if (choice.tier == Tier::few_rows) return product.transpose ? matvec(product) : vecmat(product);
+  if (choice.tier == Tier::strips) return multiply_strips(product);
   if (choice.tier == Tier::dense) return multiply_decoded(product);
   multiply_tiles(product, choice);
 }

@@ -26,7 +26,8 @@ struct Request {
 };
 
 Request parse_request(const std::string_view text) {
-  constexpr std::string_view kNames[] = {"few_rows", "general", "mma", "wgmma", "dense", "auto"};
+  constexpr std::string_view kNames[] = {"few_rows", "strips", "general", "mma",
+                                         "wgmma",    "dense",  "auto"};
   const std::string_view name = text.substr(0, text.find(':'));
   const auto index = std::ranges::find(kNames, name) - kNames;
   Request request;
@@ -40,7 +41,7 @@ Request parse_request(const std::string_view text) {
   if (index == std::ssize(kNames) || at != end || (request.tokens != 0 && !is_tile) ||
       request.splits < 0 || request.splits > kMaxSplits) {
     fail("cuda", kVariable,
-         " must be auto, few_rows, general, mma, wgmma or dense, then perhaps "
+         " must be auto, few_rows, strips, general, mma, wgmma or dense, then perhaps "
          ":tokens (16, 32, ... 256) and :splits (up to ",
          kMaxSplits, "), not '", text, "'.");
   }
@@ -57,6 +58,7 @@ Request current_request() {
 bool can_run(Tier tier, const QuantizedProduct& p) {
   const Products& args = p.args;
   if (tier == Tier::few_rows) return true;
+  if (tier == Tier::strips) return suits_strips(p);
   if (tier == Tier::dense) return !args.gathered && args.count == 1;
   if (args.gathered && std::max(args.count, args.w_count) > INT32_MAX) return false;
   if (tier == Tier::general) return true;
@@ -98,6 +100,7 @@ int64_t dense_from(const QuantizedProduct& p, Tier tiled) {
 
 Tier best_tier(const QuantizedProduct& p) {
   const Tier tiled = tiled_tier(p);
+  if (p.args.count == 1 && p.args.m <= 16 && suits_strips(p)) return Tier::strips;
   if (has_few_rows(p.args, tiled)) return Tier::few_rows;
   return can_run(Tier::dense, p) && p.args.m >= dense_from(p, tiled) ? Tier::dense : tiled;
 }
@@ -207,7 +210,7 @@ TierChoice choose_tier(const QuantizedProduct& product) {
   const Request request = current_request();
   const Tier tier =
       request.tier && can_run(*request.tier, product) ? *request.tier : best_tier(product);
-  if (tier == Tier::few_rows || tier == Tier::dense) return {tier};
+  if (tier == Tier::few_rows || tier == Tier::strips || tier == Tier::dense) return {tier};
   if (tier != Tier::general) {
     if (const auto tiles = best_tiles(product, tier, request)) return *tiles;
   }

@@ -7,7 +7,7 @@
 
 namespace brazen::cuda {
 
-enum class Tier : uint8_t { few_rows, general, mma, wgmma, dense };
+enum class Tier : uint8_t { few_rows, strips, general, mma, wgmma, dense };
 
 /// The rings in a tensor-core kernel's shared memory.
 struct Rings {

@@ -1,0 +1,140 @@
+#pragma once
+
+// x @ W^T on sm_90, for up to 16 rows of x and weights of 4 bits. A warp keeps its columns of x in
+// registers while the job's rows go by.
+
+#include "cuda/kernels/quant/job.cuh"
+#include "cuda/kernels/quant/strip_products.cuh"
+#include "cuda/kernels/quant/strip_ring.cuh"
+
+namespace brazen::cuda {
+
+/// Adds up the warps' sums for each strip, in a fixed order, and stores those of the last pass.
+/// That comes a strip late, so that warps seldom wait for each other.
+template <class Products, class T, int kWarps>
+class StripSums {
+  static constexpr int kSums = Products::kSums;
+  static_assert(kWarps >= kSums, "A warp collects one of each lane's sums.");
+
+ public:
+  /// `handed_in` must be prepared for an arrival from each warp.
+  template <class Job>
+  StripSums(void* memory, PhaseBarrier handed_in, const StripArgs& args, const Job& job, int warp)
+      : memory_(*static_cast<Memory*>(memory)),
+        handed_in_(handed_in),
+        out_(job.out + Products::token_of_sum(warp) * args.jobs.products.n +
+             Products::row_of_sum(warp)),
+        rows_(Products::token_of_sum(warp) < job.tokens ? job.rows - Products::row_of_sum(warp)
+                                                        : 0),
+        tiles_((job.rows + kWarpRows - 1) / kWarpRows),
+        before_last_pass_((args.passes - 1) * tiles_),
+        warp_(warp) {}
+
+  int tiles() const { return tiles_; }
+  bool has_pending() const { return strips_ > 0; }
+
+  /// Waits until all warps have handed in the last strip.
+  void await_pending() const { handed_in_.await(~strips_ & 1); }
+
+  void collect_pending() {
+    if (warp_ >= kSums) return;
+    float& total = memory_.totals[tile_ % kMostTiles][warp_][lane()];
+    float sums[2] = {strips_ <= tiles_ ? 0 : total, 0};
+#pragma unroll
+    for (int other = 0; other < kWarps; ++other)
+      sums[other % 2] += memory_.parts[~strips_ & 1][other][warp_][lane()];
+    total = sums[0] + sums[1];
+    const int row = tile_ * kWarpRows;
+    if (strips_ > before_last_pass_ && row < rows_) out_[row] = narrow<T>(total);
+    tile_ = tile_ + 1 == tiles_ ? 0 : tile_ + 1;
+  }
+
+  /// The strip before must have been collected.
+  void hand_in(const Pack<float, kSums>& sums) {
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) memory_.parts[strips_ & 1][warp_][i][lane()] = sums[i];
+    __syncwarp();
+    if (lane() == 0) handed_in_.arrive();
+    ++strips_;
+  }
+
+ private:
+  struct Memory {
+    float parts[2][kWarps][kSums][kWarp];
+    float totals[kMostTiles][kSums][kWarp];
+  };
+
+  static unsigned lane() { return threadIdx.x % kWarp; }
+
+  Memory& memory_;
+  const PhaseBarrier handed_in_;
+  T* const out_;
+  const int rows_, tiles_, before_last_pass_, warp_;
+  int strips_ = 0;  ///< That were handed in.
+  unsigned tile_ = 0;
+};
+
+template <class D, class T, int kTokens, int kWarps>
+__global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multiply_strips(
+    const __grid_constant__ StripArgs args) {
+  using Products = StripProducts<D, T, kTokens>;
+  constexpr StripLayout kLayout = Strip<D, kWarps, kTokens>::kLayout;
+  // Sixteen tokens leave no registers for the next pass's x, and much of memory's time goes to x.
+  constexpr bool kLoadsAhead = kTokens < 16;
+  constexpr int kEarlyStrips = kLoadsAhead ? 2 : 1;
+
+  extern __shared__ uint4 shared[];
+  auto* const memory = reinterpret_cast<uint8_t*>(shared);
+  // Shuffles tell the compiler that a value is the same in all lanes, as bulk copies need.
+  const int warp = shuffle_from(threadIdx.x / kWarp, 0);
+  const uint32_t address = shuffle_from(shared_address(shared), 0);
+  const uint32_t barriers = address + kLayout.barriers_at;
+  if (warp <= kStripStages && threadIdx.x % kWarp == 0) {
+    PhaseBarrier{barriers + 8 * warp}.prepare(kWarps);
+    fence_for_bulk_copies();
+  }
+
+  const auto& p = args.jobs.products;
+  if (p.gathered) await_inputs_first();
+  const Job<T, kTokens> job(args.jobs, blockIdx.x);
+  StripRing<D, kWarps, kTokens> ring(memory, address, barriers, job.w, job.rows, warp);
+  StripSums<Products, T, kWarps> sums(memory + kLayout.sums_at, {barriers + 8 * kStripStages}, args,
+                                      job, warp);
+  __syncthreads();
+  if (args.is_early) ring.start(kEarlyStrips);
+  await_inputs_first();
+
+  Products products;
+  const int columns = p.k;
+  int column = warp * kWarpColumns;
+  const auto load_x = [&] {
+    products.load_x(job.x + min(column, columns - kWarpColumns), p.x_stride, job.tokens);
+  };
+  if (kLoadsAhead) load_x();
+#pragma unroll 1
+  for (int pass = 0; pass < args.passes; ++pass) {
+    if (!kLoadsAhead) load_x();
+    ring.start(kEarlyStrips + 1);
+    products.take_x();
+    ring.start(kStripStages);
+    const bool has_columns = column < columns;
+    column += kWarps * kWarpColumns;
+    if (kLoadsAhead && pass + 1 < args.passes) load_x();
+#pragma unroll 1
+    for (int tile = 0; tile < sums.tiles(); ++tile, ring.advance()) {
+      const Packed w = ring.take();
+      Pack<float, Products::kSums> own{};
+      if (has_columns) own = products.multiply(w);
+      if (sums.has_pending()) {
+        sums.await_pending();
+        ring.refill_last();
+        sums.collect_pending();
+      }
+      sums.hand_in(own);
+    }
+  }
+  sums.await_pending();
+  sums.collect_pending();
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,135 @@
+"""The kernel for up to 16 rows of x and weights of 4 bits, against float64 products."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import brazen.core as mx
+from cuda.test_matvec import check
+from cuda.test_quantized_matmul import VARIABLE, activations
+from quant.reference import NAMED, assert_product, random_packed, to_array, to_numpy
+
+NAMES = ["affine4g32", "affine4g64", "affine4g128", "q4_0", "q4_1", "q4_k"]
+USUAL = NAMED["affine4g64"]
+
+
+@pytest.fixture(autouse=True)
+def strips(monkeypatch):
+    if mx.device_info()["compute_capability_major"] < 9:
+        pytest.skip("strips need sm_90")
+    monkeypatch.setenv(VARIABLE, "strips")
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("tokens", [1, 3, 8, 13])
+def test_every_format(name, dtype, tokens):
+    rng = np.random.default_rng(0)
+    check(rng, random_packed(rng, NAMED[name], (35, 1024), dtype), (tokens,), dtype)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    name=st.sampled_from(["affine4g64", "q4_k"]),
+    tokens=st.integers(1, 40),
+    rows=st.integers(1, 200),
+    halves=st.integers(1, 20),
+)
+def test_random_sizes(name, tokens, rows, halves):
+    rng = np.random.default_rng([tokens, rows, halves])
+    columns = 512 * halves - 256 * (name == "q4_k")
+    check(rng, random_packed(rng, NAMED[name], (rows, columns), "bfloat16"), (tokens,), "bfloat16")
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("columns", "tokens"), [(512, 2), (2560, 16), (4608, 5)])
+def test_more_tiles_than_a_block_keeps(columns, tokens):
+    rng = np.random.default_rng(1)
+    blocks = mx.device_info()["multiprocessors"] * (2 if columns <= 2048 else 1)
+    weight = random_packed(rng, USUAL, (blocks * 9 * 16 + 5, columns), "bfloat16")
+    check(rng, weight, (tokens,), "bfloat16")
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", ["affine4g64", "q4_0", "q4_k"])
+@pytest.mark.parametrize("margin", [256, 512])
+def test_a_window_sees_nothing_around_it(name, margin):
+    """With the smaller margin, affine scales are not aligned and another kernel must take over."""
+    rng = np.random.default_rng(2)
+    weight = random_packed(rng, NAMED[name], (18, 2560), "bfloat16")
+
+    def framed(part):
+        edge = part.shape[-1] * margin // 2560
+        # Ones in every bit are NaN in any scale.
+        frame = np.full((20, (part.shape[-1] + 2 * edge) * part.itemsize), 0xFF, np.uint8)
+        whole = mx.array(frame).view(part.dtype)
+        whole[1:-1, edge:-edge] = part
+        return whole[1:-1, edge:-edge]
+
+    weight.parts = [framed(part) for part in weight.parts]
+    check(rng, weight, (3,), "bfloat16")
+
+
+def test_stacks_and_experts():
+    rng = np.random.default_rng(3)
+    experts = random_packed(rng, USUAL, (5, 40, 1024), "bfloat16")
+    check(rng, experts, (2, 5, 3), "bfloat16")
+    x = activations(rng, experts, (1, 1, 1), True)
+    chosen = np.array([[4, 0, 3, 4]])
+    actual = experts.gather(x, rhs=mx.array(chosen))
+    assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(experts.gather(x, rhs=mx.array([[0, 5]])))
+
+
+@pytest.mark.parametrize("tokens", [2, 4, 16])
+@pytest.mark.parametrize(("dtype", "reach"), [("float16", 10), ("bfloat16", 90)])
+def test_tokens_do_not_disturb_each_other(tokens, dtype, reach):
+    rng = np.random.default_rng(4)
+    weight = random_packed(rng, NAMED["q4_k"], (20, 512), dtype)
+    sizes = 2.0 ** np.linspace(-reach, reach - 10, tokens)[:, None]
+    values = rng.standard_normal((tokens, 512)) * sizes
+    values[1, 300] = np.nan
+    x = to_array(values, dtype)
+    actual = weight.matmul(x)
+    assert mx.isnan(actual[1]).all().item()
+    others = mx.array([0, *range(2, tokens)])
+    assert_product(actual[others], to_numpy(x[others]), weight.operand(True), exact=True)
+
+
+def test_weights_that_change_are_not_read_early():
+    """Unchanged weights are read while earlier kernels run. These are rewritten where they lie."""
+    rng = np.random.default_rng(5)
+    rows = 16 * mx.device_info()["multiprocessors"]
+    weight = random_packed(rng, USUAL, (rows, 2048), "bfloat16")
+    x = activations(rng, weight, (1,), True)
+    codes, scales, biases = weight.parts
+    flipped = to_numpy(mx.dequantize(~codes, scales.astype(mx.float32), biases.astype(mx.float32)))
+    values = [weight.operand(True), flipped.T]
+    del weight
+    for turn in range(1, 5):
+        for _ in range(2):
+            mx.eval(mx.quantized_matmul(x, codes, scales, biases))
+        # A long chain keeps the last writer waiting while the product starts.
+        for _ in range(33):
+            codes = mx.depends(~codes, x)
+        actual = mx.quantized_matmul(x, codes, scales, biases)
+        assert_product(actual, to_numpy(x), values[turn % 2], exact=True)
+
+
+def test_it_is_the_choice_for_a_layer_of_a_model(tmp_path):
+    program = """
+import brazen.core as mx
+parts = mx.quantize(mx.ones((32, 2048), mx.bfloat16))
+mx.eval(mx.quantized_matmul(mx.ones((1, 2048), mx.bfloat16), *parts))
+"""
+    trace = tmp_path / "trace.json"
+    settings = {"BRAZEN_TRACE": str(trace), VARIABLE: "auto"}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
+    assert "multiply_strips" in json.dumps(json.loads(trace.read_text()))
