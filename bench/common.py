@@ -54,11 +54,6 @@ def best_and_median(values: list[float], best: Callable = min, digits: int = 2) 
     return f"{best(values):.{digits}f} ({statistics.median(values):.{digits}f})"
 
 
-def median_and_range(values: list[float], digits: int = 1) -> str:
-    spread = f" ({min(values):.{digits}f}-{max(values):.{digits}f})" if len(values) > 1 else ""
-    return f"{statistics.median(values):.{digits}f}{spread}"
-
-
 def speedup(ours: list[float], theirs: list[float]) -> str:
     """How many times faster `ours` is, by the best times and then by the median ones."""
     best, typical = (pick(theirs) / pick(ours) for pick in (min, statistics.median))

@@ -21,7 +21,6 @@ from common import (
     count,
     describe_brazen,
     log,
-    median_and_range,
     option_parser,
     output_of,
     print_table,
@@ -61,11 +60,11 @@ class Comparison:
     def speed_row(self, phase: str, ceiling: float) -> list[str]:
         ours, theirs = self.ours[phase], self.theirs[phase]
         work = f"{phase.capitalize()}, {self.case.title}, {self.name}"
-        row = [work, median_and_range(ours), "-", "-", "-", "-"]
+        row = [work, results.median_and_range(ours), "-", "-", "-", "-"]
         if theirs:
             results.record(work, ours, "llama.cpp", theirs, "tok/s")
             ratio = statistics.median(ours) / statistics.median(theirs)
-            row[2:4] = median_and_range(theirs), f"{ratio:.2f}x"
+            row[2:4] = results.median_and_range(theirs), f"{ratio:.2f}x"
             row[5] = str(self.settings[phase])
         if phase == "decode":
             rate = statistics.median(ours) / self.case.sequences * self.weights / 1e9

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import results
-from common import describe_brazen, median_and_range, option_parser, print_table, timed
+from common import describe_brazen, option_parser, print_table, timed
 from lm_models import AFFINE, model_path
 
 STEPS = 32
@@ -83,12 +83,20 @@ def main() -> None:
     print(f"{about}. Median (range) of {options.repeats} starts, and of {STEPS} steps.\n")
     importing = statistics.median(next(iter(starts.values())))
     rows = [
-        [name, median_and_range(seconds, 2), f"{statistics.median(seconds) - importing:.2f}"]
+        [
+            name,
+            results.median_and_range(seconds, 2),
+            f"{statistics.median(seconds) - importing:.2f}",
+        ]
         for name, seconds in starts.items()
     ]
     print_table(["From process start", "To the first token, s", "Beyond the import, s"], rows)
     share = statistics.median(sampling) / statistics.median(steps)
-    row = ["top-p over 128,256 tokens", median_and_range(sampling, 2), median_and_range(steps)]
+    row = [
+        "top-p over 128,256 tokens",
+        results.median_and_range(sampling, 2),
+        results.median_and_range(steps),
+    ]
     print_table(["Sampler", "Its time, ms", "A whole step, ms", "Share"], [[*row, f"{share:.1%}"]])
     results.save("lm_overheads", about, start_seconds=starts, step_ms=steps, top_p_ms=sampling)
 

@@ -10,6 +10,11 @@ FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench"
 _comparisons: list[dict] = []
 
 
+def median_and_range(values: list[float], digits: int = 1) -> str:
+    spread = f" ({min(values):.{digits}f}-{max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):.{digits}f}{spread}"
+
+
 def record(work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], unit: str) -> None:
     """Note both sides' samples. A unit such as tok/s is a rate, and any other is a time."""
     ratio = statistics.median(ours) / statistics.median(theirs)

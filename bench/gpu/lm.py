@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,38 +24,52 @@ PROMPT = 2048
 LORA_BATCH, LORA_TOKENS, LORA_RANK = 4, 1024, 8
 
 
-def ours(cache: str, *flags: str) -> dict[str, float]:
+def ours(cache: str, *flags: str, **settings: str) -> dict:
     command = [sys.executable, Path(__file__).with_name("lm_worker.py"), *flags]
-    environment = os.environ | {"BRAZEN_CACHE_DIR": cache, "BRAZEN_DEVICE": "gpu"}
+    environment = os.environ | {"BRAZEN_CACHE_DIR": cache, "BRAZEN_DEVICE": "gpu"} | settings
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 
-def row(work: str, speed: float, peer: str, theirs: float) -> None:
+def row(work: str, speeds: list[float], peer: str, theirs: list[float]) -> None:
     import results  # Not on the path of the worker, which imports this file.
 
-    results.record(work, [speed], peer, [theirs], "tok/s")
-    print(f"| {work} | {speed:.0f} | {peer} | {theirs:.0f} | {speed / theirs:.2f}x |", flush=True)
+    results.record(work, speeds, peer, theirs, "tok/s")
+    ratio = statistics.median(speeds) / statistics.median(theirs)
+    cells = [
+        work,
+        results.median_and_range(speeds, 0),
+        peer,
+        results.median_and_range(theirs, 0),
+        f"{ratio:.2f}x",
+    ]
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
+    import lm_host
     import lm_peer
 
     with tempfile.TemporaryDirectory() as cache:
         cold = ours(cache, "--first-token")
         warm = ours(cache)
+        trace = Path(cache, "trace.json")
+        ours(cache, "--decode", BRAZEN_TRACE=str(trace))
+        lm_host.report(warm, trace)
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")
-    row(f"decode, {CONTEXT} cached", warm["decode"], "int4, one CUDA graph", lm_peer.decode_speed())
+    row(
+        f"decode, {CONTEXT} cached", warm["decode"], "int4, one CUDA graph", lm_peer.decode_speeds()
+    )
     model = lm_peer.half_model()
     row(
         f"prefill of {PROMPT}",
         warm["prefill"],
         "transformers, bfloat16",
-        lm_peer.prefill_speed(model),
+        lm_peer.prefill_speeds(model),
     )
-    speed, peak = lm_peer.lora_speed_and_peak(model)
+    speeds, peak = lm_peer.lora_speeds_and_peak(model)
     work = f"LoRA step, {LORA_BATCH} x {LORA_TOKENS}, in {warm['lora bytes'] / 1e9:.1f} GB"
-    row(work, warm["lora"], f"PEFT, bfloat16, in {peak / 1e9:.1f} GB", speed)
+    row(work, warm["lora"], f"PEFT, bfloat16, in {peak / 1e9:.1f} GB", speeds)
     print(
         f"\nStarting the driver takes {warm['driver start']:.2f} s. The first token of a"
         f" {CONTEXT}-token prompt then takes {cold['first token']:.1f} s on an empty kernel cache,"

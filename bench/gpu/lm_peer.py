@@ -1,6 +1,5 @@
-"""PyTorch's side of lm.py, in tokens per second."""
+"""PyTorch's side of lm.py, in tokens per second for each round."""
 
-import statistics
 import time
 from collections.abc import Callable
 
@@ -59,7 +58,7 @@ class Layer(torch.nn.Module):
 
 
 @torch.no_grad()
-def decode_speed() -> float:
+def decode_speeds() -> list[float]:
     """Compiled layers, all replayed as one CUDA graph: no Python and no growing cache."""
     layers: list[Callable] = [torch.compile(Layer()) for _ in range(CONFIG["num_hidden_layers"])]
     head = Int4Linear(WIDTH, CONFIG["vocab_size"])
@@ -71,7 +70,7 @@ def decode_speed() -> float:
             x = layer(x, cosine, sine)
         return head(functional.rms_norm(x, [WIDTH])).argmax()
 
-    return 1e6 / timing.torch_micros([next_token])
+    return [1e6 / micros for micros in timing.torch_micros([next_token])]
 
 
 def half_model() -> torch.nn.Module:
@@ -80,7 +79,7 @@ def half_model() -> torch.nn.Module:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
-def median_seconds(work: Callable[[], object]) -> float:
+def speeds(tokens: int, work: Callable[[], object]) -> list[float]:
     def seconds() -> float:
         start = time.perf_counter()
         work()
@@ -88,16 +87,16 @@ def median_seconds(work: Callable[[], object]) -> float:
         return time.perf_counter() - start
 
     seconds()
-    return statistics.median(seconds() for _ in range(4))
+    return [tokens / seconds() for _ in range(4)]
 
 
 @torch.no_grad()
-def prefill_speed(model: torch.nn.Module) -> float:
+def prefill_speeds(model: torch.nn.Module) -> list[float]:
     prompt = torch.arange(PROMPT, device="cuda")[None]
-    return PROMPT / median_seconds(lambda: model(prompt, logits_to_keep=1).logits.argmax())
+    return speeds(PROMPT, lambda: model(prompt, logits_to_keep=1).logits.argmax())
 
 
-def lora_speed_and_peak(model: torch.nn.Module) -> tuple[float, int]:
+def lora_speeds_and_peak(model: torch.nn.Module) -> tuple[list[float], int]:
     """The adapters stay bfloat16, which is faster and smaller than PEFT's default of float32."""
     settings = peft.LoraConfig(r=LORA_RANK, target_modules="all-linear")
     model = peft.get_peft_model(model, settings, autocast_adapter_dtype=False)
@@ -110,4 +109,4 @@ def lora_speed_and_peak(model: torch.nn.Module) -> tuple[float, int]:
         optimizer.zero_grad()
 
     torch.cuda.reset_peak_memory_stats()
-    return tokens.numel() / median_seconds(step), torch.cuda.max_memory_allocated()
+    return speeds(tokens.numel(), step), torch.cuda.max_memory_allocated()

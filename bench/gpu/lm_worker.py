@@ -1,6 +1,7 @@
 """Brazen's side of lm.py: Llama-3.1-8B's shapes through unmodified mlx-lm, in a process of its own.
 
-It prints its figures as JSON. With `--first-token` it stops after the start-up figures.
+It prints its figures as JSON. With `--first-token` it stops after the start-up figures, and with
+`--decode` after some decoding.
 """
 
 import json
@@ -8,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import brazen
 import brazen.core as mx
@@ -20,7 +22,7 @@ mx.default_device()
 DRIVER_SECONDS = time.perf_counter() - started
 
 from mlx_lm.generate import generate_step  # noqa: E402
-from mlx_lm.models import llama  # noqa: E402
+from mlx_lm.models import cache, llama  # noqa: E402
 from mlx_lm.tuner import trainer  # noqa: E402
 from mlx_lm.tuner.utils import linear_to_lora_layers  # noqa: E402
 
@@ -60,7 +62,31 @@ def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[fl
     return times[1] - times[0], times[-1] - times[1]
 
 
-def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, float]:
+def building_seconds(model: nn.Module) -> dict[str, float]:
+    """To describe one decoding step, from Python and then by C++ alone, with nothing evaluated."""
+    caches = cache.make_prompt_cache(model)
+    mx.eval(model(mx.arange(CONTEXT - 1)[None], caches), [each.state for each in caches])
+    filled = [(each.keys, each.values, each.offset) for each in caches]
+
+    def step(token: mx.array) -> mx.array:
+        for each, (keys, values, offset) in zip(caches, filled, strict=True):
+            each.keys, each.values, each.offset = mx.array(keys), mx.array(values), offset
+        return model(token, caches)
+
+    def median_seconds(build: Callable[[mx.array], mx.array]) -> float:
+        token, times = mx.array([[1]]), []
+        for _ in range(DECODED):
+            start = time.perf_counter()
+            graph = build(token)
+            times.append(time.perf_counter() - start)
+            del graph
+        return statistics.median(times)
+
+    # A compiled function makes the same graph again from its record.
+    return {"building": median_seconds(step), "graph": median_seconds(mx.compile(step))}
+
+
+def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, object]:
     """Adapters on every linear layer of every block, trained by mlx-lm's own loop."""
     model.freeze()
     lora = {"rank": LORA_RANK, "scale": 2.0, "dropout": 0.0}
@@ -85,22 +111,24 @@ def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, float]:
         trainer.train(
             model, optimizers.Adam(1e-5), data, args=arguments, training_callback=Reporter()
         )
-    speed = LORA_BATCH * LORA_TOKENS * statistics.median(rates[steps // 2 :])
-    return {"lora": speed, "lora bytes": mx.get_peak_memory()}
+    speeds = [LORA_BATCH * LORA_TOKENS * rate for rate in rates[steps // 2 :]]
+    return {"lora": speeds, "lora bytes": mx.get_peak_memory()}
 
 
 def main() -> None:
-    figures = {"driver start": DRIVER_SECONDS}
+    figures: dict[str, object] = {"driver start": DRIVER_SECONDS}
     model = random_model()
     figures["first token"] = generate(model, CONTEXT)[0]
     figures["later first token"] = generate(model, CONTEXT)[0]
     if "--first-token" not in sys.argv:
         # The cache has CONTEXT tokens in the middle of the run.
-        runs = [generate(model, CONTEXT - DECODED // 2, DECODED)[1] for _ in range(3)]
-        figures["decode"] = DECODED / statistics.median(runs)
-        figures["prefill"] = PROMPT / statistics.median(
-            generate(model, PROMPT)[0] for _ in range(5)
-        )
+        rounds = 2 if "--decode" in sys.argv else 5
+        runs = [generate(model, CONTEXT - DECODED // 2, DECODED)[1] for _ in range(rounds)]
+        figures["decode"] = [DECODED / seconds for seconds in runs]
+    if len(sys.argv) == 1:
+        figures |= building_seconds(model)
+        generate(model, PROMPT)
+        figures["prefill"] = [PROMPT / generate(model, PROMPT)[0] for _ in range(5)]
         figures |= fine_tune(model)
     print(json.dumps(figures))
 

@@ -1,7 +1,9 @@
 """Quantized products of a few tokens, beside PyTorch's int4 kernel and the speed of memory."""
 
 import functools
+import statistics
 
+import results
 import timing
 import torch
 from quantized_matmul import ROTATED_BYTES, K, N, activations, copies, product_micros
@@ -16,7 +18,7 @@ FORMATS = [
 ]
 
 
-def int4_micros(tokens: int, n: int, k: int) -> float:
+def int4_micros(tokens: int, n: int, k: int) -> list[float]:
     def normal(*shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
@@ -34,7 +36,7 @@ def int4_micros(tokens: int, n: int, k: int) -> float:
 def read_ceiling() -> float:
     """Bytes in a microsecond, for PyTorch's sum of a gibibyte."""
     values = torch.randn(1 << 28, device="cuda")
-    return float(values.nbytes / timing.torch_micros([values.sum] * 3))
+    return float(values.nbytes / statistics.median(timing.torch_micros([values.sum] * 3)))
 
 
 def main() -> None:
@@ -56,5 +58,5 @@ def main() -> None:
         for width in (K, N):
             x = activations(1, width)
             ours = product_micros(x, sets, mode=mode, bits=bits, transpose=width == K)
-            cells += [f"{ours:.1f}", f"{floor / ours:.0%}"]
+            cells += [results.median_and_range(ours), f"{floor / statistics.median(ours):.0%}"]
         print("|", " | ".join(cells), "|", flush=True)

@@ -31,14 +31,14 @@ def activations(*shape: int) -> mx.array:
     return x
 
 
-def product_micros(x: mx.array, sets: list[list[mx.array]], **options: object) -> float:
+def product_micros(x: mx.array, sets: list[list[mx.array]], **options: object) -> list[float]:
     return timing.our_micros(
         [functools.partial(mx.quantized_matmul, x, *parts, **options) for parts in sets]
     )
 
 
 @functools.cache
-def cublas_micros(tokens: int, transpose: bool) -> float:
+def cublas_micros(tokens: int, transpose: bool) -> list[float]:
     def normal(*shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
@@ -82,8 +82,9 @@ def experts(tokens: int) -> None:
 def main() -> None:
     timing.heading(f"Quantized matmul, N={N}, K={K}, bfloat16")
     products("4 bits", (16, 64, 256, 2048))
+    products("q4_k", (16, 64, 256, 2048), "q4_k")
     products("8 bits", (16, 256), bits=8)
-    for mode in ("mxfp4", "q4_k", "q6_k"):
+    for mode in ("mxfp4", "q6_k"):
         products(mode, (16, 256, 2048), mode)
     products("4 bits, x @ W", (16, 256, 2048), transpose=False)
     experts(2048)

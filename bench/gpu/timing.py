@@ -1,9 +1,9 @@
 """Times calls on a GPU, ours and PyTorch's, and prints them side by side.
 
-A figure is the median time of one call among many that run back to back. Callers rotate their
-inputs past the L2 cache. PyTorch's calls are replayed from a CUDA graph, so its figures have no
-launch cost. Ours go through `eval` as a user's would, by the host's clock, with the graph built
-beforehand.
+A round gives the time of one call among many that run back to back. Callers rotate their inputs
+past the L2 cache. PyTorch's calls are replayed from a CUDA graph, so its figures have no launch
+cost. Ours go through `eval` as a user's would, by the host's clock, with the graph built
+beforehand. They run one after another, as if each needed the last one's result.
 """
 
 import statistics
@@ -19,7 +19,7 @@ ROUNDS = 9
 ROUND_SECONDS = 4e-3
 
 
-def our_micros(calls: Sequence[Callable[[], object]]) -> float:
+def our_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
     """Each call builds arrays, which are released as soon as they are computed."""
 
     def seconds(repeats: int) -> float:
@@ -32,10 +32,10 @@ def our_micros(calls: Sequence[Callable[[], object]]) -> float:
 
     seconds(1)
     repeats = max(1, round(ROUND_SECONDS / (seconds(1) * len(calls))))
-    return statistics.median(seconds(repeats) for _ in range(ROUNDS)) * 1e6
+    return [seconds(repeats) * 1e6 for _ in range(ROUNDS)]
 
 
-def torch_micros(calls: Sequence[Callable[[], object]]) -> float:
+def torch_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
     import torch
 
     for call in calls:
@@ -54,7 +54,7 @@ def torch_micros(calls: Sequence[Callable[[], object]]) -> float:
         end.synchronize()
         return start.elapsed_time(end) / len(calls)
 
-    return statistics.median(millis() for _ in range(ROUNDS)) * 1e3
+    return [millis() * 1e3 for _ in range(ROUNDS)]
 
 
 def heading(title: str) -> None:
@@ -63,6 +63,14 @@ def heading(title: str) -> None:
     )
 
 
-def row(work: str, ours: float, peer: str, theirs: float) -> None:
-    results.record(work, [ours], peer, [theirs], "µs")
-    print(f"| {work} | {ours:.1f} | {peer} | {theirs:.1f} | {theirs / ours:.2f}x |", flush=True)
+def row(work: str, ours: list[float], peer: str, theirs: list[float]) -> None:
+    results.record(work, ours, peer, theirs, "µs")
+    ratio = statistics.median(theirs) / statistics.median(ours)
+    cells = [
+        work,
+        results.median_and_range(ours),
+        peer,
+        results.median_and_range(theirs),
+        f"{ratio:.2f}x",
+    ]
+    print("|", " | ".join(cells), "|", flush=True)
