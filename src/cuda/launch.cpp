@@ -63,7 +63,7 @@ bool is_empty(const Launch& shape) {
 
 bool is_within_limits(const GpuKernel& kernel, const Launch& shape) {
   constexpr int64_t kMaxBlockDepth = 64;
-  const auto& [grid, block, shared_bytes, overlaps] = shape;
+  const auto& [grid, block, shared_bytes, overlaps, prefetches] = shape;
   return std::min({grid.x, grid.y, grid.z, block.x, block.y, block.z}) > 0 && grid.x <= INT32_MAX &&
          std::max(grid.y, grid.z) <= kMaxGridHeight && block.z <= kMaxBlockDepth &&
          block.x * block.y * block.z <= kernel.max_threads && shared_bytes >= 0 &&
@@ -75,7 +75,7 @@ KernelCall call_of(const GpuKernel& kernel, const Launch& shape) {
   const auto size = [](int64_t value) {
     return value < 0 || value > INT32_MAX ? UINT32_MAX : static_cast<unsigned>(value);
   };
-  const auto& [grid, block, shared_bytes, overlaps] = shape;
+  const auto& [grid, block, shared_bytes, overlaps, prefetches] = shape;
   return {kernel.function,
           {size(grid.x), size(grid.y), size(grid.z)},
           {size(block.x), size(block.y), size(block.z)},
@@ -150,7 +150,8 @@ void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arg
                            " bytes of arguments, not ", bytes, ".");
   }
   if (Graph::is_available() && is_within_limits(kernel, shape)) {
-    return enqueue(call_of(kernel, shape), {static_cast<const std::byte*>(arguments), bytes});
+    return enqueue(call_of(kernel, shape), {static_cast<const std::byte*>(arguments), bytes},
+                   shape.prefetches);
   }
   void* first = const_cast<void*>(arguments);
   launch_with(kernel, shape, &first);

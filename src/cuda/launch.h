@@ -80,6 +80,8 @@ struct Launch {
   /// then call `await_inputs()` before it reads or writes global memory, or exits. Only memory
   /// that `is_settled` may be read sooner.
   bool overlaps = false;
+  /// Whether the kernel's struct starts with an empty Upcoming, which `announce` may fill in.
+  bool prefetches = false;
 };
 
 /// For a kernel with any parameters: `arguments` points to a pointer to each.

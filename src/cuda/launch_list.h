@@ -32,6 +32,8 @@ class LaunchList {
     return {bytes_.data() + starts_[i], bytes_.data() + starts_[i + 1]};
   }
 
+  std::byte* start_of_arguments(size_t i) { return bytes_.data() + starts_[i]; }
+
   void add(const KernelCall& call, std::span<const std::byte> arguments) {
     calls_.push_back(call);
     bytes_.insert(bytes_.end(), arguments.begin(), arguments.end());

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
@@ -40,13 +41,20 @@ class Queue {
     return only;
   }
 
-  void add(const KernelCall& call, std::span<const std::byte> arguments) {
+  void add(const KernelCall& call, std::span<const std::byte> arguments, bool prefetches) {
     const std::lock_guard guard(lock_);
+    if (prefetches) prefetcher_ = held_.size();
     held_.add(call, arguments);
     if (held_.size() < run_length_) return;
     submit();
     ++position_;
     run_length_ = std::min(2 * run_length_, kLongestRun);
+  }
+
+  void announce(const Upcoming& upcoming) {
+    const std::lock_guard guard(lock_);
+    if (prefetcher_)
+      std::memcpy(held_.start_of_arguments(*prefetcher_), &upcoming, sizeof(upcoming));
   }
 
   void flush() {
@@ -76,6 +84,7 @@ class Queue {
       throw;
     }
     held_.clear();
+    prefetcher_.reset();
   }
 
   bool replay() {
@@ -109,6 +118,7 @@ class Queue {
 
   std::mutex lock_;
   LaunchList held_;
+  std::optional<size_t> prefetcher_;
   size_t run_length_ = kFirstRun;
   uint64_t position_ = 0;  // Runs since the last flush.
   uint64_t clock_ = 0;
@@ -127,9 +137,11 @@ CUresult launch_now(const KernelCall& call, void** arguments, CUstream stream) {
   return BRAZEN_SYMBOL(driver(), cuLaunchKernelEx)(&config, call.function, arguments, nullptr);
 }
 
-void enqueue(const KernelCall& call, std::span<const std::byte> arguments) {
-  Queue::instance().add(call, arguments);
+void enqueue(const KernelCall& call, std::span<const std::byte> arguments, bool prefetches) {
+  Queue::instance().add(call, arguments, prefetches);
 }
+
+void announce(const Upcoming& upcoming) { Queue::instance().announce(upcoming); }
 
 CUstream queue() {
   activate();

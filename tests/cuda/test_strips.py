@@ -76,16 +76,18 @@ def test_a_window_sees_nothing_around_it(name, margin):
     check(rng, weight, (3,), "bfloat16")
 
 
-def test_stacks_and_experts():
+def test_products_that_follow_each_other():
+    """From the second time on, each prefetches weights of the next, whatever their shape."""
     rng = np.random.default_rng(3)
-    experts = random_packed(rng, USUAL, (5, 40, 1024), "bfloat16")
-    check(rng, experts, (2, 5, 3), "bfloat16")
-    x = activations(rng, experts, (1, 1, 1), True)
-    chosen = np.array([[4, 0, 3, 4]])
-    actual = experts.gather(x, rhs=mx.array(chosen))
-    assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)
-    with pytest.raises(IndexError, match="out of range"):
-        mx.eval(experts.gather(x, rhs=mx.array([[0, 5]])))
+    layers = [("q4_k", 512, 2304), ("affine4g64", 2560, 512), ("affine4g32", 7, 2560)]
+    weights = [random_packed(rng, NAMED[name], shape, "bfloat16") for name, *shape in layers * 2]
+    inputs = [activations(rng, weight, (2, 3), True) for weight in weights]
+    mx.eval(inputs)
+    for _ in range(3):
+        outputs = [weight.matmul(x) for weight, x in zip(weights, inputs, strict=True)]
+        mx.eval(outputs)
+        for actual, x, weight in zip(outputs, inputs, weights, strict=True):
+            assert_product(actual, to_numpy(x), weight.operand(True), exact=True)
 
 
 @pytest.mark.parametrize("tokens", [2, 4, 16])
@@ -116,9 +118,9 @@ def test_weights_that_change_are_not_read_early():
     for turn in range(1, 5):
         for _ in range(2):
             mx.eval(mx.quantized_matmul(x, codes, scales, biases))
-        # A long chain keeps the last writer waiting while the product starts.
-        for _ in range(33):
-            codes = mx.depends(~codes, x)
+        # The writer waits behind a slow kernel, so the product can start before it.
+        slow = mx.ones(16 * rows**2).cumsum().max()
+        codes = codes ^ (slow > 0).astype(mx.uint32) * mx.array(0xFFFFFFFF, mx.uint32)
         actual = mx.quantized_matmul(x, codes, scales, biases)
         assert_product(actual, to_numpy(x), values[turn % 2], exact=True)
 

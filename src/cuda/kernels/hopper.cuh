@@ -62,6 +62,11 @@ __forceinline__ void copy_bulk(uint32_t shared, const void* global, int bytes, P
       : "memory");
 }
 
+/// Asks for bytes to be brought to the second-level cache. Address and size are multiples of 16.
+__forceinline__ void prefetch_bulk(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 /// Must come between writing registers and a `wgmma` that reads them.
 __forceinline__ void fence_for_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void commit_wgmma() {

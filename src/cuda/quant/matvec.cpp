@@ -3,13 +3,16 @@
 #include <algorithm>
 
 #include "cuda/allocator.h"
+#include "cuda/kernels/quant/few_rows_args.h"
 #include "cuda/launch.h"
-#include "cuda/quant/jobs.h"
+#include "cuda/quant/product.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
 
+/// The kernel counts a row's bytes, and its jobs, in 32 bits.
+constexpr int64_t kMostColumns = int64_t{1} << 28;
 /// Feeders pay if this many warps share a row, since the copy engine needs long runs of bytes.
 constexpr int64_t kFedSplit = 8, kFeeders = 4;
 /// Asked for before the kernel before is done. More would push that kernel's weights out of the
@@ -97,26 +100,41 @@ Tiling best_tiling(const QuantizedProduct& product) {
   return tiling;
 }
 
+/// Rows for each job, so that the jobs come in whole waves and all read as many bytes.
+int64_t job_rows(const Tiling& tiling, int64_t rows, int64_t passes) {
+  const int64_t tiles = ceil_div(rows, tiling.rows);
+  const int64_t jobs = round_up(passes * ceil_div(tiles, kMostTiles), tiling.wave());
+  return ceil_div(rows, std::min(jobs / passes, tiles));
+}
+
 }  // namespace
 
 void matvec(const QuantizedProduct& product) {
-  const Products& p = product.args;
+  MatvecArgs args{product.args};
+  const Products& p = args.products;
   const Tiling tiling = best_tiling(product);
-  MatvecArgs args{jobs_of(product, tiling.tokens, tiling.rows, kMostTiles, tiling.wave())};
-  const int64_t blocks = std::min<int64_t>(args.jobs.count, tiling.wave());
+  args.token_groups = divider_by(ceil_div(p.m, tiling.tokens));
+  const int64_t passes = p.count * args.token_groups.divisor;
+  args.rows = static_cast<int>(job_rows(tiling, p.n, passes));
+  args.row_groups = divider_by(ceil_div(p.n, args.rows));
+  const int64_t jobs = passes * args.row_groups.divisor, blocks = std::min(jobs, tiling.wave());
+  if (p.k > kMostColumns || jobs > INT32_MAX) {
+    fail("quantized_matmul", "A product of shape ", product.out.shape, " that sums ", p.k,
+         " terms is too large for the GPU.");
+  }
+  args.jobs = static_cast<int>(jobs);
   args.stages = static_cast<int>(tiling.stages());
   args.steps = static_cast<int>(ceil_div(p.k, tiling.columns));
   args.inner_steps = static_cast<int>(inner_steps(product.w, tiling.columns));
 
-  Packed& w = args.jobs.products.first.w;
+  Packed& w = args.products.first.w;
   const Tensor padded[] = {whole_chunks(product.w.parts[0], w.codes),
                            whole_chunks(product.w.parts[1], w.scales),
                            whole_chunks(product.w.parts[2], w.biases)};
 
   const int64_t early_tiles = kEarlyBytes / (blocks * tiling.weight_bytes);
-  const int64_t early_steps =
-      std::max<int64_t>(1, early_tiles / ceil_div(args.jobs.rows, tiling.rows));
-  args.early_rows = static_cast<int>(std::min<int64_t>(early_tiles * tiling.rows, args.jobs.rows));
+  const int64_t early_steps = std::max<int64_t>(1, early_tiles / ceil_div(args.rows, tiling.rows));
+  args.early_rows = static_cast<int>(std::min<int64_t>(early_tiles * tiling.rows, args.rows));
   args.early_columns = static_cast<int>(std::min(p.k, early_steps * tiling.columns));
   launch(
       kernel("quant/matvec.cuh", "matvec", product.w.decoder(), product.x.dtype, tiling.tokens,

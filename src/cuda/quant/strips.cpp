@@ -4,7 +4,9 @@
 
 #include "cuda/kernels/quant/strip_args.h"
 #include "cuda/launch.h"
-#include "cuda/quant/jobs.h"
+#include "cuda/quant/product.h"
+#include "cuda/queue.h"
+#include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
@@ -38,11 +40,41 @@ bool has_whole_chunks(const Tensor& array) {
   return has_aligned_rows(array, kChunk) && array.dim(-1) * array.itemsize() % kChunk == 0;
 }
 
+/// Blocks come in whole waves where there are enough rows, and all read as many bytes.
+int64_t block_rows(const StripShape& shape, int64_t rows, int64_t token_groups, int64_t passes) {
+  const int64_t wave = kResidentWarps / shape.warps * gpu().processors;
+  const int64_t strips = ceil_div(rows, kWarpRows);
+  const int64_t fewest = passes == 1 ? 1 : ceil_div(strips, kMostTiles);
+  return ceil_div(rows, std::min(round_up(token_groups * fewest, wave) / token_groups, strips));
+}
+
+Upcoming first_strips(const Weights& w, const StripShape& shape, int64_t rows) {
+  Upcoming upcoming{};
+  const int64_t columns = std::min(w.columns(), shape.warps * kWarpColumns);
+  for (int i = 0; i < w.part_count; ++i) {
+    const Tensor& array = w.parts[i];
+    upcoming.arrays[i].start = array.as<const uint8_t>();
+    upcoming.arrays[i].stride = array.stride(-2) * array.itemsize();
+    upcoming.arrays[i].row_bytes =
+        static_cast<int>(array.dim(-1) * array.itemsize() * columns / w.columns());
+  }
+  upcoming.blocks = static_cast<int>(
+      std::min<int64_t>(ceil_div(w.rows(), rows), kResidentWarps / shape.warps * gpu().processors));
+  upcoming.block_rows = static_cast<int>(rows);
+  upcoming.rows = static_cast<int>(w.rows());
+  upcoming.depth = getenv("DEPTH") ? atoi(getenv("DEPTH")) : 2;
+  return upcoming;
+}
+
 }  // namespace
 
 bool suits_strips(const QuantizedProduct& product) {
-  return gpu().architecture >= 90 && product.transpose && is_half(product.x.dtype) &&
-         has_quarters(*product.w.format) && product.args.k % kWarpColumns == 0 &&
+  // The kernel counts in 32 bits.
+  constexpr int64_t kMostLength = int64_t{1} << 30;
+  const Products& p = product.args;
+  return gpu().architecture >= 90 && product.transpose && !p.gathered && p.count == 1 &&
+         is_half(product.x.dtype) && has_quarters(*product.w.format) && p.k % kWarpColumns == 0 &&
+         std::max(p.n, p.k) <= kMostLength && p.m <= kStripTokens * kMaxGridHeight &&
          std::ranges::all_of(product.w.arrays(), has_whole_chunks) &&
          StripShape(product).shared_bytes <= gpu().shared_bytes;
 }
@@ -51,17 +83,24 @@ void multiply_strips(const QuantizedProduct& product) {
   const Products& p = product.args;
   const StripShape shape(product);
   const int64_t passes = ceil_div(p.k, shape.warps * kWarpColumns);
-  // Each job loads x again. But several products share the multiprocessors better in short jobs.
-  constexpr int64_t kLongJob = 1 << 16;
-  const bool is_single = passes == 1 && p.count == 1 && p.m <= shape.tokens;
-  StripArgs args{jobs_of(product, shape.tokens, kWarpRows, is_single ? kLongJob : kMostTiles,
-                         kResidentWarps / shape.warps * gpu().processors),
-                 static_cast<int>(passes)};
+  const int64_t token_groups = ceil_div(p.m, shape.tokens);
+  const int64_t rows = block_rows(shape, p.n, token_groups, passes);
   // Not `all_of`: the first question about each array starts the wait for its answer.
-  args.is_early = std::ranges::count_if(product.w.arrays(), is_settled) == product.w.part_count;
+  const bool is_early =
+      std::ranges::count_if(product.w.arrays(), is_settled) == product.w.part_count;
+  if (is_early) announce(first_strips(product.w, shape, rows));
   launch(kernel("quant/strips.cuh", "multiply_strips", product.w.decoder(), product.x.dtype,
                 shape.tokens, shape.warps),
-         {args.jobs.count, shape.warps * kWarp, shape.shared_bytes, true}, args);
+         {{ceil_div(p.n, rows), token_groups}, shape.warps * kWarp, shape.shared_bytes, true, true},
+         StripArgs{{},
+                   p.first.w,
+                   p.first.x,
+                   p.out,
+                   p.x_stride,
+                   static_cast<int>(p.m),
+                   static_cast<int>(rows),
+                   static_cast<int>(passes),
+                   is_early});
 }
 
 }  // namespace brazen::cuda

@@ -89,6 +89,13 @@ bool has_few_rows(const Products& args, Tier tiled) {
   return reads == args.count && (!args.gathered || 3 * reads <= 2 * args.w_count);
 }
 
+/// Every block of strips reads all of x, and short rows leave most of its warps idle.
+bool favours_strips(const Products& args) {
+  if (args.k < 1024) return false;
+  if (args.m <= 8) return true;
+  return args.k <= 8192 && (args.m <= 16 || (args.m <= 32 && args.n * args.k <= 1 << 24));
+}
+
 /// How many tokens repay decoding all weights to memory for cuBLAS, whose product is faster.
 int64_t dense_from(const QuantizedProduct& p, Tier tiled) {
   if (tiled == Tier::general) return is_half(p.x.dtype) ? 16 : 64;
@@ -100,7 +107,7 @@ int64_t dense_from(const QuantizedProduct& p, Tier tiled) {
 
 Tier best_tier(const QuantizedProduct& p) {
   const Tier tiled = tiled_tier(p);
-  if (p.args.count == 1 && p.args.m <= 16 && suits_strips(p)) return Tier::strips;
+  if (favours_strips(p.args) && suits_strips(p)) return Tier::strips;
   if (has_few_rows(p.args, tiled)) return Tier::few_rows;
   return can_run(Tier::dense, p) && p.args.m >= dense_from(p, tiled) ? Tier::dense : tiled;
 }

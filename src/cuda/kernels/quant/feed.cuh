@@ -3,11 +3,31 @@
 // How tiles of weights, and the part of x that each meets, reach the warps of a matvec. They come
 // in a fixed order: down the block's rows, and then a step along them.
 
-#include "cuda/kernels/quant/job.cuh"
 #include "cuda/kernels/quant/staged.cuh"
 #include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
+
+/// Some rows of one matrix of weights, with some rows of x.
+template <class T, int kTokens>
+struct Job {
+  Job(const MatvecArgs& args, int number) {
+    const Products& p = args.products;
+    const int64_t first_token = int64_t{args.token_groups.split(number)} * kTokens;
+    const int64_t first_row = int64_t{args.row_groups.split(number)} * args.rows;
+    const Factors factors = p.factors(number);
+    w = factors.w.from_row(first_row);
+    x = reinterpret_cast<const T*>(factors.x) + first_token * p.x_stride;
+    out = static_cast<T*>(p.out) + (number * p.m + first_token) * p.n + first_row;
+    rows = min(p.n - first_row, int64_t{args.rows});
+    tokens = min(p.m - first_token, int64_t{kTokens});
+  }
+
+  Packed w;
+  const T* x;
+  T* out;
+  int rows, tokens;
+};
 
 /// Starts the copies for a job's tiles, one at a time. If the readers `kKeepX`, it comes only with
 /// the first tile of each step.
@@ -22,7 +42,7 @@ class Copier {
       : args_(args),
         source_(Tile::source_in(job.w)),
         token_(reinterpret_cast<const uint8_t*>(job.x + min(own_token(), job.tokens - 1) *
-                                                            args.jobs.products.x_stride) +
+                                                            args.products.x_stride) +
                own_lane() * kChunk),
         rows_(job.rows) {}
 
@@ -45,8 +65,8 @@ class Copier {
   void copy(uint32_t stage, PhaseBarrier done) const {
     if (!kKeepX || row_ == 0) {
       X::template copy<kLanes, kInside>(stage + own_token() * X::kPitch + own_lane() * kChunk,
-                                        token_, args_.jobs.products.k * sizeof(T), step_,
-                                        own_lane(), done);
+                                        token_, args_.products.k * sizeof(T), step_, own_lane(),
+                                        done);
     }
     if (row_ + Tile::own_row() < rows_)
       Tile::template copy<kInside>(stage + kWeightsAt, source_.from_row(row_), step_, done);

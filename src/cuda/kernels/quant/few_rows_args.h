@@ -28,18 +28,14 @@ constexpr int staged_pitch(int bytes) {
 }
 
 /// A job's number is made of its rows of x, then its rows of weights, then its product.
-struct Jobs {
+struct MatvecArgs {
   Products products;
   Divider token_groups, row_groups;
-  int rows;  ///< For each job, but the last of a product may have fewer.
-  int count;
-};
-
-struct MatvecArgs {
-  Jobs jobs;
+  int rows;         ///< For each job, but the last of a product may have fewer.
   int steps;        ///< For each tile.
   int inner_steps;  ///< Those whose chunks all lie inside their rows.
-  int stages;       ///< Buffers in shared memory.
+  int jobs;
+  int stages;  ///< Buffers in shared memory.
   /// What a block asks for before the kernel before it is done.
   int early_rows, early_columns;
 };

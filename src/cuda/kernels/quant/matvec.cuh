@@ -106,11 +106,11 @@ __global__ __launch_bounds__(
   auto feed = feed_for<typename Team::Copier, kFeeders, kWarps>(reinterpret_cast<uint8_t*>(stages),
                                                                 args.stages);
   const auto for_each_job = [&](bool copies, auto work) {
-    const bool gathered = args.jobs.products.gathered;
+    const bool gathered = args.products.gathered;
     if (gathered) await_inputs();
 #pragma unroll 1
-    for (unsigned number = blockIdx.x; number < args.jobs.count; number += gridDim.x) {
-      const Job<T, kTokens> job(args.jobs, number);
+    for (unsigned number = blockIdx.x; number < args.jobs; number += gridDim.x) {
+      const Job<T, kTokens> job(args, number);
       typename Team::Copier copier(args, job);
       if (!gathered && number == blockIdx.x) {
 #pragma unroll 1
@@ -132,8 +132,8 @@ __global__ __launch_bounds__(
     feed.start(copier);
     Team::multiply(args, job, feed, copier, of_warp);
     Team::meet();
-    Team::store(job, args.jobs.products.n, of_warp);
-    if (args.jobs.count > gridDim.x) Team::meet();
+    Team::store(job, args.products.n, of_warp);
+    if (args.jobs > gridDim.x) Team::meet();
   });
 }
 

@@ -54,6 +54,14 @@ __forceinline__ uint32_t halves_of(uint32_t first, uint32_t second, int which) {
 template <class D>
 struct Quarters;
 
+/// Lane 4g + t's line t + 4 * `own` of row g + 8 * `row`, as the decoder gives it.
+template <class D>
+__forceinline__ Line decoded_line(const Packed& w, int own, int row) {
+  const unsigned lane = threadIdx.x % kWarp;
+  const unsigned run = (4 * own | lane % 4) * (Quarters<D>::kLineLength / kRun);
+  return D::line(D::fetch(w.from_row(lane / 4 + 8 * row), run), 0);
+}
+
 template <int kGroup, class Scale>
 struct Quarters<Affine<4, kGroup, Scale>> {
   static constexpr int kLineLength = kGroup < 64 ? kGroup : 64;
@@ -106,6 +114,24 @@ struct Quarters<Q4K> {
 
   Words<2, 8> words[kWarpRuns];
 };
+
+/// Unpacks both rows' fields at once, one in each half of a word. As a Half, that counts subnormals.
+template <>
+__forceinline__ Line decoded_line<Q4K>(const Packed& w, int own, int row) {
+  const unsigned lane = threadIdx.x % kWarp;
+  const Words<4, 16> headers[] = {Words<4, 16>(w.from_row(lane / 4).codes),
+                                  Words<4, 16>(w.from_row(lane / 4 + 8).codes)};
+  const auto field = [&](int word, int up, uint32_t mask) {
+    return permute_bytes(headers[0][word], headers[1][word], 0x4400 + lane % 4 * 0x1111) << up &
+           mask * kEachHalf;
+  };
+  // Those of the later lines come out 4 and 16 times too large, which saves shifts to the right.
+  const uint32_t scales = own == 0 ? field(1, 0, 0x3f) : field(1, 0, 0xc0) | field(3, 2, 0x3c);
+  const uint32_t minimums = own == 0 ? field(2, 0, 0x3f) : field(2, 2, 0x300) | field(3, 0, 0xf0);
+  const uint32_t units = headers[row][0];
+  return {half_at(units) * (own == 0 ? 0x1p24F : 0x1p22F) * half_at(scales, row),
+          half_at(units, 1) * (own == 0 ? -0x1p24F : -0x1p20F) * half_at(minimums, row)};
+}
 
 /// Q4_0 and Q4_1.
 template <class Block, bool kBiased>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/quant/few_rows_args.h"
+#include "cuda/kernels/upcoming.h"
 
 namespace brazen::cuda {
 
@@ -29,10 +30,16 @@ struct StripLayout {
   int code_pitch, scale_pitch, strip_bytes, sums_at, barriers_at, bytes;
 };
 
-/// Each block takes one job. It may have more than kMostTiles tiles if there is only one pass.
+/// A block takes `block_rows` rows of weights, and in the grid's second axis some rows of x. It may
+/// have more than kMostTiles strips only if there is one pass.
 struct StripArgs {
-  Jobs jobs;
-  int passes;     ///< Down a job's rows, each for the next columns.
+  Upcoming upcoming;
+  Packed w;
+  const void* x;
+  void* out;
+  int64_t x_stride;
+  int tokens, block_rows;
+  int passes;     ///< Down a block's rows, each for the next columns.
   bool is_early;  ///< Whether weights may be read before `await_inputs`.
 };
 

@@ -120,8 +120,7 @@ class StripProducts {
       float biases[2];
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        const unsigned run = (4 * own | lane() % 4) * kLineRuns;
-        const Line line = D::line(D::fetch(w.from_row(lane() / 4 + 8 * row), run), 0);
+        const Line line = decoded_line<D>(w, own, row);
         scales[own][row] = line.scale * Lifted<T>::kUnit;
         biases[row] =
             fmaf(line.scale, -(Lifted<T>::kOffset + Q::kZero), D::kHasBias ? line.bias : 0);

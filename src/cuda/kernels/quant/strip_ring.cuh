@@ -1,7 +1,7 @@
 #pragma once
 
 // A strip is 16 rows of weights, with 256 columns for each warp of the block. Bulk copies bring
-// strips to a ring in shared memory: down the job's rows, and then down them again further along.
+// strips to a ring in shared memory: down the block's rows, and then down them again further along.
 
 #include "cuda/kernels/hopper.cuh"
 #include "cuda/kernels/quant/strip_args.h"
@@ -29,13 +29,14 @@ class StripRing {
  public:
   /// The `kStripStages` barriers from `barriers` on must be prepared for an arrival from each warp.
   StripRing(const uint8_t* memory, uint32_t address, uint32_t barriers, const Packed& w, int rows,
-            int warp)
+            int warp, const Upcoming& upcoming)
       : memory_(memory),
         address_(address),
         barriers_(barriers),
         w_(w.from_row(warp)),
         rows_(rows),
-        warp_(warp) {}
+        warp_(warp),
+        upcoming_(upcoming) {}
 
   /// Starts on strips until the first `count` have been asked for.
   void start(int count) {
@@ -69,13 +70,32 @@ class StripRing {
 
   void fill(int stage) {
     const int groups_left = static_cast<unsigned>(w_.columns) / D::kGroup - group_;
-    if (groups_left <= 0) return;
+    if (groups_left <= 0) return prefetch_upcoming();
     if (is_elected())
       copy_rows(address_ + stage * S::kBytes, min(groups_left, S::kGroups), filled(stage));
     row_ += kWarpRows;
     if (row_ < rows_) return;
     row_ = 0;
     group_ += S::kGroups;
+  }
+
+  /// The ring runs on into the next kernel's strips, as far as the second-level cache.
+  void prefetch_upcoming() {
+    const int first = row_;
+    row_ += kWarpRows;
+    if (first >= upcoming_.depth * kWarpRows || !is_elected()) return;
+#pragma unroll 1
+    for (int block = blockIdx.x; block < upcoming_.blocks; block += gridDim.x) {
+#pragma unroll
+      for (int i = 0; i < kWarpRows; i += kWarps) {
+        const int own = first + i + warp_, row = block * upcoming_.block_rows + own;
+        if (own >= upcoming_.block_rows || row >= upcoming_.rows) break;
+#pragma unroll
+        for (const Upcoming::Array& array : upcoming_.arrays) {
+          if (array.row_bytes > 0) prefetch_bulk(array.start + row * array.stride, array.row_bytes);
+        }
+      }
+    }
   }
 
   void copy_rows(uint32_t strip, int groups, PhaseBarrier done) const {
@@ -104,6 +124,7 @@ class StripRing {
   const uint32_t address_, barriers_;
   const Packed w_;
   const int rows_, warp_;
+  const Upcoming& upcoming_;
   int started_ = 0, stage_ = 0, parity_ = 0;
   /// Of the next strip to copy.
   int row_ = 0;

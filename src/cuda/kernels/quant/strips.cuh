@@ -1,13 +1,30 @@
 #pragma once
 
 // x @ W^T on sm_90, for up to 16 rows of x and weights of 4 bits. A warp keeps its columns of x in
-// registers while the job's rows go by.
+// registers while the block's rows go by.
 
-#include "cuda/kernels/quant/job.cuh"
 #include "cuda/kernels/quant/strip_products.cuh"
 #include "cuda/kernels/quant/strip_ring.cuh"
 
 namespace brazen::cuda {
+
+/// A block's part of the product.
+template <class T, int kTokens>
+struct StripJob {
+  explicit StripJob(const StripArgs& args) {
+    const int64_t first_row = blockIdx.x * args.block_rows, first_token = blockIdx.y * kTokens;
+    w = args.w.from_row(first_row);
+    x = static_cast<const T*>(args.x) + first_token * args.x_stride;
+    out = static_cast<T*>(args.out) + first_token * args.w.rows + first_row;
+    rows = min(static_cast<int>(w.rows), args.block_rows);
+    tokens = args.tokens - first_token;
+  }
+
+  Packed w;
+  const T* x;
+  T* out;
+  int rows, tokens;  ///< The second may be over `kTokens`.
+};
 
 /// Adds up the warps' sums for each strip, in a fixed order, and stores those of the last pass.
 /// That comes a strip late, so that warps seldom wait for each other.
@@ -22,8 +39,7 @@ class StripSums {
   StripSums(void* memory, PhaseBarrier handed_in, const StripArgs& args, const Job& job, int warp)
       : memory_(*static_cast<Memory*>(memory)),
         handed_in_(handed_in),
-        out_(job.out + Products::token_of_sum(warp) * args.jobs.products.n +
-             Products::row_of_sum(warp)),
+        out_(job.out + Products::token_of_sum(warp) * args.w.rows + Products::row_of_sum(warp)),
         rows_(Products::token_of_sum(warp) < job.tokens ? job.rows - Products::row_of_sum(warp)
                                                         : 0),
         tiles_((job.rows + kWarpRows - 1) / kWarpRows),
@@ -94,10 +110,9 @@ __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multip
     fence_for_bulk_copies();
   }
 
-  const auto& p = args.jobs.products;
-  if (p.gathered) await_inputs_first();
-  const Job<T, kTokens> job(args.jobs, blockIdx.x);
-  StripRing<D, kWarps, kTokens> ring(memory, address, barriers, job.w, job.rows, warp);
+  const StripJob<T, kTokens> job(args);
+  StripRing<D, kWarps, kTokens> ring(memory, address, barriers, job.w, job.rows, warp,
+                                     args.upcoming);
   StripSums<Products, T, kWarps> sums(memory + kLayout.sums_at, {barriers + 8 * kStripStages}, args,
                                       job, warp);
   __syncthreads();
@@ -105,10 +120,10 @@ __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multip
   await_inputs_first();
 
   Products products;
-  const int columns = p.k;
+  const int columns = args.w.columns;
   int column = warp * kWarpColumns;
   const auto load_x = [&] {
-    products.load_x(job.x + min(column, columns - kWarpColumns), p.x_stride, job.tokens);
+    products.load_x(job.x + min(column, columns - kWarpColumns), args.x_stride, job.tokens);
   };
   if (kLoadsAhead) load_x();
 #pragma unroll 1
