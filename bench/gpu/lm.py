@@ -53,7 +53,7 @@ def main() -> None:
         cold = ours(cache, "--first-token")
         warm = ours(cache)
         trace = Path(cache, "trace.json")
-        ours(cache, "--decode", BRAZEN_TRACE=str(trace))
+        ours(cache, "--decode", BRAZEN_TRACE=str(trace), BRAZEN_CUDA_TRACE="0")
         lm_host.report(warm, trace)
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")

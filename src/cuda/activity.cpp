@@ -87,6 +87,8 @@ void start() { throw std::runtime_error("this build did not find CUPTI's headers
 }  // namespace
 
 void trace_activity() {
+  const char* setting = std::getenv("BRAZEN_CUDA_TRACE");
+  if (setting != nullptr && std::string_view(setting) == "0") return;
   try {
     start();
   } catch (const std::runtime_error& error) {

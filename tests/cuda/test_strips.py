@@ -105,6 +105,16 @@ def test_tokens_do_not_disturb_each_other(tokens, dtype, reach):
     assert_product(actual[others], to_numpy(x[others]), weight.operand(True), exact=True)
 
 
+@pytest.mark.parametrize("name", ["affine4g64", "q4_0", "q4_k"])
+@pytest.mark.parametrize("tokens", [1, 16])
+def test_tokens_of_one_sign(name, tokens):
+    """The constant that carries the codes then adds the most to the sums."""
+    rng = np.random.default_rng(6)
+    weight = random_packed(rng, NAMED[name], (40, 4096), "float16")
+    x = to_array(rng.standard_normal((tokens, 4096)) / 8 + 1, "float16")
+    assert_product(weight.matmul(x), to_numpy(x), weight.operand(True), exact=True)
+
+
 def test_weights_that_change_are_not_read_early():
     """Unchanged weights are read while earlier kernels run. These are rewritten where they lie."""
     rng = np.random.default_rng(5)
@@ -132,6 +142,8 @@ parts = mx.quantize(mx.ones((32, 2048), mx.bfloat16))
 mx.eval(mx.quantized_matmul(mx.ones((1, 2048), mx.bfloat16), *parts))
 """
     trace = tmp_path / "trace.json"
-    settings = {"BRAZEN_TRACE": str(trace), VARIABLE: "auto"}
+    settings = {"BRAZEN_TRACE": str(trace), "BRAZEN_CUDA_TRACE": "0", VARIABLE: "auto"}
     subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
-    assert "multiply_strips" in json.dumps(json.loads(trace.read_text()))
+    spans = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
+    assert any("multiply_strips" in span["args"]["detail"] for span in spans)
+    assert all(span["tid"] != 0 for span in spans), "the GPU's track was turned off"

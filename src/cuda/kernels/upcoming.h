@@ -4,8 +4,8 @@
 
 namespace brazen::cuda {
 
-/// Rows that a later kernel will read, each of its blocks a run of them from the first. A kernel
-/// that has asked for all of its own data prefetches them, so that memory is not idle between the
+/// A later kernel's rows, of which each block takes `block_rows`. A kernel that has asked for all
+/// of its own data prefetches the first of each block's, so that memory is not idle between the
 /// two.
 struct Upcoming {
   /// The addresses and sizes are multiples of 16. One that is not used has no bytes.
@@ -17,7 +17,6 @@ struct Upcoming {
 
   Array arrays[3];
   int blocks, block_rows, rows;
-  int depth;
 };
 
 }  // namespace brazen::cuda

@@ -16,6 +16,7 @@ struct StripShape {
       : tokens(std::max<int64_t>(2, power_of_two_for(product.args.m, kStripTokens))),
         warps(product.args.k > kResidentWarps / 2 * kWarpColumns ? kResidentWarps
                                                                  : kResidentWarps / 2),
+        wave(kResidentWarps / warps * gpu().processors),
         shared_bytes(layout(product.w).bytes) {}
 
   StripLayout layout(const Weights& w) const {
@@ -26,7 +27,7 @@ struct StripShape {
             format.group_size, static_cast<int>(warps), static_cast<int>(tokens)};
   }
 
-  int64_t tokens, warps, shared_bytes;
+  int64_t tokens, warps, wave, shared_bytes;
 };
 
 bool has_quarters(const quant::Format& format) {
@@ -42,10 +43,10 @@ bool has_whole_chunks(const Tensor& array) {
 
 /// Blocks come in whole waves where there are enough rows, and all read as many bytes.
 int64_t block_rows(const StripShape& shape, int64_t rows, int64_t token_groups, int64_t passes) {
-  const int64_t wave = kResidentWarps / shape.warps * gpu().processors;
   const int64_t strips = ceil_div(rows, kWarpRows);
   const int64_t fewest = passes == 1 ? 1 : ceil_div(strips, kMostTiles);
-  return ceil_div(rows, std::min(round_up(token_groups * fewest, wave) / token_groups, strips));
+  return ceil_div(rows,
+                  std::min(round_up(token_groups * fewest, shape.wave) / token_groups, strips));
 }
 
 Upcoming first_strips(const Weights& w, const StripShape& shape, int64_t rows) {
@@ -58,11 +59,9 @@ Upcoming first_strips(const Weights& w, const StripShape& shape, int64_t rows) {
     upcoming.arrays[i].row_bytes =
         static_cast<int>(array.dim(-1) * array.itemsize() * columns / w.columns());
   }
-  upcoming.blocks = static_cast<int>(
-      std::min<int64_t>(ceil_div(w.rows(), rows), kResidentWarps / shape.warps * gpu().processors));
+  upcoming.blocks = static_cast<int>(std::min(ceil_div(w.rows(), rows), shape.wave));
   upcoming.block_rows = static_cast<int>(rows);
   upcoming.rows = static_cast<int>(w.rows());
-  upcoming.depth = getenv("DEPTH") ? atoi(getenv("DEPTH")) : 2;
   return upcoming;
 }
 

@@ -115,7 +115,8 @@ struct Quarters<Q4K> {
   Words<2, 8> words[kWarpRuns];
 };
 
-/// Unpacks both rows' fields at once, one in each half of a word. As a Half, that counts subnormals.
+/// Unpacks both rows' fields at once, one in each half of a word. As a Half, that counts
+/// subnormals.
 template <>
 __forceinline__ Line decoded_line<Q4K>(const Packed& w, int own, int row) {
   const unsigned lane = threadIdx.x % kWarp;

@@ -8,11 +8,12 @@
 
 namespace brazen::cuda {
 
-/// A float in two parts, each with few enough bits for the tensor cores' TF32.
+/// A float in two parts for the tensor cores' TF32. The first is rounded to the nearest, so what
+/// they cut off the second has no bias.
 struct Tf32Parts {
   Tf32Parts() = default;
   explicit Tf32Parts(float value)
-      : high(__float_as_uint(value) & 0xffffe000U),
+      : high((__float_as_uint(value) + 0x1000) & 0xffffe000U),
         low(__float_as_uint(value - __uint_as_float(high))) {}
 
   uint32_t high, low;

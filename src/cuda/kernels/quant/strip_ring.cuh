@@ -79,16 +79,17 @@ class StripRing {
     group_ += S::kGroups;
   }
 
-  /// The ring runs on into the next kernel's strips, as far as the second-level cache.
+  /// The ring runs on for one strip of the next kernel, as far as the second-level cache. More
+  /// would hold up this kernel's own last strips.
   void prefetch_upcoming() {
-    const int first = row_;
-    row_ += kWarpRows;
-    if (first >= upcoming_.depth * kWarpRows || !is_elected()) return;
+    if (has_prefetched_) return;
+    has_prefetched_ = true;
+    if (!is_elected()) return;
 #pragma unroll 1
     for (int block = blockIdx.x; block < upcoming_.blocks; block += gridDim.x) {
 #pragma unroll
       for (int i = 0; i < kWarpRows; i += kWarps) {
-        const int own = first + i + warp_, row = block * upcoming_.block_rows + own;
+        const int own = warp_ + i, row = block * upcoming_.block_rows + own;
         if (own >= upcoming_.block_rows || row >= upcoming_.rows) break;
 #pragma unroll
         for (const Upcoming::Array& array : upcoming_.arrays) {
@@ -129,6 +130,7 @@ class StripRing {
   /// Of the next strip to copy.
   int row_ = 0;
   unsigned group_ = 0;
+  bool has_prefetched_ = false;
 };
 
 }  // namespace brazen::cuda
