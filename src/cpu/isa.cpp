@@ -39,6 +39,14 @@ bool processor_has(Isa isa) {
   return isa == Isa::portable;
 }
 
+bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 template <class Levels>
 std::string names_of(const Levels& levels) {
   std::string names;
@@ -78,13 +86,9 @@ Isa active_isa() {
   return isa;
 }
 
-bool prefers_one_stream() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
+bool prefers_one_stream() { return is_amd(); }
+
+bool has_spare_adders() { return is_amd(); }
 
 std::string_view name_of(Isa isa) {
   constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "neon"};

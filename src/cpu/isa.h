@@ -24,6 +24,9 @@ std::string_view name_of(Isa isa);
 /// Whether a core reads memory faster as one stream than as many. AMD's do, and Intel's do not.
 bool prefers_one_stream();
 
+/// Whether the processor has units that add the widest vectors besides those that multiply them.
+bool has_spare_adders();
+
 }  // namespace brazen::cpu
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

@@ -52,26 +52,53 @@ def test_sizes_that_leave_partial_tiles(format, transpose, dtype, int8):
                 check(weight, activations(rng, weight, (tokens,), dtype, transpose), transpose)
 
 
-FOUR_BITS = [NAMED[name] for name in ("affine4g32", "affine4g64", "affine4g128", "q4_k")]
+# The formats that have kernels of their own, for one token or for many.
+SPECIAL = [
+    NAMED[name]
+    for name in (
+        *("affine2g64", "affine3g32", "affine4g32", "affine4g64", "affine4g128"),
+        *("affine8g32", "affine8g128", "q4_0", "q4_1", "q4_k", "q8_0"),
+    )
+]
 
 
 @pytest.mark.cpu
-@settings(max_examples=80, deadline=None, derandomize=True)
-@given(st.sampled_from(FOUR_BITS), st.integers(16, 150), st.integers(1, 70), st.booleans())
-def test_one_token_gives_what_it_does_among_others(format, rows, groups, reverse):
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(
+    format=st.sampled_from(SPECIAL),
+    dtype=st.sampled_from(["bfloat16", "float16"]),
+    rows=st.integers(16, 150),
+    groups=st.integers(1, 70),
+    row_step=st.sampled_from([1, -1, 2]),
+    tokens=st.integers(2, 9) | st.integers(32, 50),
+)
+def test_one_token_gives_what_it_does_among_others(format, dtype, rows, groups, row_step, tokens):
     rng = np.random.default_rng([rows, groups])
-    weight = random_packed(rng, format, (rows, groups * format.group_size), "bfloat16")
-    weight = weight.map(lambda a: a[::-1]) if reverse else weight
-    x = activations(rng, weight, (2,), "bfloat16")
-    assert mx.array_equal(weight.matmul(x[:1], True), weight.matmul(x, True)[:1])
+    weight = random_packed(rng, format, (rows, groups * format.group_size), dtype)
+    weight = weight.map(lambda a: a[::row_step])
+    x = activations(rng, weight, (tokens,), dtype)
+    alone = mx.stack([weight.matmul(row) for row in x])
+    assert mx.array_equal(alone, weight.matmul(x))
+    assert_product(alone, to_numpy(x), weight.values.T)
+
+
+@pytest.mark.parametrize("format", SPECIAL, ids=str)
+@pytest.mark.parametrize("columns", [32768, 33024])
+def test_one_token_by_the_longest_rows(format, columns):
+    rng = np.random.default_rng(11)
+    weight = random_packed(rng, format, (33, columns), "bfloat16")
+    check(weight, activations(rng, weight, (1,), "bfloat16"))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_the_largest_codes_and_activations_do_not_saturate(sign):
-    x = mx.full((1, 256), sign, mx.bfloat16)
-    ones = mx.ones((64, 4), mx.bfloat16)
-    codes = mx.full((64, 32), 2**32 - 1, mx.uint32)
-    assert mx.quantized_matmul(x, codes, ones, ones).tolist() == [[sign * 16 * 256] * 64]
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize(("bits", "code"), [(4, 0), (4, 15), (8, 0), (8, 255)])
+def test_the_largest_codes_and_activations_do_not_saturate(sign, tokens, bits, code):
+    x = mx.full((tokens, 512), sign, mx.bfloat16)
+    ones = mx.ones((64, 8), mx.bfloat16)
+    codes = mx.full((64, 16 * bits), 2**32 - 1 if code else 0, mx.uint32)
+    product = mx.quantized_matmul(x, codes, ones, ones, bits=bits)
+    assert product.tolist() == [[sign * (code + 1) * 512] * 64] * tokens
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -179,7 +206,7 @@ def test_halves_accumulate_in_float32(int8, transpose):
 
 
 @every_format
-@pytest.mark.parametrize("tokens", [1, 21])
+@pytest.mark.parametrize("tokens", [1, 21, 40])
 def test_extreme_codes_and_activations_do_not_overflow(format, tokens):
     """Every term is as large as it can be, and has the same sign."""
     rng = np.random.default_rng(6)

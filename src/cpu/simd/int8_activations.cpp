@@ -1,9 +1,6 @@
 // Rounds activations to int8, and arranges them as a decoder's codes come.
 
-#include <utility>
-
-#include "cpu/simd/int8_steps.h"
-#include "cpu/simd/unpack.h"
+#include "cpu/simd/int8_tiles.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
@@ -51,26 +48,6 @@ class Reorderer {
   uint8_t from_same_[kSize], from_other_[kSize];
 };
 
-/// Lane i of the result combines all the lanes of vector i. Overwrites the vectors.
-template <class Combine>
-BRAZEN_INLINE I32 fold_each(I32 (&vectors)[kLanes], Combine combine) {
-  constexpr int kRounds = std::countr_zero(unsigned{kLanes});
-  const auto join = [&]<int... kLane>(I32 a, I32 b, std::integer_sequence<int, kLane...>) {
-    return combine(__builtin_shufflevector(a, b, (2 * kLane)...),
-                   __builtin_shufflevector(a, b, (2 * kLane + 1)...));
-  };
-  BRAZEN_UNROLL
-  for (int round = 1; round <= kRounds; ++round) {
-    BRAZEN_UNROLL
-    for (int i = 0; i < kLanes / 2; ++i) {
-      if (i == kLanes >> round) break;
-      vectors[i] =
-          join(vectors[2 * i], vectors[2 * i + 1], std::make_integer_sequence<int, kLanes>());
-    }
-  }
-  return vectors[0];
-}
-
 /// Stores the low byte of each lane.
 BRAZEN_INLINE void store_bytes(int8_t* destination, I32 values) {
 #if BRAZEN_LANES == 16
@@ -91,10 +68,14 @@ template <int kStep>
 struct RoundedSteps {
   static constexpr int kVectors = kStep / kLanes;
 
-  RoundedSteps(const float* values, int64_t steps) {
+  /// The largest value of a step becomes `limit`.
+  RoundedSteps(const float* values, int64_t steps, float limit) {
     const auto larger = [](I32 a, I32 b) { return a > b ? a : b; };
     I32 partial[kLanes];
-    for (int64_t step = steps; step < kLanes; ++step) partial[step] = I32{};
+    for (int64_t step = steps; step < kLanes; ++step) {
+      partial[step] = I32{};
+      std::memset(codes + step * kStep, 0, kStep);
+    }
     for (int64_t step = 0; step < steps; ++step) {
       // As integers, magnitudes keep their order, and infinity and NaN come out on top.
       partial[step] = as<I32>(abs(load<F32>(values + step * kStep)));
@@ -102,11 +83,11 @@ struct RoundedSteps {
         partial[step] = larger(partial[step], as<I32>(abs(load<F32>(values + step * kStep + i))));
       }
     }
-    const I32 largest = fold_each(partial, larger);
+    const I32 largest = fold_runs(partial, larger);
     // The floor keeps the scale and its inverse normal, even for a step of zeros.
     const F32 range = max(as<F32>(largest), splat(0x1p-119F));
-    const F32 inverses = 127.0F / range;
-    scales = largest >= 0x7f800000 ? splat(__builtin_nanf("")) : range / 127.0F;
+    const F32 inverses = limit / range;
+    scales = largest >= 0x7f800000 ? splat(__builtin_nanf("")) : range / limit;
 
     for (int64_t step = 0; step < steps; ++step) {
       I32 sum{};
@@ -118,7 +99,7 @@ struct RoundedSteps {
       }
       partial[step] = sum;
     }
-    sums = fold_each(partial, add);
+    sums = fold_runs(partial, add);
   }
 
   /// Wraps, as the sums of a step that is not finite may.
@@ -136,16 +117,21 @@ void arrange_steps(const PackedMatrix& w, const FloatRows& x, int64_t first, int
   const Coding& coding = unpacker.coding;
   const Reorderer reorderer(unpacker.order);
   const uint32_t zero = coding.zero - (coding.largest > 128 ? QuadDot<255>::kCentre : 0);
+  const float limit = can_pair(coding) ? kLargestPairedActivation : INT8_MAX;
+  [[maybe_unused]] const bool pairs = pairs_quads(coding, x.count);
   constexpr int64_t kSpanSteps = kSpan / kStep;
   for (int64_t token = first; token < last; ++token) {
     for (int64_t column = 0; column < w.columns; column += kLanes * kStep) {
       const int64_t steps = least(kLanes, (w.columns - column) / kStep);
       alignas(kCacheLine) float values[kLanes * kStep];
       read_floats(x, token, column, steps * kStep, values);
-      RoundedSteps<kStep> rounded(values, steps);
+      RoundedSteps<kStep> rounded(values, steps, limit);
       if (coding.stream_bits != 8) reorderer.apply(rounded.codes, steps * kStep);
-      const U32 starts = as<uint32_t>(kOrigin) - zero * as<U32>(rounded.sums);
-      const F32 sums = to_float(as<U32>(rounded.sums)) * rounded.scales;
+      U32 starts = as<uint32_t>(kOrigin) - zero * as<U32>(rounded.sums);
+#if BRAZEN_LANES == 16
+      if (kStep == 32 && pairs) starts -= excess_of_activations(rounded.codes);
+#endif
+      const F32 sums = to_float(as<U32>(rounded.sums));
       for (int64_t i = 0; i < steps; ++i) {
         const uint64_t step = column / kStep + i;
         auto& out = reinterpret_cast<Int8Step<kStep>*>(

@@ -2,9 +2,13 @@
 
 namespace brazen::cpu::BRAZEN_ISA {
 
+SumRows sum_rows_for_one(const quant::Format& format) { return SumRowsTable<1>::find(format); }
+
 void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
                         const std::byte* arranged, const FloatRows& out) {
-  SumRows sum = SumRowsTable<1>::find(*w.format);
+  if (const MultiplyRows by_strips = out.count == 1 ? strip_kernel_for(w) : nullptr)
+    return by_strips(w, first, last, arranged, out);
+  SumRows sum = sum_rows_for_one(*w.format);
 #ifndef BRAZEN_PORTABLE
   if (out.count > 1)
     sum = out.count == 2 ? SumRowsTable<2>::find(*w.format) : sum_rows_for_four(*w.format);
@@ -14,8 +18,7 @@ void multiply_streaming(const PackedMatrix& w, int64_t first, int64_t last,
   stream_rows(w, first, last, one_stream, [&](MatrixLanes& lanes) {
     lanes.shortens_scales = true;
     F32 totals[kFewTokens];
-    if (out.count > 1 || !sum_nibble_rows(lanes, arranged, totals[0]))
-      sum(lanes, arranged, out.count, totals);
+    sum(lanes, arranged, out.count, totals);
     for (int64_t token = 0; token < out.count; ++token) lanes.store(totals[token], out, token);
   });
 }

@@ -94,10 +94,13 @@ struct SumRowsTable {
   static SumRows find(const quant::Format& format) { return entry_for<Row>(format); }
 };
 
+SumRows sum_rows_for_one(const quant::Format& format);
 /// The kernel for three or four tokens. It has a file of its own, to keep each quick to compile.
 SumRows sum_rows_for_four(const quant::Format& format);
 
-/// A faster kernel for one token, with the same result. False if it does not take these rows.
-bool sum_nibble_rows(const MatrixLanes& lanes, const std::byte* arranged, F32& total);
+using MultiplyRows = decltype(ProductKernels::multiply);
+
+/// A faster kernel for one token, with the same result. Null if there is none for this matrix.
+MultiplyRows strip_kernel_for(const PackedMatrix& w);
 
 }  // namespace brazen::cpu::BRAZEN_ISA

@@ -1,27 +1,11 @@
 // The product of packed weights with many tokens of int8 activations. Arithmetic bounds it, so a
 // panel of rows is unpacked once and serves every token.
 
-#include "cpu/simd/int8_steps.h"
-#include "cpu/simd/unpack.h"
+#include "cpu/simd/int8_tiles.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
-// A tile's sums fill the registers, less what its codes and activations need.
-constexpr int kTileVectors = kRegisters / 8;
-constexpr int kTileTokens = kLanes == 16 ? 6 : 4;
-constexpr int kPanelVectors = kPanelRows / kLanes;
-
-/// What the tiles of one span share.
-struct Span {
-  int64_t steps;
-  Prefetcher prefetcher;
-  int64_t prefetch_bytes;  ///< For each step.
-  const std::byte* prefetch_end;
-};
-
-/// Adds a span of kTileVectors vectors of rows by kTokens tokens to `totals`, which has
-/// kPanelVectors for each token.
 template <int kStep, int kLargest, bool kBiased, int kTokens>
 void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arranged,
                    F32* __restrict totals, Span& __restrict span) {
@@ -38,14 +22,7 @@ void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arr
   };
 #pragma GCC unroll 1
   for (int64_t step = 0; step < span.steps; ++step) {
-    if (span.prefetcher.next < span.prefetch_end)
-      span.prefetcher.advance_streams(span.prefetch_bytes);
-    if constexpr (kTileVectors == kPanelVectors) {
-      // The next tile's activations, which this one is too short to wait for.
-      constexpr int64_t kShare = kTokens * sizeof(Int8Step<kStep>);
-      const std::byte* next = arranged + kTokens * span_bytes(kStep) + step * kShare;
-      for (int64_t at = 0; at < kShare; at += kCacheLine) __builtin_prefetch(next + at);
-    }
+    span.prefetch<kStep, kTokens>(arranged, step);
     const auto add_quad = [&](U32 sum, int token, int v, int quad) __attribute__((always_inline)) {
       return Dot::add(sum, w[v].quads[step * kQuads + quad], x[token][step].codes, quad);
     };
@@ -97,8 +74,6 @@ void multiply_tile(const Unpacked* __restrict w, const std::byte* __restrict arr
   }
 }
 
-using Tile = decltype(&multiply_tile<16, 255, false, 2>);
-
 /// `tokens` is at least two.
 template <int kStep, int kLargest, bool kBiased>
 Tile tile_for_tokens(int64_t tokens) {
@@ -124,7 +99,10 @@ Tile tile_for_codes(int largest, int64_t tokens) {
   return tile_for_tokens<kStep, 255, kBiased>(tokens);
 }
 
-Tile tile_for(const Coding& coding, int64_t tokens) {
+Tile tile_for(const Coding& coding, [[maybe_unused]] bool paired, int64_t tokens) {
+#if BRAZEN_LANES == 16
+  if (paired) return paired_tile_for(coding, tokens);
+#endif
   const auto choose = coding.step == 32
                           ? (coding.biased ? tile_for_codes<32, true> : tile_for_codes<32, false>)
                           : (coding.biased ? tile_for_codes<16, true> : tile_for_codes<16, false>);
@@ -139,11 +117,12 @@ class PanelProduct {
         unpacker_(unpacker_for_products(*w.format)),
         arranged_(arranged),
         out_(out),
+        paired_(pairs_quads(unpacker_.coding, out.count)),
         tiles_((out.count + kTileTokens - 1) / kTileTokens),
         small_tokens_(out.count / tiles_),
         large_tiles_(out.count % tiles_),
-        small_(tile_for(unpacker_.coding, small_tokens_)),
-        large_(tile_for(unpacker_.coding, least(small_tokens_ + 1, kTileTokens))) {}
+        small_(tile_for(unpacker_.coding, paired_, small_tokens_)),
+        large_(tile_for(unpacker_.coding, paired_, least(small_tokens_ + 1, kTileTokens))) {}
 
   /// Takes rows [first, first + rows), and prefetches the `next_rows` after them.
   void multiply(int64_t first, int64_t rows, int64_t next_rows) {
@@ -165,7 +144,12 @@ class PanelProduct {
     for (int64_t column = 0; column < w_.columns; column += kSpan) {
       const int64_t count = least(kSpan, w_.columns - column);
       span.steps = count / step;
-      for (int64_t v = 0; v < vectors; ++v) unpacker_.unpack(lanes[v], column, count, panel_[v]);
+      for (int64_t v = 0; v < vectors; ++v) {
+        unpacker_.unpack(lanes[v], column, count, panel_[v]);
+#if BRAZEN_LANES == 16
+        if (paired_) pair_weights(panel_[v], span.steps);
+#endif
+      }
       for (int64_t i = 0, token = 0; i < tiles_; ++i) {
         const Tile tile = i < large_tiles_ ? large_ : small_;
         for (int64_t v = 0; v < vectors; v += kTileVectors)
@@ -207,6 +191,7 @@ class PanelProduct {
   const Unpacker& unpacker_;
   const std::byte* arranged_;
   const FloatRows& out_;
+  bool paired_;
   // Tiles are of nearly equal size, since one with few tokens cannot keep the multipliers busy.
   int64_t tiles_, small_tokens_, large_tiles_;
   Tile small_, large_;

@@ -16,6 +16,31 @@ constexpr uint32_t in_every_byte(uint32_t byte) { return byte * 0x01010101U; }
 
 BRAZEN_INLINE U32 broadcast_word(const void* source) { return load<uint32_t>(source) + U32{}; }
 
+/// Lane i is lane `source(i)` of `a` and `b` together.
+template <class V, class Source>
+BRAZEN_INLINE V select(V a, V b, Source /*source*/) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, Source{}(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>());
+}
+
+/// Lane i of the result combines the `i`th run of kCount lanes in the vectors, which it overwrites.
+template <int kCount, class Combine>
+BRAZEN_INLINE I32 fold_runs(I32 (&vectors)[kCount], Combine combine) {
+  constexpr int kRounds = std::countr_zero(unsigned{kCount});
+  BRAZEN_UNROLL
+  for (int round = 1; round <= kRounds; ++round) {
+    BRAZEN_UNROLL
+    for (int i = 0; i < kCount / 2; ++i) {
+      if (i == kCount >> round) break;
+      const I32 a = vectors[2 * i], b = vectors[2 * i + 1];
+      vectors[i] = combine(select(a, b, [](int lane) { return 2 * lane; }),
+                           select(a, b, [](int lane) { return 2 * lane + 1; }));
+    }
+  }
+  return vectors[0];
+}
+
 /// Takes bits [from, from + count) of each byte to [to, to + count), and clears the others.
 BRAZEN_INLINE U32 move_bits(U32 quad, int from, int count, int to = 0) {
   return (from >= to ? quad >> (from - to) : quad << (to - from)) &
@@ -173,8 +198,11 @@ struct QuadDot {
   static constexpr int kRun =
       std::bit_floor(32767U / (2 * 127 * (kLargest > 128 ? 128 : kLargest)));
 
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* activations, int quad) {
-    const U32 x = broadcast_word(activations + 4 * quad);
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x, int quad) {
+    return add(sums, codes, broadcast_word(x + 4 * quad));
+  }
+  /// Takes a quad of activations for each lane.
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
     if (kCentre != 0) codes ^= in_every_byte(0x80);
 #if BRAZEN_LANES == 8
     const auto left = as<__m256i>(codes);

@@ -11,6 +11,7 @@ namespace brazen::cpu::BRAZEN_ISA {
 struct Unpacked {
   U32 quads[kSpan / 4];
   Factors factors[kSpan / 16];  ///< One for each step.
+  U32 excess[kSpan / 32];       ///< What `pair_weights` adds to each step's sums.
 };
 
 struct Unpacker {
