@@ -67,7 +67,9 @@ void run_jobs(const ProductKernels& kernels, std::span<const Job> jobs) {
   const int64_t total = job_count * panels;
   // A small product gets tasks of one size, as many for each thread if it can keep them all busy.
   int64_t most_tasks = ceil_div(total * panel_work, kTaskWork);
-  if (most_tasks > thread_count()) most_tasks -= most_tasks % thread_count();
+  // Beyond one for each, they are twice as long, because each starts its stream of weights anew.
+  if (most_tasks > thread_count())
+    most_tasks = std::max<int64_t>(1, most_tasks / 2 / thread_count()) * thread_count();
   const int64_t fewest = ceil_div(total, most_tasks);
   const int64_t shares = int64_t{2} * thread_count();
   SmallVector<int64_t, 64> starts{0};
