@@ -62,6 +62,8 @@ def tokenizer_metadata(vocabulary: int) -> dict:
 
 def make_affine_folder(shape: Shape, folder: Path) -> None:
     """Write a model with random codes in MLX's default 4-bit format."""
+    from tokenizers import Tokenizer
+
     import brazen.core as mx
     from brazen import nn
     from brazen.lm.metadata import Metadata
@@ -86,6 +88,8 @@ def make_affine_folder(shape: Shape, folder: Path) -> None:
     staged.mkdir(exist_ok=True)
     mlx_lm_utils.save_config(config, staged / "config.json")
     write_tokenizer(Metadata(tokenizer_metadata(shape.vocabulary)), staged)
+    # As the library itself writes it, which is slower to read.
+    Tokenizer.from_file(str(staged / "tokenizer.json")).save(str(staged / "tokenizer.json"))
     model, _ = mlx_lm_utils.load_model(staged, lazy=True, strict=False)
     model.set_dtype(mx.bfloat16)
     nn.quantize(model, **config["quantization"])

@@ -22,6 +22,9 @@ using Poll = std::function<void()>;
 /// The same, for a long wait that polls now and then.
 void wait_outside_host(const std::function<void(const Poll&)>& wait);
 
+/// For a kernel to ask whether it runs in the background while no thread waits for it.
+bool runs_unawaited();
+
 /// For a kernel that waits for another process, to call now and then. It throws to interrupt.
 void poll_from_kernel();
 

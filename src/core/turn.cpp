@@ -63,6 +63,11 @@ void with_graph_at_rest(const std::function<void()>& inspect) {
   inspect();
 }
 
+bool runs_unawaited() {
+  const Engine& state = engine();
+  return state.runner == nullptr && state.callers_waiting == 0 && state.callers_at_rest == 0;
+}
+
 void wait_outside_host(const std::function<void()>& wait) {
   const Visit visit;
   wait();

@@ -46,6 +46,7 @@ struct Engine {
   std::condition_variable work;         // For the background thread.
   bool running = false;                 // Some thread has the turn.
   std::atomic<int> callers_waiting{0};  // They go before the background thread.
+  std::atomic<int> callers_at_rest{0};  // They wait for the background thread.
   uint64_t turns_taken = 0;             // By callers.
   std::deque<Arrays> queue;             // A job stays at the front until it has ended.
   uint64_t submitted = 0, finished = 0;
@@ -89,7 +90,10 @@ struct Engine {
   template <class Predicate>
   void wait(std::unique_lock<std::mutex>& guard, const Visit* visit, const Predicate& done) {
     while (!done()) {
-      if (!changed.wait_for(guard, kPollInterval, done) && visit != nullptr) poll(guard, *visit);
+      ++callers_at_rest;
+      const bool is_done = changed.wait_for(guard, kPollInterval, done);
+      --callers_at_rest;
+      if (!is_done && visit != nullptr) poll(guard, *visit);
     }
   }
 

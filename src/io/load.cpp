@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/backend.h"
+#include "core/engine.h"
 #include "core/node.h"
 #include "cpu/pool.h"
 #include "ops/rules.h"
@@ -82,11 +83,17 @@ void for_each_piece(const Source& source, int64_t items, int64_t item_bytes,
       body(first, std::min(piece, end - first));
     }
   };
-  if (source.is_lasting()) {
-    cpu::parallel_for(items, kPiecesInRun * piece, run);
-  } else {
-    run(0, items);
+  if (!source.is_lasting()) return run(0, items);
+  const int64_t grain = kPiecesInRun * piece;
+  int64_t done = 0;
+  // A program that loads in the background has other work to do, so it keeps a core until it waits.
+  for (const int64_t others = cpu::thread_count() - 1; done < items && runs_unawaited();) {
+    const int64_t count = std::min(items - done, std::max<int64_t>(others, 1) * grain);
+    cpu::between_tasks();
+    cpu::parallel_for(count, grain, [&](int64_t a, int64_t b) { run(done + a, done + b); });
+    done += count;
   }
+  cpu::parallel_for(items - done, grain, [&](int64_t a, int64_t b) { run(done + a, done + b); });
 }
 
 void read_in_pieces(const Source& source, int64_t offset, int64_t bytes, std::byte* destination) {

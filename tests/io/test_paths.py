@@ -7,6 +7,7 @@ import os
 import resource
 import stat
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -294,3 +295,14 @@ def test_unusable_file_objects():
         mx.load(Dry(b"x"), "npy")
     with pytest.raises(ValueError, match="give `format`"):
         mx.load(io.BytesIO())
+
+
+@pytest.mark.parametrize("waits_at_once", [True, False])
+def test_a_background_load_is_whole_whenever_the_program_waits(tmp_path, waits_at_once):
+    values = np.random.default_rng(0).integers(0, 256, (17 << 20) + 3, np.uint8)
+    np.save(tmp_path / "large.npy", values)
+    loaded = mx.load(tmp_path / "large.npy")
+    mx.async_eval(loaded)
+    if not waits_at_once:
+        time.sleep(0.1)
+    assert np.array_equal(loaded, values)

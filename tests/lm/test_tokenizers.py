@@ -1,6 +1,7 @@
 """Tokenizers read from GGUF keys and written back, against the libraries that trained them."""
 
 import functools
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -76,6 +77,14 @@ def test_empty_repeated_and_malformed_tokens_keep_every_id(tmp_path):
     tokenizer = load_gguf(path)[1]
     assert len(tokenizer) == VOCABULARY
     assert tokenizer.encode("a") == [tokens.index("a")]
+
+
+@pytest.mark.parametrize(("left", "right"), [("#version", "a"), ("a", "b c"), ("a", "b")])
+def test_a_merge_is_read_whatever_it_spells(tmp_path, left, right):
+    values = {"model": "gpt2", "pre": "gpt-2", "tokens": [left, right, left + right]}
+    values["merges"] = [f"{left} {right}"]
+    tokenizer = tokenizer_of({f"tokenizer.ggml.{k}": v for k, v in values.items()}, tmp_path)
+    assert json.loads(tokenizer.to_str())["model"]["merges"] == [[left, right]]
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.names[0])

@@ -28,7 +28,13 @@ def _info(options: argparse.Namespace) -> None:
 
 def _generate(options: argparse.Namespace) -> None:
     _require_mlx_lm()
-    from brazen.cli.generate import generate
+    from brazen.cli.head_start import lasting_imports, warm_up_weights
+
+    # Weights that are converted as they are read never take the memory that they do in the file.
+    if options.bits is None and options.dtype is None:
+        warm_up_weights(options.model)
+    with lasting_imports():
+        from brazen.cli.generate import generate
 
     generate(options)
 

@@ -16,6 +16,7 @@ from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES
 from brazen.lm.metadata import Metadata
 from brazen.lm.rope import scaling_from_gguf
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
+from brazen.lm.tokenizer_loading import load_tokenizer
 from brazen.utils import tree_flatten
 
 FLOAT_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -138,8 +139,7 @@ class GGUFModel:
         """mlx-lm's tokenizer."""
         with tempfile.TemporaryDirectory() as folder:
             self.write_settings(Path(folder))
-            stops = self.config.get("eos_token_id")
-            return mlx_lm_utils.load_tokenizer(Path(folder), eos_token_ids=stops)
+            return load_tokenizer(Path(folder), self.config.get("eos_token_id"))
 
 
 def load_gguf(

@@ -1,10 +1,7 @@
 """Find a model by name or path, and load it, with errors that say what to do."""
 
-import contextlib
 import functools
-import gc
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ from mlx_lm import utils as mlx_lm_utils
 import brazen.core as mx
 from brazen.lm.errors import explaining
 from brazen.lm.from_gguf import GGUFModel
+from brazen.lm.tokenizer_loading import load_tokenizer
 
 
 def is_gguf(source: str | os.PathLike[str]) -> bool:
@@ -74,21 +72,7 @@ def load_folder(folder: Path) -> tuple[Any, dict[str, Any]]:
 
 def _load_tokenizer(folder: Path, config: dict[str, Any]) -> Any:
     with explaining(f"The tokenizer in {folder} is missing or damaged"):
-        return mlx_lm_utils.load_tokenizer(
-            folder, {"trust_remote_code": False}, eos_token_ids=config.get("eos_token_id")
-        )
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing a tokenizer makes a list for each merge, and the collector would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        return load_tokenizer(folder, config.get("eos_token_id"))
 
 
 def load(
@@ -102,12 +86,12 @@ def load(
         if not Path(source).exists():
             raise FileNotFoundError(f"There is no file {source}.")
         file = GGUFModel(source, dtype)
-        model, config, load_tokenizer = file.build(), file.config, file.load_tokenizer
+        model, config, read_tokenizer = file.build(), file.config, file.load_tokenizer
         file.weights.clear()  # So that each is freed once it is quantized.
     else:
         folder = find_folder(source)
         model, config = load_folder(folder)
-        load_tokenizer = functools.partial(_load_tokenizer, folder, config)
+        read_tokenizer = functools.partial(_load_tokenizer, folder, config)
         if dtype is not None:
             model.set_dtype(getattr(mx, dtype))
     if bits is not None:
@@ -116,7 +100,6 @@ def load(
         model, _ = mlx_lm_utils.quantize_model(model, config, group_size=None, bits=bits)
     # A large tokenizer takes as long as the weights do, on one thread.
     mx.async_eval(model.parameters())
-    with _collector_paused():
-        tokenizer = load_tokenizer()
+    tokenizer = read_tokenizer()
     mx.eval(model.parameters())
     return model, tokenizer

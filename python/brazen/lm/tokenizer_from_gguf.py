@@ -42,13 +42,16 @@ class Parts(NamedTuple):
     """A tokenizer without its vocabulary and merges, which are slow to hand to the library."""
 
     tokenizer: Tokenizer
-    merges: list[tuple[str, str]]
+    merges: list[str] | list[tuple[str, str]]
     adds_bos: bool  # When the file does not say.
 
 
 def _vocabulary(tokens: list[str]) -> dict[str, int]:
     """Each token's id. Empty, repeated and malformed tokens get names of their own."""
-    vocabulary: dict[str, int] = {}
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    if len(vocabulary) == len(tokens) and "" not in vocabulary and is_text("".join(tokens)):
+        return vocabulary
+    vocabulary = {}
     for index, token in enumerate(tokens):
         name = token if is_text(token) else ""
         while not name or name in vocabulary:
@@ -59,12 +62,17 @@ def _vocabulary(tokens: list[str]) -> dict[str, int]:
 
 def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     rule = rule_named(keys.text("pre"))
-    merges = []
+    merges: list[Any] = []
     for merge in keys.items("merges", str):
         left, _, right = merge.partition(" ")
         # A merge whose tokens are missing is an error to the library, and llama.cpp lets it pass.
         if left in vocabulary and right in vocabulary and left + right in vocabulary:
-            merges.append((left, right))
+            merges.append(merge)
+    # The library reads merges as lines in two thirds of the time of pairs, but it cuts a line at
+    # every space and takes some for comments.
+    lines = "\n".join(merges)
+    if lines.count(" ") != len(merges) or "#version" in lines:
+        merges = [merge.split(" ", 1) for merge in merges]
     tokenizer = Tokenizer(models.BPE(ignore_merges=rule.whole_words))
     tokenizer.pre_tokenizer = rule.build()
     tokenizer.decoder = decoders.ByteLevel()
