@@ -42,7 +42,7 @@ inline constexpr int64_t kStreamRows = 16;
 inline constexpr int64_t kFewTokens = 4;
 
 /// The most rows of activations, or tokens, that one call of a product takes.
-inline constexpr int64_t kMaxTokens = 288;
+inline constexpr int64_t kMaxTokens = 576;
 
 /// One way to multiply activations by the transpose of a packed matrix.
 struct ProductKernels {

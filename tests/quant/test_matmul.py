@@ -70,7 +70,7 @@ SPECIAL = [
     rows=st.integers(16, 150),
     groups=st.integers(1, 70),
     row_step=st.sampled_from([1, -1, 2]),
-    tokens=st.integers(2, 9) | st.integers(32, 50),
+    tokens=st.integers(2, 9) | st.integers(32, 110),
 )
 def test_one_token_gives_what_it_does_among_others(format, dtype, rows, groups, row_step, tokens):
     rng = np.random.default_rng([rows, groups])
@@ -106,7 +106,7 @@ def test_the_largest_codes_and_activations_do_not_saturate(sign, tokens, bits, c
     format=st.sampled_from(FORMATS),
     path=st.sampled_from(PATHS),
     transpose=st.booleans(),
-    tokens=st.integers(1, 40) | st.integers(280, 330),
+    tokens=st.integers(1, 40) | st.integers(570, 600),
     rows=st.integers(1, 150),
     groups=st.integers(1, 9),
 )

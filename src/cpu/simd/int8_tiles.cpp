@@ -154,6 +154,13 @@ class PanelProduct {
         const Tile tile = i < large_tiles_ ? large_ : small_;
         for (int64_t v = 0; v < vectors; v += kTileVectors)
           tile(panel_ + v, x, totals_[token] + v, span);
+        if (tiles_ >= kManyTiles && i >= tiles_ - kManyTiles) {
+          const bool is_last = column + count == w_.columns;
+          const int64_t share = (tiles_ - 1 - i) * (kPanelRows / kManyTiles);
+          const int64_t row = (is_last ? first + rows : first) + share;
+          prefetch_span(row, least(kPanelRows / kManyTiles, w_.rows - row),
+                        is_last ? 0 : column + count);
+        }
         const int64_t tokens = small_tokens_ + int64_t{i < large_tiles_};
         if (column + count == w_.columns) prefetch_output(token, tokens, first, rows);
         token += tokens;
@@ -165,6 +172,26 @@ class PanelProduct {
   }
 
  private:
+  /// With this many tiles, the activations push the prefetched panel out of the second-level cache.
+  /// So the last of a span's tiles each ask again for some rows of the next span.
+  static constexpr int64_t kManyTiles = 16;
+
+  BRAZEN_INLINE void prefetch_span(int64_t first, int64_t rows, int64_t column) const {
+    const quant::Format& format = *w_.format;
+    const int shift = __builtin_ctz(format.group_size);
+    const int64_t group = column >> shift, bytes = (kSpan >> shift) * format.block_bytes;
+    for (int64_t row = first; row < first + rows; ++row) {
+      const std::byte* codes = w_.codes.data + row * w_.codes.stride + group * format.block_bytes;
+      for (int64_t at = 0; at < bytes + kCacheLine; at += kCacheLine)
+        __builtin_prefetch(codes + at, 0, 2);
+      for (const ByteRows* array : {&w_.scales, &w_.biases}) {
+        if (array->data != nullptr)
+          __builtin_prefetch(array->data + row * array->stride + group * size_of(w_.scale_dtype), 0,
+                             2);
+      }
+    }
+  }
+
   /// Each token's results go to lines of their own, which the processor cannot foresee.
   BRAZEN_INLINE void prefetch_output(int64_t first_token, int64_t tokens, int64_t first,
                                      int64_t rows) const {
