@@ -60,6 +60,17 @@ BRAZEN_INLINE U32 shuffle_bytes(U32 bytes, U32 indices) {
 #endif
 }
 
+/// The 16 bytes at `source`, over and over.
+BRAZEN_INLINE U32 broadcast_piece(const void* source) {
+#if BRAZEN_LANES == 16
+  return as<U32>(_mm512_broadcast_i32x4(load<__m128i>(source)));
+#elif BRAZEN_LANES == 8
+  return as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(source)));
+#else
+  return load<U32>(source);
+#endif
+}
+
 /// The number of each lane's first byte among its 16.
 BRAZEN_INLINE U32 lane_starts() { return (as<U32>(lane_numbers()) & 3U) * 4U; }
 #endif
@@ -85,12 +96,8 @@ BRAZEN_INLINE U32 spread_byte(U32 quad, int index) {
 
 /// Replaces each byte, which must be under 16, by that entry of the table.
 BRAZEN_INLINE U32 look_up(const uint8_t (&table)[16], U32 quad) {
-#if BRAZEN_LANES == 16
-  return shuffle_bytes(as<U32>(_mm512_broadcast_i32x4(load<__m128i>(table))), quad);
-#elif BRAZEN_LANES == 8
-  return shuffle_bytes(as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(table))), quad);
-#elif defined(BRAZEN_NEON)
-  return shuffle_bytes(load<U32>(table), quad);
+#ifndef BRAZEN_PORTABLE
+  return shuffle_bytes(broadcast_piece(table), quad);
 #elif defined(__aarch64__) && !defined(__clang__)
   return as<U32>(__builtin_shuffle(load<Bytes>(table), as<Bytes>(quad)));
 #else

@@ -32,12 +32,6 @@ struct Halves {
   U32 first, second;
 };
 
-/// The even and the odd pieces of two vectors.
-BRAZEN_INLINE Halves alternate_pieces(U32 a, U32 b) {
-  return {select(a, b, [](int i) { return i / 4 * 4 + i; }),
-          select(a, b, [](int i) { return i / 4 * 4 + i + 4; })};
-}
-
 /// In each piece, the even words of `a` and then of `b`; and likewise the odd ones.
 BRAZEN_INLINE Halves alternate_words(U32 a, U32 b) {
   constexpr auto kEven = [](int i) { return i % 4 / 2 * kLanes + i / 4 * 4 + i % 2 * 2; };
@@ -72,33 +66,50 @@ struct Q4KStrip {
 
   BRAZEN_INLINE static Halves codes(const std::byte* strip, int64_t part) {
     const int64_t step = part * kPartSteps;
-    const auto bytes =
-        load<U32>(strip + step / 8 * sizeof(Block) + offsetof(Block, codes) + step % 8 * kPiece);
+    strip += step / 8 * sizeof(Block) + offsetof(Block, codes) + step % 8 * kPiece;
+    // With two pieces in a vector, loads can do the shuffling.
+    const U32 first = kLanes == 8 ? broadcast_piece(strip) : load<U32>(strip);
+    const U32 second = kLanes == 8 ? broadcast_piece(strip + kPiece)
+                                   : select(first, first, [](int i) { return i ^ 4; });
     const U32 shifts = as<U32>(lane_numbers()) & 4U;
-    const U32 swapped = select(bytes, bytes, [](int i) { return i ^ 4; });
-    return {bytes >> shifts & in_every_byte(15), swapped >> shifts & in_every_byte(15)};
+    return {first >> shifts & in_every_byte(15), second >> shifts & in_every_byte(15)};
   }
   BRAZEN_INLINE static Halves activations(U32 lower, U32 upper) {
+    if (kLanes == 8) return {lower, upper};
     constexpr auto kInTurn = [](int i) { return i / 4 % 2 * kLanes + i; };
     return {select(lower, upper, kInTurn), select(upper, lower, kInTurn)};
   }
   BRAZEN_INLINE static Factors factors(const std::byte* strip) {
     using Header = quant::PartsHeader;
     const U32 step = strip_steps();
-    const auto word = [&](int offset) __attribute__((always_inline)) {
-      const U32 first = broadcast_word(strip + offset);
-      return kLanes == 8 ? first
-             : step < 8U ? first
-                         : broadcast_word(strip + sizeof(Block) + offset);
+    // The bytes of each lane's header that `indices` name.
+    const auto pick = [&](U32 indices) __attribute__((always_inline)) {
+      const U32 first = shuffle_bytes(broadcast_piece(strip), indices);
+      if (kLanes == 8) return first;
+      return step < 8U ? first : shuffle_bytes(broadcast_piece(strip + sizeof(Block)), indices);
     };
-    const U32 rest = word(offsetof(Header, rest)) >> (step % 4U * 8U);
-    const auto part = [&](int offset, U32 low) __attribute__((always_inline)) {
-      const U32 first = word(offset) >> (step % 4U * 8U);
-      return to_float(step % 8U < 4U ? first & 63U : (first >> 2 & 48U) | (low & 15U));
-    };
-    const U32 halves = word(offsetof(Header, scale));
-    return {half_of(halves, 0) * part(offsetof(Header, scales), rest),
-            -half_of(halves, 1) * part(offsetof(Header, minimums), rest >> 4)};
+    // Scales are worked out in the low half of each lane, and minimums in the high half.
+    constexpr uint32_t kBoth = 0x10001, kZeros = 0x80008000;
+    constexpr uint32_t kFirst = offsetof(Header, scales) | offsetof(Header, minimums) << 16;
+    constexpr uint32_t kRest = offsetof(Header, rest) * kBoth;
+    const auto late = as<U32>(step % 8U >= 4U);
+    const U32 first = pick(step % 4U * kBoth + (kZeros | kFirst));
+    const U32 rest = pick((step % 4U * kBoth + (kZeros | kRest)) | ~late);
+    const U32 early = first & (~late & 63 * kBoth), top = first >> 2 & (late & 48 * kBoth);
+    const U32 scales = (early | top) & 0xffU, minimums = (early | top) >> 16;
+    const F32 halves = widen_headers(strip);
+    return {select(halves, halves, [](int i) { return step_of_lane(i) / 8 * 2; }) *
+                to_float(scales | (rest & 15U)),
+            -select(halves, halves, [](int i) { return step_of_lane(i) / 8 * 2 + 1; }) *
+                to_float(minimums | rest >> 20)};
+  }
+
+ private:
+  /// Each block's scale and minimum, in the first lanes.
+  BRAZEN_INLINE static F32 widen_headers(const std::byte* strip) {
+    Vec<uint32_t, kLanes / 2> halves{load<uint32_t>(strip)};
+    if (kLanes == 16) halves[1] = load<uint32_t>(strip + sizeof(Block));
+    return widen(reinterpret_cast<const float16_t*>(&halves));
   }
 };
 
@@ -115,7 +126,9 @@ struct Affine8Strip : InPlainOrder {
 
   BRAZEN_INLINE static Halves codes(const std::byte* strip, int64_t part) {
     strip += part * (kBytes / kStripParts);
-    return alternate_pieces(load<U32>(strip), load<U32>(strip + sizeof(U32)));
+    const auto a = load<U32>(strip), b = load<U32>(strip + sizeof(U32));
+    return {select(a, b, [](int i) { return i / 4 * 4 + i; }),
+            select(a, b, [](int i) { return i / 4 * 4 + i + 4; })};
   }
 };
 
@@ -135,8 +148,8 @@ struct SmallBlockStrip : InPlainOrder {
     for (int at = 0; at < kLanes * kGap; at += kGap)
       owners[at % kHalves] = static_cast<int16_t>(at / kHalves);
     BRAZEN_UNROLL
-    for (int16_t i = 1; i <= (kLanes - 1) * kGap / kHalves; ++i)
-      merged = owners == i ? load<Pairs>(strip + i * sizeof(Pairs)) : merged;
+    for (int i = 1; i <= (kLanes - 1) * kGap / kHalves; ++i)
+      merged = owners == static_cast<int16_t>(i) ? load<Pairs>(strip + i * sizeof(Pairs)) : merged;
     const auto halves = [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
       return __builtin_shufflevector(merged, merged, (step_of_lane(kLane) * kGap % kHalves)...);
     }(std::make_integer_sequence<int, kLanes>());
