@@ -16,6 +16,31 @@ constexpr uint32_t in_every_byte(uint32_t byte) { return byte * 0x01010101U; }
 
 BRAZEN_INLINE U32 broadcast_word(const void* source) { return load<uint32_t>(source) + U32{}; }
 
+/// Lane i is lane `source(i)` of `a` and `b` together.
+template <class V, class Source>
+BRAZEN_INLINE V select(V a, V b, Source /*source*/) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, Source{}(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>());
+}
+
+/// Lane i of the result combines the `i`th run of kCount lanes in the vectors, which it overwrites.
+template <int kCount, class Combine>
+BRAZEN_INLINE I32 fold_runs(I32 (&vectors)[kCount], Combine combine) {
+  constexpr int kRounds = std::countr_zero(unsigned{kCount});
+  BRAZEN_UNROLL
+  for (int round = 1; round <= kRounds; ++round) {
+    BRAZEN_UNROLL
+    for (int i = 0; i < kCount / 2; ++i) {
+      if (i == kCount >> round) break;
+      const I32 a = vectors[2 * i], b = vectors[2 * i + 1];
+      vectors[i] = combine(select(a, b, [](int lane) { return 2 * lane; }),
+                           select(a, b, [](int lane) { return 2 * lane + 1; }));
+    }
+  }
+  return vectors[0];
+}
+
 /// Takes bits [from, from + count) of each byte to [to, to + count), and clears the others.
 BRAZEN_INLINE U32 move_bits(U32 quad, int from, int count, int to = 0) {
   return (from >= to ? quad >> (from - to) : quad << (to - from)) &
@@ -32,6 +57,17 @@ BRAZEN_INLINE U32 shuffle_bytes(U32 bytes, U32 indices) {
   return as<U32>(_mm256_shuffle_epi8(as<__m256i>(bytes), as<__m256i>(indices)));
 #else
   return as<U32>(vqtbl1q_u8(as<uint8x16_t>(bytes), as<uint8x16_t>(indices)));
+#endif
+}
+
+/// The 16 bytes at `source`, over and over.
+BRAZEN_INLINE U32 broadcast_piece(const void* source) {
+#if BRAZEN_LANES == 16
+  return as<U32>(_mm512_broadcast_i32x4(load<__m128i>(source)));
+#elif BRAZEN_LANES == 8
+  return as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(source)));
+#else
+  return load<U32>(source);
 #endif
 }
 
@@ -60,12 +96,8 @@ BRAZEN_INLINE U32 spread_byte(U32 quad, int index) {
 
 /// Replaces each byte, which must be under 16, by that entry of the table.
 BRAZEN_INLINE U32 look_up(const uint8_t (&table)[16], U32 quad) {
-#if BRAZEN_LANES == 16
-  return shuffle_bytes(as<U32>(_mm512_broadcast_i32x4(load<__m128i>(table))), quad);
-#elif BRAZEN_LANES == 8
-  return shuffle_bytes(as<U32>(_mm256_broadcastsi128_si256(load<__m128i>(table))), quad);
-#elif defined(BRAZEN_NEON)
-  return shuffle_bytes(load<U32>(table), quad);
+#ifndef BRAZEN_PORTABLE
+  return shuffle_bytes(broadcast_piece(table), quad);
 #elif defined(__aarch64__) && !defined(__clang__)
   return as<U32>(__builtin_shuffle(load<Bytes>(table), as<Bytes>(quad)));
 #else
@@ -173,8 +205,11 @@ struct QuadDot {
   static constexpr int kRun =
       std::bit_floor(32767U / (2 * 127 * (kLargest > 128 ? 128 : kLargest)));
 
-  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* activations, int quad) {
-    const U32 x = broadcast_word(activations + 4 * quad);
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, const int8_t* x, int quad) {
+    return add(sums, codes, broadcast_word(x + 4 * quad));
+  }
+  /// Takes a quad of activations for each lane.
+  BRAZEN_INLINE static U32 add(U32 sums, U32 codes, U32 x) {
     if (kCentre != 0) codes ^= in_every_byte(0x80);
 #if BRAZEN_LANES == 8
     const auto left = as<__m256i>(codes);
