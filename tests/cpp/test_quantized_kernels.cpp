@@ -134,15 +134,25 @@ template <class Body>
 void for_each_instruction_set(const Body& body) {
   for (const Isa isa : available_isas()) {
     SCOPED_TRACE(name_of(isa));
-    body(BRAZEN_OF_ISA(isa, quantized_kernels)());
+    body(isa, BRAZEN_OF_ISA(isa, quantized_kernels)());
   }
 }
 
+/// What the largest activation of a step is rounded to. docs/quantized-kernels.md says why.
+int largest_activation(Isa isa, const Format& format) {
+  using enum Encoding;
+  const Encoding of = format.encoding;
+  const bool can_pair =
+      format.bits <= 4 && (of == affine || of == q4_0 || of == q4_1 || of == q4_k);
+  return isa == Isa::avx512 && can_pair ? 120 : 127;
+}
+
 /// Integers, with the largest in every step, so that rounding them to int8 loses nothing.
-void fill_with_bytes(const FloatMatrix& x) {
+void fill_with_bytes(const FloatMatrix& x, int largest) {
   std::mt19937 random(x.columns);
+  std::uniform_int_distribution<int> uniform(-largest, largest);
   for (size_t i = 0; i < x.items.size(); ++i)
-    x.items[i] = i % 16 == 3 ? 127.0F : static_cast<float>(random() % 255) - 127;
+    x.items[i] = static_cast<float>(i % 16 == 3 ? largest : uniform(random));
 }
 
 /// A float32 sum of n terms errs by about sqrt(n) * 2^-24 of their magnitudes: under 2e-6 here.
@@ -170,7 +180,7 @@ class QuantizedKernel : public testing::TestWithParam<int> {
 };
 
 TEST_P(QuantizedKernel, DecodesBitForBitAsTheScalarDecoder) {
-  for_each_instruction_set([&](const QuantizedKernels& kernels) {
+  for_each_instruction_set([&](Isa /*isa*/, const QuantizedKernels& kernels) {
     const FloatMatrix out(w.rows, w.columns);
     kernels.decode(w, {nullptr, 0, w.rows, 0, w.columns, out.bytes(), w.columns, float32, false});
     EXPECT_EQ(std::memcmp(out.bytes(), weights.values.data(), out.items.size_bytes()), 0);
@@ -178,10 +188,10 @@ TEST_P(QuantizedKernel, DecodesBitForBitAsTheScalarDecoder) {
 }
 
 TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
-  constexpr int64_t kTokens = 11;
+  constexpr int64_t kTokens = 35;  // Enough for paired tiles.
   const FloatMatrix x(kTokens, w.columns), all(kTokens, w.rows);
-  fill_with_bytes(x);
-  for_each_instruction_set([&](const QuantizedKernels& kernels) {
+  for_each_instruction_set([&](Isa isa, const QuantizedKernels& kernels) {
+    fill_with_bytes(x, largest_activation(isa, weights.format));
     for (const bool int8 : {false, kernels.has_integer_codes(weights.format)}) {
       multiply(int8 ? kernels.int8 : kernels.exact, w, x.rows(kTokens), all.rows(kTokens));
       for (const int64_t token : {int64_t{0}, kTokens - 1}) {
@@ -190,7 +200,7 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
                      w.columns);
         }
       }
-      for (int64_t tokens = 1; int8 && tokens < kTokens; ++tokens) {
+      for (int64_t tokens = 1; int8 && tokens < kTokens; tokens += tokens < 11 ? 1 : 7) {
         const FloatMatrix some(tokens, w.rows);
         multiply(kernels.int8, w, x.rows(tokens), some.rows(tokens));
         EXPECT_EQ(std::memcmp(some.bytes(), all.bytes(), some.items.size_bytes()), 0) << tokens;
@@ -202,8 +212,8 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
 TEST_P(QuantizedKernel, MultipliesUntransposed) {
   const int64_t tokens = 1 + GetParam() % kFewTokens;
   const FloatMatrix x(tokens, w.rows), out(tokens, w.columns);
-  fill_with_bytes(x);
-  for_each_instruction_set([&](const QuantizedKernels& kernels) {
+  fill_with_bytes(x, INT8_MAX);
+  for_each_instruction_set([&](Isa /*isa*/, const QuantizedKernels& kernels) {
     for (int64_t first = 0; first < w.columns; first += kSpan) {
       kernels.multiply_untransposed(w, first, std::min(kSpan, w.columns - first), x.rows(tokens),
                                     out.rows(tokens));

@@ -112,13 +112,12 @@ void read_elements(const RowLanes& lanes, int64_t first, int64_t count, F32* flo
   }
 }
 
-auto* reader_of_scales(const MatrixLanes& lanes) {
-  const PackedMatrix& w = *lanes.matrix;
+auto* reader_of_scales(const PackedMatrix& w, bool shortens) {
   if (w.format->scales == quant::Scales::e8m0) return read_elements<1, e8m0_of>;
   if (w.format->scales == quant::Scales::e4m3) return read_elements<1, e4m3_of>;
   if (w.scale_dtype == bfloat16) return read_elements<2, bfloat16_of>;
   if (w.scale_dtype == float16) return read_elements<2, half_of>;
-  return lanes.shortens_scales ? read_elements<4, short_float32_of> : read_elements<4, float32_of>;
+  return shortens ? read_elements<4, short_float32_of> : read_elements<4, float32_of>;
 }
 
 }  // namespace
@@ -187,11 +186,11 @@ void read_words(const RowLanes& lanes, int64_t offset, int64_t bytes, U32* words
 }
 
 void read_scales(const MatrixLanes& lanes, int64_t first, int64_t count, F32* scales, F32* biases) {
-  const quant::Format& format = *lanes.matrix->format;
-  const int shift = __builtin_ctz(format.group_size);
-  const auto read = reader_of_scales(lanes);
-  read(lanes.scales, first >> shift, count >> shift, scales);
-  if (format.has_biases()) read(lanes.biases, first >> shift, count >> shift, biases);
+  const PackedMatrix& w = *lanes.matrix;
+  const int shift = __builtin_ctz(w.format->group_size);
+  reader_of_scales(w, lanes.shortens_scales)(lanes.scales, first >> shift, count >> shift, scales);
+  if (w.format->has_biases())
+    reader_of_scales(w, false)(lanes.biases, first >> shift, count >> shift, biases);
 }
 
 void transpose_square(F32* vectors) {
