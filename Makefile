@@ -14,7 +14,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 INSTRUCTION_SETS = $(BIN)/python -c 'import brazen.core as mx; print(mx.device_info(mx.cpu)["instruction_sets"])'
-EMULATED_TESTS ?= tests/ops/test_vector_math.py tests/quant/test_matmul.py
+EMULATED_TESTS ?= tests/ops/test_vector_math.py tests/quant/test_matmul.py tests/quant/test_tuning.py
 CHARTS = $(BIN)/python bench/charts.py
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)

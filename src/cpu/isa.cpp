@@ -39,12 +39,22 @@ bool processor_has(Isa isa) {
   return isa == Isa::portable;
 }
 
-bool is_amd() {
+bool choose_amd_tuning() {
+  const char* setting = std::getenv("BRAZEN_TUNING");
+  const std::string_view name = setting == nullptr ? "" : setting;
+  if (name == "amd" || name == "intel") return name == "amd";
+  if (!name.empty()) fail("isa", "BRAZEN_TUNING must be amd or intel, but is '", name, "'.");
 #ifdef __x86_64__
+  __builtin_cpu_init();
   return __builtin_cpu_is("amd");
 #else
   return false;
 #endif
+}
+
+bool is_tuned_for_amd() {
+  static const bool amd = choose_amd_tuning();
+  return amd;
 }
 
 template <class Levels>
@@ -55,6 +65,7 @@ std::string names_of(const Levels& levels) {
 }
 
 Isa choose_isa() {
+  is_tuned_for_amd();  // So that a wrong setting is refused before any kernel asks.
   const std::vector<Isa> available = available_isas();
   const char* setting = std::getenv("BRAZEN_ISA");
   if (setting == nullptr || *setting == '\0') return available.back();
@@ -86,9 +97,9 @@ Isa active_isa() {
   return isa;
 }
 
-bool prefers_one_stream() { return is_amd(); }
+bool prefers_one_stream() { return is_tuned_for_amd(); }
 
-bool has_spare_adders() { return is_amd(); }
+bool has_spare_adders() { return is_tuned_for_amd(); }
 
 std::string_view name_of(Isa isa) {
   constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "neon"};

@@ -257,7 +257,9 @@ def test_results_do_not_depend_on_the_thread_count(threads):
     assert run_script(source, BRAZEN_THREADS=threads).stdout == run_script(source).stdout != ""
 
 
-@pytest.mark.parametrize("setting", [{"BRAZEN_THREADS": "many"}, {"BRAZEN_ISA": "sse9"}])
+@pytest.mark.parametrize(
+    "setting", [{"BRAZEN_THREADS": "many"}, {"BRAZEN_ISA": "sse9"}, {"BRAZEN_TUNING": "fast"}]
+)
 @pytest.mark.cpu
 def test_a_wrong_setting_is_named(setting):
     result = run_script("mx.eval(mx.ones(1 << 20).sum())", **setting)

@@ -136,7 +136,7 @@ def test_saving_refuses_what_loading_would(tmp_path, kind):
     assert len(mx.load(tmp_path / f"file.{kind}")) == 2**20
 
 
-@pytest.mark.parametrize("variable", ["BRAZEN_THREADS", "BRAZEN_ISA"])
+@pytest.mark.parametrize("variable", ["BRAZEN_THREADS", "BRAZEN_ISA", "BRAZEN_TUNING"])
 def test_a_setting_that_is_not_utf8_is_still_named(variable):
     program = """
         try:
