@@ -78,11 +78,15 @@ def test_fusing_keeps_the_adapter_unless_it_requantizes(run, data, tmp_path):
     records = [tokenizer.encode(json.loads(line)["text"]) for line in lines]
     exact = adapted(run)
     exact.set_dtype(mx.float32)
+    dequantized = fused(run, tmp_path / "dequantized", "--dequantize")
+    in_float32 = mlx_lm.load(tmp_path / "dequantized")[0]
+    in_float32.set_dtype(mx.float32)
     models = {
         "exact": exact,
         "base": base,
         "adapter": adapted(run),
-        "dequantized": fused(run, tmp_path / "dequantized", "--dequantize"),
+        "dequantized": dequantized,
+        "dequantized, in float32": in_float32,
         "requantized": fused(run, tmp_path / "requantized"),
     }
     logits, errors, losses = {}, {}, {}
@@ -95,5 +99,6 @@ def test_fusing_keeps_the_adapter_unless_it_requantizes(run, data, tmp_path):
     # In 16 bits the adapted model is off too, and fusing may only round about as much. The tests
     # on tiny models check fusing to float32's precision.
     assert errors["dequantized"] < 2 * errors["adapter"] < errors["base"] / 5
-    assert losses["dequantized"] == pytest.approx(losses["exact"], rel=0.02)
+    # Over so few tokens, 16-bit activations alone move the loss by about 1% either way.
+    assert losses["dequantized, in float32"] == pytest.approx(losses["exact"], rel=0.02)
     assert errors["dequantized"] < errors["requantized"]
