@@ -22,15 +22,17 @@ NAMES = [
     *("affine2g64", "affine3g32", "affine4g32", "affine4g64", "affine4g128", "affine8g64"),
     *("mxfp4", "q4_0", "q4_1", "q4_k", "q6_k", "q8_0"),
 ]
+# Rows of less than one strip, of whole strips and with a partial one, and rows that do not adjoin.
+SIZES = [(70, 256, 1), (131, 1024, 1), (37, 1280, 1), (99, 1280, 2), (50, 1024, -1)]
 
 
 def print_digests():
     """Checks each product against float64, and prints a line that stands for its bits."""
     rng = np.random.default_rng(0)
     for name in NAMES:
-        # Rows of less than one strip, of whole strips, and with a partial one.
-        for rows, columns in ((70, 256), (131, 1024), (37, 1280)):
+        for rows, columns, row_step in SIZES:
             weight = random_packed(rng, NAMED[name], (rows, columns), "bfloat16")
+            weight = weight.map(lambda part, step=row_step: part[::step])
             for tokens, int8 in ((1, True), (3, True), (32, True), (53, True), (2, False)):
                 x = to_array(rng.standard_normal((tokens, columns)), "bfloat16")
                 with int8_activations(int8):
@@ -51,5 +53,5 @@ def digests(tuning):
 @pytest.mark.cpu
 def test_both_tunings_give_the_same_bits():
     amd = digests("amd")
-    assert len(amd) == 15 * len(NAMES)
+    assert len(amd) == 5 * len(SIZES) * len(NAMES)
     assert amd == digests("intel")

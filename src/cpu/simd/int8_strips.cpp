@@ -264,6 +264,8 @@ MultiplyRows strip_kernel_for([[maybe_unused]] const PackedMatrix& w) {
   // In a row shorter than a strip, most of the work would be wasted.
   if (w.columns < 32 * kLanes || w.columns > 32 * kMostSteps) return nullptr;
   if (format.encoding == affine && format.bits == 4) return for_scales<Affine4Strip>(w.scale_dtype);
+  // In many streams, the rest are as fast without strips, or up to a tenth faster.
+  if (!prefers_one_stream()) return nullptr;
   if (format.encoding == affine && format.bits == 8) return for_scales<Affine8Strip>(w.scale_dtype);
   if (format.encoding == q4_k) return multiply_with<Q4KStrip>;
   if (format.encoding == q4_0) return multiply_with<Q4Strip>;
