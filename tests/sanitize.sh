@@ -30,4 +30,8 @@ for preset in "${presets[@]}"; do
     echo "With the $preset sanitizer, on $isa:"
     BRAZEN_ISA=$isa "$tests" --gtest_brief=1
   done
+  for maker in amd intel; do
+    echo "With the $preset sanitizer, on the kernels for $maker:"
+    BRAZEN_TUNING=$maker "$tests" --gtest_brief=1 --gtest_filter='EveryFormat/*'
+  done
 done
