@@ -79,12 +79,11 @@ def compare_in_python(ranks: int, repeats: int) -> None:
 
 
 def compare_natively(ranks: int, repeats: int) -> None:
-    built = list(HERE.parent.glob("build/*/allreduce_bench"))
-    if not built:
+    program = HERE.parent / "build/wheel/allreduce_bench"
+    if not program.exists():
         raise SystemExit("allreduce_bench has not been built. Use `make bench-collectives`.")
     if not shutil.which("mpicc"):
         raise SystemExit("The peer needs mpicc. Debian's package is libopenmpi-dev.")
-    program = max(built, key=lambda path: path.stat().st_mtime)
 
     def side(backend: str) -> Measure:
         def measure(size: int) -> float:

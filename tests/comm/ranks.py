@@ -31,12 +31,11 @@ def missing(reason):
 
 
 def program(name):
-    """A program of a build with BRAZEN_TESTS: the newest, or that in BRAZEN_BUILD_DIR."""
-    folder = os.environ.get("BRAZEN_BUILD_DIR")
-    found = list(Path(folder).glob(name) if folder else ROOT.glob(f"build/*/{name}"))
-    if not found:
+    """A program of a build with BRAZEN_TESTS: that of `make test`, or of BRAZEN_BUILD_DIR."""
+    path = Path(os.environ.get("BRAZEN_BUILD_DIR") or ROOT / "build/wheel", name)
+    if not path.exists():
         missing(f"{name} has not been built. `make test` builds it.")
-    return max(found, key=lambda path: path.stat().st_mtime)
+    return path
 
 
 @functools.cache
