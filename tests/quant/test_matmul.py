@@ -36,6 +36,7 @@ def check(weight, x, transpose=True):
     actual = weight.matmul(x, transpose)
     assert actual.dtype == x.dtype
     assert_product(actual, to_numpy(x), weight.operand(transpose))
+    return actual
 
 
 @every_format
