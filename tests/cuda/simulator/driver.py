@@ -8,7 +8,7 @@ import numpy as np
 
 import brazen.core as mx
 
-BUILD = Path(__file__).parents[3] / "build" / "dev" / "simulator"
+BUILD = Path(__file__).parents[3] / "build" / "wheel" / "simulator"
 FOLDER = Path(os.environ.get("BRAZEN_SIMULATOR", BUILD))
 
 
