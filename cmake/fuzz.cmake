@@ -19,7 +19,7 @@ list(FILTER reader_sources INCLUDE REGEX
 file(GLOB support_sources CONFIGURE_DEPENDS src/core/*.cpp)
 list(APPEND support_sources
   src/cpu/backend.cpp src/cpu/copy.cpp src/cpu/isa.cpp src/cpu/pool.cpp
-  src/ops/rules.cpp src/quant/format.cpp)
+  src/cpu/simd/level.cpp src/ops/rules.cpp src/quant/format.cpp)
 
 add_library(fuzz_options INTERFACE)
 # Clang calls libatomic for an atomic struct whose own alignment is less than its size.
@@ -32,6 +32,7 @@ target_link_options(fuzz_options INTERFACE -fsanitize=fuzzer,address,undefined -
 
 add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL ${support_sources})
 target_link_libraries(fuzz_support PUBLIC fuzz_options)
+target_compile_definitions(fuzz_support PRIVATE BRAZEN_ISA=portable)
 # Only the readers' coverage guides the search.
 add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL ${reader_sources})
 target_link_libraries(fuzz_readers PUBLIC fuzz_options PRIVATE nlohmann_json::nlohmann_json)
