@@ -1,14 +1,13 @@
 """all_sum of float32 among ranks on this machine, beside MLX's ring and Open MPI.
 
-Needs Open MPI with mpicc, UCX, a build with BRAZEN_TESTS, and in BRAZEN_MLX_PYTHON a Python that
-has the MLX wheel.
+Needs Open MPI with mpicc and its headers, UCX, a build with BRAZEN_TESTS, and in BRAZEN_MLX_PYTHON
+a Python that has the MLX wheel.
 """
 
 import json
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -97,7 +96,7 @@ def compare_natively(ranks: int, repeats: int) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         peer = Path(folder, "open_mpi")
-        subprocess.run(["mpicc", "-O2", HERE / "open_mpi.c", "-o", peer], check=True)
+        output_of(["mpicc", "-O2", HERE / "open_mpi.c", "-o", peer])
         sides = {backend: side(backend) for backend in ("jaccl", "ring", "mpi")}
         compare(sides | {"MPI_Allreduce": lambda size: float(mpirun([peer, size], ranks))}, repeats)
 
