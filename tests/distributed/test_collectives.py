@@ -73,7 +73,8 @@ def test_nccl_works_in_the_gpus_queue(nccl):
     ("fault", "cause"),
     [("time.sleep(1); os._exit(0)", "Lost rank 1"), ("time.sleep(8)", "not matched by rank 1")],
 )
-def test_nccl_ends_a_wait_for_the_gpu_and_never_gives_the_garbage(nccl, fault, cause):
+@pytest.mark.parametrize("calls", [1, 5000], ids=["one call", "more than NCCL can queue"])
+def test_nccl_ends_a_wait_for_the_gpu_and_never_gives_the_garbage(nccl, fault, cause, calls):
     code = f"""
         before = d.all_sum(mx.arange(1000))
         assert before[7].item() == 14
@@ -82,7 +83,9 @@ def test_nccl_ends_a_wait_for_the_gpu_and_never_gives_the_garbage(nccl, fault, c
         if rank == 1:
             {fault}
             exit()
-        after = d.all_sum(before)
+        after = before
+        for _ in range({calls}):
+            after = d.all_sum(after)
         for attempt in range(2):
             try:
                 print(after.tolist())
