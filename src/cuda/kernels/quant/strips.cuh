@@ -34,7 +34,8 @@ class StripSums {
   static_assert(kWarps >= kSums, "A warp collects one of each lane's sums.");
 
  public:
-  /// `handed_in` must be prepared for an arrival from each warp.
+  /// `handed_in` must be prepared for an arrival from each thread. One lane could arrive for its
+  /// warp, but racecheck does not always see the `__syncwarp` that this takes.
   template <class Job>
   StripSums(void* memory, PhaseBarrier handed_in, const StripArgs& args, const Job& job, int warp)
       : memory_(*static_cast<Memory*>(memory)),
@@ -69,8 +70,7 @@ class StripSums {
   void hand_in(const Pack<float, kSums>& sums) {
 #pragma unroll
     for (int i = 0; i < kSums; ++i) memory_.parts[strips_ & 1][warp_][i][lane()] = sums[i];
-    __syncwarp();
-    if (lane() == 0) handed_in_.arrive();
+    handed_in_.arrive();
     ++strips_;
   }
 
@@ -106,7 +106,7 @@ __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multip
   const uint32_t address = shuffle_from(shared_address(shared), 0);
   const uint32_t barriers = address + kLayout.barriers_at;
   if (warp <= kStripStages && threadIdx.x % kWarp == 0) {
-    PhaseBarrier{barriers + 8 * warp}.prepare(kWarps);
+    PhaseBarrier{barriers + 8 * warp}.prepare(warp < kStripStages ? kWarps : kWarps * kWarp);
     fence_for_bulk_copies();
   }
 
