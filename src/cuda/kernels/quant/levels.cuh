@@ -53,7 +53,7 @@ __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0)
 /// Codes of `kBits` bits that stand for `code - kZero`.
 template <int kBits, int kZero = 0>
 struct IntegerLevels {
-  static constexpr int kCodeBits = kBits;
+  static constexpr int kCodeBits = kBits, kZeroCode = kZero;
   /// What the numbers that `from_halves` and `pair` give must be multiplied by.
   template <class T>
   static constexpr float kHalvesUnit = 1 << (kMantissaBits<T> - 1);

@@ -41,8 +41,8 @@ class DecodedRun {
   /// Slots `2 * number` and the next.
   template <class T>
   uint32_t pair(int number) const {
+    const Line line = lines_[2 * number * D::kLines / kRun];
     if constexpr (kHoldsLines<D, T>) {
-      const Line line = lines_[2 * number * D::kLines / kRun];
       // This way needs no constant in a register, but Half has no room for its unit.
       constexpr bool kIsSubnormal = kIs<T, BFloat> && D::kHasBias;
       const float scale =
@@ -52,6 +52,13 @@ class DecodedRun {
                                            : levels_of_pair<D, T>(raw_, number);
       return fma_pair<T>(levels, narrow_pair<T>(scale, scale),
                          D::kHasBias ? narrow_pair<T>(line.bias, line.bias) : kSigns);
+    } else if constexpr (D::kScaleBytes == 0) {
+      // Read as a Half, a code counts subnormals, and widening it leaves the integer unit free. The
+      // scale of a block is small enough to make up for that, and the zero is a power of two.
+      const float2 codes = widen_pair<Half>(spread_pair(D::codes(raw_, number / 2), number % 2));
+      const float scale = line.scale * 0x1p24F;
+      const float bias = D::kHasBias ? line.bias : line.scale * -D::Levels::kZeroCode;
+      return narrow_pair<T>(fmaf(scale, codes.x, bias), fmaf(scale, codes.y, bias));
     } else {
       return narrow_pair<T>(value(2 * number), value(2 * number + 1));
     }
