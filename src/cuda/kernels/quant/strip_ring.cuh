@@ -20,22 +20,29 @@ struct Strip {
   static constexpr int kBytes = kLayout.strip_bytes;
 };
 
-/// Every warp has its share of each strip's rows copied. Ordinary loads would hold up the warp, and
+/// Each copier has its share of a strip's rows copied. Ordinary loads would hold up the warp, and
 /// the loads of x behind them.
 template <class D, int kWarps, int kTokens>
 class StripRing {
   using S = Strip<D, kWarps, kTokens>;
 
  public:
-  /// The `kStripStages` barriers from `barriers` on must be prepared for an arrival from each warp.
-  StripRing(const uint8_t* memory, uint32_t address, uint32_t barriers, const Packed& w, int rows,
-            int warp, const Upcoming& upcoming)
+  /// Working out where to copy from costs a quarter as much as a strip's products. So only the
+  /// last warps do it, since the first ones add up the sums.
+  static constexpr int kCopiers = 8;
+  static_assert(kCopiers <= kWarps);
+
+  /// The `kStripStages` barriers from `barriers` on must be prepared for `kCopiers` arrivals.
+  StripRing(const uint8_t* memory, uint32_t address, uint32_t barriers, const Packed& w,
+            int first_row, int rows, int warp, const Upcoming& upcoming)
       : memory_(memory),
         address_(address),
         barriers_(barriers),
-        w_(w.from_row(warp)),
+        w_(w),
+        first_row_(first_row),
         rows_(rows),
         warp_(warp),
+        copier_(kWarps - 1 - warp),
         upcoming_(upcoming) {}
 
   /// Starts on strips until the first `count` have been asked for.
@@ -69,6 +76,7 @@ class StripRing {
   PhaseBarrier filled(int stage) const { return {barriers_ + 8 * stage}; }
 
   void fill(int stage) {
+    if (kCopiers < kWarps && copier_ >= kCopiers) return;
     const int groups_left = static_cast<unsigned>(w_.columns) / D::kGroup - group_;
     if (groups_left <= 0) return prefetch_upcoming();
     if (is_elected())
@@ -88,8 +96,8 @@ class StripRing {
 #pragma unroll 1
     for (int block = blockIdx.x; block < upcoming_.blocks; block += gridDim.x) {
 #pragma unroll
-      for (int i = 0; i < kWarpRows; i += kWarps) {
-        const int own = warp_ + i, row = block * upcoming_.block_rows + own;
+      for (int i = 0; i < kWarpRows; i += kCopiers) {
+        const int own = copier_ + i, row = block * upcoming_.block_rows + own;
         if (own >= upcoming_.block_rows || row >= upcoming_.rows) break;
 #pragma unroll
         for (const Upcoming::Array& array : upcoming_.arrays) {
@@ -103,17 +111,17 @@ class StripRing {
     const int code_bytes = groups * D::kGroupBytes, scale_bytes = groups * D::kScaleBytes;
     int bytes = 0;
 #pragma unroll
-    for (int i = 0; i < kWarpRows; i += kWarps)
-      bytes += row_ + warp_ + i < rows_ ? code_bytes + 2 * scale_bytes : 0;
+    for (int i = 0; i < kWarpRows; i += kCopiers)
+      bytes += row_ + copier_ + i < rows_ ? code_bytes + 2 * scale_bytes : 0;
     done.arrive_expecting(bytes);
 #pragma unroll
-    for (int i = 0; i < kWarpRows; i += kWarps) {
-      if (row_ + warp_ + i >= rows_) break;
-      const Packed row = w_.from_row(static_cast<unsigned>(row_ + i));
-      copy_bulk(strip + (warp_ + i) * S::kCodePitch, row.codes + group_ * D::kGroupBytes,
+    for (int i = 0; i < kWarpRows; i += kCopiers) {
+      if (row_ + copier_ + i >= rows_) break;
+      const Packed row = w_.from_row(static_cast<unsigned>(first_row_ + row_ + copier_ + i));
+      copy_bulk(strip + (copier_ + i) * S::kCodePitch, row.codes + group_ * D::kGroupBytes,
                 code_bytes, done);
       if constexpr (D::kScaleBytes > 0) {
-        const uint32_t place = strip + (warp_ + i) * S::kScalePitch;
+        const uint32_t place = strip + (copier_ + i) * S::kScalePitch;
         const unsigned skipped = group_ * D::kScaleBytes;
         copy_bulk(place + S::kScalesAt, row.scales + skipped, scale_bytes, done);
         copy_bulk(place + S::kBiasesAt, row.biases + skipped, scale_bytes, done);
@@ -123,8 +131,8 @@ class StripRing {
 
   const uint8_t* const memory_;
   const uint32_t address_, barriers_;
-  const Packed w_;
-  const int rows_, warp_;
+  const Packed& w_;
+  const int first_row_, rows_, warp_, copier_;
   const Upcoming& upcoming_;
   int started_ = 0, stage_ = 0, parity_ = 0;
   /// Of the next strip to copy.

@@ -12,18 +12,17 @@ namespace brazen::cuda {
 template <class T, int kTokens>
 struct StripJob {
   explicit StripJob(const StripArgs& args) {
-    const int64_t first_row = blockIdx.x * args.block_rows, first_token = blockIdx.y * kTokens;
-    w = args.w.from_row(first_row);
+    const int64_t first_token = blockIdx.y * kTokens;
+    first_row = blockIdx.x * args.block_rows;
     x = static_cast<const T*>(args.x) + first_token * args.x_stride;
     out = static_cast<T*>(args.out) + first_token * args.w.rows + first_row;
-    rows = min(static_cast<int>(w.rows), args.block_rows);
+    rows = min(static_cast<int>(args.w.rows) - first_row, args.block_rows);
     tokens = args.tokens - first_token;
   }
 
-  Packed w;
   const T* x;
   T* out;
-  int rows, tokens;  ///< The second may be over `kTokens`.
+  int first_row, rows, tokens;  ///< The last may be over `kTokens`.
 };
 
 /// Adds up the warps' sums for each strip, in a fixed order, and stores those of the last pass.
@@ -94,6 +93,7 @@ template <class D, class T, int kTokens, int kWarps>
 __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multiply_strips(
     const __grid_constant__ StripArgs args) {
   using Products = StripProducts<D, T, kTokens>;
+  using Ring = StripRing<D, kWarps, kTokens>;
   constexpr StripLayout kLayout = Strip<D, kWarps, kTokens>::kLayout;
   // Sixteen tokens leave no registers for the next pass's x, and much of memory's time goes to x.
   constexpr bool kLoadsAhead = kTokens < 16;
@@ -106,13 +106,13 @@ __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multip
   const uint32_t address = shuffle_from(shared_address(shared), 0);
   const uint32_t barriers = address + kLayout.barriers_at;
   if (warp <= kStripStages && threadIdx.x % kWarp == 0) {
-    PhaseBarrier{barriers + 8 * warp}.prepare(warp < kStripStages ? kWarps : kWarps * kWarp);
+    PhaseBarrier{barriers + 8 * warp}.prepare(warp < kStripStages ? Ring::kCopiers
+                                                                  : kWarps * kWarp);
     fence_for_bulk_copies();
   }
 
   const StripJob<T, kTokens> job(args);
-  StripRing<D, kWarps, kTokens> ring(memory, address, barriers, job.w, job.rows, warp,
-                                     args.upcoming);
+  Ring ring(memory, address, barriers, args.w, job.first_row, job.rows, warp, args.upcoming);
   StripSums<Products, T, kWarps> sums(memory + kLayout.sums_at, {barriers + 8 * kStripStages}, args,
                                       job, warp);
   __syncthreads();
