@@ -9,6 +9,6 @@ INSTANCES = [
     ("quant/arrange.cuh", f"qmm_arrange<{AFFINE}>", (80, 90)),
     ("quant/mma_tile.cuh", f"qmm_mma<{AFFINE}, BFloat, true, 64>", (80,)),
     ("quant/mma_tile.cuh", "qmm_mma<mode::q6_k, Half, false, 16>", (80, 90)),
-    ("quant/wgmma_tile.cuh", f"qmm_wgmma<{AFFINE}, BFloat, true, 256>", (90,)),
-    ("quant/wgmma_tile.cuh", "qmm_wgmma<mode::nvfp4, Half, false, 16>", (90,)),
+    ("quant/wgmma_tile.cuh", f"qmm_wgmma<{AFFINE}, BFloat, true, 256, 1>", (90,)),
+    ("quant/wgmma_tile.cuh", "qmm_wgmma<mode::nvfp4, Half, false, 16, 2>", (90,)),
 ]

@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 import brazen.core as mx
-from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_array, to_numpy
+from quant.reference import (
+    FORMATS,
+    GGUF_FORMATS,
+    HALF_FIELDS,
+    KINDS,
+    NAMED,
+    assert_product,
+    gguf_values,
+    random_packed,
+    to_array,
+    to_numpy,
+)
 
 VARIABLE = "BRAZEN_QMM_TIER"
 # It is only watched if it is there at the first product.
@@ -64,6 +75,33 @@ def test_every_format(force, tier, format, transpose):
     dtype = ["bfloat16", "float16"][(FORMATS.index(format) + TILED.index(tier) + transpose) % 2]
     weight = random_packed(rng, format, (131, 256 + format.group_size), dtype)
     check(tier, weight, activations(rng, weight, (11,), transpose, dtype), transpose)
+
+
+@pytest.mark.parametrize("format", GGUF_FORMATS, ids=str)
+def test_blocks_with_any_scale_are_rounded_once(force, format):
+    force("wgmma", 16, 1)
+    rng = np.random.default_rng(0)
+    blocks = np.array(random_packed(rng, format, (64, 256)).parts[0])
+    by_block = blocks.reshape(64, 256 // format.group_size, -1)
+    scales = np.array([0, 2**-24, -(2**-14), 0.3, -777, 65504], np.float16)
+    for start in HALF_FIELDS[format.mode]:
+        by_block[..., start : start + 2] = rng.choice(scales, (*by_block.shape[:2], 1)).view(
+            np.uint8
+        )
+    identity = mx.eye(256, dtype=mx.bfloat16)
+    actual = mx.quantized_matmul(identity, mx.array(blocks), **format.arguments)
+    expected = to_array(gguf_values(blocks, format.mode).T, "bfloat16")
+    np.testing.assert_array_equal(to_numpy(actual), to_numpy(expected))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("tokens", [16, 64])
+@pytest.mark.parametrize("name", ["affine4g64", "q4_k", "q6_k"])
+def test_blocks_that_share_a_multiprocessor(force, name, tokens):
+    force("wgmma", tokens, 1)
+    rng = np.random.default_rng(1)
+    weight = random_packed(rng, NAMED[name], (20_000, 768), "bfloat16")
+    check("wgmma", weight, activations(rng, weight, (tokens,), True), True)
 
 
 @both_ways

@@ -130,7 +130,7 @@ Rings rings_within(const QuantizedProduct& p, Tier tier, int tokens, int blocks)
     // wgmma refills a slot two turns after it used it.
     if (fitting < (is_mma ? slots + 1 : std::min(slots + 2, 4))) continue;
     const int x_slots = is_mma ? slots + 1 : std::min(fitting, kMaxXSlots);
-    return {x_slots, slots, others + x_slots * x_bytes};
+    return {x_slots, slots, others + x_slots * x_bytes, blocks};
   }
   return {};
 }

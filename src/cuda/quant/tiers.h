@@ -13,6 +13,7 @@ enum class Tier : uint8_t { few_rows, strips, general, mma, wgmma, dense };
 struct Rings {
   int x_slots = 0, weight_slots = 0;
   int bytes = 0;
+  int blocks = 1;  ///< That are meant to share a multiprocessor.
 };
 
 struct TierChoice {

@@ -99,13 +99,14 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
       {{across, down}, kTileThreads, 0, true},
       ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
 
-  const bool is_wgmma = choice.tier == Tier::wgmma;
   const auto run = [&](int fewest, int most, const Rings& rings) {
     args.x_slots = rings.x_slots;
     args.weight_slots = rings.weight_slots;
     args.fewest = fewest;
-    launch(kernel(is_wgmma ? "quant/wgmma_tile.cuh" : "quant/mma_tile.cuh",
-                  is_wgmma ? "qmm_wgmma" : "qmm_mma", decoder, p.x.dtype, p.transpose, most),
+    launch(choice.tier == Tier::wgmma
+               ? kernel("quant/wgmma_tile.cuh", "qmm_wgmma", decoder, p.x.dtype, p.transpose, most,
+                        rings.blocks)
+               : kernel("quant/mma_tile.cuh", "qmm_mma", decoder, p.x.dtype, p.transpose, most),
            {grid.blocks, kTileThreads, rings.bytes, true}, args);
   };
   run(choice.small_tokens + 1, choice.tokens, choice.rings);

@@ -107,8 +107,9 @@ class WgmmaEngine {
   Turn now_{0, 0}, last_{-1, 0}, earlier_{-1, 0};
 };
 
-template <class D, class T, bool kTranspose, int kTokens>
-__global__ void __launch_bounds__(kTileThreads, kTokens <= 64 ? 2 : 1)
+/// `kBlocks` share a multiprocessor's registers. With half of those, some formats spill.
+template <class D, class T, bool kTranspose, int kTokens, int kBlocks>
+__global__ void __launch_bounds__(kTileThreads, kBlocks)
     qmm_wgmma(const __grid_constant__ TensorTileArgs args) {
   multiply_tile<D, T, kTranspose, kTokens, WgmmaEngine<T, kTokens, kTranspose>>(args);
 }
