@@ -25,10 +25,17 @@ def _real_name(alias: str) -> str:
 
 
 class AliasImporter:
-    """Finds and loads `mlx.X` as the very module object that is `brazen.X`."""
+    """Finds and loads `mlx.X` as the very module object that is `brazen.X`.
+
+    It also hands the modules of MLX's clients, such as `mlx_lm.utils`, to `brazen.integrations`.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """Describe `name` if it is an alias of one of our modules."""
+        """Describe `name` if it is an alias of one of our modules, or has substitutions."""
+        if name.startswith(f"{ALIAS}_"):
+            from brazen.integrations import hook
+
+            return hook.find_spec(name, path)
         if not _is_within(name, ALIAS):
             return None
         real = importlib.util.find_spec(_real_name(name))

@@ -1,7 +1,7 @@
 """Installs the `mlx` alias in each Python process under `brazen run`.
 
 That command puts this folder on PYTHONPATH. Any interpreter may inherit it, so nothing is imported
-until a program asks for mlx, and an interpreter without Brazen is left as it is.
+until a program asks for mlx or a client of it, and an interpreter without Brazen is left as it is.
 """
 
 import os
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _alias_importer(name: str) -> "Any":
-    if name.partition(".")[0] != "mlx":
+    if name != "mlx" and not name.startswith(("mlx.", "mlx_")):
         return None
     from importlib.util import find_spec
 
@@ -27,7 +27,7 @@ def _alias_importer(name: str) -> "Any":
 class _DeferredImporter:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         importer = _alias_importer(name)
-        return importer.find_spec(name) if importer else None
+        return importer.find_spec(name, path) if importer else None
 
     def find_distributions(self, context: "Any" = None) -> "Any":
         importer = _alias_importer((getattr(context, "name", None) or "").lower())

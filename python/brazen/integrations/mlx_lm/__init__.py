@@ -1,0 +1,1 @@
+"""Replacements for mlx-lm's functions. Each takes the original, and then the caller's arguments."""

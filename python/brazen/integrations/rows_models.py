@@ -1,0 +1,5 @@
+"""Substitutions for models."""
+
+from brazen.integrations.row import Substitution
+
+ROWS: tuple[Substitution, ...] = ()

@@ -1,0 +1,5 @@
+"""Substitutions for tokenizers."""
+
+from brazen.integrations.row import Substitution
+
+ROWS: tuple[Substitution, ...] = ()

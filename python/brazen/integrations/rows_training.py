@@ -1,0 +1,5 @@
+"""Substitutions for training."""
+
+from brazen.integrations.row import Substitution
+
+ROWS: tuple[Substitution, ...] = ()

@@ -1,0 +1,5 @@
+"""Every function of another package that Brazen wraps or replaces."""
+
+from brazen.integrations import rows_models, rows_tokenizers, rows_training
+
+SUBSTITUTIONS = (*rows_models.ROWS, *rows_tokenizers.ROWS, *rows_training.ROWS)
