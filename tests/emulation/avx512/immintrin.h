@@ -20,6 +20,7 @@
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov_mask.h>
 #include <simde/x86/avx512/packs.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/shuffle.h>
 
 // What SIMDe 0.7.4 lacks, and its scalef, which is wrong at both ends of the exponents.
