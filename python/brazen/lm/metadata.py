@@ -1,5 +1,6 @@
 """GGUF metadata as plain Python values, checked as they are read."""
 
+import copy
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import numpy as np
 import brazen.core as mx
 
 REQUIRED: Any = object()
+ANY: Any = object()
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -21,13 +23,32 @@ def is_text(value: Any) -> bool:
 class Metadata:
     """A file's keys. Each getter raises ValueError if its key is absent or has another kind."""
 
-    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+    def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
-        self.prefix = prefix
+        self._read: set[str] = set()
+        self.prefix = ""
 
     def section(self, name: str) -> "Metadata":
         """The keys that start with `name` and a dot."""
-        return Metadata(self._values, f"{self.prefix}{name}.")
+        section = copy.copy(self)
+        section.prefix += f"{name}."
+        return section
+
+    def names(self) -> list[str]:
+        """The keys of this section, without its prefix."""
+        start = self.prefix
+        return [key.removeprefix(start) for key in self._values if key.startswith(start)]
+
+    def refuse_unread(self, harmless: Mapping[str, Any]) -> None:
+        """Raise ValueError for a key that no getter has read, unless its value is `harmless`."""
+        for key in self.names():
+            if self.prefix + key in self._read or harmless.get(key) is ANY:
+                continue
+            value = self._get(key, REQUIRED, "anything", lambda _: True)
+            if key not in harmless or value != harmless[key]:
+                raise ValueError(
+                    f"The GGUF key '{self.prefix}{key:.80}' = {value!r:.60} is not supported."
+                )
 
     def __contains__(self, key: str) -> bool:
         return self.prefix + key in self._values
@@ -37,6 +58,7 @@ class Metadata:
             if default is REQUIRED:
                 raise ValueError(f"The GGUF file lacks the key '{self.prefix}{key}'.")
             return default
+        self._read.add(self.prefix + key)
         value = self._values[self.prefix + key]
         if isinstance(value, mx.array):
             value = value.tolist()
