@@ -53,12 +53,24 @@ def test_generate_prints_the_greedy_answer(command, model_file, monkeypatch, raw
         tokens.append(int(reference.logits(tokens)[-1].argmax()))
     answer = ByteLevel().decode([tokenizer.id_to_token(token) for token in tokens[count:]])
 
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(prompt.encode())))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(prompt.encode("utf-8-sig"))))
     flags = ["--dtype", "float32", "--max-tokens", 4, *(["--raw", "-"] if raw else [prompt])]
     output = command("generate", "--model", model_file, *flags)
     assert output.out.strip() == answer.strip()
     assert re.search(rf"Prompt: {count} tokens, [0-9.]+ tok/s\nAnswer: 4 tokens", output.err)
     assert "Peak memory: " in output.err
+
+
+@pytest.mark.parametrize("prompt", [["--raw", "a"], ["--raw", "<|endoftext|>a"], ["a"]])
+def test_a_prompt_has_one_bos(command, tmp_path, prompt):
+    keys = {
+        "tokenizer.ggml.add_bos_token": True,
+        "tokenizer.chat_template": "{{ messages[0].content }}",
+    }
+    path = write_model(tmp_path / "m.gguf", NARROW, "f32", keys)
+    assert (
+        "Prompt: 2 tokens" in command("generate", "--model", path, "--max-tokens", 1, *prompt).err
+    )
 
 
 def test_convert_there_and_back(command, model_file, tmp_path):
@@ -94,11 +106,13 @@ def test_mistakes_get_a_message(command, model_file, monkeypatch, arguments, sta
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
-@pytest.mark.parametrize("content", ["{}", "["])
+@pytest.mark.parametrize("content", ["{}", "[", None])
 def test_a_damaged_folder_is_named(command, model_file, tmp_path, name, content):
     folder = tmp_path / "folder"
     command("convert", model_file, folder)
-    (folder / name).write_text(content)
+    (folder / name).unlink()
+    if content:
+        (folder / name).write_text(content)
     assert str(folder) in command("generate", "--model", folder, "hi", status=1).err
     assert str(folder) in command("convert", folder, tmp_path / "out.gguf", status=1).err
 

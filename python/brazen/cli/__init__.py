@@ -28,13 +28,7 @@ def _info(options: argparse.Namespace) -> None:
 
 def _generate(options: argparse.Namespace) -> None:
     _require_mlx_lm()
-    from brazen.cli.head_start import lasting_imports, warm_up_weights
-
-    # Weights that are converted as they are read never take the memory that they do in the file.
-    if options.bits is None and options.dtype is None:
-        warm_up_weights(options.model)
-    with lasting_imports():
-        from brazen.cli.generate import generate
+    from brazen.cli.generate import generate
 
     generate(options)
 
@@ -105,7 +99,7 @@ def main(arguments: list[str] | None = None) -> int:
         # The reader has gone, as `head` does. Python's last flush must not fail on it again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, OSError, RuntimeError, MemoryError, IndexError) as error:
         if os.environ.get("BRAZEN_TRACEBACK") == "1":
             raise
         print(f"brazen: {str(error) or type(error).__name__}", file=sys.stderr)

@@ -34,7 +34,7 @@ def generate(options: argparse.Namespace) -> None:
     """Load `options.model` and answer `options.prompt`."""
     given = sys.stdin.buffer.read() if options.prompt == "-" else os.fsencode(options.prompt)
     try:
-        text = given.decode()
+        text = given.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"The prompt is not UTF-8 text: see byte {error.start}.") from error
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
+from brazen.lm.tokenizer_checks import VARIED_TEXTS
+
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -18,9 +20,6 @@ TEKKEN = (
     rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 )
 CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
-
-# No two rules below cut this text alike.
-PROBE = "I'VE it's camelCase 1234567 a1 x+=y;\n\n/ (hi)  2 \t z \u4e2d\u6587a \r\n  end  "
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,18 @@ def rule_of(tokenizer: Any) -> Rule:
     """The rule that a tokenizer follows. Equal rules have many spellings, so this tries it out."""
 
     def pieces(pre_tokenizer: Any) -> list[str]:
-        return [piece for piece, _ in pre_tokenizer.pre_tokenize_str(PROBE)]
+        return [piece for text in VARIED_TEXTS for piece, _ in pre_tokenizer.pre_tokenize_str(text)]
 
     theirs = pieces(tokenizer.pre_tokenizer) if tokenizer.pre_tokenizer else None
     matches = [rule for rule in RULES if pieces(rule.build()) == theirs]
     if not matches:
-        raise ValueError("The model's pre-tokenizer is none of those that can be written to GGUF.")
-    return min(matches, key=lambda rule: rule.whole_words != tokenizer.model.ignore_merges)
+        raise ValueError(
+            f"GGUF has no name for the pre-tokenizer {tokenizer.pre_tokenizer!s:.400}."
+        )
+    whole_words = tokenizer.model.ignore_merges
+    for rule in matches:
+        if rule.whole_words == whole_words:
+            return rule
+    raise ValueError(
+        f"GGUF has no pre-tokenizer like {matches[0].names[0]!r} with ignore_merges={whole_words}."
+    )

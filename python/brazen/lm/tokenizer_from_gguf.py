@@ -1,30 +1,44 @@
 """Turn a GGUF file's vocabulary into the tokenizer files of a model folder."""
 
 import json
+import re
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer, decoders, models, normalizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from brazen.lm.metadata import Metadata, is_text
+from brazen.lm.chat_templates import resolve_templates
+from brazen.lm.metadata import ANY, Metadata, is_text
 from brazen.lm.pretokenizers import rule_named
+from brazen.lm.stop_tokens import FIM_MARKERS, FIM_STOPS, turn_ends
 
 SPACE = "\u2581"
 
 # The names in tokenizer_config.json, and GGUF's.
-ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+ROLES = {
+    **{"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"},
+    **{"sep": "seperator", "cls": "cls", "mask": "mask"},  # GGUF spells it so.
+}
 SENTENCEPIECE_IDS = {"unk": 0, "bos": 1, "eos": 2}
+OLDER_FIM_NAMES = {"fim_pre": "prefix", "fim_suf": "suffix", "fim_mid": "middle"}
 
-# A file has room for few stop tokens, and chat models end a turn with any of these.
-TURN_ENDS = (
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|end|>",
-)
+# Keys under `tokenizer.` that we may leave unread, each with the value at which it does not matter.
+HARMLESS_KEYS = {
+    # Each of these is for only one of the two kinds of tokenizer.
+    **dict.fromkeys(("ggml.pre", "ggml.merges", "ggml.scores", "ggml.add_space_prefix"), ANY),
+    **dict.fromkeys(("ggml.token_type_count", "ggml.add_sep_token"), ANY),  # For pairs of texts.
+    "ggml.clean_spaces": ANY,  # It tidies decoded text, which we give as it was.
+    "chat_templates": ANY,  # It lists keys that we find anyway.
+    "huggingface.json": ANY,  # A copy of the tokenizer, which llama.cpp does not read either.
+    "ggml.metaspace.prepend_scheme": "never",
+    "ggml.normalizer.lowercase": False,
+    "ggml.normalizer.strip_accents": False,
+    "ggml.remove_extra_whitespaces": False,
+    "ggml.dna_auto_tags": False,
+    "ggml.suppress_tokens": [],
+    "ggml.precompiled_charsmap": [],
+}
 
 
 class TokenKind(IntEnum):
@@ -63,7 +77,8 @@ def _vocabulary(tokens: list[str]) -> dict[str, int]:
 def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     rule = rule_named(keys.text("pre"))
     merges: list[Any] = []
-    for merge in keys.items("merges", str):
+    # Of a merge that is repeated, llama.cpp keeps the first rank and the library the last.
+    for merge in dict.fromkeys(keys.items("merges", str)):
         left, _, right = merge.partition(" ")
         # A merge whose tokens are missing is an error to the library, and llama.cpp lets it pass.
         if left in vocabulary and right in vocabulary and left + right in vocabulary:
@@ -95,13 +110,18 @@ def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     unknown = list(vocabulary)[keys.integer("unknown_token_id", 0, low=0, high=len(vocabulary))]
     merges = [(left, right) for _, _, left, right in ranked]
     tokenizer = Tokenizer(models.BPE(unk_token=unknown, byte_fallback=True))
-    encoding: list[Any] = [normalizers.Replace(" ", SPACE)]
-    decoding: list[Any] = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-    if keys.flag("add_space_prefix", True):
-        encoding.insert(0, normalizers.Prepend(SPACE))
-        decoding.append(decoders.Strip(" ", left=1))
-    tokenizer.normalizer = normalizers.Sequence(encoding)
-    tokenizer.decoder = decoders.Sequence(decoding)
+    scheme = keys.text("metaspace.prepend_scheme", None)
+    if scheme not in (None, "always", "first", "never"):
+        raise ValueError(f"The prepend_scheme {scheme!r:.60} is none of always, first and never.")
+    has_prefix = keys.flag("add_space_prefix", True) and scheme != "never"
+    # Unlike SentencePiece, Metaspace adds no space to a text that starts with one.
+    if has_prefix and scheme:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
+    else:
+        prefix = [normalizers.Prepend(SPACE)] if has_prefix else []
+        tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", SPACE)])
+    decoding = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(decoding + [decoders.Strip(" ", left=1)] * has_prefix)
     return Parts(tokenizer, merges, True)
 
 
@@ -124,19 +144,40 @@ def _framing(tokens: list[str], first: int | None, last: int | None) -> Any:
     )
 
 
-def _added_tokens(tokens: list[str], kinds: list[int]) -> list[dict[str, Any]]:
-    """The tokens that are matched whole, before any merging."""
-    whole = {TokenKind.UNKNOWN, TokenKind.CONTROL, TokenKind.USER_DEFINED}
-    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+def _added_tokens(
+    tokens: list[str], kinds: list[int], controls: set[int | None], is_phi3: bool
+) -> list[dict[str, Any]]:
+    """The tokens that are matched whole, before any merging. These include all `controls`."""
+    special = {TokenKind.UNKNOWN, TokenKind.CONTROL}
+    whole = {*special, TokenKind.USER_DEFINED}
     return [
-        {"id": index, "content": tokens[index], **plain, "special": kind != TokenKind.USER_DEFINED}
+        {
+            "id": index,
+            "content": tokens[index],
+            **dict.fromkeys(("single_word", "lstrip", "normalized"), False),
+            # Phi-3's swallow the spaces after them. No key says so, and llama.cpp goes by its name.
+            "rstrip": is_phi3 and tokens[index] not in ("<unk>", "<s>", "<|endoftext|>"),
+            "special": kind in special or index in controls,
+        }
         for index, kind in enumerate(kinds)
-        if kind in whole
+        if kind in whole or index in controls
     ]
 
 
+def _chat_templates(metadata: Metadata) -> Any:
+    """The value for tokenizer_config.json."""
+    named = metadata.section("tokenizer.chat_template")
+    templates = {name: named.text(name) for name in named.names()}
+    if default := metadata.text("tokenizer.chat_template", None):
+        templates["default"] = default
+    resolved = resolve_templates(templates)
+    if isinstance(resolved, dict):
+        return [{"name": name, "template": template} for name, template in resolved.items()]
+    return resolved
+
+
 def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[int]:
-    """Write the tokenizer and chat template into `folder`. Returns the ids that end a text.
+    """Write the tokenizer and chat templates into `folder`. Returns the ids that end a text.
 
     `size`, if given, is the number of tokens that the model has rows for.
     """
@@ -158,17 +199,34 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
 
     defaults = SENTENCEPIECE_IDS if kind == "llama" and len(tokens) > 2 else {}
     roles = {role: token_id(name, defaults.get(role)) for role, name in ROLES.items()}
-    stops = [roles["eos"], token_id("eot"), token_id("eom"), *map(vocabulary.get, TURN_ENDS)]
+    ends = turn_ends(vocabulary.get).values()
+    markers = {name: token_id(name) for name in FIM_MARKERS}
+    markers |= {name: token_id(older, markers[name]) for name, older in OLDER_FIM_NAMES.items()}
+    guessed = {
+        name: next((vocabulary[token] for token in spellings if token in vocabulary), None)
+        for name, spellings in FIM_MARKERS.items()
+        if markers[name] is None
+    }
+    markers |= guessed
+    stops = [roles["eos"], token_id("eot"), token_id("eom"), *ends, *map(markers.get, FIM_STOPS)]
+
+    def added_id(role: str, is_usual: bool) -> int | None:
+        is_added = keys.flag(f"add_{role}_token", is_usual)
+        if is_added and roles[role] is None:
+            raise ValueError(
+                f"The GGUF file adds a token to each text, but lacks '{role}_token_id'."
+            )
+        return roles[role] if is_added else None
 
     tokenizer, merges, adds_bos = BUILDERS[kind](keys, vocabulary)
-    tokenizer.post_processor = _framing(
-        tokens,
-        roles["bos"] if keys.flag("add_bos_token", adds_bos) else None,
-        roles["eos"] if keys.flag("add_eos_token", False) else None,
-    )
+    if keys.flag("normalizer.nfc", False):
+        steps = [] if tokenizer.normalizer is None else list(tokenizer.normalizer)
+        tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *steps])
+    tokenizer.post_processor = _framing(tokens, added_id("bos", adds_bos), added_id("eos", False))
     description = json.loads(tokenizer.to_str())
     description["model"] |= {"vocab": vocabulary, "merges": merges}
-    description["added_tokens"] = _added_tokens(tokens, kinds)
+    is_phi3 = re.search("phi-?3", metadata.text("general.name", "").lower()) is not None
+    description["added_tokens"] = _added_tokens(tokens, kinds, {*ends, *guessed.values()}, is_phi3)
     text = json.dumps(description, ensure_ascii=False, check_circular=False, separators=(",", ":"))
     (folder / "tokenizer.json").write_text(text, encoding="utf-8")
 
@@ -177,7 +235,8 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
         "clean_up_tokenization_spaces": False,
         **{f"{role}_token": None if i is None else tokens[i] for role, i in roles.items()},
     }
-    if template := metadata.text("tokenizer.chat_template", None):
-        settings["chat_template"] = template
+    if templates := _chat_templates(metadata):
+        settings["chat_template"] = templates
+    metadata.section("tokenizer").refuse_unread(HARMLESS_KEYS)
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=4))
     return list(dict.fromkeys(index for index in stops if index is not None))
