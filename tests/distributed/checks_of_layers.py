@@ -97,6 +97,44 @@ def check_average_gradients(world):
     assert [a.tolist() for a in means] == [(world.size() - 1) / 2, [], [1, 1, 1]]
 
 
+def check_gradients_are_matched_by_name(world):
+    names = ["a", "b", "c"][:: -1 if world.rank() % 2 else 1]
+    local = {name: {key: mx.full(2, ord(name) + ord(key) / 4) for key in names} for name in names}
+    for size in (0, 1 << 20):
+        assert_trees_close(nn.average_gradients(local, all_reduce_size=size), local)
+
+    class Scale(nn.Module):
+        def __call__(self, x):
+            return x * self.a + self.b - self.c
+
+    whole = Scale()
+    for name in names:
+        whole[name] = mx.arange(float(world.size())) + ord(name) ** 2
+    x = mx.ones(world.size())
+    model = nn.fully_shard(copy.deepcopy(whole))
+    assert_trees_close(model(x), whole(x))
+    found, expected = (nn.value_and_grad(m, lambda m: m(x).sum())(m)[1] for m in (model, whole))
+    mx.eval(found)
+    assert_trees_close(found, tree_map(lambda a: own(world, a), expected))
+
+
+def check_means_do_not_overflow(world):
+    for dtype, value in [(mx.float16, 40_000), (mx.float16, 2**-24), (mx.bfloat16, 2.0**127)]:
+        x = mx.full(world.size(), value, dtype)
+        mean = nn.average_gradients([x])[0]
+        assert (mean.dtype, mean.tolist()) == (dtype, x.tolist())
+        layer = nn.Linear(1, world.size(), bias=False)
+        layer.set_dtype(dtype)
+        model = nn.fully_shard(layer)
+        gradients = nn.value_and_grad(model, lambda m, x: m(x[:1]).sum())(model, x)[1]
+        assert tree_flatten(gradients)[0][1].item() == value
+    assert nn.average_gradients([mx.array(100, mx.int8)])[0].item() == 100
+
+    share = mx.array([1e30 if world.rank() == 0 else 1e20])
+    clipped, norm = nn.utils.clip_grad_norm_sharded([share], 1)
+    assert_allclose([norm.item(), clipped[0].item()], [1e30, share.item() / 1e30], rtol=1e-6)
+
+
 def check_fully_sharded_training(world):
     whole = network(world.size(), 3 * world.size())
     x = mx.random.normal((2 * world.size(), world.size()))

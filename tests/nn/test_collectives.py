@@ -13,6 +13,7 @@ def with_pretend_peer(m, scenario):
     group = mock.Mock(rank=lambda: 0, size=lambda: 2)
     collectives = SimpleNamespace(
         all_sum=lambda x, **_: 3 * x,
+        all_max=lambda x, **_: x,
         all_gather=lambda x, **_: mx.concatenate([x, 2 * x]),
         sum_scatter=lambda x, **_: 3 * x[: len(x) // 2],
     )

@@ -1,7 +1,7 @@
 """The update rules. A learning rate is a number, or a function of the step.
 
-Half-precision parameters and their state keep their dtype. Each step is worked out in float32
-and rounded once, since the usual epsilons are zero in float16.
+A parameter in a half type keeps its dtype, but is trained as a float32 one would be: its state
+is float32, and includes a master copy in which updates too small for the half type add up.
 """
 
 import math
@@ -22,18 +22,20 @@ Rule = Callable[[Any, mx.array, mx.array, State], mx.array]
 
 
 def _in_full_precision(rule: Rule) -> Rule:
-    """Run an `apply_single` on widened arrays, and narrow what it returns and stores."""
+    """Run an `apply_single` in float32 if its arrays have a half type."""
 
     @wraps(rule)
     def apply_single(self: Any, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        wide_parameter = widened(parameter)
-        if wide_parameter is parameter:
+        # A saved state may be in a half type.
+        state.update({name: widened(x) for name, x in state.items() if isinstance(x, mx.array)})
+        wide = widened(parameter)
+        if wide is parameter:
             return rule(self, widened(gradient), parameter, state)
-        stored = {name: value for name, value in state.items() if isinstance(value, mx.array)}
-        wide_state = {**state, **{name: widened(value) for name, value in stored.items()}}
-        result = rule(self, widened(gradient), wide_parameter, wide_state)
-        state.update({name: wide_state[name].astype(old.dtype) for name, old in stored.items()})
-        return result.astype(parameter.dtype)
+        if (master := state.get("master")) is not None and master.shape == parameter.shape:
+            # Where the copy no longer rounds to the parameter, the program has set a new value.
+            wide = mx.where(master.astype(parameter.dtype) == parameter, master, wide)
+        state["master"] = rule(self, widened(gradient), wide, state)
+        return state["master"].astype(parameter.dtype)
 
     return apply_single
 
@@ -63,7 +65,7 @@ class _MomentOptimizer(Optimizer):
 
     def init_single(self, parameter: mx.array, state: State) -> None:
         for name in self._moments:
-            state[name] = mx.zeros_like(parameter)
+            state[name] = mx.zeros_like(widened(parameter))
 
 
 class SGD(_MomentOptimizer):
@@ -280,6 +282,7 @@ class Adafactor(Optimizer):
         self.warmup_init = warmup_init
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        parameter = widened(parameter)
         shape, dtype = parameter.shape, parameter.dtype
         if parameter.ndim >= 2:
             state["exp_avg_sq_row"] = mx.zeros(shape[:-1], dtype)
@@ -362,4 +365,4 @@ class Muon(_MomentOptimizer):
 
 def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, mx.array]:
     """Scale a tree of gradients down to a joint norm of `max_norm`. Also returns the old norm."""
-    return _clip_by_norm(grads, max_norm, lambda squares: squares)
+    return _clip_by_norm(grads, max_norm)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import brazen.core as mx
-from brazen.nn.layers._sharding import group_or_world, share_of
+from brazen.nn.layers._sharding import group_or_world, in_name_order, mean_over_ranks, share_of
 from brazen.nn.layers.base import Module
-from brazen.utils import tree_flatten, tree_map, tree_map_with_path
+from brazen.utils import tree_flatten, tree_map_with_path
 
 
 def _gatherer(
@@ -21,8 +22,8 @@ def _gatherer(
 
     @gather_floats.vjp
     def mean_cotangent(shard: mx.array, cotangent: mx.array, output: mx.array) -> mx.array:
-        total = mx.distributed.sum_scatter(cotangent, group=group)
-        return total.astype(shard.dtype) / group.size()
+        total = partial(mx.distributed.sum_scatter, group=group)
+        return mean_over_ranks(total, cotangent, group.size()).astype(shard.dtype)
 
     def gather(shard: mx.array) -> mx.array:
         if mx.issubdtype(shard.dtype, mx.inexact):
@@ -71,7 +72,7 @@ class FullyShardedModule(Module):
 
     def _gathered_call(self, method: Callable, /, *args: Any, **kwargs: Any) -> Any:
         shards = self._shards()
-        self.module.update(tree_map(self._gather, shards))
+        self.module.update(in_name_order(lambda arrays: [*map(self._gather, arrays)], shards))
         try:
             return method(*args, **kwargs)
         finally:

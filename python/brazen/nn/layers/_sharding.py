@@ -1,4 +1,4 @@
-"""Cutting a module's parameters into one share for each rank."""
+"""What ranks do with a tree of arrays: cut it into shares, and combine it in one order."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import brazen.core as mx
 from brazen.nn.layers.base import Module
-from brazen.utils import tree_map_with_path
+from brazen.utils import tree_flatten, tree_map, tree_map_with_path
 
 ALL_TO_SHARDED = "all-to-sharded"
 SHARDED_TO_ALL = "sharded-to-all"
@@ -20,6 +20,26 @@ Segments = int | Sequence[int] | Sequence[float]
 def group_or_world(group: mx.distributed.Group | None) -> mx.distributed.Group:
     """The given group, or that of all ranks."""
     return mx.distributed.init() if group is None else group
+
+
+def in_name_order(transform: Callable[[list[mx.array]], list[mx.array]], tree: Any) -> Any:
+    """Transform a tree's leaves as one list, which is sorted by path.
+
+    Collectives are matched by their order, and ranks may have filled their dicts in any.
+    """
+    leaves = tree_flatten(tree)
+    order = sorted(range(len(leaves)), key=lambda index: leaves[index][0])
+    results = dict(zip(order, transform([leaves[index][1] for index in order]), strict=True))
+    in_tree_order = (results[index] for index in range(len(leaves)))
+    return tree_map(lambda _: next(in_tree_order), tree)
+
+
+def mean_over_ranks(total: Callable[[mx.array], mx.array], x: mx.array, ranks: int) -> mx.array:
+    """`total(x) / ranks` for a collective sum, without overflow. float16 gives float32."""
+    # A power of two divides exactly, though float16 has no room below for its small values.
+    headroom = 1 << (ranks - 1).bit_length()
+    share = (x.astype(mx.float32) if x.dtype == mx.float16 else x) / headroom
+    return total(share) / (ranks / headroom)
 
 
 def check_sharding(sharding: str) -> None:
