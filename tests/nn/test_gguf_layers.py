@@ -1,9 +1,8 @@
 """Layers in GGUF modes, alone and under mlx-lm's code, which assumes MLX's packing."""
 
-import copy
 import importlib
-import json
 import pickle
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -58,14 +57,19 @@ def test_linear_and_embedding(mode):
     assert table(mx.array([0])).dtype == mx.bfloat16
 
 
-def test_bits_is_nominal_but_gives_the_true_width(mode):
-    layer = nn.QuantizedLinear(WIDTH, ROWS, mode=mode)
-    nominal = int(next(filter(str.isdigit, mode)))
-    assert json.dumps({"bits": layer.bits}) == f'{{"bits": {nominal}}}'
-    for twin in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
-        row_bytes = twin.weight.shape[1]
-        for width in (row_bytes * 32 // twin.bits, row_bytes * (32 // twin.bits)):
-            assert (type(width), width) == (int, WIDTH)
+def test_bits_is_the_digit_in_the_name(mode):
+    bits = nn.QuantizedLinear(WIDTH, ROWS, mode=mode).bits
+    assert (type(bits), bits) == (int, int(next(filter(str.isdigit, mode))))
+
+
+def test_a_pickle_of_format_1_loads():
+    stored = (Path(__file__).parent / "released" / "q4_0_linear.pickle").read_bytes()
+    assert b"BlockBits" in stored
+    layer = pickle.loads(stored)
+    assert (type(layer.bits), layer.bits) == (int, 4)
+    assert "input_dims=64, output_dims=2" in repr(layer)
+    for twin in (layer, pickle.loads(pickle.dumps(layer))):
+        assert_close(twin(mx.eye(64)), decoded(layer).T + np.array(layer.bias))
 
 
 @pytest.mark.parametrize(
@@ -81,14 +85,24 @@ def test_adapters_fuse(mode, adapter, base):
     is_linear = base == "Linear"
     dense = nn.Linear(WIDTH, ROWS) if is_linear else nn.Embedding(ROWS, WIDTH)
     x = mx.random.normal((2, WIDTH)) if is_linear else mx.array([1, 5])
-    adapted = getattr(lm(f"tuner.{module}"), name).from_base(dense.to_quantized(mode=mode), scale=1)
+    from_base = getattr(lm(f"tuner.{module}"), name).from_base
+    adapted, misjudged = (
+        make(dense.to_quantized(mode=mode), scale=1) for make in (from_base, from_base.__wrapped__)
+    )
+    assert misjudged.lora_a.size + misjudged.lora_b.size > adapted.lora_a.size + adapted.lora_b.size
     adapted.lora_b = mx.random.normal(adapted.lora_b.shape) / 10
 
     unpacked = adapted.fuse(dequantize=True)
     assert_close(unpacked(x), adapted(x))
-    repacked = adapted.fuse()
-    assert repacked.mode == mode
-    assert mx.array_equal(repacked.weight, mx.quantize(unpacked.weight, mode=mode)[0])
+    # Rounding to 8 bits moves each weight by less than 1 / 255 of its group's range.
+    error = np.array(adapted.fuse()(x) - adapted(x))
+    assert np.linalg.norm(error) < 0.02 * np.linalg.norm(adapted(x))
+
+
+@pytest.mark.parametrize("bits", [3, 5, 6])
+def test_dora_fits_codes_that_do_not_divide_a_word(bits):
+    layer, x = nn.QuantizedLinear(WIDTH, ROWS, bits=bits), mx.random.normal((2, WIDTH))
+    assert_close(lm("tuner.dora").DoRALinear.from_base(linear=layer)(x), layer(x))
 
 
 def small_model():
@@ -104,6 +118,7 @@ def test_parameter_count_and_experts(mode):
     count = lm("utils").get_total_parameters(model)
     nn.quantize(model, mode=mode)
     assert lm("utils").get_total_parameters(model) == count
+    assert lm("utils").get_total_parameters.__wrapped__(model) > count
     assert model.experts.input_dims == WIDTH
     x = mx.random.normal((1, 1, WIDTH))
     assert_close(model.experts(x, mx.array([2]))[0], np.array(x[0]) @ decoded(model.experts)[2].T)
@@ -114,6 +129,7 @@ def test_loader_may_infer_the_format_from_saved_shapes(mode):
     nn.quantize(saved, mode=mode)
     weights = tree_flatten(saved.parameters(), destination={})
     infer = lm("utils").infer_quant_config
+    assert infer.__wrapped__("dense", loaded.dense, weights)["mode"] == "affine"
     nn.quantize(loaded, mode=mode, class_predicate=lambda path, layer: infer(path, layer, weights))
     loaded.load_weights(weights)
     assert {layer.mode for layer in loaded.values()} == {mode}

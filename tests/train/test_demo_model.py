@@ -10,7 +10,7 @@ import brazen.core as mx
 from brazen.lm import folder_to_gguf, gguf_to_folder
 from brazen.nn.losses import cross_entropy
 from lm.measures import logits_of, typical_error
-from lm.pretrained import GPT2, demo_model, expect_gpt2_to_fail, four_bit_flags, real_model
+from lm.pretrained import GPT2, demo_model, four_bit_flags, real_model
 from train.runs import MARKER, adapted, as_command, fused, in_process, train, widened
 
 pytestmark = pytest.mark.model
@@ -51,7 +51,7 @@ def test_the_loss_falls(run):
     assert run.after < run.before / 2
 
 
-def test_the_curve_is_the_exact_paths(run, data, tmp_path, request):
+def test_the_curve_is_the_exact_paths(run, data, tmp_path):
     model = widened(run.model, tmp_path / "model")
     exact = tune(model, data, tmp_path / "adapter")
     points = [each.curve.reshape(-1, STEPS_PER_POINT).mean(1) for each in (run, exact)]
@@ -60,7 +60,6 @@ def test_the_curve_is_the_exact_paths(run, data, tmp_path, request):
         f"Points differ by at most {np.abs(points[0] / points[1] - 1).max():.1%}, "
         f"and single steps by {np.abs(run.curve / exact.curve - 1).max():.1%}."
     )
-    expect_gpt2_to_fail(request, "the gradient of its logits underflows in float16")
     np.testing.assert_allclose(*points, rtol=0.02)
     assert run.after == pytest.approx(exact.after, rel=0.02)
 
@@ -72,7 +71,7 @@ def test_generation_uses_the_adapter(run):
     )
 
 
-def test_fusing_keeps_the_adapter_unless_it_requantizes(run, data, tmp_path):
+def test_fusing_keeps_the_adapter(run, data, tmp_path):
     base, tokenizer = mlx_lm.load(run.model)
     lines = (data / "valid.jsonl").read_text().splitlines()
     records = [tokenizer.encode(json.loads(line)["text"]) for line in lines]
@@ -87,7 +86,7 @@ def test_fusing_keeps_the_adapter_unless_it_requantizes(run, data, tmp_path):
         "adapter": adapted(run),
         "dequantized": dequantized,
         "dequantized, in float32": in_float32,
-        "requantized": fused(run, tmp_path / "requantized"),
+        "fused": fused(run, tmp_path / "fused"),
     }
     logits, errors, losses = {}, {}, {}
     targets = mx.array([token for record in records for token in record[1:]])
@@ -101,4 +100,4 @@ def test_fusing_keeps_the_adapter_unless_it_requantizes(run, data, tmp_path):
     assert errors["dequantized"] < 2 * errors["adapter"] < errors["base"] / 5
     # Over so few tokens, 16-bit activations alone move the loss by about 1% either way.
     assert losses["dequantized, in float32"] == pytest.approx(losses["exact"], rel=0.02)
-    assert errors["dequantized"] < errors["requantized"]
+    assert losses["base"] - losses["fused"] > 0.95 * (losses["base"] - losses["exact"])

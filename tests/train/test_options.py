@@ -2,15 +2,16 @@
 
 import dataclasses
 import json
+import shutil
 
 import mlx_lm
 import pytest
 
 import brazen.core as mx
-from brazen.lm import gguf_to_folder
+from brazen.lm import folder_to_gguf, gguf_to_folder
 from lm.measures import FLOAT32_ERROR, logits_of, typical_error
 from lm.samples import NARROW, random_tokens, write_model
-from support.mlx_wheel import assert_matches_wheel
+from support.mlx_wheel import assert_matches_wheel, on_brazen, on_wheel
 from train.runs import adapted, fused, in_process, train, widened
 
 # As narrow as K-quants allow.
@@ -67,6 +68,73 @@ def test_adapters_learn_and_fuse(models, tune, tmp_path, model, kind):
     # The float modes always decode to bfloat16, whose 8 bits then hold the fused weights.
     tolerance = 2**-6 if model == "mxfp4" else FLOAT32_ERROR
     assert typical_error(actual, expected) < tolerance < 0.1 < typical_error(base, expected)
+
+
+def validation_loss(m, folder, adapter, data):
+    """In float32, so that only the weights count."""
+    import json
+
+    import mlx_lm
+
+    model, tokenizer = mlx_lm.load(folder, adapter_path=adapter)
+    model.set_dtype(m.mx.float32)
+    losses = []
+    with open(f"{data}/valid.jsonl") as lines:
+        for line in lines:
+            tokens = m.mx.array([tokenizer.encode(json.loads(line)["text"])])
+            losses.append(m.nn.losses.cross_entropy(model(tokens[:, :-1]), tokens[:, 1:]).mean())
+    return (sum(losses) / len(losses)).item()
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [
+        *((model, "lora") for model in ("plain", "affine", "mxfp4", "gguf", "experts")),
+        ("affine", "dora"),
+        ("plain", "full"),
+    ],
+)
+def test_fusing_keeps_the_gain_of_a_short_run(models, tune, data, tmp_path, model, kind):
+    run = tune(models / model, "--fine-tune-type", kind, "--learning-rate", 5e-5, steps=3)
+    folder = tmp_path / "fused"
+    fused(run, folder)
+    cases = [(run.model, None), (run.model, str(run.adapter)), (folder, None)]
+    base, tuned, after = (on_brazen(validation_loss, str(a), b, str(data)) for a, b in cases)
+    assert base - after > 0.95 * (base - tuned) > 0
+    if model in ("affine", "mxfp4"):
+        assert on_wheel(validation_loss, str(folder), None, str(data)) == pytest.approx(after, 1e-3)
+    if model == "gguf":
+        folder_to_gguf(folder, tmp_path / "fused.gguf")
+        gguf_to_folder(tmp_path / "fused.gguf", tmp_path / "again")
+        again = on_brazen(validation_loss, str(tmp_path / "again"), None, str(data))
+        assert base - again > 0.95 * (base - tuned)
+
+
+def test_fusing_a_folder_whose_name_looks_like_a_pattern(models, tune, tmp_path):
+    run = tune(models / "affine", steps=2)
+    run.model = shutil.copytree(run.model, tmp_path / "run[1]")
+    (run.model / "generation_config.json").write_text('{"top_k": 7}')
+    fused(run, tmp_path / "fused")
+    assert (tmp_path / "fused" / "generation_config.json").read_text() == '{"top_k": 7}'
+
+
+def test_a_prompt_that_fills_its_batch_is_skipped(models, tmp_path):
+    rows = [{"prompt": prompt, "completion": "the name"} for prompt in ("a", "b " * 99, "c")]
+    for name in ("train", "valid"):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = ["--mask-prompt", "--batch-size", 1, "--max-seq-length", 40]
+    run = train(models / "affine", tmp_path, tmp_path / "adapter", *FLAGS, *flags, steps=4)
+    assert run.after < run.before
+    assert all(mx.isfinite(part).all() for part in run.weights().values())
+
+
+def test_a_run_that_diverges_leaves_the_old_adapter(models, tune):
+    first = tune(models / "affine", steps=2)
+    before = {file: file.read_bytes() for file in first.adapter.iterdir()}
+    flags = ["--adapter-path", first.adapter, "--learning-rate", 1e38, "--num-layers", 1]
+    with pytest.raises(FloatingPointError, match="diverged"):
+        tune(models / "affine", *flags, steps=3)
+    assert {file: file.read_bytes() for file in first.adapter.iterdir()} == before
 
 
 def test_full_fine_tuning_keeps_half_precision(models, tune):

@@ -14,7 +14,7 @@ from typing import Any, Self
 import brazen.core as mx
 from brazen.nn.layers._common import fan_in_uniform
 from brazen.nn.layers._fully_sharded import FullyShardedModule, fully_shard
-from brazen.nn.layers._packing import PackedLayer
+from brazen.nn.layers._packing import PackedLayer, dense_shape
 from brazen.nn.layers._sharding import (
     ALL_TO_SHARDED,
     SHARDED_TO_ALL,
@@ -180,7 +180,7 @@ class _PackedSharded(_Sharded, PackedLayer):
         return super().unfreeze(*args, **kwargs).freeze(recurse=False)
 
     def _extra_repr(self) -> str:
-        return f"{self._shape_repr(*self._dense_shape())}, {self._format_repr()}"
+        return f"{self._shape_repr(*dense_shape(self))}, {self._format_repr()}"
 
     @classmethod
     def from_quantized_linear(

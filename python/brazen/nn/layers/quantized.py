@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import brazen.core as mx
 from brazen.nn.layers._common import fan_in_uniform
-from brazen.nn.layers._packing import BlockBits, PackedLayer, resolve_format
+from brazen.nn.layers._packing import PackedLayer, dense_shape, resolve_format
 from brazen.nn.layers.base import Module
 from brazen.utils import tree_map_with_path
 
@@ -53,18 +53,16 @@ def quantize(
         # Layers from other packages may not know this argument.
         if not options.get("quantize_input"):
             options.pop("quantize_input", None)
-        return module.to_quantized(**_with_block_format(options, mode))
+        return module.to_quantized(**_with_block_format(options))
 
     model.update_modules(
         tree_map_with_path(convert, model.leaf_modules(), is_leaf=Module.is_module)
     )
 
 
-def _with_block_format(options: dict[str, Any], model_mode: str) -> dict[str, Any]:
+def _with_block_format(options: dict[str, Any]) -> dict[str, Any]:
     """Spell out a GGUF mode's group size and bits, for layers that only know MLX's defaults."""
     mode = options.get("mode", "affine")
-    if mode == "affine" and _is_misread_as_affine(options, model_mode):
-        return _with_block_format({**options, "mode": model_mode, "bits": None}, model_mode)
     try:
         is_gguf = mx.quantization_format(mode)["raw_blocks"]
     except ValueError:  # The layer may have modes of its own, and is the one to judge.
@@ -73,23 +71,6 @@ def _with_block_format(options: dict[str, Any], model_mode: str) -> dict[str, An
         return options
     group_size, bits = resolve_format(mode, options.get("group_size"), options.get("bits"))
     return {**options, "group_size": group_size, "bits": bits}
-
-
-def _is_misread_as_affine(options: dict[str, Any], model_mode: str) -> bool:
-    """Whether the options are mlx-lm's guess, from saved shapes, at a layer in the model's mode.
-
-    It reads a GGUF block's bytes as 32-bit words, which gives 10 or more bits: never a true
-    affine width.
-    """
-    guess = options.get("bits")
-    if not isinstance(guess, int) or guess <= 8:
-        return False
-    group_size, bits = resolve_format(model_mode, None, None)
-    return (
-        isinstance(bits, BlockBits)
-        and options.get("group_size") == group_size
-        and guess == bits.block_bytes * 32 // group_size
-    )
 
 
 class QuantizedEmbedding(PackedLayer):
@@ -161,7 +142,7 @@ class QuantizedLinear(PackedLayer):
         self.freeze()
 
     def _extra_repr(self) -> str:
-        output_dims, input_dims = self._dense_shape()
+        output_dims, input_dims = dense_shape(self)
         return (
             f"input_dims={input_dims}, output_dims={output_dims}, bias={'bias' in self}, "
             f"{self._format_repr()}"
@@ -209,8 +190,7 @@ class QQLinear(Module):
         self._quantized = False
 
     def _extra_repr(self) -> str:
-        output_dims, width = self.weight.shape
-        input_dims = width * 32 // self.bits if self._quantized else width
+        output_dims, input_dims = dense_shape(self) if self._quantized else self.weight.shape
         return (
             f"input_dims={input_dims}, output_dims={output_dims}, "
             f"group_size={self.group_size}, bits={self.bits}, mode={self.mode}"

@@ -1,0 +1,117 @@
+"""Adding an adapter into its layer without rounding it away.
+
+The layer's weights sit exactly on the levels of their format, and most of an adapter's changes are
+smaller than half a level, even of bfloat16. Rounding to the nearest level would undo them. So the
+sum is made in float32 and rounded stochastically, which keeps changes of any size on average.
+"""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import brazen.core as mx
+from brazen import nn
+from brazen.integrations.mlx_lm.packed_layers import base_name, with_weight
+from brazen.lm.folders import plainly_named
+from brazen.nn.layers._common import widened
+
+# With fewer bits, the noise of rounding costs a short run much of what it gained.
+FUSED_BITS = 8
+_TOP_CODE = 2**FUSED_BITS - 1
+_FLOAT32_EXPONENT = 0x7F800000
+
+
+def fuse(original: Callable[..., Any], self: nn.Module, dequantize: bool = False) -> nn.Module:
+    """The adapted layer as a plain one: in 8 bits if it was quantized, or else in its dtype."""
+    base = self[base_name(self)]
+    weight, dtype = _unpacked(base)
+    dense = with_weight(weight)
+    if "bias" in base:
+        dense.bias = base.bias
+    adapter = copy.copy(self)
+    adapter[base_name(self)] = dense
+    adapter.apply(widened, lambda owner, key, value: key in ("lora_a", "lora_b", "m"))
+    fused = original(adapter, dequantize=True)
+
+    if "scales" in base and not dequantize and weight.shape[-1] % 32 == 0:
+        group_size = base.group_size if base.mode == "affine" else 32
+        packed = fused.to_quantized(group_size=group_size, bits=FUSED_BITS)
+        packed.weight, packed.scales, packed.biases = _encoded(fused.weight, group_size, dtype)
+        return packed
+    if fused.weight.dtype != dtype:
+        fused.weight = _narrowed(fused.weight, dtype, _round_stochastically)
+    return fused
+
+
+def save(
+    original: Callable[..., None],
+    dst_path: Any,
+    src_path_or_repo: Any,
+    model: nn.Module,
+    tokenizer: Any,
+    config: dict[str, Any],
+    donate_model: bool = True,
+) -> None:
+    """Write a folder whose configuration is true of its layers."""
+    _record_formats(model, config)
+    with plainly_named(src_path_or_repo) as source:
+        original(dst_path, source, model, tokenizer, config, donate_model)
+
+
+def _record_formats(model: nn.Module, config: dict[str, Any]) -> None:
+    """Give each layer that is not in the format that `config` says an entry of its own there."""
+    if not (formats := config.get("quantization")):
+        return
+    for path, layer in model.named_modules():
+        stated = formats.get(path, formats)
+        if "scales" not in layer:
+            if stated is not formats and stated and hasattr(layer, "to_quantized"):
+                del formats[path]
+        elif hasattr(layer, "mode"):
+            actual = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
+            stated = {"mode": "affine"} | (stated if isinstance(stated, dict) else formats)
+            if any(stated.get(key, value) != value for key, value in actual.items()):
+                formats[path] = actual
+
+
+def _unpacked(layer: nn.Module) -> tuple[mx.array, mx.Dtype]:
+    """The layer's weight in at least float32, and the dtype in which the layer gives it."""
+    if "scales" not in layer:
+        return widened(layer.weight), layer.weight.dtype
+    form = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
+    weight, scales, biases = layer.weight, layer.scales, layer.get("biases")
+    dtype = mx.dequantize(weight, scales, biases, **form).dtype
+    decode: Any = partial(mx.dequantize, dtype=mx.float32, **form)
+    if "global_scale" in layer:  # One for each expert.
+        experts = zip(weight, scales, layer.global_scale, strict=True)
+        return mx.stack([decode(w, own, global_scale=shared) for w, own, shared in experts]), dtype
+    return decode(weight, widened(scales), None if biases is None else widened(biases)), dtype
+
+
+def _round_stochastically(x: mx.array) -> mx.array:
+    """One of the two nearest integers, such that the mean is `x`. Each run draws the same."""
+    below = mx.floor(x)
+    return below + (mx.random.uniform(shape=x.shape, key=mx.random.key(0)) < x - below)
+
+
+def _narrowed(x: mx.array, dtype: mx.Dtype, to_integer: Callable[[mx.array], mx.array]) -> mx.array:
+    """Convert float32 to `dtype`, rounding between its levels as `to_integer` does."""
+    limits = mx.finfo(dtype)
+    power_of_two = (x.view(mx.uint32) & _FLOAT32_EXPONENT).view(mx.float32)
+    spacing = mx.maximum(power_of_two, limits.smallest_normal) * limits.eps
+    return (to_integer(x / spacing) * spacing).astype(dtype)
+
+
+def _encoded(
+    weight: mx.array, group_size: int, dtype: mx.Dtype
+) -> tuple[mx.array, mx.array, mx.array]:
+    """As `mx.quantize` in the affine mode, but unbiased."""
+    groups = mx.unflatten(weight.astype(mx.float32), -1, (-1, group_size))
+    # The scale and the bias are rounded first, and outwards, so that the codes span the group.
+    biases = _narrowed(groups.min(-1, keepdims=True), dtype, mx.floor)
+    heights = groups - biases
+    scales = _narrowed(heights.max(-1, keepdims=True) / _TOP_CODE, dtype, mx.ceil)
+    codes = _round_stochastically(heights / mx.where(scales == 0, 1, scales))
+    words = mx.minimum(codes, _TOP_CODE).astype(mx.uint8).flatten(-2).view(mx.uint32)
+    return words, scales.squeeze(-1), biases.squeeze(-1)

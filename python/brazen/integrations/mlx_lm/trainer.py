@@ -1,0 +1,100 @@
+"""mlx-lm's training loop: it learns from target tokens alone, and saves only finite weights."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mlx_lm.cli_ui import rprint
+from mlx_lm.tuner import trainer
+
+import brazen.core as mx
+from brazen import nn
+from brazen.integrations.mlx_lm.adapters import not_finite
+from brazen.optimizers._loss_scaling import LossScaler
+from brazen.utils import tree_flatten
+
+Batch = tuple[mx.array, mx.array]
+
+
+def default_loss(original: Callable[..., Any], model: nn.Module, batch: Any, lengths: Any) -> Any:
+    """Leave out the padding after each example. The original takes a length for a last index."""
+    return original(model, batch, lengths - mx.array([0, 1]))
+
+
+def iterate_batches(
+    original: Callable[..., Iterator[Batch]],
+    dataset: Any,
+    batch_size: int,
+    max_seq_length: int,
+    loop: bool = False,
+    seed: int | None = None,
+    comm_group: mx.distributed.Group | None = None,
+) -> Iterator[Batch]:
+    """Skip the batches that have no target token, whose mean loss is 0 / 0, and count them."""
+    kept = skipped = 0
+    is_alone = comm_group is None or comm_group.size() == 1
+    why = f"no target token within the first {max_seq_length} (max_seq_length)"
+    try:
+        while True:
+            for batch in original(dataset, batch_size, max_seq_length, False, seed, comm_group):
+                # The first token of an example is never a target.
+                if any(max(start, 1) < end for start, end in batch[1].tolist()):
+                    kept += 1
+                    yield batch
+                else:
+                    skipped += 1
+            if not kept and (loop or is_alone):
+                raise ValueError(f"Every batch of the data set has {why}.")
+            if not loop:
+                return
+            seed = None
+    finally:
+        if skipped:
+            rank = "" if comm_group is None or is_alone else f" on rank {comm_group.rank()}"
+            print(f"Skipped {skipped} of {skipped + kept} batches{rank}, which had {why}.")
+
+
+def _arguments(original: Callable[..., Any], /, *args: Any, **options: Any) -> dict[str, Any]:
+    """A call's arguments by name. The defaults were bound before their functions were replaced."""
+    call = inspect.signature(original).bind(*args, **options)
+    call.arguments.setdefault("loss", trainer.default_loss)
+    call.arguments.setdefault("iterate_batches", trainer.iterate_batches)
+    call.apply_defaults()
+    return call.arguments
+
+
+def evaluate(original: Callable[..., float], *args: Any, **options: Any) -> float:
+    """Use the loss and the batches above by default."""
+    return original(**_arguments(original, *args, **options))
+
+
+class _SavingChecked:
+    """The trainer's arguments. It reads `adapter_file` just before each save, and only then."""
+
+    def __init__(self, arguments: Any, model: nn.Module) -> None:
+        self._arguments, self._model = arguments, model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._arguments, name)
+
+    @property
+    def adapter_file(self) -> Any:
+        file = self._arguments.adapter_file
+        if name := not_finite(tree_flatten(self._model.trainable_parameters(), destination={})):
+            raise FloatingPointError(
+                f"Training has diverged: {name} is no longer finite, so {file} is left as it was. "
+                "Try a lower learning rate."
+            )
+        return file
+
+
+def train(original: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """Also scale a float16 model's loss, and check the weights before each save."""
+    call = _arguments(original, *args, **options)
+    call["args"] = _SavingChecked(call["args"], call["model"])
+    if all(part.dtype != mx.float16 for _, part in tree_flatten(call["model"].parameters())):
+        return original(**call)
+    scaler = LossScaler(call["optimizer"])
+    original(**call | {"optimizer": scaler, "loss": scaler.scaled(call["loss"])})
+    if overflows := scaler.overflows.item():
+        rprint(f"Left out {overflows} gradients that overflowed float16 while the loss was scaled.")
