@@ -25,8 +25,9 @@ def relative_error(actual, expected):
 
 
 class Reference:
-    def __init__(self, path):
+    def __init__(self, path, window=None):
         keys, tensors = read_gguf(path)
+        self.window = window
         self.architecture = keys["general.architecture"]
         self.keys = {key.removeprefix(f"{self.architecture}."): keys[key] for key in keys}
         self.tensors = {name: values_of(tensor) for name, tensor in tensors.items()}
@@ -52,7 +53,7 @@ class Reference:
             context = self.keys["rope.scaling.original_context_length"]
             fast, slow = size / 2 * np.log(context / (2 * np.pi * np.array([32, 1]))) / np.log(base)
             stretched = np.interp(pairs, [np.floor(fast), np.ceil(slow)], [0, 1])
-            gain = 1 + 0.1 * np.log(factor)
+            gain = (1 + 0.1 * np.log(factor)) * self.keys.get("rope.scaling.attn_factor", 1)
         speeds = speeds * (1 - stretched + stretched / factor)
         first, second = (2 * pairs, 2 * pairs + 1)
         if self.architecture != "llama":
@@ -70,7 +71,8 @@ class Reference:
         q = self.rope(self.norm(f"{layer}.attn_q_norm", q))
         k = self.rope(self.norm(f"{layer}.attn_k_norm", k))
         k, v = (np.repeat(part, len(q) // len(part), 0) for part in (k, v))
-        scores = np.where(np.tri(count), q @ k.swapaxes(1, 2) / np.sqrt(size), -np.inf)
+        visible = np.tri(count) - np.tri(count, k=-(self.window or count))
+        scores = np.where(visible, q @ k.swapaxes(1, 2) / np.sqrt(size), -np.inf)
         mixed = (softmax(scores) @ v).swapaxes(0, 1).reshape(count, -1)
         return self.linear(f"{layer}.attn_output", mixed)
 
@@ -95,3 +97,9 @@ class Reference:
             x = x + self.feed_forward(layer, self.norm(f"{layer}.ffn_norm", x))
         head = "output" if "output.weight" in self.tensors else "token_embd"
         return self.linear(head, self.norm("output_norm", x))
+
+    def greedy(self, prompt, count):
+        tokens = list(prompt)
+        for _ in range(count):
+            tokens.append(int(self.logits(tokens)[-1].argmax()))
+        return tokens[len(prompt) :]

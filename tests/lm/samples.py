@@ -134,6 +134,22 @@ def write_model(path, shape=SMALL, kind=None, keys=None, tensors=None, tokenizer
     )
 
 
+BIASED = [("llama", "qkvo"), ("llama", "qkv"), ("llama", "v"), ("qwen2", ""), ("qwen3", "qkv")]
+
+
+def write_biased(path, architecture, biased):
+    """A float32 model with a bias on the attention matrices whose initials are in `biased`."""
+    rng = np.random.default_rng(0)
+    tensors = {
+        f"blk.0.attn_{part}.bias": (rng.standard_normal(size, np.float32), "f32")
+        if part[0] in biased
+        else None
+        for part, size in {"q": 128, "k": 64, "v": 64, "output": 128}.items()
+    }
+    shape = dataclasses.replace(NARROW, architecture=architecture)
+    return write_model(path, shape, "f32", tensors=tensors)
+
+
 def llama3_rope_freqs(shape, factor):
     """The tensor by the rule in the Llama 3 paper's code release, a frequency at a time."""
     divisors = []
@@ -161,6 +177,15 @@ SCALINGS = {
     "yarn": {
         "shape": dataclasses.replace(NARROW, architecture="qwen3"),
         "keys": _scaled("qwen3", **_YARN),
+    },
+    "yarn with an attention factor": {
+        "shape": NARROW,
+        "keys": _scaled("llama", **_YARN, attn_factor=0.75),
+    },
+    # As in DeepSeek-R1-0528-Qwen3-8B. llama.cpp does not read it.
+    "yarn_attn_factor": {
+        "shape": dataclasses.replace(NARROW, architecture="qwen3"),
+        "keys": _scaled("qwen3", **_YARN, yarn_attn_factor=0.878),
     },
     "yarn with experts": {"shape": _NARROW_MOE, "keys": _scaled("qwen3moe", **_YARN)},
 }

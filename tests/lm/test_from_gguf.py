@@ -9,12 +9,12 @@ from bench.random_gguf import BLOCKS, random_bytes
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import gguf_to_folder, load_gguf
+from brazen.lm import folder_to_gguf, gguf_to_folder, load_gguf
 from brazen.lm.from_gguf import GGUFModel
 from brazen.utils import tree_flatten
 from lm.measures import FLOAT32_ERROR, ROUNDED_ERROR, logits_of, typical_error
 from lm.reference import Reference, read_gguf, relative_error
-from lm.samples import NARROW, SCALINGS, SHAPES, random_tokens, write_model
+from lm.samples import BIASED, NARROW, SCALINGS, SHAPES, random_tokens, write_biased, write_model
 
 TOKENS = random_tokens(24)
 
@@ -52,16 +52,41 @@ def test_mxfp4_rows_and_scales_are_reordered_together(tmp_path):
     assert relative_error(actual, Reference(path).logits(TOKENS)) < FLOAT32_ERROR
 
 
-def test_llama_biases_are_reordered_with_their_rows(tmp_path):
-    rng = np.random.default_rng(0)
-    sizes = {"q": 128, "k": 64, "v": 64, "output": 128}
-    biases = {
-        f"blk.0.attn_{part}.bias": (rng.standard_normal(size, np.float32), "f32")
-        for part, size in sizes.items()
+@pytest.mark.parametrize(("architecture", "biased"), BIASED)
+def test_any_attention_biases_run_and_convert(tmp_path, architecture, biased):
+    path = write_biased(tmp_path / "model.gguf", architecture, biased)
+    expected = Reference(path).logits(TOKENS)
+    gguf_to_folder(path, tmp_path / "folder", "float32")
+    folder_to_gguf(tmp_path / "folder", tmp_path / "out.gguf")
+    for model in (GGUFModel(path, "float32").build(), mlx_lm_utils.load(tmp_path / "folder")[0]):
+        assert relative_error(logits_of(model, TOKENS), expected) < FLOAT32_ERROR
+    assert relative_error(Reference(tmp_path / "out.gguf").logits(TOKENS), expected) < 1e-6
+
+
+def test_keys_that_change_nothing_are_accepted(tmp_path):
+    keys = {
+        "general.sampling.top_k": 20,
+        "quantize.imatrix.file": "imatrix.dat",
+        "uploader.quantize_version": "2",
+        "llama.attention.causal": True,
+        "llama.attention.sliding_window": NARROW.context,
+        "llama.expert_count": 0,
+        "llama.expert_used_count": 0,
+        "llama.rope.scaling.finetuned": False,
+        "llama.rope.scaling.original_context_length": 4096,
     }
-    path = write_model(tmp_path / "model.gguf", NARROW, "q8_0", tensors=biases)
-    actual = logits_of(GGUFModel(path, "float32").build(), TOKENS)
-    assert relative_error(actual, Reference(path).logits(TOKENS)) < FLOAT32_ERROR
+    plain = GGUFModel(write_model(tmp_path / "plain.gguf", NARROW, "q8_0"))
+    assert GGUFModel(write_model(tmp_path / "m.gguf", NARROW, "q8_0", keys)).config == plain.config
+
+
+def test_a_float16_file_with_a_larger_norm_runs_in_bfloat16(tmp_path):
+    tensors = {"output_norm.weight": (np.full(128, 1e5, "f4"), "f32")}
+    path = write_model(tmp_path / "model.gguf", NARROW, "f16", tensors=tensors)
+    actual = logits_of(GGUFModel(path).build(), TOKENS)
+    assert relative_error(actual, Reference(path).logits(TOKENS)) < ROUNDED_ERROR
+    with pytest.raises(ValueError, match=r"'output_norm\.weight' .* 100000, which is too large"):
+        gguf_to_folder(path, tmp_path / "folder", "float16")
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)
@@ -102,7 +127,7 @@ def test_folder_holds_the_same_weights(model_file, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
 
 
-@pytest.mark.parametrize("scaling", ["llama3", "divisors", "linear", "yarn"])
+@pytest.mark.parametrize("scaling", SCALINGS)
 def test_folder_keeps_rope_scaling(tmp_path, scaling):
     path = write_model(tmp_path / "model.gguf", kind="f32", **SCALINGS[scaling])
     gguf_to_folder(path, tmp_path / "folder", "float32")
@@ -141,7 +166,17 @@ BAD_FILES = {
     "list of 512 str values": {"keys": {"tokenizer.ggml.tokens": ["a", "b"]}},
     "should be UTF-8 text": {"keys": {"tokenizer.chat_template": b"\xff"}},
     "list of 512 int values": {"keys": {"tokenizer.ggml.token_type": [1, 1]}},
-    "ignores RoPE scaling": SCALINGS["yarn with experts"],
+    "'llama.attention.causal' = False": {"keys": {"llama.attention.causal": False}},
+    "'prism.hadamard.version' = 1": {"keys": {"prism.hadamard.version": 1}},
+    "'llama.unheard_of' = 3": {"keys": {"llama.unheard_of": 3}},
+    "sliding_window' = 16": {"keys": {"llama.attention.sliding_window": 16}},
+    "yarn_beta_fast' = 8": {"keys": {"llama.rope.scaling.yarn_beta_fast": 8.0}},
+    "'blk.0.ffn_up.weight' holds NaN": {
+        "tensors": {"blk.0.ffn_up.weight": (np.full((64, 4 * 34), 255, "u1"), "q8_0")}
+    },
+    "'output_norm.weight' holds NaN": {
+        "tensors": {"output_norm.weight": (np.full(128, np.nan, "f4"), "f32")}
+    },
 }
 
 

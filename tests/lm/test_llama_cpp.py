@@ -17,6 +17,7 @@ from lm.measures import FLOAT32_ERROR, ROUNDED_ERROR, logits_of, perplexity, typ
 from lm.reference import read_gguf, relative_error, values_of
 from lm.samples import (
     AWKWARD,
+    BIASED,
     NARROW,
     PROSE,
     SCALINGS,
@@ -24,6 +25,7 @@ from lm.samples import (
     byte_level,
     random_tokens,
     sentence_piece,
+    write_biased,
     write_model,
 )
 
@@ -57,6 +59,13 @@ def test_rope_scaling_at_long_positions(peer, tmp_path, scaling):
     print(f"{scaling}: logits differ by {error:.1e}")
     # Both sides' float32 angles err by a few times position * 2^-24.
     assert error < 8 * len(tokens) * 2.0**-24
+
+
+@pytest.mark.parametrize(("architecture", "biased"), BIASED)
+def test_biases(peer, tmp_path, architecture, biased):
+    path = write_biased(tmp_path / "model.gguf", architecture, biased)
+    actual = logits_of(GGUFModel(path, "float32").build(), TOKENS)
+    assert relative_error(actual, peer.logits(path, TOKENS)) < FLOAT32_ERROR
 
 
 def our_ids(values, folder, text):

@@ -1,28 +1,22 @@
 """Folders written as GGUF, read back by the `gguf` package."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pytest
 from mlx_lm import convert
 from mlx_lm import utils as mlx_lm_utils
 
-from brazen.lm import folder_to_gguf, gguf_to_folder
+from brazen.lm import folder_to_gguf, gguf_to_folder, to_gguf
+from brazen.lm.metadata import typed
+from lm.folders import edit_weights, folder_of
 from lm.measures import FLOAT32_ERROR, logits_of
 from lm.reference import Reference, read_gguf, relative_error, values_of
-from lm.samples import NARROW, SCALINGS, SHAPES, random_tokens, write_model
+from lm.samples import NARROW, SCALINGS, SHAPES, random_tokens, write_biased, write_model
 
 TOKENS = random_tokens(24)
-
-
-def folder_of(tmp_path, edits=None, **model):
-    """A float32 folder from a random file, with `edits` made to its configuration."""
-    source = write_model(tmp_path / "source.gguf", **{"shape": NARROW, "kind": "f32"} | model)
-    gguf_to_folder(source, tmp_path / "folder", "float32")
-    config = tmp_path / "folder/config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | (edits or {})))
-    return config.parent
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
+UP = "model.layers.0.mlp.up_proj.weight"
 
 
 @pytest.mark.parametrize("architecture", SHAPES)
@@ -39,7 +33,7 @@ def test_a_round_trip_keeps_every_byte(tmp_path, architecture):
     assert {key: new_keys[key] for key in keys} == keys
 
 
-@pytest.mark.parametrize("scaling", ["llama3", "divisors", "linear", "yarn"])
+@pytest.mark.parametrize("scaling", SCALINGS)
 def test_rope_scaling_is_written(tmp_path, scaling):
     folder_to_gguf(folder_of(tmp_path, **SCALINGS[scaling]), tmp_path / "out.gguf")
     actual, expected = (Reference(tmp_path / f"{n}.gguf").logits(TOKENS) for n in ("out", "source"))
@@ -88,7 +82,11 @@ def test_mlx_modes_become_q8_0(tmp_path, mode):
 BAD_FOLDERS = {
     "'gpt2' is not supported": {"model_type": "gpt2"},
     "cannot be written": {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}},
-    "mlx-lm cannot load": {"hidden_size": 64},
+    "mlx-lm cannot build": {"hidden_size": 64},
+    "beta_fast = 8": {"rope_scaling": YARN | {"beta_fast": 8}},
+    "truncate = False": {"rope_scaling": YARN | {"truncate": False}},
+    "sliding_window = 16": {"model_type": "mistral", "sliding_window": 16},
+    "hidden_act = 'gelu'": {"hidden_act": "gelu"},
 }
 
 
@@ -98,6 +96,63 @@ def test_a_bad_folder_is_explained_and_leaves_nothing(tmp_path, message):
     with pytest.raises(ValueError, match=message):
         folder_to_gguf(folder, tmp_path / "out.gguf")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "source.gguf"]
+
+
+@pytest.mark.parametrize("gain", [1.0, 1.5])
+def test_yarns_attention_factor_is_written(tmp_path, gain):
+    folder = folder_of(tmp_path, {"rope_scaling": YARN | {"attention_factor": gain}})
+    folder_to_gguf(folder, tmp_path / "out.gguf")
+    keys = read_gguf(tmp_path / "out.gguf")[0]
+    assert keys["llama.rope.scaling.attn_factor"] * (1 + 0.1 * np.log(4)) == pytest.approx(gain)
+    actual = logits_of(mlx_lm_utils.load_model(folder)[0], TOKENS)
+    assert relative_error(actual, Reference(tmp_path / "out.gguf").logits(TOKENS)) < FLOAT32_ERROR
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "message"),
+    [
+        (np.nan, None, "holds NaN"),
+        (np.nan, "q4_0", "holds NaN"),
+        (-np.inf, "f32", "holds NaN or infinity"),
+        (1e5, "f16", "too large"),
+        (-1e9, "q8_0", "too large"),
+    ],
+)
+def test_a_weight_that_cannot_be_written_is_named(tmp_path, value, kind, message):
+    folder = edit_weights(folder_of(tmp_path), UP, value)
+    with pytest.raises(ValueError, match=f"'{UP}'.* {message}"):
+        folder_to_gguf(folder, tmp_path / "out.gguf", kind)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "source.gguf"]
+
+
+def test_a_large_weight_is_written_in_a_type_that_holds_it(tmp_path):
+    folder_to_gguf(edit_weights(folder_of(tmp_path), UP, 1e5), tmp_path / "out.gguf", "q8_0")
+    written = values_of(read_gguf(tmp_path / "out.gguf")[1]["blk.0.ffn_up.weight"])
+    assert written.max() == pytest.approx(1e5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("llama.rope.freq_base", 1e4, "rope_theta"),
+        ("llama.attention.layer_norm_rms_epsilon", 1e-6, "rms_norm_eps"),
+        ("llama.rope.scaling.factor", 1.01, "RoPE"),
+        ("tokenizer.ggml.eos_token_id", 7, "stop"),
+        ("tokenizer.ggml.add_bos_token", True, "token ids"),
+    ],
+)
+def test_reading_back_catches_a_slip(tmp_path, monkeypatch, key, value, message):
+    folder = folder_of(tmp_path)
+    monkeypatch.setattr(to_gguf, "typed", lambda keys: typed(keys | {key: value}))
+    with pytest.raises(ValueError, match=message):
+        folder_to_gguf(folder, tmp_path / "out.gguf")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "source.gguf"]
+
+
+def test_an_output_bias_that_llama_cpp_would_not_read_is_refused(tmp_path):
+    gguf_to_folder(write_biased(tmp_path / "m.gguf", "qwen3", "qkvo"), tmp_path / "folder")
+    with pytest.raises(ValueError, match=r"o_proj\.bias' has no place"):
+        folder_to_gguf(tmp_path / "folder", tmp_path / "out.gguf")
 
 
 def test_bad_arguments(tmp_path):

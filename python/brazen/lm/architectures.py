@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import brazen.core as mx
-from brazen.lm.metadata import Metadata
+from brazen.lm.metadata import ANY, Metadata
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,21 @@ class Architecture:
     pairs_neighbours: bool = False
     has_experts: bool = False
     reads_rope_freqs: bool = False
-    mlx_lm_scales_rope: bool = True
+    reads_output_bias: bool = False
 
 
 ARCHITECTURES = (
     Architecture(
-        "llama", "llama", "LlamaForCausalLM", pairs_neighbours=True, reads_rope_freqs=True
+        "llama",
+        "llama",
+        "LlamaForCausalLM",
+        pairs_neighbours=True,
+        reads_rope_freqs=True,
+        reads_output_bias=True,
     ),
     Architecture("qwen2", "qwen2", "Qwen2ForCausalLM"),
     Architecture("qwen3", "qwen3", "Qwen3ForCausalLM"),
-    Architecture(
-        "qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", has_experts=True, mlx_lm_scales_rope=False
-    ),
+    Architecture("qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", has_experts=True),
 )
 
 SIZES = {
@@ -52,6 +55,41 @@ EXPERT_ROUTING: dict[str, Any] = {
     "mlp_only_layers": [],
     "norm_topk_prob": True,
 }
+# An architecture's keys that may go unread, each with the value that changes nothing.
+HARMLESS_KEYS = {
+    "attention.causal": True,
+    "attention.clamp_kqv": 0,
+    "attention.max_alibi_bias": 0,
+    "expert_count": 0,
+    "expert_used_count": 0,
+    "expert_group_count": 0,
+    "expert_group_used_count": 0,
+    "expert_shared_count": 0,
+    "expert_shared_feed_forward_length": 0,
+    "expert_gating_func": 1,  # softmax
+    "expert_weights_norm": True,
+    "expert_weights_scale": 1,
+    "nextn_predict_layers": 0,
+    "rope.scaling.attn_factor": 1,
+    "rope.scaling.yarn_beta_fast": 32,
+    "rope.scaling.yarn_beta_slow": 1,
+    "rope.scaling.yarn_ext_factor": 1,
+    "rope.scaling.yarn_log_multiplier": 0,
+    "rope.scaling.yarn_truncate": True,
+    # These describe the file, or repeat what its tensors say.
+    "rope.scaling.finetuned": ANY,
+    "rope.scaling.original_context_length": ANY,
+    "tensor_data_layout": ANY,
+    "vocab_size": ANY,
+    # For embeddings, and for a kind of norm that these models lack.
+    "pooling_type": ANY,
+    "attention.layer_norm_epsilon": ANY,
+    # Converters copy it from settings that mean different things, and llama.cpp does not read it.
+    "rope.scaling.yarn_attn_factor": ANY,
+}
+# Of the keys outside an architecture's and the tokenizer's, llama.cpp computes with these alone.
+# Others describe the file, and anyone may add some.
+UNSUPPORTED_SECTIONS = ("prism", "adapter")
 
 MODULES = {
     "token_embd": "model.embed_tokens",
@@ -140,6 +178,12 @@ def config_from_gguf(
     if architecture.has_experts:
         keys.integer("expert_used_count", high=config["num_experts"] + 1)
         config |= EXPERT_ROUTING
+    # llama.cpp has no window in these architectures, which is right while it covers the context.
+    context = config["max_position_embeddings"]
+    if 0 < (window := keys.integer("attention.sliding_window", 0, low=0)) < context:
+        raise ValueError(
+            f"The GGUF key '{keys.prefix}attention.sliding_window' = {window} is not supported."
+        )
     base = keys.number("rope.freq_base", 10000.0)
     if base <= 1:
         raise ValueError(f"The GGUF key '{keys.prefix}rope.freq_base' is {base}, not above 1.")
@@ -152,15 +196,13 @@ def config_from_gguf(
         "rms_norm_eps": keys.number("attention.layer_norm_rms_epsilon"),
         "rope_theta": base,
         "tie_word_embeddings": "output.weight" not in tensors,
-        "attention_bias": "blk.0.attn_q.bias" in tensors,
-        "mlp_bias": "blk.0.ffn_up.bias" in tensors,
+        "attention_bias": any(re.search(r"\.attn_\w+\.bias$", name) for name in tensors),
+        "mlp_bias": any(re.search(r"\.ffn_\w+\.bias$", name) for name in tensors),
     }
 
 
 def config_to_gguf(architecture: Architecture, config: dict[str, Any]) -> dict[str, Any]:
     """The architecture's keys, but for RoPE scaling, from mlx-lm's full configuration."""
-    if "sliding_attention" in (config.get("layer_types") or ()):
-        raise ValueError("Sliding-window layers cannot be written to GGUF.")
     sizes = SIZES
     if architecture.has_experts:
         sizes = SIZES | EXPERT_SIZES

@@ -88,7 +88,7 @@ def weight_files(folder: Path, may_be_partial: bool = False) -> list[Path]:
 def read_weights(files: list[Path]) -> dict[str, mx.array]:
     """The lazy tensors of `files`, which may not disagree about any."""
     weights: dict[str, mx.array] = {}
-    homes = {}
+    homes: dict[str, Path] = {}
     for file in files:
         for name, tensor in mx.load(file, format="safetensors").items():
             if name in weights and not mx.array_equal(tensor, weights[name]):

@@ -8,19 +8,33 @@ from typing import Any
 
 import numpy as np
 from mlx_lm import utils as mlx_lm_utils
-from mlx_lm.models.rope_utils import initialize_rope
 
 import brazen.core as mx
-from brazen.lm import architectures
+from brazen.lm import architectures, checks
 from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES
+from brazen.lm.config import translate
+from brazen.lm.folders import staging
 from brazen.lm.metadata import Metadata
+from brazen.lm.models import load_model
 from brazen.lm.rope import scaling_from_gguf
+from brazen.lm.settings import fit_attention_biases
+from brazen.lm.tokenizer_checks import require_same_tokenizer
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
 from brazen.lm.tokenizer_loading import load_tokenizer
 from brazen.utils import tree_flatten
 
 FLOAT_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 EMBEDDING = "token_embd.weight"
+
+
+def _default_dtype(tensors: dict[str, mx.array], types: dict[str, str]) -> str:
+    """bfloat16 cannot overflow, but it would cost a float16 file three bits of every weight."""
+    matrix_types = Counter(types[n] for n, t in tensors.items() if t.ndim > 1 and n in types)
+    if matrix_types.most_common(1)[0][0] != "f16":
+        return "bfloat16"
+    wider = [t for t in tensors.values() if t.dtype in (mx.float32, mx.bfloat16) and t.size]
+    fits = mx.array([mx.abs(tensor).max() <= mx.finfo(mx.float16).max for tensor in wider])
+    return "float16" if fits.all() else "bfloat16"
 
 
 class GGUFModel:
@@ -44,12 +58,13 @@ class GGUFModel:
         if self.architecture.reads_rope_freqs and ROPE_FREQS in tensors:
             divisors = np.array(tensors.pop(ROPE_FREQS).astype(mx.float32))
         self.config["rope_scaling"] = scaling_from_gguf(keys, divisors, self.config)
+        self.config = translate(self.config)
+        keys.refuse_unread(architectures.HARMLESS_KEYS)
+        for section in architectures.UNSUPPORTED_SECTIONS:
+            self.metadata.section(section).refuse_unread({})
 
         types = mx.gguf_tensor_types(path)
-        matrix_types = Counter(types[n] for n, t in tensors.items() if t.ndim > 1 and n in types)
-        # bfloat16 cannot overflow, but it would cost a float16 file three bits of every weight.
-        is_float16 = matrix_types.most_common(1)[0][0] == "f16"
-        self.config["dtype"] = dtype or ("float16" if is_float16 else "bfloat16")
+        self.config["dtype"] = dtype or _default_dtype(tensors, types)
         self._translate(tensors, types)
 
     def _translate(self, tensors: dict[str, mx.array], types: dict[str, str]) -> None:
@@ -88,11 +103,21 @@ class GGUFModel:
             default = next(layer for layer in layers.values() if layer["mode"] == usual)
             self.config["quantization"] = default | layers
 
-    def _check_shapes(self, model: Any) -> None:
-        def gguf_name(name: str) -> str:
-            path, _, part = name.rpartition(".")
-            return f"{self._gguf_names.get(path, path)}.{part}"
+    def gguf_name(self, name: str) -> str:
+        """The file's name for a parameter of the model."""
+        path, _, part = name.rpartition(".")
+        return f"{self._gguf_names.get(path, path)}.{part}"
 
+    def _fit_biases(self, model: Any) -> None:
+        """Each bias is optional in a file, and a model's class has all of a kind or none."""
+        dtype = getattr(mx, self.config["dtype"])
+        for name, parameter in tree_flatten(model.parameters()):
+            if name.endswith(".bias"):
+                self.weights.setdefault(name, mx.zeros(parameter.shape, dtype))
+        fit_attention_biases(model, self.weights)
+
+    def _check_shapes(self, model: Any) -> None:
+        gguf_name = self.gguf_name
         expected = dict(tree_flatten(model.parameters()))
         for name in sorted(expected.keys() | self.weights.keys(), reverse=True):
             if name not in self.weights:
@@ -108,26 +133,22 @@ class GGUFModel:
                     f"and the file's settings call for {expected[name].shape}."
                 )
 
-    @property
-    def needs_own_rope(self) -> bool:
-        """Whether the file scales RoPE and mlx-lm's class for it would not."""
-        return bool(self.config["rope_scaling"]) and not self.architecture.mlx_lm_scales_rope
-
     def build(self) -> Any:
         """The mlx-lm model. Its weights are read when they are first evaluated."""
         # mlx-lm's loader builds the layers from a folder that holds a configuration alone.
         with tempfile.TemporaryDirectory() as folder:
             mlx_lm_utils.save_config(dict(self.config), Path(folder, "config.json"))
-            model, _ = mlx_lm_utils.load_model(Path(folder), lazy=True, strict=False)
+            model, _ = load_model(Path(folder), lazy=True, strict=False)
+        self._fit_biases(model)
         self._check_shapes(model)
         model.load_weights(list(self.weights.items()))
-        if self.needs_own_rope:
-            config = self.config
-            for layer in model.layers:
-                layer.self_attn.rope = initialize_rope(
-                    config["head_dim"], config["rope_theta"], False, config["rope_scaling"]
-                )
         return model
+
+    def take_peaks(self) -> dict[str, float]:
+        """Each tensor's largest magnitude. This uses the weights up."""
+        model = self.build()
+        self.weights.clear()
+        return checks.take_peaks(model)
 
     def write_settings(self, folder: Path) -> None:
         """Write all of a model folder but its weights."""
@@ -161,18 +182,16 @@ def gguf_to_folder(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists already. Remove it or choose another name.")
     source = GGUFModel(path, dtype)
-    if source.needs_own_rope:
-        raise ValueError(
-            f"mlx-lm ignores RoPE scaling in {source.architecture.gguf_name} folders, so this one "
-            "would give wrong answers. `brazen generate` runs the file itself."
-        )
-    model = source.build()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".brazen-") as scratch:
-        # A level down, since the temporary folder itself is closed to other users.
-        staged = Path(scratch, "model")
+    model, tokenizer = source.build(), source.load_tokenizer()
+    peaks = GGUFModel(path, "float32").take_peaks()
+    checks.require_finite(peaks, source.gguf_name)
+    with staging(folder) as staged:
         staged.mkdir()
         source.write_settings(staged)
         source.weights.clear()  # So that each shard is freed once it is written.
         mlx_lm_utils.save_model(staged, model, donate_model=True)
-        staged.rename(folder)
+
+        written, config = load_model(staged, lazy=True)
+        checks.require_same_settings(source.config, config)
+        require_same_tokenizer(tokenizer, load_tokenizer(staged, config.get("eos_token_id")))
+        checks.require_same_peaks(peaks, checks.take_peaks(written), source.gguf_name)

@@ -10,9 +10,11 @@ from huggingface_hub import errors as hub_errors
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm.errors import explaining
+from brazen.lm.checks import require_finite
 from brazen.lm.from_gguf import GGUFModel
+from brazen.lm.models import load_model
 from brazen.lm.tokenizer_loading import load_tokenizer
+from brazen.utils import tree_flatten
 
 
 def is_gguf(source: str | os.PathLike[str]) -> bool:
@@ -56,23 +58,12 @@ def find_folder(source: str | os.PathLike[str]) -> Path:
         if name.startswith(("/", ".", "~")):
             raise FileNotFoundError(f"There is no folder {name}.")
         folder = _download(name)
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+    if not (folder / "config.json").is_file():
         raise FileNotFoundError(
-            f"'{name}' is not a model folder, which has config.json and model*.safetensors. "
+            f"'{name}' is not a model folder, since it has no config.json. "
             "For a GGUF model, give the path of the .gguf file itself."
         )
     return folder
-
-
-def load_folder(folder: Path) -> tuple[Any, dict[str, Any]]:
-    """mlx-lm's model, with lazy weights, and its configuration."""
-    with explaining(f"mlx-lm cannot load {folder}"):
-        return mlx_lm_utils.load_model(folder, lazy=True)
-
-
-def _load_tokenizer(folder: Path, config: dict[str, Any]) -> Any:
-    with explaining(f"The tokenizer in {folder} is missing or damaged"):
-        return load_tokenizer(folder, config.get("eos_token_id"))
 
 
 def load(
@@ -90,16 +81,20 @@ def load(
         file.weights.clear()  # So that each is freed once it is quantized.
     else:
         folder = find_folder(source)
-        model, config = load_folder(folder)
-        read_tokenizer = functools.partial(_load_tokenizer, folder, config)
+        model, config = load_model(folder, lazy=True)
+        read_tokenizer = functools.partial(load_tokenizer, folder, config.get("eos_token_id"))
         if dtype is not None:
             model.set_dtype(getattr(mx, dtype))
+    maxima = {}
     if bits is not None:
         if config.get("quantization"):
             raise ValueError(f"'{source}' is quantized already, so leave out --bits.")
+        # Quantizing would turn a NaN into a number.
+        maxima = {name: array.max() for name, array in tree_flatten(model.parameters())}
         model, _ = mlx_lm_utils.quantize_model(model, config, group_size=None, bits=bits)
     # A large tokenizer takes as long as the weights do, on one thread.
-    mx.async_eval(model.parameters())
+    mx.async_eval(model.parameters(), maxima)
     tokenizer = read_tokenizer()
-    mx.eval(model.parameters())
+    mx.eval(model.parameters(), maxima)
+    require_finite({name: value.item() for name, value in maxima.items()})
     return model, tokenizer

@@ -1,4 +1,4 @@
-"""RoPE scaling: between GGUF's keys and `rope_freqs` tensor, and mlx-lm's `rope_scaling`."""
+"""RoPE scaling: its formulas, and its spellings in GGUF and in mlx-lm's `rope_scaling`."""
 
 import math
 from typing import Any
@@ -14,16 +14,43 @@ LLAMA3 = {
     "original_max_position_embeddings": 8192,
 }
 
-# YaRN settings that the two sides spell differently or lack, with the values that change nothing.
-NEUTRAL_IN_GGUF = {
-    "attn_factor": 1,
-    "yarn_attn_factor": 1,
-    "yarn_ext_factor": 1,
-    "yarn_log_multiplier": 0,
-    "yarn_beta_fast": 32,
-    "yarn_beta_slow": 1,
-}
-NEUTRAL_IN_CONFIG = {"mscale": 1, "mscale_all_dim": 0, "beta_fast": 32, "beta_slow": 1}
+YARN_BETAS = {"beta_fast": 32, "beta_slow": 1}
+
+
+def rope_type(scaling: dict[str, Any]) -> str:
+    """The kind of `scaling`. Multimodal RoPE is the default one for text."""
+    kind = scaling.get("rope_type") or scaling.get("type") or "default"
+    return "default" if kind == "mrope" else kind
+
+
+def yarn_gain(factor: float, mscale: float = 1) -> float:
+    """What YaRN multiplies queries and keys by, unless it is given an attention factor."""
+    return 1 + 0.1 * mscale * math.log(max(factor, 1))
+
+
+def yarn_divisors(scaling: dict[str, Any], base: float, head_size: int) -> np.ndarray:
+    """What YaRN divides each frequency by, if the ends of its ramp are not rounded."""
+    settings = YARN_BETAS | scaling
+    turns = np.array([settings[key] for key in YARN_BETAS])
+    periods = settings["original_max_position_embeddings"] / (2 * math.pi * turns)
+    ends = np.clip(head_size / 2 * np.log(periods) / math.log(base), 0, head_size - 1)
+    kept = np.interp(np.arange(head_size // 2), ends, [1, 0])
+    return 1 / (kept + (1 - kept) / settings["factor"])
+
+
+def longrope_divisors(scaling: dict[str, Any], context: int) -> list[float]:
+    """One set for all positions, chosen by the context length, as in llama.cpp."""
+    is_extended = context > scaling["original_max_position_embeddings"]
+    return scaling["long_factor" if is_extended else "short_factor"]
+
+
+def longrope_gain(scaling: dict[str, Any], context: int) -> float:
+    """What LongRoPE multiplies queries and keys by."""
+    original = scaling["original_max_position_embeddings"]
+    factor = max(scaling.get("factor", context / original), 1)
+    stated = scaling.get("long_mscale" if context > original else "short_mscale")
+    usual = math.sqrt(1 + math.log(factor) / math.log(original))
+    return stated or scaling.get("attention_factor", usual)
 
 
 def llama3_divisors(scaling: dict[str, Any], base: float, head_size: int) -> np.ndarray:
@@ -63,9 +90,6 @@ def scaling_from_gguf(
     factor = scaling.number("factor", keys.number("rope.scale_linear", 1.0)) or 1.0
     if kind not in ("none", "linear", "yarn"):
         raise ValueError(f"The RoPE scaling '{kind}' is not supported. Linear and yarn are.")
-    for key, neutral in NEUTRAL_IN_GGUF.items():
-        if (value := scaling.number(key, neutral)) != neutral:
-            raise ValueError(f"The GGUF key '{scaling.prefix}{key}' = {value} is not supported.")
     if kind == "none" or factor == 1:
         return None if divisors is None else _scaling_from_divisors(divisors, config)
     if divisors is not None:
@@ -73,24 +97,38 @@ def scaling_from_gguf(
     if kind == "linear":
         return {"rope_type": kind, "factor": factor}
     original = scaling.integer("original_context_length", config["max_position_embeddings"])
-    return {"rope_type": kind, "factor": factor, "original_max_position_embeddings": original}
+    yarn = {"rope_type": kind, "factor": factor, "original_max_position_embeddings": original}
+    if (gain := scaling.number("attn_factor", 1)) != 1:
+        yarn["attention_factor"] = gain * yarn_gain(factor)
+    return yarn
+
+
+def _yarn_keys(scaling: dict[str, Any]) -> dict[str, Any]:
+    # GGUF has keys for these, but llama.cpp does not read them for our architectures.
+    for key, usual in (YARN_BETAS | {"truncate": True}).items():
+        if scaling.get(key, usual) != usual:
+            raise ValueError(f"YaRN with {key} = {scaling[key]} cannot be written to GGUF.")
+    factor = scaling["factor"]
+    gain = yarn_gain(factor, scaling.get("mscale", 1))
+    gain /= yarn_gain(factor, scaling.get("mscale_all_dim", 0)) * yarn_gain(factor)
+    return {
+        "original_context_length": int(scaling.get("original_max_position_embeddings", 4096)),
+        "attn_factor": None if math.isclose(gain, 1) else gain,
+    }
 
 
 def scaling_to_gguf(config: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray | None]:
     """The architecture's keys for a model's `rope_scaling`, and its `rope_freqs` tensor if any."""
     scaling = config.get("rope_scaling") or {}
-    kind = scaling.get("type") or scaling.get("rope_type", "default")
-    original = scaling.get("original_max_position_embeddings", 4096)
+    kind, context = rope_type(scaling), config["max_position_embeddings"]
     if kind == "default":
         return {}, None
     if kind == "llama3":
         return {}, llama3_divisors(scaling, config["rope_theta"], config["head_dim"])
-    if kind == "longrope" and original >= config["max_position_embeddings"]:
-        return {}, np.array(scaling["long_factor"])
-    is_plain = all(scaling.get(key, value) == value for key, value in NEUTRAL_IN_CONFIG.items())
-    if kind not in ("linear", "yarn") or not is_plain:
+    if kind == "longrope" and longrope_gain(scaling, context) == 1:
+        return {}, np.array(longrope_divisors(scaling, context))
+    if kind not in ("linear", "yarn"):
         raise ValueError(f"The RoPE scaling {scaling!r:.200} cannot be written to GGUF.")
-    keys = {"rope.scaling.type": kind, "rope.scaling.factor": float(scaling["factor"])}
-    if kind == "yarn":
-        keys["rope.scaling.original_context_length"] = int(original)
-    return keys, None
+    keys = {"type": kind, "factor": float(scaling["factor"])}
+    keys |= _yarn_keys(scaling) if kind == "yarn" else {}
+    return {f"rope.scaling.{key}": value for key, value in keys.items()}, None

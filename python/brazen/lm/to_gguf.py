@@ -8,13 +8,18 @@ from typing import Any
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import architectures
+from brazen.lm import architectures, checks
 from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES, Architecture
 from brazen.lm.errors import explaining
-from brazen.lm.from_gguf import FLOAT_TYPES
-from brazen.lm.loading import find_folder, load_folder
+from brazen.lm.folders import read_config, staging
+from brazen.lm.from_gguf import FLOAT_TYPES, GGUFModel
+from brazen.lm.loading import find_folder
 from brazen.lm.metadata import typed
+from brazen.lm.models import load_model
 from brazen.lm.rope import scaling_to_gguf
+from brazen.lm.settings import sliding_layers
+from brazen.lm.tokenizer_checks import require_same_tokenizer
+from brazen.lm.tokenizer_loading import load_tokenizer
 from brazen.lm.tokenizer_to_gguf import tokenizer_metadata
 
 # Each block type, and what replaces it in a matrix whose width its blocks do not divide: the
@@ -33,18 +38,19 @@ TYPE_FOR_MLX_MODES = "q8_0"
 QUANTIZATION_VERSION = 2
 # For a folder that does not state its context length. GGUF requires one.
 DEFAULT_CONTEXT = 2048
+# A model's arguments that GGUF expresses otherwise. Their effects are checked instead.
+RESPELLED = (
+    *("model_type", "attention_bias", "mlp_bias", "layer_types", "sliding_window"),
+    *("rope_parameters", "rope_scaling", "rope_traditional"),
+)
 
 
 def _floats(module: Any) -> mx.array:
     if "scales" not in module:
         return module.weight
-    settings = {"group_size": module.group_size, "bits": module.bits, "mode": module.mode}
-    scales, biases = module.scales, module.get("biases")
     if module.get("global_scale") is not None:
         raise ValueError("nvfp4 layers with a global scale cannot be written to GGUF.")
-    if biases is not None:
-        scales, biases = scales.astype(mx.float32), biases.astype(mx.float32)
-    return mx.dequantize(module.weight, scales, biases, dtype=mx.float32, **settings)
+    return checks.dequantized(module)
 
 
 def _stored_type(module: Any) -> str:
@@ -79,7 +85,8 @@ def _tensors(
         # Norms, biases and routers are tiny and sensitive, and llama.cpp wants them in float32.
         is_small = module.weight.ndim == 1 or name.endswith("ffn_gate_inp")
         parts = {"weight": _encode(module, "f32" if is_small else wanted)}
-        if "bias" in module:
+        has_place = architecture.reads_output_bias or not name.endswith("attn_output")
+        if "bias" in module and has_place:
             parts["bias"] = (module.bias.astype(mx.float32), "f32")
         for part, (tensor, kind) in parts.items():
             to_neighbours = architecture.pairs_neighbours
@@ -89,6 +96,29 @@ def _tensors(
                 )
             tensors[f"{name}.{part}"] = (tensor, kind)
     return tensors
+
+
+def _refuse_window(config: dict[str, Any], context: int) -> None:
+    is_sliding = sliding_layers(config) or "sliding_attention" in (config.get("layer_types") or ())
+    if is_sliding and (window := config.get("sliding_window") or context) < context:
+        raise ValueError(
+            f"sliding_window = {window} cannot be written to GGUF. For a model with a context of "
+            f"{window} tokens, set max_position_embeddings to that in config.json."
+        )
+
+
+def _read_back(path: Path, folder: Path, peaks: dict[str, float]) -> None:
+    """Raise ValueError unless the file `path` holds the model in `folder`."""
+    source, config = load_model(folder, lazy=True)
+    file = GGUFModel(path, "float32")
+    written = file.build()
+    settings = {k: v for k, v in vars(source.args).items() if v is not None and k not in RESPELLED}
+    checks.require_same_settings(settings, vars(written.args))
+    checks.require_same_rope(source, written, file.config["head_dim"])
+    tokenizer = load_tokenizer(folder, config.get("eos_token_id"))
+    require_same_tokenizer(tokenizer, file.load_tokenizer())
+    file.weights.clear()
+    checks.require_same_peaks(peaks, checks.take_peaks(written))
 
 
 def folder_to_gguf(
@@ -106,20 +136,21 @@ def folder_to_gguf(
     if os.path.lexists(path):
         raise FileExistsError(f"{path} exists already. Remove it or choose another name.")
     folder = find_folder(source)
-    with explaining(f"Cannot read {folder / 'config.json'}"):
-        model_type = str(mlx_lm_utils.load_config(folder)["model_type"])
-    model_type = mlx_lm_utils.MODEL_REMAPPING.get(model_type, model_type)
-    architecture = architectures.find_architecture("model_type", model_type)
+    model_type = str(read_config(folder).get("model_type"))
+    with explaining(f"Cannot convert the model that {folder / 'config.json'} describes"):
+        model_type = mlx_lm_utils.MODEL_REMAPPING.get(model_type, model_type)
+        architecture = architectures.find_architecture("model_type", model_type)
 
-    model, config = load_folder(folder)
+    model, stored = load_model(folder, lazy=True)
     # The model's arguments are what mlx-lm really runs, defaults included.
     settings = dataclasses.asdict(model.args)
-    config = settings | {
-        "eos_token_id": config.get("eos_token_id"),
+    config: dict[str, Any] = settings | {
+        "eos_token_id": stored.get("eos_token_id"),
         "head_dim": settings.get("head_dim")
         or model.args.hidden_size // settings["num_attention_heads"],
         "max_position_embeddings": settings["max_position_embeddings"] or DEFAULT_CONTEXT,
     }
+    _refuse_window(stored, config["max_position_embeddings"])
     rope_keys, divisors = scaling_to_gguf(config)
     keys = architectures.config_to_gguf(architecture, config) | rope_keys
     metadata = {
@@ -136,12 +167,15 @@ def folder_to_gguf(
         tensors[ROPE_FREQS] = (mx.array(divisors.tolist(), mx.float32), "f32")
     del model  # So that each source matrix is freed once it is encoded.
 
-    path.parent.mkdir(parents=True, exist_ok=True)
+    peaks = checks.take_peaks(load_model(folder, lazy=True)[0])
+    checks.require_finite(peaks)
     types = {name: kind for name, (_, kind) in tensors.items()}
-    mx.save_gguf(
-        str(path),
-        {name: tensor for name, (tensor, _) in tensors.items()},
-        typed(metadata),
-        types={name: kind for name, kind in types.items() if kind in FALLBACKS},
-    )
+    with staging(path) as staged:
+        mx.save_gguf(
+            str(staged),
+            {name: tensors.pop(name)[0] for name in types},
+            typed(metadata),
+            types={name: kind for name, kind in types.items() if kind in FALLBACKS},
+        )
+        _read_back(staged, folder, peaks)
     return types
