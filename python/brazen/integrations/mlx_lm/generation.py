@@ -1,0 +1,179 @@
+"""Generation with float32 log-probabilities, which never goes on from ones that are not finite.
+
+A step's largest log-probability is NaN if any logit is NaN or +inf, or if all are -inf. It is
+computed with the step's token and read when the token is, so nothing more is waited for. When it
+is NaN, a float16 model moves to bfloat16 and takes the sequence again. Otherwise it is an error.
+"""
+
+import copy
+import inspect
+import itertools
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import closing
+from contextvars import ContextVar
+from typing import Any
+
+from mlx_lm.models.cache import KVCache, QuantizedKVCache
+from mlx_lm.sample_utils import greedy_sampler
+
+import brazen.core as mx
+from brazen import nn
+from brazen.lm.models import leave_float16
+
+Steps = Generator[tuple[Any, ...], None, None]
+MODELS = {"model", "draft_model"}
+
+# Set by a caller that checks each sequence's log-probabilities, so that the others can go on.
+checks_its_sequences = ContextVar("checks_its_sequences", default=False)
+
+
+class NotFiniteError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The logits are not finite. The model's weights, an adapter or a prompt cache may hold "
+            "NaN or infinity, or a logits processor may have ruled out every token."
+        )
+
+
+class _Float32Logits:
+    """A model whose logits are widened. In bfloat16, normalising them errs by up to 13%."""
+
+    def __init__(self, model: Any) -> None:
+        self.__wrapped__ = model
+        vars(self)["__call__"] = model.__call__  # mlx-lm reads its signature.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> mx.array:
+        return self.__wrapped__(*args, **kwargs).astype(mx.float32)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+def _leave_float16(*models: Any) -> bool:
+    had_any = any([leave_float16(model) for model in models if isinstance(model, nn.Module)])
+    if had_any:
+        logging.getLogger("brazen").warning(
+            "The logits are not finite in float16, so the model runs in bfloat16 from now on."
+        )
+    return had_any
+
+
+def _bookmark(caches: list[Any] | None) -> Callable[[], None]:
+    """A function that puts `caches` back as they are now."""
+    if not caches:
+        return lambda: None
+    # These grow without bound, and sharing their arrays with a copy would double them.
+    grows = [type(cache) in (KVCache, QuantizedKVCache) and not cache.empty() for cache in caches]
+    saved = [
+        (cache, cache.offset) if is_growing else (copy.deepcopy(cache), None)
+        for cache, is_growing in zip(caches, grows, strict=True)
+    ]
+
+    def restore() -> None:
+        for index, (cache, offset) in enumerate(saved):
+            if offset is not None:
+                cache.trim(cache.offset - offset)
+            caches[index] = cache
+
+    return restore
+
+
+def _checked(original: Callable[..., Steps], options: dict[str, Any]) -> Steps:
+    sampler = options["sampler"] or greedy_sampler
+    peaks: deque[mx.array] = deque()
+
+    def sample(logprobs: mx.array) -> mx.array:
+        peaks.append(logprobs.max())
+        return mx.depends(sampler(logprobs), peaks[-1])
+
+    def check(count: int) -> None:
+        if not all(math.isfinite(peaks.popleft().item()) for _ in range(count)):
+            raise NotFiniteError
+
+    models = {name: _Float32Logits(options[name]) for name in options.keys() & MODELS}
+    with closing(original(**options | models | {"sampler": sample})) as steps:
+        for step in steps:
+            # Without a draft model, the next step is under way and must not be waited for.
+            check(len(peaks) if "draft_model" in options else 1)
+            yield step
+    if options["max_tokens"] == 0:  # The prompt has been read, for its cache.
+        check(len(peaks))
+
+
+def generate_step(original: Callable[..., Steps], *args: Any, **kwargs: Any) -> Steps:
+    """For both the plain loop and the speculative one."""
+    call = inspect.signature(original).bind(*args, **kwargs)
+    call.apply_defaults()
+    options = call.arguments
+    restore_cache = _bookmark(options["prompt_cache"])
+    tokens = []
+    try:
+        with closing(_checked(original, options)) as steps:
+            for step in steps:
+                tokens.append(step[0])
+                yield step
+        return
+    except NotFiniteError:
+        restore_cache()
+        can_repeat = options.get("input_embeddings") is None or not tokens
+        if not (can_repeat and _leave_float16(*map(options.get, MODELS))):
+            raise
+    if (embeddings := options.get("input_embeddings")) is not None:
+        options["input_embeddings"] = embeddings.astype(mx.bfloat16)
+    prompt = options["prompt"]
+    options["prompt"] = mx.concatenate([prompt, mx.array(tokens, prompt.dtype)])
+    options["max_tokens"] -= len(tokens)
+    yield from _checked(original, options)
+
+
+def start_batches(
+    original: Callable[..., None], generator: Any, model: Any, **options: Any
+) -> None:
+    original(generator, _Float32Logits(model), **options)
+    generator._brazen_peaks = ([], mx.array([]))
+    generator._brazen_repeated = set()
+
+
+def _repeat(generator: Any, batch: Any, response: Any) -> bool:
+    """Queue a sequence again without its last token, once, if all its tokens are known."""
+    uid, row = response.uid, batch.uids.index(response.uid)
+    caches = response.prompt_cache or generator.extract_cache([uid])[uid][0]
+    lengths = {cache.offset for cache in caches if hasattr(cache, "offset")}
+    if uid in generator._brazen_repeated or lengths != {len(batch.tokens[row])}:
+        return False
+    generator._brazen_repeated.add(uid)
+    generator.remove([uid])
+    generator.insert(
+        [batch.tokens[row][:-1]],
+        [batch.max_tokens[row] - batch._num_tokens[row] + 1],
+        samplers=[batch.samplers[row]],
+        logits_processors=[batch.logits_processors[row]],
+        stop_sequences=[batch.stop_sequences[row]],
+    )
+    queue = generator._unprocessed_sequences
+    queue.appendleft((uid, *queue.pop()[1:]))
+    return True
+
+
+def next_batch(original: Callable[..., Any], generator: Any) -> tuple[list[Any], list[Any]]:
+    batch = copy.copy(generator._generation_batch)  # It keeps the sequences that are about to end.
+    uids, peaks = generator._brazen_peaks
+    prompt_responses, responses = original(generator)
+    if logprobs := generator._generation_batch._next_logprobs:
+        generator._brazen_peaks = list(generator._generation_batch.uids), mx.stack(logprobs).max(-1)
+        mx.async_eval(generator._brazen_peaks[1])
+
+    failed = set(itertools.compress(uids, (not math.isfinite(peak) for peak in peaks.tolist())))
+    for response in [response for response in responses if response.uid in failed]:
+        _leave_float16(generator.model.__wrapped__)
+        if _repeat(generator, batch, response):
+            responses = [other for other in responses if other is not response]
+        elif not checks_its_sequences.get():
+            generator.remove([response.uid])
+            raise NotFiniteError
+    if generator._unprocessed_sequences and failed and not (prompt_responses or responses):
+        return next_batch(original, generator)  # An empty answer would mean that all is done.
+    return prompt_responses, responses

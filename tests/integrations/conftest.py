@@ -1,0 +1,3 @@
+import brazen
+
+brazen.alias_mlx()
