@@ -242,3 +242,4 @@ def test_a_token_that_is_added_later_comes_back(tmp_path):
     assert tokenizer.decode([VOCABULARY]) == ""
     tokenizer.add_tokens(["caf\u00e9"])
     assert tokenizer.decode([VOCABULARY]) == "caf\u00e9"
+    assert tokenizer.get_vocab()["caf\u00e9"] == VOCABULARY

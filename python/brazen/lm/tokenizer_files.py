@@ -48,8 +48,16 @@ class PreTrainedTokenizerFast(TokenizersBackend):
     def _whole_decoder(self) -> Decoder:
         return Decoder(self._tokenizer)
 
+    @functools.cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return super().get_vocab()
+
+    def get_vocab(self) -> dict[str, int]:
+        return self._vocabulary.copy()
+
     def _add_tokens(self, *args: Any, **kwargs: Any) -> int:
-        vars(self).pop("_whole_decoder", None)
+        for outdated in ("_whole_decoder", "_vocabulary"):
+            vars(self).pop(outdated, None)
         return super()._add_tokens(*args, **kwargs)
 
     def _decode(

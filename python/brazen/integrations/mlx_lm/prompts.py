@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from brazen.lm.chat_turns import as_later_turn, repeats_bos
+
 
 def main(original: Callable[[], None]) -> None:
     """Drop the byte order mark of a file that is piped in, or pasted into an argument."""
@@ -14,17 +16,30 @@ def main(original: Callable[[], None]) -> None:
     original()
 
 
-def _repeats_bos(tokenizer: Any) -> bool:
-    """Whether the chat template opens every turn with the token, as Llama 2's does."""
-    turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
-    return tokenizer.apply_chat_template(turns).count(tokenizer.bos_token_id) > 1
+def _continues(settings: dict[str, Any]) -> bool:
+    layers = settings.get("prompt_cache") or []
+    # A few models' own caches have only an offset.
+    return any(not each.empty() if hasattr(each, "empty") else each.offset for each in layers)
+
+
+def generate(
+    original: Callable[..., Any], model: Any, tokenizer: Any, prompt: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A prompt that continues a cache starts with no BOS token, unless every turn does."""
+    is_text = kwargs.get("input_embeddings") is None
+    if is_text and tokenizer.bos_token and _continues(kwargs) and not repeats_bos(tokenizer):
+        prompt = tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+        if len(prompt) > 1 and prompt[0] == tokenizer.bos_token_id:
+            prompt = prompt[1:]
+    return original(model, tokenizer, prompt, *args, **kwargs)
 
 
 def stream_turn(
     original: Callable[..., Any], model: Any, tokenizer: Any, prompt: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """`chat` formats each turn as a whole conversation, and appends it to those in its cache."""
-    is_later = any(not layer.empty() for layer in kwargs.get("prompt_cache") or [])
-    if is_later and prompt[0] == tokenizer.bos_token_id and not _repeats_bos(tokenizer):
-        prompt = prompt[1:]
+    if _continues(kwargs):
+        from mlx_lm.chat import setup_arg_parser
+
+        prompt = as_later_turn(tokenizer, prompt, setup_arg_parser().parse_args().system_prompt)
     return original(model, tokenizer, prompt, *args, **kwargs)
