@@ -11,7 +11,7 @@ from mlx_lm import utils as mlx_lm_utils
 from tokenizers import Tokenizer
 
 from brazen.lm.tokenizer_loading import load_tokenizer
-from lm.samples import AWKWARD, TEMPLATE, VOCABULARY, sentence_piece
+from lm.samples import AWKWARD, TEMPLATE, VOCABULARY, byte_level, sentence_piece
 from lm.tokenizer_samples import (
     PLAIN_TEMPLATE,
     TURN,
@@ -137,6 +137,19 @@ def test_sentencepieces_own_file_still_serves(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(trained.serialized_model_proto())
     ids = load_tokenizer(tmp_path, None).encode(AWKWARD, add_special_tokens=False)
     assert ids == trained.encode(AWKWARD)
+
+
+def test_merges_alone_serve_only_the_model_whose_class_is_named(tmp_path):
+    def without_the_file(model_type):
+        source, config = byte_level_tokenizer(), {"model_type": model_type}
+        write_folder(tmp_path, source, config, tokenizer_class="GPT2Tokenizer")
+        (tmp_path / "tokenizer.json").unlink()
+        source.model.save(str(tmp_path))
+        return load_tokenizer(tmp_path, None)
+
+    assert without_the_file("gpt2").encode(AWKWARD) == byte_level()[0].encode(AWKWARD).ids
+    with pytest.raises(FileNotFoundError, match=r"tokenizer\.json is missing"):
+        without_the_file("llama")
 
 
 @pytest.mark.parametrize("opening", ["", "<s>", "{{ bos_token }}", "\n{{ bos_token }}"])

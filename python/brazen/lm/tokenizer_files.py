@@ -10,7 +10,10 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer, TokenizersBackend
-from transformers.models.auto.tokenization_auto import REGISTERED_TOKENIZER_CLASSES
+from transformers.models.auto.tokenization_auto import (
+    REGISTERED_TOKENIZER_CLASSES,
+    TOKENIZER_MAPPING_NAMES,
+)
 
 from brazen.lm.chat_templates import resolve_templates
 from brazen.lm.errors import explaining
@@ -92,7 +95,7 @@ def _read_optional(file: Path) -> Settings:
 def _read_settings(folder: Path) -> Settings:
     """tokenizer_config.json, with what older and newer folders keep in files beside it."""
     settings = _read_optional(folder / SETTINGS_FILE)
-    if "added_tokens_decoder" not in settings:
+    if settings.get("added_tokens_decoder") is None:
         settings |= _read_optional(folder / "special_tokens_map.json")
         added = _read_optional(folder / "added_tokens.json")
         settings["added_tokens_decoder"] = {i: {"content": token} for token, i in added.items()}
@@ -154,13 +157,17 @@ def _assemble(
     return tokenizer
 
 
-def _build_without_the_file(folder: Path, given: Settings) -> Any:
+def _build_without_the_file(folder: Path, config: Settings, given: Settings) -> Any:
     """Older folders have SentencePiece's or tiktoken's file, or a vocabulary and merges."""
     missing = f"{folder / FILE} is missing, and no other file there gives a tokenizer"
     with explaining(missing):
         tokenizer = AutoTokenizer.from_pretrained(folder, **given)
     # With no vocabulary at all, transformers makes a tokenizer of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.get_added_vocab()) + len(ROLES):
+    is_empty = len(tokenizer) <= len(tokenizer.get_added_vocab()) + len(ROLES)
+    # Merges do not say how text is cut into words, and another model's class may cut it otherwise.
+    name = type(tokenizer).__name__
+    is_borrowed = TOKENIZER_MAPPING_NAMES.get(config.get("model_type", ""), name) != name
+    if is_empty or (is_borrowed and "merges_file" in tokenizer.vocab_files_names):
         raise FileNotFoundError(f"{missing}.")
     return tokenizer
 
@@ -180,7 +187,7 @@ def read_tokenizer(folder: Path, given: Settings) -> Any:
         with explaining(f"{folder / FILE} is damaged"):
             backend = Tokenizer.from_str(text)
     else:
-        built = _build_without_the_file(folder, given)
+        built = _build_without_the_file(folder, config, given)
         if not isinstance(built, TokenizersBackend):
             return built
         backend, stored = built.backend_tokenizer, stored | built.special_tokens_map

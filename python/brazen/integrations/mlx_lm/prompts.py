@@ -17,9 +17,7 @@ def main(original: Callable[[], None]) -> None:
 
 
 def _continues(settings: dict[str, Any]) -> bool:
-    layers = settings.get("prompt_cache") or []
-    # A few models' own caches have only an offset.
-    return any(not each.empty() if hasattr(each, "empty") else each.offset for each in layers)
+    return any(not layer.empty() for layer in settings.get("prompt_cache") or [])
 
 
 def generate(
