@@ -22,11 +22,15 @@ OUTPUT, EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
 TOO_LARGE_FOR_FLOAT16 = ("gemma3", "gemma3_text")
 
 
-def leave_float16(model: nn.Module) -> bool:
-    """Convert the model's float16 parameters to bfloat16, and say whether it had any."""
-    had_any = any(array.dtype == mx.float16 for _, array in tree_flatten(model.parameters()))
+def has_float16(model: Any) -> bool:
+    """Whether `model` is a module with a float16 parameter."""
+    parameters = tree_flatten(model.parameters()) if isinstance(model, nn.Module) else []
+    return any(array.dtype == mx.float16 for _, array in parameters)
+
+
+def leave_float16(model: nn.Module) -> None:
+    """Convert the model's float16 parameters to bfloat16."""
     model.set_dtype(mx.bfloat16, lambda dtype: dtype == mx.float16)
-    return had_any
 
 
 def _has_own_output(config: dict[str, Any], weights: dict[str, mx.array]) -> bool:

@@ -181,6 +181,6 @@ def fit_attention_biases(model: nn.Module, tensors: Collection[str]) -> None:
         if not path.endswith(ATTENTION_PROJECTIONS):
             continue
         if f"{path}.bias" in tensors:
-            layer.bias = mx.zeros(layer.weight.shape[0])
+            layer.setdefault("bias", mx.zeros(layer.weight.shape[0]))
         elif f"{path.removesuffix('o_proj')}q_proj.bias" in tensors:
             layer.pop("bias", None)

@@ -20,8 +20,7 @@ from mlx_lm.models.cache import KVCache, QuantizedKVCache
 from mlx_lm.sample_utils import greedy_sampler
 
 import brazen.core as mx
-from brazen import nn
-from brazen.lm.models import leave_float16
+from brazen.lm.models import has_float16, leave_float16
 
 Steps = Generator[tuple[Any, ...], None, None]
 MODELS = {"model", "draft_model"}
@@ -53,18 +52,18 @@ class _Float32Logits:
 
 
 def _leave_float16(*models: Any) -> bool:
-    had_any = any([leave_float16(model) for model in models if isinstance(model, nn.Module)])
-    if had_any:
+    narrow = [model for model in models if has_float16(model)]
+    for model in narrow:
+        leave_float16(model)
+    if narrow:
         logging.getLogger("brazen").warning(
             "The logits are not finite in float16, so the model runs in bfloat16 from now on."
         )
-    return had_any
+    return bool(narrow)
 
 
-def _bookmark(caches: list[Any] | None) -> Callable[[], None]:
+def _bookmark(caches: list[Any]) -> Callable[[], None]:
     """A function that puts `caches` back as they are now."""
-    if not caches:
-        return lambda: None
     # These grow without bound, and sharing their arrays with a copy would double them.
     grows = [type(cache) in (KVCache, QuantizedKVCache) and not cache.empty() for cache in caches]
     saved = [
@@ -108,7 +107,8 @@ def generate_step(original: Callable[..., Steps], *args: Any, **kwargs: Any) -> 
     call = inspect.signature(original).bind(*args, **kwargs)
     call.apply_defaults()
     options = call.arguments
-    restore_cache = _bookmark(options["prompt_cache"])
+    models, cache = [options.get(name) for name in MODELS], options["prompt_cache"]
+    restore_cache = _bookmark(cache if cache and any(map(has_float16, models)) else [])
     tokens = []
     try:
         with closing(_checked(original, options)) as steps:
@@ -119,7 +119,7 @@ def generate_step(original: Callable[..., Steps], *args: Any, **kwargs: Any) -> 
     except NotFiniteError:
         restore_cache()
         can_repeat = options.get("input_embeddings") is None or not tokens
-        if not (can_repeat and _leave_float16(*map(options.get, MODELS))):
+        if not (can_repeat and _leave_float16(*models)):
             raise
     if (embeddings := options.get("input_embeddings")) is not None:
         options["input_embeddings"] = embeddings.astype(mx.bfloat16)
