@@ -165,8 +165,9 @@ def _build_without_the_file(folder: Path, config: Settings, given: Settings) -> 
     # With no vocabulary at all, transformers makes a tokenizer of special tokens alone.
     is_empty = len(tokenizer) <= len(tokenizer.get_added_vocab()) + len(ROLES)
     # Merges do not say how text is cut into words, and another model's class may cut it otherwise.
-    name = type(tokenizer).__name__
-    is_borrowed = TOKENIZER_MAPPING_NAMES.get(config.get("model_type", ""), name) != name
+    is_borrowed = (
+        TOKENIZER_MAPPING_NAMES.get(config.get("model_type", "")) != type(tokenizer).__name__
+    )
     if is_empty or (is_borrowed and "merges_file" in tokenizer.vocab_files_names):
         raise FileNotFoundError(f"{missing}.")
     return tokenizer
