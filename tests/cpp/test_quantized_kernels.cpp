@@ -192,6 +192,11 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
   const FloatMatrix x(kTokens, w.columns), all(kTokens, w.rows);
   for_each_instruction_set([&](Isa isa, const QuantizedKernels& kernels) {
     fill_with_bytes(x, largest_activation(isa, weights.format));
+    // Outliers are multiplied apart, so they lose nothing either.
+    for (int64_t token = 0; token < kTokens; token += 2) {
+      for (const int64_t column : {token % 16 / 2 + 4, int64_t{17}, w.columns - 1})
+        x.items[token * w.columns + column] = 54321.5F;
+    }
     for (const bool int8 : {false, kernels.has_integer_codes(weights.format)}) {
       multiply(int8 ? kernels.int8 : kernels.exact, w, x.rows(kTokens), all.rows(kTokens));
       for (const int64_t token : {int64_t{0}, kTokens - 1}) {

@@ -168,10 +168,11 @@ def _int8_steps(x):
     return np.repeat(peaks, 64, axis=-1)[..., :width] / 127
 
 
-def assert_product(actual, x, w, int8=None, exact=False):
+def assert_product(actual, x, w, int8=None, exact=False, outliers=False):
     """Compares `actual` with the float64 product of `x` and `w`, element by element.
 
     Unless it must be `exact`, a product of half types may have rounded one factor first.
+    The `outliers` of `x` may not coarsen that rounding.
     """
     dtype = str(actual.dtype).rpartition(".")[2]
     expected = x @ w
@@ -189,7 +190,7 @@ def assert_product(actual, x, w, int8=None, exact=False):
     elif rounds and (mx.int8_activations() if int8 is None else int8):
         # Each activation moves by up to half a step, uniformly. A sum of such errors passes six
         # standard deviations less often than once in 10^7.
-        bound = bound + 6 * np.sqrt(_int8_steps(x) ** 2 / 12 @ w**2)
+        bound = bound + 6 * np.sqrt(_int8_steps(np.where(outliers, 0, x)) ** 2 / 12 @ w**2)
     bound = bound + ROUNDING[dtype] * (np.abs(expected) + bound) + 2.0**-25  # float16's subnormals
     excess = np.abs(to_numpy(actual) - expected) / bound
     worst = np.unravel_index(np.argmax(excess), excess.shape)

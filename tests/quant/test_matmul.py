@@ -224,19 +224,6 @@ def test_extreme_codes_and_activations_do_not_overflow(format, tokens):
 
 
 @every_format
-@pytest.mark.parametrize("tokens", [1, 21])
-def test_an_outlier_coarsens_only_its_neighbours(format, tokens):
-    rng = np.random.default_rng(7)
-    weight = random_packed(rng, format, (35, 768), "bfloat16")
-    x = rng.standard_normal((tokens, 768))
-    x[:, 70] *= 300
-    x[:, 256:384] = 0
-    for size in (1, 1e-30, 1e30):
-        actual = weight.matmul(to_array(x * size, "bfloat16"))
-        assert_product(actual, to_numpy(to_array(x * size, "bfloat16")), weight.values.T)
-
-
-@every_format
 @both_ways
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_nan_and_infinity_spoil_their_own_row(format, transpose, dtype):

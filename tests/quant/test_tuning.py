@@ -24,6 +24,7 @@ def print_digests():
             weight = weight.map(lambda part, step=row_step: part[::step])
             for tokens, int8 in ((1, True), (3, True), (32, True), (53, True), (2, False)):
                 x = activations(rng, weight, (tokens,), "bfloat16")
+                x[::2, 3::250] *= 100  # Outliers.
                 with int8_activations(int8):
                     actual = check(weight, x)
                 digest = hashlib.sha256(to_numpy(actual).tobytes()).hexdigest()

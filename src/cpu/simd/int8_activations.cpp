@@ -1,5 +1,6 @@
 // Rounds activations to int8, and arranges them as a decoder's codes come.
 
+#include "cpu/simd/int8_outliers.h"
 #include "cpu/simd/int8_tiles.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
@@ -83,7 +84,7 @@ struct RoundedSteps {
         partial[step] = larger(partial[step], as<I32>(abs(load<F32>(values + step * kStep + i))));
       }
     }
-    const I32 largest = fold_runs(partial, larger);
+    largest = fold_runs(partial, larger);
     // The floor keeps the scale and its inverse normal, even for a step of zeros.
     const F32 range = max(as<F32>(largest), splat(0x1p-119F));
     const F32 inverses = limit / range;
@@ -106,50 +107,145 @@ struct RoundedSteps {
   static constexpr auto add = [](I32 a, I32 b) { return as<I32>(as<U32>(a) + as<U32>(b)); };
 
   alignas(kCacheLine) int8_t codes[kLanes * kStep];
+  I32 largest;  ///< The bits of each step's largest magnitude.
   F32 scales;
   I32 sums;
+};
+
+/// Finds the magnitude above which one token's values are outliers, from its steps' largest.
+class OutlierThreshold {
+ public:
+  /// A step whose largest value is this many times the typical step's has 25 times its squared
+  /// error. Normal values never get there, and about one step in thirty of SmolLM2-135M does.
+  static constexpr float kRatio = 5;
+
+  BRAZEN_INLINE void add(I32 largest) {
+    // A float's bits are nearly its logarithm, so their mean gives the geometric mean.
+    logarithms_ += to_float(as<U32>(largest));
+    steps_ -= largest != 0;
+    top_ = largest > top_ ? largest : top_;
+  }
+
+  /// Infinity if there is no outlier, or if the token is not finite.
+  float find() const {
+    float logarithms = 0;
+    int32_t steps = 0, top = 0;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      logarithms += logarithms_[lane];
+      steps += steps_[lane];
+      top = top_[lane] > top ? top_[lane] : top;
+    }
+    if (steps == 0 || top >= 0x7f800000) return __builtin_inff();
+    const float threshold = kRatio * as<float>(static_cast<uint32_t>(logarithms / steps));
+    return as<float>(top) > threshold ? threshold : __builtin_inff();
+  }
+
+ private:
+  F32 logarithms_{};
+  I32 steps_{}, top_{};  ///< Steps of zeros are not counted.
+};
+
+template <int kStep>
+class Arranger {
+ public:
+  Arranger(const PackedMatrix& w, const FloatRows& x, std::byte* arranged)
+      : w_(w),
+        x_(x),
+        unpacker_(unpacker_for_products(*w.format)),
+        reorderer_(unpacker_.order),
+        steps_(reinterpret_cast<Int8Step<kStep>*>(arranged)),
+        lists_(w, arranged, x.count),
+        limit_(can_pair(unpacker_.coding) ? kLargestPairedActivation : INT8_MAX) {}
+
+  void arrange(int64_t token) const {
+    OutlierThreshold threshold;
+    for (int64_t column = 0; column < w_.columns; column += kChunk)
+      threshold.add(round_chunk(token, column, {}));
+    lists_.set_count(token, 0);
+    float above = threshold.find();
+    if (above == __builtin_inff()) return;
+    // If there are too many, the largest matter most.
+    while (!list_outliers(token, above)) above *= 2;
+    for (std::span<const Outlier> left = lists_[token]; !left.empty();) {
+      const int64_t column = left[0].code / kChunk * kChunk;
+      size_t count = 1;
+      while (count < left.size() && left[count].code < column + kChunk) ++count;
+      round_chunk(token, column, left.first(count));
+      left = left.subspan(count);
+    }
+  }
+
+ private:
+  static constexpr int64_t kChunk = kLanes * kStep, kSpanSteps = kSpan / kStep;
+
+  Int8Step<kStep>& step_at(int64_t token, uint64_t step) const {
+    return steps_[(step / kSpanSteps * x_.count + token) * kSpanSteps + step % kSpanSteps];
+  }
+
+  /// Writes the steps of the chunk at `column`, without its outliers. Returns their `largest`.
+  I32 round_chunk(int64_t token, int64_t column, std::span<const Outlier> outliers) const {
+    const Coding& coding = unpacker_.coding;
+    const int64_t steps = least(kLanes, (w_.columns - column) / kStep);
+    alignas(kCacheLine) float values[kChunk];
+    read_floats(x_, token, column, steps * kStep, values);
+    for (const Outlier& outlier : outliers) values[unpacker_.position(outlier.code - column)] = 0;
+    RoundedSteps<kStep> rounded(values, steps, limit_);
+    if (coding.stream_bits != 8) reorderer_.apply(rounded.codes, steps * kStep);
+    const uint32_t zero = coding.zero - (coding.largest > 128 ? QuadDot<255>::kCentre : 0);
+    U32 starts = as<uint32_t>(kOrigin) - zero * as<U32>(rounded.sums);
+#if BRAZEN_LANES == 16
+    if (kStep == 32 && pairs_quads(coding, x_.count))
+      starts -= excess_of_activations(rounded.codes);
+#endif
+    const F32 sums = to_float(as<U32>(rounded.sums));
+    for (int64_t i = 0; i < steps; ++i) {
+      Int8Step<kStep>& out = step_at(token, column / kStep + i);
+      std::memcpy(out.codes, rounded.codes + i * kStep, kStep);
+      out.start = starts[i];
+      out.scale = rounded.scales[i];
+      out.sum = sums[i];
+    }
+    return rounded.largest;
+  }
+
+  /// Lists a rounded token's values whose magnitude passes `above`, unless they do not fit.
+  bool list_outliers(int64_t token, float above) const {
+    Outlier* list = lists_.room(token);
+    uint32_t count = 0;
+    for (int64_t column = 0; column < w_.columns; column += kStep) {
+      if (step_at(token, column / kStep).scale < above / limit_) continue;
+      float values[kStep];
+      read_floats(x_, token, column, kStep, values);
+      for (int64_t code = column; code < column + kStep; ++code) {
+        const float value = values[unpacker_.position(code) - column];
+        if (__builtin_fabsf(value) <= above) continue;
+        if (count == OutlierLists::capacity(w_)) return false;
+        list[count++] = {static_cast<uint32_t>(code), value};
+      }
+    }
+    lists_.set_count(token, count);
+    return true;
+  }
+
+  const PackedMatrix& w_;
+  const FloatRows& x_;
+  const Unpacker& unpacker_;
+  Reorderer reorderer_;
+  Int8Step<kStep>* steps_;
+  OutlierLists lists_;
+  float limit_;
 };
 
 template <int kStep>
 void arrange_steps(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
                    std::byte* arranged) {
-  const Unpacker& unpacker = unpacker_for_products(*w.format);
-  const Coding& coding = unpacker.coding;
-  const Reorderer reorderer(unpacker.order);
-  const uint32_t zero = coding.zero - (coding.largest > 128 ? QuadDot<255>::kCentre : 0);
-  const float limit = can_pair(coding) ? kLargestPairedActivation : INT8_MAX;
-  [[maybe_unused]] const bool pairs = pairs_quads(coding, x.count);
-  constexpr int64_t kSpanSteps = kSpan / kStep;
-  for (int64_t token = first; token < last; ++token) {
-    for (int64_t column = 0; column < w.columns; column += kLanes * kStep) {
-      const int64_t steps = least(kLanes, (w.columns - column) / kStep);
-      alignas(kCacheLine) float values[kLanes * kStep];
-      read_floats(x, token, column, steps * kStep, values);
-      RoundedSteps<kStep> rounded(values, steps, limit);
-      if (coding.stream_bits != 8) reorderer.apply(rounded.codes, steps * kStep);
-      U32 starts = as<uint32_t>(kOrigin) - zero * as<U32>(rounded.sums);
-#if BRAZEN_LANES == 16
-      if (kStep == 32 && pairs) starts -= excess_of_activations(rounded.codes);
-#endif
-      const F32 sums = to_float(as<U32>(rounded.sums));
-      for (int64_t i = 0; i < steps; ++i) {
-        const uint64_t step = column / kStep + i;
-        auto& out = reinterpret_cast<Int8Step<kStep>*>(
-            arranged)[(step / kSpanSteps * x.count + token) * kSpanSteps + step % kSpanSteps];
-        std::memcpy(out.codes, rounded.codes + i * kStep, kStep);
-        out.start = starts[i];
-        out.scale = rounded.scales[i];
-        out.sum = sums[i];
-      }
-    }
-  }
+  const Arranger<kStep> arranger(w, x, arranged);
+  for (int64_t token = first; token < last; ++token) arranger.arrange(token);
 }
 
 }  // namespace
 
-int64_t int8_token_bytes(const PackedMatrix& w) {
-  return (w.columns + kSpan - 1) / kSpan * span_bytes(unpacker_for_products(*w.format).coding.step);
-}
+int64_t int8_token_bytes(const PackedMatrix& w) { return OutlierLists::token_bytes(w); }
 
 void arrange_int8(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
                   std::byte* arranged) {

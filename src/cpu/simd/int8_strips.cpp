@@ -5,6 +5,7 @@
 #include "cpu/simd/int8_streaming.h"
 
 #if BRAZEN_LANES > 4
+#include "cpu/simd/int8_outliers.h"
 #include "cpu/simd/strip_decoders.h"
 #endif
 
@@ -231,6 +232,7 @@ void multiply_with(const PackedMatrix& w, int64_t first, int64_t last, const std
                    const FloatRows& out) {
   const bool one_stream = prefers_one_stream() && rows_adjoin(w);
   StripProduct<Strip> product(w, reinterpret_cast<const Step*>(arranged));
+  const std::span<const Outlier> outliers = OutlierLists(w, arranged, 1)[0];
   const auto multiply = [&](MatrixLanes& lanes) {
     F32 total;
     if (product.can_read(lanes)) {
@@ -239,6 +241,7 @@ void multiply_with(const PackedMatrix& w, int64_t first, int64_t last, const std
       lanes.shortens_scales = true;
       sum_rows_for_one (*w.format)(lanes, arranged, 1, &total);
     }
+    if (!outliers.empty()) total += sum_outliers(lanes, outliers);
     lanes.store(total, out, 0);
   };
   if (!one_stream) return stream_rows(w, first, last, false, multiply);

@@ -3,6 +3,8 @@
 
 #include "cpu/simd/int8_tiles.h"
 
+#include "cpu/simd/int8_outliers.h"
+
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
@@ -109,6 +111,50 @@ Tile tile_for(const Coding& coding, [[maybe_unused]] bool paired, int64_t tokens
   return choose(coding.largest, tokens);
 }
 
+/// The outliers' terms for a panel of rows, from the spans that the tiles have unpacked anyway.
+class PanelOutliers {
+ public:
+  PanelOutliers(const OutlierLists& lists, int64_t tokens) {
+    for (int64_t token = 0; token < tokens; ++token) {
+      const std::span<const Outlier> list = lists[token];
+      if (!list.empty())
+        tokens_[count_++] = {token, list.data(), list.data() + list.size(), nullptr};
+    }
+  }
+
+  void begin_panel() {
+    for (int64_t i = 0; i < count_; ++i) tokens_[i].next = tokens_[i].first;
+    std::memset(sums_, 0, count_ * sizeof(sums_[0]));
+  }
+
+  void add_span(const Unpacked* panel, int64_t vectors, const Coding coding, int64_t column) {
+    for (int64_t i = 0; i < count_; ++i) {
+      Token& token = tokens_[i];
+      for (; token.next != token.end && token.next->code < column + kSpan; ++token.next) {
+        const Outlier outlier = *token.next;
+        for (int64_t v = 0; v < vectors; ++v)
+          sums_[i][v] = add_outlier(sums_[i][v], panel[v], coding, column, outlier);
+      }
+    }
+  }
+
+  void add_to(F32 (*totals)[kPanelVectors]) const {
+    for (int64_t i = 0; i < count_; ++i) {
+      for (int v = 0; v < kPanelVectors; ++v) totals[tokens_[i].index][v] += sums_[i][v];
+    }
+  }
+
+ private:
+  struct Token {
+    int64_t index;
+    const Outlier *first, *end, *next;
+  };
+
+  int64_t count_ = 0;  ///< Of the tokens that have outliers.
+  Token tokens_[kMaxTokens];
+  F32 sums_[kMaxTokens][kPanelVectors];
+};
+
 /// Multiplies two or more tokens by one panel of rows after another.
 class PanelProduct {
  public:
@@ -122,7 +168,8 @@ class PanelProduct {
         small_tokens_(out.count / tiles_),
         large_tiles_(out.count % tiles_),
         small_(tile_for(unpacker_.coding, paired_, small_tokens_)),
-        large_(tile_for(unpacker_.coding, paired_, least(small_tokens_ + 1, kTileTokens))) {}
+        large_(tile_for(unpacker_.coding, paired_, least(small_tokens_ + 1, kTileTokens))),
+        outliers_(OutlierLists(w, arranged, out.count), out.count) {}
 
   /// Takes rows [first, first + rows), and prefetches the `next_rows` after them.
   void multiply(int64_t first, int64_t rows, int64_t next_rows) {
@@ -138,18 +185,18 @@ class PanelProduct {
     Span span = span_that_prefetches(first + rows, next_rows, vectors);
     if (span.prefetch_bytes != 0) prefetched_ = first + rows;
     std::memset(totals_, 0, out_.count * sizeof(totals_[0]));
+    outliers_.begin_panel();
     const int step = unpacker_.coding.step;
     const int64_t x_bytes = span_bytes(step);
     const std::byte* x = arranged_;
     for (int64_t column = 0; column < w_.columns; column += kSpan) {
       const int64_t count = least(kSpan, w_.columns - column);
       span.steps = count / step;
-      for (int64_t v = 0; v < vectors; ++v) {
-        unpacker_.unpack(lanes[v], column, count, panel_[v]);
+      for (int64_t v = 0; v < vectors; ++v) unpacker_.unpack(lanes[v], column, count, panel_[v]);
+      outliers_.add_span(panel_, vectors, unpacker_.coding, column);
 #if BRAZEN_LANES == 16
-        if (paired_) pair_weights(panel_[v], span.steps);
+      for (int64_t v = 0; paired_ && v < vectors; ++v) pair_weights(panel_[v], span.steps);
 #endif
-      }
       for (int64_t i = 0, token = 0; i < tiles_; ++i) {
         const Tile tile = i < large_tiles_ ? large_ : small_;
         for (int64_t v = 0; v < vectors; v += kTileVectors)
@@ -167,6 +214,7 @@ class PanelProduct {
         x += tokens * x_bytes;
       }
     }
+    outliers_.add_to(totals_);
     for (int64_t token = 0; token < out_.count; ++token)
       write_floats(out_, token, first, rows, totals_[token]);
   }
@@ -225,6 +273,7 @@ class PanelProduct {
   int64_t prefetched_ = -1;  ///< The first row of the panel that the last one prefetched.
   Unpacked panel_[kPanelVectors];
   F32 totals_[kMaxTokens][kPanelVectors];
+  PanelOutliers outliers_;
 };
 
 }  // namespace
