@@ -1,4 +1,4 @@
-// The driver's stream-ordered pool does the work. In front of it, small blocks are kept by size,
+// The driver's pool (driver_memory.h) does the work. In front of it, small blocks are kept by size,
 // since a decoding step makes hundreds of them and a call into the driver costs half a launch.
 
 #include "cuda/allocator.h"
@@ -12,6 +12,7 @@
 #include "core/placement.h"
 #include "cuda/deferred_trim.h"
 #include "cuda/driver.h"
+#include "cuda/driver_memory.h"
 
 namespace brazen::cuda {
 namespace {
@@ -106,33 +107,17 @@ class Allocator final : public MemoryPool {
 
   DeviceBlock* take_fresh(int64_t capacity) {
     activate();
-    CUstream stream = gpu().queue;  // Launches that are held back cannot be using this memory.
-    if (pool_ == nullptr) create_pool();
-    CUdeviceptr address = 0;
-    const auto ask = [&] {
-      return BRAZEN_SYMBOL(driver(), cuMemAllocFromPoolAsync)(&address, capacity, pool_, stream);
-    };
-    CUresult result = ask();
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    if (pool_ == nullptr) pool_ = DriverMemory::create();
+    std::byte* data = pool_->take(capacity);
+    if (data == nullptr) {
       give_back();
-      result = ask();
+      data = pool_->take(capacity);
     }
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    if (data == nullptr) {
       give_back();  // What the failed request reserved.
       refuse(capacity);
     }
-    check(result, "cuMemAllocFromPoolAsync");
-    auto* data = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
     return new DeviceBlock{{.data = data, .destroy = destroy, .device = DeviceType::gpu}, capacity};
-  }
-
-  void create_pool() {
-    CUmemPoolProps properties = {};
-    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    BRAZEN_DRIVER(cuMemPoolCreate, &pool_, &properties);
-    cuuint64_t keep_all = UINT64_MAX;
-    BRAZEN_DRIVER(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all);
   }
 
   static void destroy(Buffer::Block* block) noexcept {
@@ -159,10 +144,10 @@ class Allocator final : public MemoryPool {
     enforce_limits();
   }
 
-  static void return_to_pool(DeviceBlock* block) {
-    const CUdeviceptr address = address_of(block->data);
+  void return_to_pool(DeviceBlock* block) {
+    std::byte* const data = block->data;
     delete block;
-    BRAZEN_DRIVER(cuMemFreeAsync, address, queue());
+    pool_->release(data);
   }
 
   void enforce_limits() {
@@ -181,24 +166,22 @@ class Allocator final : public MemoryPool {
     held_ = active_;
     if (pool_ == nullptr) return;
     finish_queue();  // The pool lets go only of what it knows that no kernel is using.
-    BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, 0);
+    pool_->trim_to(0);
   }
 
   /// What other libraries and processes hold.
   int64_t foreign_bytes() const {
     activate();
     size_t free_bytes = 0, total_bytes = 0;
-    cuuint64_t reserved = 0;
     BRAZEN_DRIVER(cuMemGetInfo, &free_bytes, &total_bytes);
-    BRAZEN_DRIVER(cuMemPoolGetAttribute, pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
-    return static_cast<int64_t>(total_bytes - free_bytes - reserved);
+    return static_cast<int64_t>(total_bytes - free_bytes) - pool_->reserved();
   }
 
   /// Leaves the pool with what it would have grown to again, had it been cleared at once.
   void trim_to_held() noexcept {
     try {
       activate();
-      BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, held_);
+      pool_->trim_to(held_);
     } catch (...) {  // NOLINT(bugprone-empty-catch): the next call says why
     }
   }
@@ -229,7 +212,7 @@ class Allocator final : public MemoryPool {
 
   std::mutex lock_;
   DeferredTrim later_{lock_, [this] { trim_to_held(); }};
-  CUmemoryPool pool_ = nullptr;
+  std::unique_ptr<DriverMemory> pool_;
   // By capacity. The lowest address goes first, so that a step that repeats gets the same ones.
   std::unordered_map<int64_t, std::vector<DeviceBlock*>> kept_;
   int64_t kept_bytes_ = 0;

@@ -58,6 +58,7 @@ Gpu start() {
   found.processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   found.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   found.cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  found.has_memory_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   compiler_version();  // Fails if NVRTC is missing.
 
   require(BRAZEN_SYMBOL(driver(), cuDevicePrimaryCtxRetain)(&found.context, device));

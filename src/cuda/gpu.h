@@ -18,6 +18,7 @@ struct Gpu {
   int shared_bytes = 0;     ///< The most that one block can ask for.
   int64_t cache_bytes = 0;  ///< Of the second level.
   int64_t memory_bytes = 0;
+  bool has_memory_pools = false;
   int driver_version = 0;
   CUctx_st* context = nullptr;   ///< The primary one, which other libraries share.
   CUstream_st* queue = nullptr;  ///< All kernels run here, in order.

@@ -50,6 +50,8 @@ INSTANCES = [
     ("dense/conv.cuh", "gather_patches<uint4, 2>", (75,)),
     ("dense/conv.cuh", "depthwise_conv<BFloat, 8, 3>", (80,)),
     ("dense/implicit_conv.cuh", f"implicit_conv<GroupTile<{ROWS}, {ROWS}, 128, 64, 3>, 2>", (90,)),
+    ("dense/scaled_half.cuh", "scale_to_half", (75,)),
+    ("dense/scaled_half.cuh", "unscale_product", (75,)),
     ("dense/fft.cuh", "scale_floats", (75,)),
     ("dense/fft.cuh", "make_hermitian", (80,)),
     ("dense/hadamard.cuh", "hadamard_within<Half, float>", (75,)),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests on a GPU, with the Python on the path: `run.sh test|sanitize PROCESSES`.
+# Runs the tests on a GPU, with the Python on the path: `run.sh test|sanitize|other-cards PROCESSES`.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export BRAZEN_DEVICE=gpu
@@ -20,8 +20,25 @@ case $1 in
         "${pytest[@]}" -n "$2" -m sanitize --exact-allocations tests/cuda || status=1
     done
     ;;
+  other-cards)
+    # See simulator/disguise.cpp. Whatever it does not define is found in the real driver.
+    toolkit=${CUDA_HOME:-/usr/local/cuda} from=tests/cuda/simulator
+    export BRAZEN_CUDA_LIBRARIES=$PWD/build/disguise BRAZEN_CACHE_DIR=$PWD/build/disguise/cache
+    mkdir -p "$BRAZEN_CUDA_LIBRARIES"
+    build=(c++ -std=c++20 -shared -fPIC -I$from -isystem "$toolkit/include")
+    "${build[@]}" $from/disguise.cpp $from/machine/{base,device}.cpp -Wl,--no-as-needed \
+      -L"$toolkit/lib64/stubs" -lcuda -o "$BRAZEN_CUDA_LIBRARIES/libcuda.so.1"
+    "${build[@]}" $from/nvrtc.cpp -DBRAZEN_DISGUISED -DBRAZEN_REAL_NVRTC="\"$toolkit/lib64/libnvrtc.so.13\"" \
+      -o "$BRAZEN_CUDA_LIBRARIES/libnvrtc.so.13"
+    for card in ${CARDS:-75 86 120}; do
+      echo "As sm_$card:"
+      BRAZEN_SIM_ARCH=$card BRAZEN_SIM_POOLS=$((card != 75)) "${pytest[@]}" -n "$2" \
+        -m 'not (alone or no_gpu)' tests/cuda/test_{attention,conv,dense,matvec,models,other_cards,quantized_matmul,strips}.py ||
+        status=1
+    done
+    ;;
   *)
-    echo "Usage: run.sh test|sanitize PROCESSES" >&2
+    echo "Usage: run.sh test|sanitize|other-cards PROCESSES" >&2
     status=2
     ;;
 esac

@@ -8,6 +8,7 @@
 #include "core/ops/matmul.h"
 #include "cuda/dense/cublas_lt.h"
 #include "cuda/dense/matrices.h"
+#include "cuda/dense/scaled_half.h"
 #include "cuda/dense/tiled.h"
 #include "cuda/tensors.h"
 
@@ -187,6 +188,7 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish&
   if (suits_tiles(x)) {
     return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend), plain_tile_for(x.out));
   }
+  if (try_scaled_half(x.a, x.b, x.out, finish.adding(x.addend))) return;
   for (Tensor* factor : {&x.a, &x.b}) {
     if (a.dtype != b.dtype && factor->dtype != float32) *factor = packed(*factor, float32);
   }

@@ -106,7 +106,7 @@ class MaskedProduct {
   }
 
   void run_in_tiles() const {
-    const Tile tile = choose_tile();
+    const Tile tile = fitted(choose_tile());
     const MaskedArgs args = arguments(tile, tiled_.factor(0), tiled_.factor(1));
     launch(
         kernel("dense/masked.cuh", "masked_product", tiled_.tile_type(tile), block_, is_scaled()),

@@ -59,7 +59,7 @@ void multiply_patches(const ConvProblem& problem, const Tensor& patches, const T
 
 Tile choose_tile(int64_t positions, int64_t outputs) {
   if (gpu().architecture != 90)
-    return outputs <= 64 ? Tile{128, 64, 32, 4, 1, 4} : Tile{128, 128, 32, 2, 2, 4};
+    return fitted(outputs <= 64 ? Tile{128, 64, 32, 4, 1, 4} : Tile{128, 128, 32, 2, 2, 4});
   if (outputs <= 64) return group_tile(128, 64, 3);
   const bool fills_wide_tiles =
       (outputs - 1) % 256 >= 128 &&

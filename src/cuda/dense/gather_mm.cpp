@@ -15,10 +15,10 @@ Tile choose_tile(Dtype dtype, int64_t rows) {
   if (!has_tensor_cores(dtype)) {
     return rows <= kFlatTile.rows && dtype != float64 ? kFlatTile : square_tile(dtype);
   }
-  if (rows <= 8) return {16, 64, 128, 1, 4, 4};
+  if (rows <= 8) return fitted({16, 64, 128, 1, 4, 4});
   if (gpu().architecture == 90)
     return rows <= 40 ? group_tile(64, 128, 4) : group_tile(128, 256, 4);
-  return rows <= 96 ? Tile{64, 128, 64, 2, 2, 3} : Tile{128, 128, 32, 2, 2, 4};
+  return fitted(rows <= 96 ? Tile{64, 128, 64, 2, 2, 3} : Tile{128, 128, 32, 2, 2, 4});
 }
 
 /// Makes a walk over `batch`, and describes two arrays of integers whose first axes are its own.

@@ -15,6 +15,14 @@ int line_axis(int side) { return side - 2; }
 
 bool has_tensor_cores(Dtype dtype) { return is_half(dtype) && gpu().architecture >= 80; }
 
+Tile fitted(Tile tile) {
+  constexpr int64_t kReservedBytes = 2048;  // For the driver, and the block's own variables.
+  while (tile.stages > 2 &&
+         launch_of(tile, 1).shared_bytes + kReservedBytes > gpu().shared_bytes / 2)
+    --tile.stages;
+  return tile;
+}
+
 Tile square_tile(Dtype dtype) {
   return size_of(dtype) == 8 ? Tile{64, 64, 8, 16, 16} : Tile{64, 64, 16, 8, 16};
 }

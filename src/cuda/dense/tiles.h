@@ -29,6 +29,9 @@ constexpr Tile group_tile(int rows, int columns, int stages) {
 /// A launch of `blocks` blocks that each run a tile.
 Launch launch_of(const Tile& tile, int64_t blocks);
 
+/// A TensorTile with as many of its stages, but at least two, as let two blocks share one of this
+/// card's multiprocessors. Its four warps alone would leave the tensor cores waiting.
+Tile fitted(Tile tile);
 /// Whether TensorTiles can multiply this dtype here.
 bool has_tensor_cores(Dtype dtype);
 /// A plain tile for any shape.

@@ -15,9 +15,9 @@ namespace {
 constexpr int64_t kMostColumns = int64_t{1} << 28;
 /// Feeders pay if this many warps share a row, since the copy engine needs long runs of bytes.
 constexpr int64_t kFedSplit = 8, kFeeders = 4;
-/// Asked for before the kernel before is done. More would push that kernel's weights out of the
-/// cache.
-constexpr int64_t kEarlyBytes = 8 << 20;
+/// What is asked for before the kernel before is done: at most this, and a sixth of the cache. More
+/// would push that kernel's weights out.
+constexpr int64_t kMostEarlyBytes = 8 << 20;
 /// What the driver takes of each block's shared memory, and the kernel's barriers.
 constexpr int64_t kReservedBytes = 1024 + 128;
 
@@ -132,7 +132,8 @@ void matvec(const QuantizedProduct& product) {
                            whole_chunks(product.w.parts[1], w.scales),
                            whole_chunks(product.w.parts[2], w.biases)};
 
-  const int64_t early_tiles = kEarlyBytes / (blocks * tiling.weight_bytes);
+  const int64_t early_bytes = std::min(kMostEarlyBytes, gpu().cache_bytes / 6);
+  const int64_t early_tiles = early_bytes / (blocks * tiling.weight_bytes);
   const int64_t early_steps = std::max<int64_t>(1, early_tiles / ceil_div(args.rows, tiling.rows));
   args.early_rows = static_cast<int>(std::min<int64_t>(early_tiles * tiling.rows, args.rows));
   args.early_columns = static_cast<int>(std::min(p.k, early_steps * tiling.columns));

@@ -36,6 +36,15 @@ u64& pool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute) {
   }
 }
 
+CUresult take(CUdeviceptr* address, size_t bytes) {
+  if (bytes == 0) return give(address, 0);
+  const Region region = bytes <= device().memory - the_pool.used ? allocate(bytes) : Region{};
+  if (!region.host) return CUDA_ERROR_OUT_OF_MEMORY;
+  the_pool.used += bytes;
+  the_pool.peak = std::max(the_pool.peak, the_pool.used);
+  return give(address, region.start);
+}
+
 }  // namespace
 
 void* brazen_simulator_host_pointer(std::uint64_t address, std::size_t bytes) {
@@ -53,6 +62,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return in_context(__func__, [&] {
+    if (!device().has_pools) fault("this device has no memory pools");
     if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE || properties->location.id != 0) {
       fault("a pool must be of pinned memory on device 0");
@@ -83,14 +93,15 @@ CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) {
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream) {
   return enter(__func__, Needs::context, [&] {
     if (pool != &the_pool) fault("that is not a pool");
-    if (bytes == 0) return give(address, 0);
-    const Region region = bytes <= device().memory - pool->used ? allocate(bytes) : Region{};
-    if (!region.host) return CUDA_ERROR_OUT_OF_MEMORY;
-    pool->used += bytes;
-    pool->peak = std::max(pool->peak, pool->used);
-    return give(address, region.start);
+    return take(address, bytes);
   });
 }
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return enter(__func__, Needs::context, [&] { return take(address, bytes); });
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeAsync(address, nullptr); }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) {
   return in_context(__func__, [&] { the_pool.used -= address ? release(address) : 0; });

@@ -15,22 +15,35 @@ u64 setting(const char* name, u64 otherwise) {
   return number;
 }
 
+/// The limits of one multiprocessor, from the CUDA programming guide.
+struct Architecture {
+  int number;
+  u32 threads, blocks, shared_kilobytes;
+};
+constexpr Architecture kArchitectures[] = {{75, 1024, 16, 64},
+                                           {80, 2048, 32, 164},
+                                           {86, 1536, 16, 100},
+                                           {90, 2048, 32, 228},
+                                           {120, 1536, 24, 100}};
+
+bool is_set_to(const char* name, std::string_view wanted) {
+  const char* value = std::getenv(name);
+  return value && value == wanted;
+}
+
 Device describe() {
   const int arch = setting("BRAZEN_SIM_ARCH", 90);
-  if (arch != 75 && arch != 80 && arch != 90) fault("BRAZEN_SIM_ARCH must be 75, 80 or 90");
-  const char* order = std::getenv("BRAZEN_SIM_ORDER");
-  const bool turing = arch == 75;
+  const auto limits = std::ranges::find(kArchitectures, arch, &Architecture::number);
+  if (limits == std::end(kArchitectures)) fault("BRAZEN_SIM_ARCH must be 75, 80, 86, 90 or 120");
   return {.arch = arch,
           .processors = int(setting("BRAZEN_SIM_PROCESSORS", 4)),
           .memory = setting("BRAZEN_SIM_MEMORY", u64{4} << 30),
-          .processor_threads = turing ? 1024u : 2048u,
-          .processor_blocks = turing ? 16u : 32u,
-          .processor_shared = (turing       ? 64u
-                               : arch == 80 ? 164u
-                                            : 228u) *
-                              1024,
-          .reserved_shared = turing ? 0u : 1024u,
-          .reverse_warps = order && std::string_view(order) == "reverse"};
+          .processor_threads = limits->threads,
+          .processor_blocks = limits->blocks,
+          .processor_shared = limits->shared_kilobytes * 1024,
+          .reserved_shared = arch == 75 ? 0u : 1024u,
+          .reverse_warps = is_set_to("BRAZEN_SIM_ORDER", "reverse"),
+          .has_pools = !is_set_to("BRAZEN_SIM_POOLS", "0")};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Device {
   /// The system takes the start of each block's shared memory.
   u32 reserved_shared;
   bool reverse_warps;
+  bool has_pools;
 
   u32 block_shared() const { return processor_shared - reserved_shared; }
   /// How many blocks fit on one processor, by threads and shared memory. Registers are unknown.
