@@ -73,9 +73,8 @@ class _Loader(SourceFileLoader):
 
         Running the whole file would define the originals again.
         """
-        program = ast.parse(
-            f"globals().update(vars(__import__('importlib').import_module({fullname!r})) | globals())"
-        )
+        imported = f"__import__('importlib').import_module({fullname!r})"
+        program = ast.parse(f"globals().update(vars({imported}) | globals())")
         program.body += [
             statement
             for statement in ast.parse(self.get_data(self.path)).body
