@@ -37,8 +37,8 @@ AFTER_IMPORTS = resident_bytes()
 
 
 def check(logprobs: mx.array) -> None:
-    if logprobs.dtype != mx.bfloat16 or not mx.isfinite(logprobs).all().item():
-        raise SystemExit(f"The model's output is not finite bfloat16: {logprobs}")
+    if not mx.isfinite(logprobs).all().item():
+        raise SystemExit(f"The model's output is not finite: {logprobs}")
 
 
 def generate(model: Any, prompt: mx.array, decoded: int, repeats: int) -> dict:
@@ -83,6 +83,8 @@ def generate_together(model: Any, prompts: list[list[int]], decoded: int) -> flo
 def load(path: Path) -> Any:
     model = mlx_lm_utils.load_model(path)[0] if path.is_dir() else GGUFModel(path).build()
     mx.eval(model.parameters())
+    if (dtype := model(mx.array([[0]])).dtype) != mx.bfloat16:
+        raise SystemExit(f"The model's activations are {dtype}, and not bfloat16.")
     for _ in generate_step(mx.arange(WARM_UP_TOKENS), model, max_tokens=2):
         pass
     return model

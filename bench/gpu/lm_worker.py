@@ -46,6 +46,8 @@ def random_model() -> nn.Module:
             layer.scales = mx.contiguous(mx.full(layer.scales.shape, scale, mx.bfloat16))
             layer.biases = -7.5 * layer.scales
     mx.eval(model.parameters())
+    if (dtype := model(mx.array([[0]])).dtype) != mx.bfloat16:
+        raise SystemExit(f"The model's activations are {dtype}, and not bfloat16.")
     return model
 
 
@@ -57,8 +59,8 @@ def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[fl
     for step in generate_step(prompt, model, max_tokens=decoded + 1):
         times.append(time.perf_counter())
         _, logprobs = step
-    if logprobs.dtype != mx.bfloat16 or not mx.isfinite(logprobs).all().item():
-        raise SystemExit(f"The model's output is not finite bfloat16: {logprobs}")
+    if not mx.isfinite(logprobs).all().item():
+        raise SystemExit(f"The model's output is not finite: {logprobs}")
     return times[1] - times[0], times[-1] - times[1]
 
 

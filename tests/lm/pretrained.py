@@ -42,9 +42,3 @@ def four_bit_flags():
     """For mlx-lm's `convert`. GPT-2 is stored in float32, where no activation would be rounded."""
     narrowing = ["--dtype", "float16"] if real_model() == GPT2 else []
     return ["--hf-path", real_model(), "-q", *narrowing]
-
-
-def expect_gpt2_to_fail(request, reason):
-    """For a bound that GPT-2 is known to exceed. Each is listed in docs/development.md."""
-    if real_model() == GPT2:
-        request.applymarker(pytest.mark.xfail(reason=f"GPT-2: {reason}", raises=AssertionError))

@@ -15,7 +15,7 @@ from brazen.lm import gguf_to_folder
 from brazen.lm.loading import find_folder
 from cli.commands import BRAZEN, TIMEOUT_S, brazen
 from lm.measures import perplexity
-from lm.pretrained import GPT2, expect_gpt2_to_fail, four_bit_flags, real_model
+from lm.pretrained import GPT2, four_bit_flags, real_model
 from lm.samples import DEMO_MODEL, NARROW, PROSE, random_tokens, write_model
 from support.mlx_wheel import assert_matches_wheel, on_brazen, on_wheel
 
@@ -109,7 +109,7 @@ def test_gpt2():
 
 @pytest.mark.model
 @pytest.mark.cpu
-def test_int8_activations_keep_perplexity(four_bit, request):
+def test_int8_activations_keep_perplexity(four_bit):
     model, tokenizer = mlx_lm.load(four_bit)
     # Rounding moves one window's perplexity by 0.8% either way, and so the mean of ten by 0.25%.
     text = {"tokens": tokenizer.encode(PROSE), "context": 256, "chunks": 10}
@@ -117,7 +117,6 @@ def test_int8_activations_keep_perplexity(four_bit, request):
     model.set_dtype(mx.float32)
     exact = perplexity(model, **text)
     print(f"perplexity {rounded:.4f} with int8 activations, {exact:.4f} in float32")
-    expect_gpt2_to_fail(request, "int8 is too coarse for the outliers in its output layer")
     assert rounded == pytest.approx(exact, rel=0.01)
 
 
