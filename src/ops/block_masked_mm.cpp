@@ -32,7 +32,9 @@ array fitted(std::string_view what, const OptionalArray& mask, const Shape& matr
 
 array scaled_by_blocks(const array& a, const array& mask, int64_t block) {
   const array rows = slice_axis(repeat(mask, block, -2), -2, 0, a.shape(-2));
-  return a * slice_axis(repeat(rows, block, -1), -1, 0, a.shape(-1));
+  const array factors = slice_axis(repeat(rows, block, -1), -1, 0, a.shape(-1));
+  // A block that is off hides its NaNs. Its finite values stay, for a learned mask's gradient.
+  return where(factors != 0 || isfinite(a), a, array(0, a.dtype())) * factors;
 }
 
 array sum_of_blocks(const array& a, int64_t block) {

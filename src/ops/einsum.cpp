@@ -256,7 +256,9 @@ Term contract(const Term& first, const Term& second, const Labels& kept, const E
   const Labels summed = without(a.labels, kept);
   if (summed.empty() || !is_inexact(a.value.dtype())) {
     const Labels order = distinct(a.labels + b.labels);
-    return Term{a.arranged(order) * b.arranged(order), order}.summed_to(kept);
+    // Narrow integers have a wider sum, so their products must not wrap before it.
+    const Dtype dtype = summed.empty() ? a.value.dtype() : sum(a.value).dtype();
+    return Term{astype(a.arranged(order), dtype) * b.arranged(order), order}.summed_to(kept);
   }
   const Labels batch = without(shared(a.labels, b.labels), summed);
   const Labels rows = without(a.labels, b.labels);

@@ -154,11 +154,12 @@ def test_block_masks_across_tasks():
     assert_rounded_once(result, dense.block_masked_mm(exact(a), exact(b), 32, *masks))
 
 
-def test_masked_blocks_are_not_read():
-    a = mx.ones((32, 64))
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64], ids=str)
+def test_masked_blocks_are_not_read(dtype):
+    a, b = mx.ones((32, 64), dtype), mx.ones((64, 3), dtype)
     a[:, 32:] = np.nan
-    result = mx.block_masked_mm(a, mx.ones((64, 3)), 32, mask_lhs=mx.array([[True, False]]))
-    assert (exact(result) == 32).all()
+    assert (exact(mx.block_masked_mm(a, b, 32, mask_lhs=mx.array([[True, False]]))) == 32).all()
+    assert (exact(mx.block_masked_mm(a, b, 32, mask_out=mx.array([[False]]))) == 0).all()
 
 
 @pytest.mark.parametrize(

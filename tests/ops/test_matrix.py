@@ -34,6 +34,12 @@ def test_einsum_agrees_with_numpy(data):
     np.testing.assert_array_equal(np.array(result), np.einsum(equation, *operands), strict=True)
 
 
+@pytest.mark.parametrize("dtype", [mx.int8, mx.uint8], ids=str)
+def test_einsum_widens_narrow_integers_before_it_multiplies(dtype):
+    a = mx.array([100, 120], dtype)
+    assert mx.einsum("a,a", a, a).item() == 100**2 + 120**2
+
+
 @pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hanning"])
 @pytest.mark.parametrize("points", [-1, 0, 1, 2, 7, 400])
 def test_windows(name, points):
