@@ -142,8 +142,10 @@ MATRICES = [
     "{format_again})",
 ]
 
-# Factors whose signs or order are free are left to the tests of `linalg`.
-SQUARE = "({a}[..., :2, :2] + 8 * mx.eye(2))"
+# Factors whose signs or order are free are left to the tests of `linalg`. So are the pivots among
+# infinities and NaNs, and the derivatives of repeated eigenvalues and of singular values of 0.
+SQUARE = "({a}[..., :2, :2] + mx.array([[8, 0], [0, 8.125]]))"
+FINITE_SQUARE = f"mx.where(mx.isfinite({SQUARE}), {SQUARE}, 1)"
 SCIENTIFIC = [
     *each("mx.fft.NAME({a}, axis={axis}, norm={scaling})", "fft ifft rfft irfft"),
     *each("mx.fft.NAME({a}, {count} + {count}, {axis})", "fft ifft rfft irfft"),
@@ -152,10 +154,12 @@ SCIENTIFIC = [
     *each("mx.fft.NAME({count} + {count}, 0.5)", "fftfreq rfftfreq"),
     *["mx.linalg.norm({a}, {order}, {axes}, {flag})"] * 3,
     "mx.linalg.cross({a}, {like}, {axis})",
-    "mx.linalg.svd({a}, compute_uv=False)",
-    *each(f"mx.linalg.NAME({SQUARE})", "inv pinv det slogdet cholesky eigvalsh lu lu_factor"),
+    "mx.linalg.svd({a} + {like} / 8, compute_uv=False)",
+    *each(f"mx.linalg.NAME({SQUARE})", "pinv det slogdet cholesky eigvalsh"),
+    *each(f"mx.linalg.NAME({FINITE_SQUARE})", "inv lu lu_factor"),
     *each(f"mx.linalg.NAME({SQUARE}, {{flag}})", "cholesky tri_inv"),
-    *each(f"mx.linalg.NAME({SQUARE}, {{a}}[..., :2, :])", "solve solve_triangular"),
+    f"mx.linalg.solve({FINITE_SQUARE}, {{a}}[..., :2, :])",
+    f"mx.linalg.solve_triangular({SQUARE}, {{a}}[..., :2, :])",
 ]
 
 FAMILIES = [ELEMENTWISE, ELEMENTWISE, REDUCING, SHAPING, CREATING, INDEXING, PRODUCTS]

@@ -112,16 +112,20 @@ def agree(ours, theirs, exactly=False):
     a, b = ours["data"], theirs["data"]
     if (ours["dtype"], a.shape) != (theirs["dtype"], b.shape):
         return False
-    if exactly:
-        return a.tobytes() == b.tobytes()
+    return a.tobytes() == b.tobytes() if exactly else close(ours, theirs).all()
+
+
+def close(ours, theirs, tolerance=0):
+    """Which elements of two arrays agree, to within their dtype's tolerance or a larger one."""
+    a, b = ours["data"], theirs["data"]
     if ours["dtype"] not in DEFAULT_TOLERANCE:
-        return np.array_equal(a, b)
+        return a == b
     # The wheel computes some float64 functions in float32. A sum that cancels keeps the error of
     # its terms, so errors are measured against the largest element.
-    tolerance = max(DEFAULT_TOLERANCE[ours["dtype"]], DEFAULT_TOLERANCE["float32"])
+    tolerance = max(tolerance, DEFAULT_TOLERANCE[ours["dtype"]], DEFAULT_TOLERANCE["float32"])
     scale = np.abs(b[np.isfinite(b)]).max(initial=1).astype(np.float64)
     with np.errstate(all="ignore"):
-        return np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True)
+        return np.isclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
 class Holes:
@@ -303,8 +307,9 @@ class Holes:
 class Step:
     """One expression of a program, with what each side made of it."""
 
+    seed: int
     expression: str
-    inputs: list
+    inputs: dict
     ours: object
     theirs: object
 

@@ -205,17 +205,21 @@ def calls_of(name, parameters):
 
 
 # The wheel builds a graph for these, and then fails, reads stray memory or misreads the argument.
-REFUSED_ON_PURPOSE = "|".join(
-    [
-        r"mx\.as_strided\(x, (offset|strides)=",
-        r"mx\.(take|put)_along_axis\(x, (indices=)?(x|mx\.array\(1\.\))",
-        r"mx\.(gather_)?qqmm\(",
-        r"mx\.full_like\(mx\.array\(1\.?\), x\)",
-        r"mx\.pad\(.*constant_values=x",
-        # An integer is not a device.
-        r"mx\.(\w*stream|synchronize|is_available|device_\w+)\((\w+=)?(1|True|\w+\.\w+\(1\))\)",
-    ]
-)
+REFUSED_ON_PURPOSE = {
+    r"mx\.as_strided\(x, (offset|strides)=": "ValueError",
+    r"mx\.(take|put)_along_axis\(x, (indices=)?(x|mx\.array\(1\.\))": "ValueError",
+    r"mx\.(gather_)?qqmm\(": "ValueError",
+    r"mx\.full_like\(mx\.array\(1\.?\), x\)": "ValueError",
+    r"mx\.pad\(.*constant_values=x": "ValueError",
+    # An integer is not a device.
+    r"mx\.(\w*stream|synchronize|is_available|device_\w+)\((\w+=)?(1|True|\w+\.\w+\(1\))\)": (
+        "TypeError"
+    ),
+}
+
+
+def intended_error(call):
+    return next((error for form, error in REFUSED_ON_PURPOSE.items() if re.match(form, call)), None)
 
 
 def failure(m, call):
@@ -245,6 +249,6 @@ def test_calls_that_the_wheel_takes(ours, theirs):
     refused = [
         f"{call}: {error}"
         for call in taken
-        if (error := failure(here, call)) and not re.match(REFUSED_ON_PURPOSE, call)
+        if (error := failure(here, call)) and error != intended_error(call)
     ]
     assert not refused, "\n".join(refused)
