@@ -9,17 +9,19 @@ import mlx_lm
 import numpy as np
 import pytest
 from mlx_lm import utils
-from mlx_lm.generate import BatchGenerator, generate_step
+from mlx_lm.generate import BatchGenerator, generate_step, speculative_generate_step
 from mlx_lm.models import gemma3
+from mlx_lm.models.cache import make_prompt_cache
 from transformers import AutoConfig
 
 import brazen.core as mx
 import brazen.lm
+from brazen.lm.from_gguf import GGUFModel
 from cli.commands import call
 from lm.folders import edit_config, folder_of
 from lm.measures import FLOAT32_ERROR, logits_of
 from lm.reference import Reference, relative_error
-from lm.samples import NARROW, SCALINGS, random_tokens
+from lm.samples import NARROW, SCALINGS, random_tokens, write_model
 
 TOKENS = random_tokens(48)
 TORCH = os.environ.get("BRAZEN_TORCH_PYTHON", Path(__file__).parents[2] / "build/torch/bin/python")
@@ -112,6 +114,28 @@ def test_a_sliding_window_holds_with_every_cache(tmp_path):
     responses = [each for step in iter(batch.next_generated, []) for each in step]
     for uid, prompt in zip(uids, prompts, strict=True):
         assert_follows(prompt, [(r.token, r.logprobs) for r in responses if r.uid == uid])
+
+
+@pytest.mark.parametrize("cached", [None, 0, 2])
+def test_speculative_decoding_passes_the_end_of_a_window(tmp_path, cached):
+    edits = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 6}
+    model = utils.load_model(
+        folder_of(tmp_path, edits, shape=dataclasses.replace(NARROW, layers=2))
+    )[0]
+    draft = GGUFModel(write_model(tmp_path / "draft.gguf", NARROW, "q8_0")).build()
+    expected = [step[1] for step in generate_step(mx.array(TOKENS[:4]), model, max_tokens=12)]
+
+    def error(loop):
+        caches = [make_prompt_cache(each) for each in (model, draft)]
+        if cached:
+            model(mx.array([TOKENS[:cached]]), caches[0])
+            draft(mx.array([TOKENS[:cached]]), caches[1])
+        cache = None if cached is None else [*caches[0], *caches[1]]
+        steps = loop(mx.array(TOKENS[cached:4]), model, draft, max_tokens=12, prompt_cache=cache)
+        return relative_error(np.array([step[1] for step in steps]), np.array(expected))
+
+    assert error(speculative_generate_step) < FLOAT32_ERROR
+    assert error(speculative_generate_step.__wrapped__) > 0.01
 
 
 def test_keys_that_change_nothing_are_accepted(tmp_path):

@@ -2,8 +2,6 @@
 
 from brazen.integrations.row import Substitution
 
-NOT_FINITE = "logits that are not finite become text, and log-probabilities are rounded to 16 bits"
-
 ROWS: tuple[Substitution, ...] = (
     Substitution(
         target="mlx_lm.utils:load_config",
@@ -50,7 +48,7 @@ ROWS: tuple[Substitution, ...] = (
         "prompt_cache, prefill_step_size, kv_bits, kv_group_size, quantized_kv_start, "
         "prompt_progress_callback, input_embeddings",
         replacement="mlx_lm.generation:generate_step",
-        reason=NOT_FINITE,
+        reason="logits that are not finite become text, and log-probabilities have 16 bits",
     ),
     Substitution(
         target="mlx_lm.generate:speculative_generate_step",
@@ -58,7 +56,7 @@ ROWS: tuple[Substitution, ...] = (
         "logits_processors, prompt_cache, prefill_step_size, kv_bits, kv_group_size, "
         "quantized_kv_start",
         replacement="mlx_lm.generation:generate_step",
-        reason=NOT_FINITE,
+        reason="logits that are not finite become text, and a full window keeps rejected drafts",
     ),
     Substitution(
         target="mlx_lm.generate:BatchGenerator.__init__",

@@ -16,7 +16,7 @@ from contextlib import closing
 from contextvars import ContextVar
 from typing import Any
 
-from mlx_lm.models.cache import KVCache, QuantizedKVCache
+from mlx_lm.models.cache import KVCache, QuantizedKVCache, RotatingKVCache, make_prompt_cache
 from mlx_lm.sample_utils import greedy_sampler
 
 import brazen.core as mx
@@ -38,7 +38,7 @@ class NotFiniteError(ValueError):
 
 
 class _Float32Logits:
-    """A model whose logits are widened. In bfloat16, normalising them errs by up to 13%."""
+    """A model whose logits are widened. In bfloat16, normalising them can err by 13%."""
 
     def __init__(self, model: Any) -> None:
         self.__wrapped__ = model
@@ -80,6 +80,20 @@ def _bookmark(caches: list[Any]) -> Callable[[], None]:
     return restore
 
 
+def _unroll(caches: list[Any]) -> list[Any]:
+    """Give sliding layers caches that keep every token, and leave the window to their masks.
+
+    A rotating cache that is full cannot take back a rejected draft, and would keep it unnoticed.
+    """
+    for index, cache in enumerate(caches):
+        if type(cache) is RotatingKVCache and cache.keep == 0 and cache.is_trimmable():
+            caches[index] = KVCache()
+            if length := cache.offset:
+                keys, values = cache.keys[..., :length, :], cache.values[..., :length, :]
+                caches[index].update_and_fetch(keys, values)
+    return caches
+
+
 def _checked(original: Callable[..., Steps], options: dict[str, Any]) -> Steps:
     sampler = options["sampler"] or greedy_sampler
     peaks: deque[mx.array] = deque()
@@ -93,10 +107,14 @@ def _checked(original: Callable[..., Steps], options: dict[str, Any]) -> Steps:
             raise NotFiniteError
 
     models = {name: _Float32Logits(options[name]) for name in options.keys() & MODELS}
+    if is_speculative := "draft_model" in options:
+        _unroll(options["prompt_cache"] or [])
+        for model in models.values():
+            vars(model)["make_cache"] = _unroll(make_prompt_cache(model)).copy
     with closing(original(**options | models | {"sampler": sample})) as steps:
         for step in steps:
             # Without a draft model, the next step is under way and must not be waited for.
-            check(len(peaks) if "draft_model" in options else 1)
+            check(len(peaks) if is_speculative else 1)
             yield step
     if options["max_tokens"] == 0:  # The prompt has been read, for its cache.
         check(len(peaks))
