@@ -62,13 +62,13 @@ ROWS: tuple[Substitution, ...] = (
         target="mlx_lm.generate:BatchGenerator.__init__",
         parameters="self, model, max_tokens, stop_tokens, sampler, logits_processors, "
         "completion_batch_size, prefill_batch_size, prefill_step_size, max_kv_size, stream",
-        replacement="mlx_lm.generation:start_batches",
+        replacement="mlx_lm.batching:start_batches",
         reason="log-probabilities are rounded to 16 bits",
     ),
     Substitution(
         target="mlx_lm.generate:BatchGenerator._next",
         parameters="self",
-        replacement="mlx_lm.generation:next_batch",
+        replacement="mlx_lm.batching:next_batch",
         reason="logits that are not finite become text",
     ),
     Substitution(

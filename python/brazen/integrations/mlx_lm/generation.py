@@ -7,13 +7,11 @@ is NaN, a float16 model moves to bfloat16 and takes the sequence again. Otherwis
 
 import copy
 import inspect
-import itertools
 import logging
 import math
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
-from contextvars import ContextVar
 from typing import Any
 
 from mlx_lm.models.cache import KVCache, QuantizedKVCache, RotatingKVCache, make_prompt_cache
@@ -25,9 +23,6 @@ from brazen.lm.models import has_float16, leave_float16
 Steps = Generator[tuple[Any, ...], None, None]
 MODELS = {"model", "draft_model"}
 
-# Set by a caller that checks each sequence's log-probabilities, so that the others can go on.
-checks_its_sequences = ContextVar("checks_its_sequences", default=False)
-
 
 class NotFiniteError(ValueError):
     def __init__(self) -> None:
@@ -37,7 +32,7 @@ class NotFiniteError(ValueError):
         )
 
 
-class _Float32Logits:
+class Float32Logits:
     """A model whose logits are widened. In bfloat16, normalising them can err by 13%."""
 
     def __init__(self, model: Any) -> None:
@@ -51,7 +46,8 @@ class _Float32Logits:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
 
-def _leave_float16(*models: Any) -> bool:
+def widen(*models: Any) -> bool:
+    """Move those of `models` that are float16 to bfloat16, and say whether any was."""
     narrow = [model for model in models if has_float16(model)]
     for model in narrow:
         leave_float16(model)
@@ -106,7 +102,7 @@ def _checked(original: Callable[..., Steps], options: dict[str, Any]) -> Steps:
         if not all(math.isfinite(peaks.popleft().item()) for _ in range(count)):
             raise NotFiniteError
 
-    models = {name: _Float32Logits(options[name]) for name in options.keys() & MODELS}
+    models = {name: Float32Logits(options[name]) for name in options.keys() & MODELS}
     if is_speculative := "draft_model" in options:
         _unroll(options["prompt_cache"] or [])
         for model in models.values():
@@ -137,7 +133,7 @@ def generate_step(original: Callable[..., Steps], *args: Any, **kwargs: Any) -> 
     except NotFiniteError:
         restore_cache()
         can_repeat = options.get("input_embeddings") is None or not tokens
-        if not (can_repeat and _leave_float16(*models)):
+        if not (can_repeat and widen(*models)):
             raise
     if (embeddings := options.get("input_embeddings")) is not None:
         options["input_embeddings"] = embeddings.astype(mx.bfloat16)
@@ -145,53 +141,3 @@ def generate_step(original: Callable[..., Steps], *args: Any, **kwargs: Any) -> 
     options["prompt"] = mx.concatenate([prompt, mx.array(tokens, prompt.dtype)])
     options["max_tokens"] -= len(tokens)
     yield from _checked(original, options)
-
-
-def start_batches(
-    original: Callable[..., None], generator: Any, model: Any, **options: Any
-) -> None:
-    original(generator, _Float32Logits(model), **options)
-    generator._brazen_peaks = ([], mx.array([]))
-    generator._brazen_repeated = set()
-
-
-def _repeat(generator: Any, batch: Any, response: Any) -> bool:
-    """Queue a sequence again without its last token, once, if all its tokens are known."""
-    uid, row = response.uid, batch.uids.index(response.uid)
-    caches = response.prompt_cache or generator.extract_cache([uid])[uid][0]
-    lengths = {cache.offset for cache in caches if hasattr(cache, "offset")}
-    if uid in generator._brazen_repeated or lengths != {len(batch.tokens[row])}:
-        return False
-    generator._brazen_repeated.add(uid)
-    generator.remove([uid])
-    generator.insert(
-        [batch.tokens[row][:-1]],
-        [batch.max_tokens[row] - batch._num_tokens[row] + 1],
-        samplers=[batch.samplers[row]],
-        logits_processors=[batch.logits_processors[row]],
-        stop_sequences=[batch.stop_sequences[row]],
-    )
-    queue = generator._unprocessed_sequences
-    queue.appendleft((uid, *queue.pop()[1:]))
-    return True
-
-
-def next_batch(original: Callable[..., Any], generator: Any) -> tuple[list[Any], list[Any]]:
-    batch = copy.copy(generator._generation_batch)  # It keeps the sequences that are about to end.
-    uids, peaks = generator._brazen_peaks
-    prompt_responses, responses = original(generator)
-    if logprobs := generator._generation_batch._next_logprobs:
-        generator._brazen_peaks = list(generator._generation_batch.uids), mx.stack(logprobs).max(-1)
-        mx.async_eval(generator._brazen_peaks[1])
-
-    failed = set(itertools.compress(uids, (not math.isfinite(peak) for peak in peaks.tolist())))
-    for response in [response for response in responses if response.uid in failed]:
-        _leave_float16(generator.model.__wrapped__)
-        if _repeat(generator, batch, response):
-            responses = [other for other in responses if other is not response]
-        elif not checks_its_sequences.get():
-            generator.remove([response.uid])
-            raise NotFiniteError
-    if generator._unprocessed_sequences and failed and not (prompt_responses or responses):
-        return next_batch(original, generator)  # An empty answer would mean that all is done.
-    return prompt_responses, responses

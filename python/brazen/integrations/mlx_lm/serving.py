@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any
 
-from brazen.integrations.mlx_lm.generation import NotFiniteError, checks_its_sequences
+from brazen.integrations.mlx_lm.batching import checks_its_sequences
+from brazen.integrations.mlx_lm.generation import NotFiniteError
 
 
 def run_batches(original: Callable[..., None], generator: Any) -> None:
