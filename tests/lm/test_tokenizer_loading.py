@@ -16,6 +16,7 @@ from lm.tokenizer_samples import (
     PLAIN_TEMPLATE,
     TURN,
     byte_level_tokenizer,
+    edit,
     sentence_piece_tokenizer,
     write_folder,
 )
@@ -60,9 +61,15 @@ def test_the_demo_model_cuts_digits(demo_folder):
 
 def test_an_ordinary_token_in_a_role_is_not_matched_whole(tmp_path):
     expected = byte_level_tokenizer()
-    tokenizer = loaded(tmp_path, expected, pad_token={"__type": "AddedToken", "content": "e"})
-    assert tokenizer.pad_token_id == expected.token_to_id("e")
+    tokenizer = loaded(tmp_path, expected, pad_token={"__type": "AddedToken", "content": "he"})
+    assert tokenizer.pad_token_id == expected.token_to_id("he")
     assert tokenizer.encode("the object") == expected.encode("the object").ids
+
+
+def test_a_role_that_no_text_gives_is_matched_whole(tmp_path):
+    write_folder(tmp_path, sentence_piece_tokenizer(), chat_template=PLAIN_TEMPLATE)
+    edit(tmp_path / "tokenizer.json", lambda file: file["added_tokens"].clear())
+    assert load_tokenizer(tmp_path, None).encode("<s></s>") == [1, 2]
 
 
 def test_roles_come_from_the_model_if_the_tokenizer_has_no_settings(tmp_path):
@@ -128,6 +135,13 @@ def test_a_damaged_file_is_named(tmp_path, name, content):
     file.write_bytes(file.read_bytes()[:-9] if content is None else content)
     with pytest.raises(ValueError, match=str(file)):
         load_tokenizer(tmp_path, None)
+
+
+def test_a_class_that_mlx_lm_registers_is_used(tmp_path):
+    tokenizer = loaded(
+        tmp_path, byte_level_tokenizer(), {"a": 1}, tokenizer_class="NewlineTokenizer"
+    )
+    assert tokenizer.encode("a\nb") == tokenizer.encode("a<n>b")
 
 
 def test_sentencepieces_own_file_still_serves(tmp_path):

@@ -124,6 +124,17 @@ def _add_missing_tokens(backend: Tokenizer, listed: dict[Any, Settings]) -> None
                 raise ValueError(f"{token!r} has the id {index}, but no token has the one before")
 
 
+def _is_reachable(backend: Tokenizer, token: Any) -> bool:
+    """Whether text gives `token` already. Otherwise a template could not use it."""
+    if not token or (index := backend.token_to_id(str(token))) is None:
+        return False
+    text = backend.decode([index], skip_special_tokens=False)
+    return (
+        len(str(token)) == 1
+        or index in backend.encode(f"{text} a{text}", add_special_tokens=False).ids
+    )
+
+
 def _assemble(
     folder: Path, backend: Tokenizer, config: Settings, stored: Settings, given: Settings
 ) -> Any:
@@ -142,9 +153,7 @@ def _assemble(
             settings[role] = backend.id_to_token(index)
     # The constructor would make each of these an added token, and so change the ids of a text.
     roles = {
-        role: settings.pop(role)
-        for role in ROLES
-        if settings.get(role) and backend.token_to_id(str(settings[role])) is not None
+        role: settings.pop(role) for role in ROLES if _is_reachable(backend, settings.get(role))
     }
     tokenizer: Any = PreTrainedTokenizerFast(backend, **settings)
     for name, value in (roles | {"name_or_path": str(folder)}).items():
