@@ -8,10 +8,11 @@ namespace brazen {
 void eval(const Arrays& arrays);
 
 /// Starts computing the arrays on a background thread. An error is raised when a failed array is
-/// next evaluated.
+/// next evaluated, or else by `synchronize`.
 void async_eval(const Arrays& arrays);
 
-/// Waits for everything that `async_eval` has started.
+/// Waits for everything that `async_eval` has started, and throws the first of its errors that no
+/// caller has had yet.
 void synchronize();
 
 /// For a program that is about to end: as `synchronize`, but only work that other processes take

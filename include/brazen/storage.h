@@ -16,8 +16,18 @@ DeviceType device_of(const array& a);
 /// The device of the stream that made the array. For one made from host data, it is the CPU.
 DeviceType origin_of(const array& a);
 
+/// Evaluates, and tells whether another handle, view or lazy result reads the same memory.
+bool is_shared(const array& a);
+
+/// Whether the array has been evaluated, and its memory is borrowed or lent, so that it may change.
+bool may_change(const array& a);
+
+/// Evaluates, and gives the present values in memory of their own. Derivatives pass through it.
+array unshared_copy(const array& a);
+
 /// While it lives, the memory at `value().data()` may be written, and ops on either device that
-/// then read the array see what was written. Views made of it earlier may not.
+/// then read the array see what was written. Lend an `unshared_copy` if the array `is_shared`, or
+/// else others may see the writes too.
 class HostLoan {
  public:
   explicit HostLoan(array a);

@@ -147,6 +147,7 @@ nb::class_<array>& array_class() {
 }
 
 void bind_array(nb::module_& core) {
+  using Self = nb::pointer_and_handle<array>;
   const Slots slots = array_slots();
   nb::class_<array> type(core, "array", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
                          nb::pooled(), "An N-dimensional array, computed when it is first needed.");
@@ -175,8 +176,10 @@ void bind_array(nb::module_& core) {
       .def("__complex__", [](const array& a) { return nb::handle(&PyComplex_Type)(to_scalar(a)); })
       .def("__format__", format)
       .def("__repr__", [](const array& a) { return to_string(array(a)); })
-      .def("__copy__", [](const array& a) { return a; })
-      .def("__deepcopy__", [](const array& a, const nb::dict& /*memo*/) { return a; }, "memo"_a);
+      .def("__copy__", [](Self a) { return array_from(a.h); })
+      .def(
+          "__deepcopy__", [](Self a, const nb::dict& /*memo*/) { return array_from(a.h); },
+          "memo"_a);
 }
 
 }  // namespace brazen::python

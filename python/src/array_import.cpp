@@ -8,7 +8,6 @@
 #include "array_object.h"
 #include "brazen/cuda.h"
 #include "brazen/elementwise.h"
-#include "brazen/shape.h"
 #include "dlpack_types.h"
 #include "retire.h"
 
@@ -112,7 +111,7 @@ array borrow(const Source& source, std::function<void()> release, bool copied_on
 
 array copy_as(const Source& source, Dtype dtype) {
   if (source.dtype == bool_) {
-    // NumPy lets any nonzero byte mean true, and our kernels take only 1.
+    // Any nonzero byte means true.
     return astype(copy_as({source.memory, uint8}, bool_), dtype);
   }
   const array borrowed = borrow(source, [] {}, /*copied_on_gpu=*/true);
@@ -145,12 +144,9 @@ array without_copy(const char* op, nb::handle object, std::optional<Dtype> dtype
 array convert_or_share(const char* op, nb::handle object, std::optional<Dtype> dtype,
                        std::optional<bool> copy) {
   if (copy == false) return without_copy(op, object, dtype);
-  array result = array_from(object, dtype);
   const array* own = as_array(object);
-  if (!copy || own == nullptr || !result.is(*own)) return result;
-  // Only a write through a NumPy view can tell the copy from the original.
-  return reshape(concatenate({flatten(result), slice_axis(flatten(result), 0, 0, 0)}),
-                 result.shape());
+  return own != nullptr && !copy ? astype(*own, dtype.value_or(own->dtype()))
+                                 : array_from(object, dtype);
 }
 
 void bind_import(nb::module_& core) {

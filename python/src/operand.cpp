@@ -5,6 +5,7 @@
 
 #include "array_object.h"
 #include "brazen/elementwise.h"
+#include "brazen/storage.h"
 
 namespace brazen::python {
 namespace {
@@ -154,7 +155,9 @@ array array_from(nb::handle object, std::optional<Dtype> dtype) {
   if (own == nullptr && is_foreign_array(object) && !has_array_hook(object)) {
     return from_foreign_array(object, dtype);
   }
-  const array a = own != nullptr ? *own : from_array_hook(object);
+  array a = own != nullptr ? *own : from_array_hook(object);
+  // Otherwise sharing is safe, since an export for writing first moves to memory of its own.
+  if (may_change(a)) a = unshared_copy(a);
   return dtype ? astype(a, *dtype) : a;
 }
 

@@ -33,15 +33,35 @@ constexpr size_t kMaxQueuedJobs = 64;
 // been given cannot be interrupted.
 constexpr size_t kStepsInBatch = 2048;
 
+/// Keeps the error that is being handled, for `synchronize`.
+void keep_failure(const Node& node) {
+  Engine& state = engine();
+  const std::lock_guard guard(state.lock);
+  if (state.should_drop_job() || state.failures.size() == kMaxQueuedJobs) return;
+  state.failures[node.sequence] = std::current_exception();
+  state.has_failures = true;
+}
+
+void forget_failure(const Node& node) {
+  Engine& state = engine();
+  if (!state.has_failures.load(std::memory_order_relaxed)) return;
+  const std::lock_guard guard(state.lock);
+  state.failures.erase(node.sequence);
+  state.has_failures = !state.failures.empty();
+}
+
 void run_step(const Plan& plan, const Plan::Step& step) {
   Node& node = *step.node;
+  forget_failure(node);
   try {
     const timeline::Span span(node.op->name, [&] { return plan.describe(step); });
     const Interruptible interruptible(node.stream.device.type == DeviceType::cpu);
     Task(node, plan.operands(step), plan.program(step)).run();
+    if (step.lasts) release_spare_memory(node, step.sibling_bytes);
   } catch (...) {
     node.value.buffer = {};
     for (Tensor& output : node.tuple) output.buffer = {};
+    if (drops_errors) keep_failure(node);
     throw;
   }
   node.available.store(true, std::memory_order_release);
@@ -99,7 +119,7 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
     bool done = false;
     try {
       done = run(job, nullptr, state.owed.empty());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs the array runs into it again
+    } catch (...) {  // NOLINT(bugprone-empty-catch): `run_step` has kept it
     }
     if (!done && state.plan.communicates()) state.owed.push_back(job);
     for (const array& output : job) --output.node()->queued;
@@ -209,8 +229,13 @@ void async_eval(const Arrays& arrays) {
 
 void synchronize() {
   const Visit visit;
-  engine().drain(&visit);
-  wait_for_batch(engine().last_batch, [&] { visit.poll(); });
+  Engine& state = engine();
+  state.drain(&visit);
+  std::unique_lock guard(state.lock);
+  const auto failures = std::exchange(state.failures, {});
+  guard.unlock();
+  wait_for_batch(state.last_batch, [&] { visit.poll(); });
+  if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
 }
 
 void wind_down() {

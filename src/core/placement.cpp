@@ -2,16 +2,19 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 #include <string_view>
 #include <thread>
 #include <unordered_set>
 
 #include "core/backend.h"
+#include "core/engine.h"
 #include "core/timeline.h"
 
 namespace brazen {
@@ -83,16 +86,28 @@ struct Extent {
   int64_t before_first = 0;
 };
 
+/// A copy without gaps, on the same device. It is broadcast and transposed as the tensor is.
+Tensor packed(const Tensor& tensor) {
+  const Tensor part = distinct_part(tensor);
+  Axes order(part.ndim());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int axis) { return std::abs(part.strides[axis]); });
+  Backend& home = *backend_for(device_of(part));
+  Tensor copy{part.dtype, part.shape, part.strides, nullptr, home.allocate(part.nbytes())};
+  copy.data = copy.buffer.data();
+  int64_t stride = 1;
+  for (int i = part.ndim(); i-- > 0; stride *= part.shape[order[i]])
+    copy.strides[order[i]] = stride;
+  home.copy(part.permuted(order), copy.permuted(order));
+  return copy.broadcast_to(tensor.shape);
+}
+
 /// A copy on the other device. It keeps the strides unless they skip most of the memory.
 Tensor transferred(Tensor tensor, uint64_t batch) {
   const bool uploads = device_of(tensor) == DeviceType::cpu;
-  Backend& home = *backend_for(device_of(tensor));
   if (const Tensor part = distinct_part(tensor); Extent(part).bytes > 2 * part.nbytes()) {
-    Tensor packed{part.dtype, part.shape, row_major_strides(part.shape), nullptr,
-                  home.allocate(part.nbytes())};
-    packed.data = packed.buffer.data();
-    home.copy(part, packed);
-    tensor = packed.broadcast_to(tensor.shape);
+    tensor = packed(tensor);
     if (!uploads) batch = accelerator().open_batch();
   }
   const Extent extent(tensor);
@@ -216,6 +231,50 @@ Tensor peek(Node& node) {
   const bool passing = device_of(value) != DeviceType::cpu && value.nbytes() > kSmallBytes &&
                        node.twin.load() == nullptr;
   return passing ? transferred(value, node.batch) : host_value(node);
+}
+
+void release_spare_memory(Node& node, int64_t sibling_bytes) {
+  // Less than a page is not worth a copy.
+  constexpr int64_t kSlackBytes = 4096;
+  const Buffer& buffer = node.value.buffer;
+  if (!buffer || buffer.bytes() <= kSlackBytes) return;
+  if (distinct_part(node.value).nbytes() + sibling_bytes >= buffer.bytes() / 4) return;
+  // Other threads may be reading the shape, so that stays where it is.
+  Tensor copy = packed(node.value);
+  node.value.strides = copy.strides;
+  node.value.data = copy.data;
+  node.value.buffer = std::move(copy.buffer);
+  if (device_of(node.value) != DeviceType::cpu) node.batch = accelerator().open_batch();
+}
+
+bool shares_memory(Node& node) {
+  const auto is_shared = [](const Tensor& side) {
+    return side.buffer && !side.buffer.is_exclusive();
+  };
+  if (device_of(node.value) == DeviceType::cpu || node.twin.load() == nullptr) {
+    return is_shared(node.value);
+  }
+  const LockedTwin twin(node);
+  return is_shared(accelerator_side(node, *twin)) || is_shared(twin->copy);
+}
+
+bool is_open_to_writes(Node& node) {
+  const Buffer& buffer = node.value.buffer;
+  if (buffer && (buffer.is_borrowed() || is_exposed(node.value))) return true;
+  if (node.twin.load() == nullptr) return false;
+  const LockedTwin twin(node);
+  return twin->loans > 0 || (twin->replacement.buffer && is_exposed(twin->replacement));
+}
+
+void copy_value(Node& source, Node& target) {
+  if (device_of(source.value) == DeviceType::cpu) {
+    target.value = packed(source.value);
+    return;
+  }
+  with_graph_at_rest([&] {
+    target.value = packed(refreshed(source));
+    target.batch = accelerator().open_batch();
+  });
 }
 
 void expose(const Buffer& buffer) {

@@ -34,6 +34,17 @@ const Strides& host_strides(Node& node);
 /// The value in host memory, without making a twin of a large one.
 Tensor peek(Node& node);
 
+/// For a node that has just been computed. If it and `sibling_bytes` need only a small part of the
+/// memory that it is a view of, it gets a copy, so that the rest can be freed or written in place.
+void release_spare_memory(Node& node, int64_t sibling_bytes);
+
+/// Whether anything but `node` reads the memory that holds its value, on either device.
+bool shares_memory(Node& node);
+/// Whether another library may write to that memory.
+bool is_open_to_writes(Node& node);
+/// Gives `target` the present value of `source`, in memory of its own.
+void copy_value(Node& source, Node& target);
+
 /// Between these, the memory of `host_value` may be written.
 void begin_loan(Node& node);
 void end_loan(Node& node) noexcept;

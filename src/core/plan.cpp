@@ -1,9 +1,11 @@
 #include "core/plan.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
+#include "core/ops/indexing.h"
 #include "core/ops/shape.h"
 #include "core/scalar/function.h"
 
@@ -32,6 +34,10 @@ bool is_view(const Node& node) {
          op == &op::kStopGradient;
 }
 
+bool writes_in_place(const Node& node) {
+  return node.op == &op::kSliceUpdate || node.op == &op::kScatter;
+}
+
 /// The memory that evaluating a node is expected to take.
 int64_t new_bytes(const Node& node) {
   if (is_view(node)) return 0;
@@ -50,6 +56,8 @@ void Plan::make(std::span<const array> outputs) {
   form_groups();
   emit_steps();
   hoist_shrinking_steps();
+  mark_slices_that_meet_writes();
+  mark_lasting_steps();
 }
 
 void Plan::restart() {
@@ -119,9 +127,7 @@ void Plan::order_collectives() {
 /// An elementwise node joins a group if only that group can ever read it, so it is never stored.
 bool Plan::try_to_join(Entry& entry, int32_t large_inputs) {
   const Node& node = *entry.node;
-  if (entry.user_group < 0 || node.references.load(std::memory_order_acquire) != entry.uses) {
-    return false;
-  }
+  if (entry.user_group < 0 || is_held(entry)) return false;
   Entry& group = entries_[entry.user_group];
   // A value that the group broadcasts would be computed many times over.
   if (!is_elementwise(*group.node) || group.node->value.size() != node.value.size() ||
@@ -285,6 +291,73 @@ void Plan::hoist_shrinking_steps() {
   }
   for (int32_t index = 0; index < count; ++index) place(index);
   steps_ = std::move(order);
+}
+
+/// In `a[i] = a[j]`, the slice would share the memory of `a` while that is written, and so all of
+/// `a` would be copied. Such a slice runs before the write, and lasts.
+void Plan::mark_slices_that_meet_writes() {
+  std::vector<std::pair<const Node*, int32_t>> writes;  // The array, and the step.
+  for (int32_t index = 0; index < std::ssize(steps_); ++index) {
+    const Node& node = *steps_[index].node;
+    if (writes_in_place(node)) writes.emplace_back(node.inputs[0].node(), index);
+  }
+  if (writes.empty()) return;
+  std::ranges::sort(writes);
+
+  std::vector<int32_t> places(steps_.size());
+  bool moves = false;
+  for (auto index = static_cast<int32_t>(steps_.size()); index-- > 0;) {
+    Step& step = steps_[index];
+    const int32_t needed = std::max(index, entry_of(step.node)->last_reader);
+    for (const Task::Operand& operand : operands(step)) {
+      if (Entry* input = entry_of(operand.node)) {
+        input->last_reader = std::max(input->last_reader, is_view(*step.node) ? needed : index);
+      }
+    }
+    places[index] = 2 * index;
+    if (step.node->op != &op::kSlice) continue;
+    const Node* whole = step.node->inputs[0].node();
+    const auto write = std::ranges::lower_bound(writes, std::pair(whole, 0));
+    if (write == writes.end() || write->first != whole || needed < write->second) continue;
+    step.lasts = true;
+    moves |= index > write->second;
+    places[index] = std::min(2 * index, 2 * write->second - 1);
+  }
+  if (!moves) return;
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    entry_of(steps_[index].node)->slot = places[index];
+  }
+  std::ranges::stable_sort(steps_, {}, [&](const Step& step) { return entry_of(step.node)->slot; });
+}
+
+/// The slice or other op whose whole result a node shows. Null if the node is a view of an array
+/// that is held or evaluated, whose memory has been judged already.
+const Node* Plan::source_of(const Node* node) {
+  while (is_view(*node) && node->op != &op::kSlice) {
+    node = node->inputs[0].node();
+    if (const Entry* entry = entry_of(node); entry == nullptr || is_held(*entry)) return nullptr;
+  }
+  return node;
+}
+
+/// The parts of a split weight are each small, but copying them all would free nothing.
+void Plan::mark_lasting_steps() {
+  std::unordered_map<const Node*, int64_t> totals;  // By the array that was sliced.
+  std::vector<std::pair<Step*, const Node*>> parts;
+  for (Step& step : steps_) {
+    if (!step.lasts && !is_held(*entry_of(step.node))) continue;
+    const Node* slice = source_of(step.node);
+    step.lasts = slice != nullptr;
+    if (slice == nullptr || slice->op != &op::kSlice) continue;
+    const Node* whole = slice->inputs[0].node();
+    if (slice->value.nbytes() > whole->value.nbytes() / 2) continue;
+    int64_t& total = totals[whole];
+    total = std::min(total + slice->value.nbytes(), whole->value.nbytes());
+    parts.emplace_back(&step, slice);
+  }
+  for (const auto& [step, slice] : parts) {
+    step->sibling_bytes = totals[slice->inputs[0].node()] - slice->value.nbytes();
+  }
 }
 
 }  // namespace brazen

@@ -21,6 +21,11 @@ class Plan {
     int32_t first_operand;
     int32_t operand_count;
     int32_t program;  ///< -1 unless the node is elementwise.
+    /// Whether the result outlasts the plan, or a write to the array that it is a slice of. Then it
+    /// must not hold much more memory than it needs.
+    bool lasts = false;
+    /// What other lasting slices of the same array need of that memory.
+    int64_t sibling_bytes = 0;
   };
 
   void make(std::span<const array> outputs);
@@ -51,11 +56,17 @@ class Plan {
     int32_t first_member = kNone;
     int32_t instructions = 0, inputs = 0, large_inputs = 0;  ///< Of the group that it names.
     int32_t slot = kNone;  ///< Its instruction in the group, or, for the group's name, its step.
+    int32_t last_reader = kNone;  ///< The last step that needs its memory, through views too.
   };
 
   /// Null for a node that is evaluated already.
   Entry* entry_of(const Node* node) {
     return node->marks.visit == visit_ ? &entries_[node->marks.index] : nullptr;
+  }
+
+  /// Whether anything outside the plan refers to the node.
+  static bool is_held(const Entry& entry) {
+    return entry.node->references.load(std::memory_order_acquire) != entry.uses;
   }
 
   void restart();
@@ -66,6 +77,9 @@ class Plan {
   void emit_steps();
   void emit_program(const Entry& last);
   void hoist_shrinking_steps();
+  void mark_lasting_steps();
+  void mark_slices_that_meet_writes();
+  const Node* source_of(const Node* node);
 
   uint64_t visit_ = 0;
   Walker walker_;

@@ -4,7 +4,9 @@
 
 #include "core/backend.h"
 #include "core/node.h"
+#include "core/ops/graph.h"
 #include "core/placement.h"
+#include "core/trace.h"
 
 namespace brazen {
 
@@ -20,6 +22,25 @@ DeviceType device_of(const array& a) {
 }
 
 DeviceType origin_of(const array& a) { return a.node()->stream.device.type; }
+
+bool is_shared(const array& a) {
+  a.eval();
+  return a.node()->references.load(std::memory_order_acquire) > 1 || shares_memory(*a.node());
+}
+
+bool may_change(const array& a) { return a.is_available() && is_open_to_writes(*a.node()); }
+
+// The node is filled in here, since an evaluation would wait for whatever runs in the background.
+array unshared_copy(const array& a) {
+  a.eval();
+  array result = make_node(op::kIdentity, a.shape(), a.dtype(), {a});
+  Node& node = *result.node();
+  node.stream = a.node()->stream;
+  copy_value(*a.node(), node);
+  node.available.store(true, std::memory_order_release);
+  if (!detach_when_trace_closes(node)) node.detach();
+  return result;
+}
 
 HostLoan::HostLoan(array a) : value_(std::move(a)) {
   value_.eval();

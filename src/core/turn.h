@@ -6,6 +6,8 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <exception>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -54,6 +56,10 @@ struct Engine {
   std::atomic<uint64_t> abandoned{0};   // Jobs up to this number stop at their next step.
   std::atomic<uint64_t> unwanted{0};    // So do these, unless they have a collective.
   std::atomic<uint64_t> last_batch{0};  // That a step has queued work in.
+
+  // Errors of background steps that no caller has run into, by the sequence of their nodes.
+  std::map<uint64_t, std::exception_ptr> failures;
+  std::atomic<bool> has_failures{false};
 
   std::thread::id polling;  // Has the turn, but its kernel has called into the host.
 

@@ -163,6 +163,37 @@ def test_an_error_leaves_the_rest_usable(evaluate):
     assert small.tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    ("failing", "error"),
+    [
+        (lambda: mx.linalg.inv(mx.zeros((2, 2))), RuntimeError),
+        (lambda: mx.ones(2)[mx.array([5])], IndexError),
+    ],
+)
+def test_an_error_in_the_background_is_raised_once(failing, error):
+    mx.async_eval(failing())
+    mx.async_eval(mx.ones(2) + 1)
+    with pytest.raises(error):
+        mx.synchronize()
+    mx.synchronize()
+
+    result = failing()
+    mx.async_eval(result)
+    with pytest.raises(error):
+        mx.eval(result)
+    mx.synchronize()
+
+
+def test_an_error_that_nobody_asked_about_is_shown_at_exit():
+    result = run_script("""
+        mx.async_eval(mx.linalg.inv(mx.zeros((2, 2))))
+        done = mx.ones(2) + 1
+        mx.async_eval(done)
+        mx.eval(done)
+    """)
+    assert "singular" in result.stderr
+
+
 def test_any_thread_may_evaluate_any_array():
     x = mx.ones(50_000)
     chain = []

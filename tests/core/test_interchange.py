@@ -193,6 +193,35 @@ def test_borrowed_memory_is_shared_never_written_and_released():
     assert alive() is None
 
 
+READ_ONLY, COPIED = 1, 2
+
+
+def dlpack_facts(x, **options):
+    """The flags, and the device type, of a versioned export."""
+    capsule = x.__dlpack__(max_version=(1, 0), **options)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return tuple(ctypes.c_uint32.from_address(tensor + offset).value for offset in (24, 40))
+
+
+def test_dlpack_says_whether_it_copied():
+    own, borrowed = mx.array([1, 2]), mx.asarray(np.ones(2, np.int32), copy=False)
+    for x, flags in (own, [0, 0, COPIED]), (borrowed, [COPIED, READ_ONLY, COPIED]):
+        assert [dlpack_facts(x, copy=copy)[0] for copy in (None, False, True)] == flags
+
+
+def test_a_read_only_mapping_cannot_be_written_through_an_export(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(4, np.float32))
+    x = mx.asarray(np.load(tmp_path / "x.npy", mmap_mode="r"), copy=False)
+    with mx.stream(mx.cpu):
+        tail = x[1:]
+    for view in np.from_dlpack(x, copy=False), np.from_dlpack(tail, copy=False), np.asarray(x):
+        with pytest.raises(ValueError, match="read-only"):
+            view[0] = 2
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__(copy=False)
+
+
 def test_importing_keeps_no_reference():
     source = np.ones(3)
     before = sys.getrefcount(source)

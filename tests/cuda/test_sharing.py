@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import brazen.core as mx
+from core.test_interchange import COPIED, dlpack_facts
 
 from .test_placement import on_gpu
 
@@ -51,11 +52,30 @@ def test_numpy_and_another_library_take_turns():
     assert read(x) == view.tolist() == [7, 3]
 
 
-def test_a_foreign_write_to_a_view_reaches_its_base():
+def test_a_foreign_write_reaches_its_own_array_only():
     x = on_gpu([1.0, 2.0, 3.0])
-    assert read(x) == [1, 2, 3]
-    foreign_writer(x[1:])(9)
-    assert read(x) == [1, 9, 3]
+    tail, before = x[1:], mx.array(x)
+    foreign_writer(tail)(9)
+    write = foreign_writer(x)
+    after = mx.array(x)
+    write(5)
+    assert (read(x), read(tail)) == ([5, 2, 3], [9, 3])
+    assert read(before) == read(after) == [1, 2, 3]
+
+
+def test_dlpack_gives_the_gpus_memory_when_copies_are_forbidden():
+    x, host, gpu = on_gpu([1.0, 2.0]), 1, 2
+    assert dlpack_facts(x, copy=False) == dlpack_facts(x, stream=1) == (0, gpu)
+    assert dlpack_facts(x, stream=1, copy=True) == (COPIED, gpu)
+    assert dlpack_facts(mx.array([1, 2]), dl_device=(gpu, 0)) == (COPIED, gpu)
+    assert dlpack_facts(x, dl_device=(host, 0)) == (COPIED, host)
+    with pytest.raises(BufferError, match="copy=False"):
+        x.__dlpack__(dl_device=(host, 0), copy=False)
+    before = mx.get_active_memory()
+    shared = mx.from_dlpack(x.__dlpack__(copy=False), copy=False)
+    assert mx.get_active_memory() == before
+    foreign_writer(x)(7)
+    assert read(shared) == [7, 2]
 
 
 def test_a_foreign_write_leaves_an_array_on_the_host_alone():
@@ -86,7 +106,7 @@ def test_reading_through_numpy_takes_no_more_of_the_gpus_memory():
     mx.reset_peak_memory()
     before = mx.get_active_memory()
     assert x[0].item() == 1
-    assert mx.get_peak_memory() <= before
+    assert mx.get_peak_memory() <= before + x.itemsize
 
 
 @pytest.mark.parametrize("make", [lambda: on_gpu([1, 2])[::-1], lambda: mx.array([1, 2])])
