@@ -37,12 +37,16 @@ nb::object call_with_gradient(nb::handle function, const Axes& positions, const 
   const Arrays primals = tree_arrays(chosen, "grad");
   if (primals.empty()) refuse("grad", "The arguments to differentiate hold no arrays.");
 
+  const nb::object outline = tree_outline(chosen);
+  const RuleKeeper keeper;
   nb::object value;
   const auto run = [&](const Arrays& watched) {
-    const nb::object replaced = rebuild_tree(chosen, watched.begin(), true);
+    const WorkingCopy copy(chosen, watched.begin());
+    const nb::object& replaced = copy.tree();
     nb::list all_args(args);
     for (size_t i = 0; i < positions.size(); ++i) all_args[positions[i]] = replaced[0][i];
     value = function(*all_args, **(kwargs | nb::object(replaced[1])));
+    copy.write_back();
 
     const bool has_extras = with_value && PyTuple_Check(value.ptr()) && nb::len(value) > 0;
     const nb::object first = has_extras ? value[0] : value;
@@ -55,7 +59,7 @@ nb::object call_with_gradient(nb::handle function, const Axes& positions, const 
   };
   const Arrays found = value_and_grad(run)(primals).second;
 
-  const nb::object trees = rebuild_tree(chosen, found.begin());
+  const nb::object trees = rebuild_tree(outline, found.begin());
   nb::object gradient = positions.empty() ? nb::none() : nb::object(trees[0]);
   if (positions.size() == 1) gradient = gradient[0];
   if (!names.empty()) gradient = nb::make_tuple(gradient, trees[1]);
@@ -89,6 +93,7 @@ std::pair<Arrays, Arrays> jacobian_product(const nb::callable& function, const A
   const auto run = [&](const Arrays& watched) {
     return tree_arrays(function(*nb::cast(watched)), product == vjp ? "vjp" : "jvp");
   };
+  const RuleKeeper keeper;
   return product(run, primals, vectors);
 }
 

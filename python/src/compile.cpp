@@ -1,5 +1,6 @@
+#include "array_object.h"
 #include "brazen/random.h"
-#include "retire.h"
+#include "random_state.h"
 #include "transformed.h"
 
 namespace brazen::python {
@@ -9,7 +10,7 @@ namespace {
 /// that different trees never give the same text: 0 is not 0.0, and True is not 1.
 class KeyWriter {
  public:
-  /// Constants in captured state are left out, as a compiled function never sees them change.
+  /// Constants in captured state are left out: a counter there would need a graph for each call.
   void add_tree(nb::handle tree, bool with_constants) {
     const auto on_leaf = [&](nb::handle leaf, nb::handle, nb::handle) {
       if (as_array(leaf) != nullptr) return add('a', 0);
@@ -20,8 +21,11 @@ class KeyWriter {
                    nb::inst_name(leaf).c_str() + ".");
       }
     };
-    walk_tree(tree, {.leaf = on_leaf,
-                     .container = [this](nb::handle container) { add_container(container); }});
+    const auto on_container = [&](nb::handle container) {
+      add_container(container);
+      add_attributes(container, with_constants);
+    };
+    walk_tree(tree, {.leaf = on_leaf, .container = on_container});
   }
 
   void add(char kind, int64_t number) {
@@ -58,6 +62,20 @@ class KeyWriter {
     if (!PyDict_Check(container.ptr())) return;
     for (const auto [key, member] : nb::borrow<nb::dict>(container)) {
       if (!add_constant(key)) add_text('k', nb::repr(key));
+    }
+  }
+
+  /// Flags always count, since one says whether a Module is training.
+  void add_attributes(nb::handle container, bool with_constants) {
+    const nb::object attributes = attributes_of(container);
+    if (attributes.is_none()) return;
+    for (const auto [name, value] : nb::borrow<nb::dict>(attributes)) {
+      if (PyBool_Check(value.ptr())) {
+        add('b', value.ptr() == Py_True);
+      } else if (!with_constants || !add_constant(value)) {
+        continue;
+      }
+      add_constant(name);
     }
   }
 
@@ -124,8 +142,39 @@ void extend(Arrays& arrays, const Arrays& more) {
   arrays.insert(arrays.end(), more.begin(), more.end());
 }
 
+/// A function's graphs. The Python objects that they need are in their notes, which the collector
+/// sees, since any of those may refer to the compiled function.
+struct Graphs {
+  struct Notes {
+    nb::object result;  ///< Its outline.
+    nb::object rules;   ///< What a RuleKeeper kept.
+  };
+
+  std::shared_ptr<const Notes> add_notes(Notes added) {
+    std::erase_if(notes, [](const auto& each) { return each.expired(); });
+    auto shared = std::make_shared<const Notes>(std::move(added));
+    notes.push_back(shared);
+    return shared;
+  }
+
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    for (const auto& each : nb::inst_ptr<Graphs>(self)->notes) {
+      if (const auto held = each.lock()) {
+        Py_VISIT(held->result.ptr());
+        Py_VISIT(held->rules.ptr());
+      }
+    }
+    return 0;
+  }
+
+  CompileCache cache;
+  std::vector<std::weak_ptr<const Notes>> notes;
+};
+
 /// `captured` is the pair of trees (inputs, outputs).
-nb::object call_compiled(nb::handle function, const CompileCache& cache, nb::tuple captured,
+nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured,
                          const nb::args& args, const nb::kwargs& kwargs) {
   if (!compile_enabled()) return function(*args, **kwargs);
   const nb::tuple arguments = nb::make_tuple(args, kwargs);
@@ -143,32 +192,44 @@ nb::object call_compiled(nb::handle function, const CompileCache& cache, nb::tup
   const auto trace = [&](const Arrays& placeholders) {
     before.emplace(captured);
     const Substitution substitution(state_read, placeholders.begin() + argument_count);
+    const RuleKeeper keeper;
     const nb::object result = call_with(function, arguments, placeholders.begin());
     // An optimizer's first step adds to its state, which repeating the graph would not do.
     const size_t count_before = std::exchange(state_written, TreeSlots(captured[1])).size();
-    CompileCache::Result traced{tree_arrays(result), share_across_threads(tree_outline(result)),
+    CompileCache::Result traced{tree_arrays(result),
+                                graphs.add_notes({tree_outline(result), keeper.kept()}),
                                 state_written.size() == count_before};
     extend(traced.outputs, state_written.arrays());
     return traced;
   };
   CompileCache::Result result;
   try {
-    result = cache.call(trace, inputs, key.text());
+    result = graphs.cache.call(trace, inputs, key.text());
   } catch (...) {
     if (before) before->restore();
     throw;
   }
   state_written.write(result.outputs.end() - static_cast<ptrdiff_t>(state_written.size()));
-  return rebuild_tree(*static_cast<const nb::object*>(result.notes.get()), result.outputs.begin());
+  const auto& notes = *static_cast<const Graphs::Notes*>(result.notes.get());
+  RuleKeeper::keep(notes.rules);
+  return rebuild_tree(notes.result, result.outputs.begin());
+}
+
+/// Otherwise a function with dropout would draw the same numbers in every call.
+nb::object with_random_state(nb::handle tree) {
+  const nb::object state = nb::cast(RandomState{});
+  return tree.is_none() ? state : nb::make_tuple(tree, state);
 }
 
 void bind_compile(nb::module_& core) {
-  const nb::class_<CompileCache> cache_class(core, "_CompileCache");
+  const PyType_Slot slots[] = {slot(Py_tp_traverse, Graphs::traverse), {}};
+  const nb::class_<Graphs> graphs_class(core, "_Graphs", nb::type_slots(slots));
   core.def(
       "compile",
       [](const nb::callable& function, nb::handle inputs, nb::handle outputs, bool shapeless) {
         static const nb::handle body = python_function(call_compiled);
-        return wrap(body, function, CompileCache(shapeless), nb::make_tuple(inputs, outputs));
+        return wrap(body, function, Graphs{CompileCache(shapeless)},
+                    nb::make_tuple(with_random_state(inputs), with_random_state(outputs)));
       },
       "fun"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none(), "shapeless"_a = false,
       "A function that runs `fun` once for each kind of arguments, and then repeats its graph. "

@@ -1,5 +1,6 @@
 // `custom_function` and `checkpoint`.
 
+#include "array_object.h"
 #include "brazen/creation.h"
 #include "retire.h"
 #include "transformed.h"
@@ -12,6 +13,8 @@ struct CustomCall {
   nb::object function, vjp, jvp, vmap;
   nb::object arguments;  // The outline of (args, kwargs).
   nb::object result;     // The outline of the result.
+
+  auto objects() { return std::array{&function, &vjp, &jvp, &vmap, &arguments, &result}; }
 
   /// A rule gets a lone argument bare, and several as a tuple.
   static nb::object bare(const nb::object& args) { return nb::len(args) == 1 ? args[0] : args; }
@@ -45,12 +48,34 @@ struct CustomCall {
   }
 
   nb::object call_rule(nb::handle rule, const Arrays& primals, const nb::tuple& more) const {
-    const nb::object rebuilt = rebuild_tree(arguments, primals.begin(), true);
+    const nb::object rebuilt = rebuild_tree(arguments, primals.begin());
     return rule(bare(rebuilt[0]), *more, **nb::object(rebuilt[1]));
   }
 };
 
-CustomRules rules_of(const std::shared_ptr<CustomCall>& call) {
+int traverse_call(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  for (const nb::object* held : nb::inst_ptr<CustomCall>(self)->objects()) Py_VISIT(held->ptr());
+  return 0;
+}
+
+/// How a graph refers to a call. See RuleKeeper.
+class WeakCall {
+ public:
+  explicit WeakCall(nb::handle call) : reference_(share_across_threads(nb::weakref(call))) {}
+
+  CustomCall* operator->() const {
+    const nb::object call = (*reference_)();
+    if (call.is_none()) throw std::runtime_error("[custom_function] The call's rules are gone.");
+    return nb::inst_ptr<CustomCall>(call);
+  }
+
+ private:
+  std::shared_ptr<nb::weakref> reference_;
+};
+
+CustomRules rules_of(const WeakCall& call) {
   CustomRules rules;
   if (!call->vjp.is_none()) {
     rules.vjp = [call](const Arrays& primals, const Arrays& cotangents, const Arrays& outputs) {
@@ -83,12 +108,14 @@ struct CustomFunction {};
 
 nb::object call_custom(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
   const nb::tuple arguments = nb::make_tuple(args, kwargs);
-  const auto call = share_across_threads(CustomCall{self.attr("__wrapped__"),
-                                                    self.attr("_vjp"),
-                                                    self.attr("_jvp"),
-                                                    self.attr("_vmap"),
-                                                    tree_outline(arguments, true),
-                                                    {}});
+  const nb::object held = nb::cast(CustomCall{self.attr("__wrapped__"),
+                                              self.attr("_vjp"),
+                                              self.attr("_jvp"),
+                                              self.attr("_vmap"),
+                                              tree_outline(arguments),
+                                              {}});
+  RuleKeeper::keep(held);
+  const WeakCall call(held);
   const CustomRules rules = rules_of(call);
   if (!rules.vjp && !rules.jvp && !rules.vmap) return call->function(*args, **kwargs);
   const auto run = [call](const Arrays& inputs) {
@@ -112,6 +139,10 @@ nb::object call_checkpointed(nb::handle function, const nb::args& args, const nb
 }
 
 void bind_custom(nb::module_& core) {
+  // A cycle through a call also passes through a keeper's list, where the collector can cut it.
+  const PyType_Slot slots[] = {slot(Py_tp_traverse, traverse_call), {}};
+  const nb::class_<CustomCall> call_class(core, "_CustomCall", nb::type_slots(slots),
+                                          nb::is_weak_referenceable());
   nb::class_<CustomFunction> custom(
       core, "custom_function", nb::dynamic_attr(),
       "A function whose `vjp`, `jvp` and `vmap` decorators replace its rules.");
@@ -153,4 +184,21 @@ void bind_custom(nb::module_& core) {
 const Bindings kCustom(bind_custom);
 
 }  // namespace
+
+nb::list RuleKeeper::open() {
+  static const nb::handle keepers = nb::list().release();
+  return nb::borrow<nb::list>(keepers);
+}
+
+RuleKeeper::~RuleKeeper() {
+  PyObject* keepers = open().ptr();
+  for (Py_ssize_t i = PyList_GET_SIZE(keepers); i-- > 0;) {
+    if (PyList_GET_ITEM(keepers, i) == kept_.ptr()) PyList_SetSlice(keepers, i, i + 1, nullptr);
+  }
+}
+
+void RuleKeeper::keep(nb::handle object) {
+  for (const nb::handle kept : open()) nb::borrow<nb::list>(kept).append(object);
+}
+
 }  // namespace brazen::python

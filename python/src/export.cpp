@@ -78,6 +78,7 @@ void export_to(nb::handle target, const nb::callable& function, const nb::args& 
                bool shapeless, const std::optional<std::string>& metadata,
                const nb::kwargs& kwargs) {
   const auto [positional, named] = read_arguments("export_function", args, kwargs);
+  const RuleKeeper keeper;
   if (PyCallable_Check(target.ptr()) != 0) {
     return report(target, list_function(from_python(function), positional, named), named);
   }
@@ -125,6 +126,7 @@ void bind_export(nb::module_& core) {
       .def("__call__",
            [](FunctionExporter& self, const nb::args& args, const nb::kwargs& kwargs) {
              const Arguments arguments = read_arguments("export_function", args, kwargs);
+             const RuleKeeper keeper;
              self(arguments.positional, arguments.named);
            })
       .def("close", &FunctionExporter::close, "Lets go of the function.")

@@ -36,9 +36,31 @@ nb::handle python_function(Body* body) {
 /// Calls `function` with the pair (args, kwargs), its arrays replaced by those from `first` on.
 inline nb::object call_with(nb::handle function, nb::handle arguments,
                             Arrays::const_iterator first) {
-  const nb::object rebuilt = rebuild_tree(arguments, first, true);
+  const nb::object rebuilt = rebuild_tree(arguments, first);
   return function(*nb::object(rebuilt[0]), **nb::object(rebuilt[1]));
 }
+
+/// Keeps alive what the rules of each `custom_function` need, from its call until the transforms
+/// that were open then have ended. Graphs refer to that only weakly, since the collector cannot see
+/// into them, and a rule may refer to whatever owns the graph.
+class RuleKeeper {
+ public:
+  RuleKeeper() { open().append(kept_); }
+  RuleKeeper(const RuleKeeper&) = delete;
+  RuleKeeper& operator=(const RuleKeeper&) = delete;
+  ~RuleKeeper();
+
+  /// For a compiled function, which uses the rules again later.
+  const nb::list& kept() const { return kept_; }
+  /// Gives an object to each keeper that is open.
+  static void keep(nb::handle object);
+
+ private:
+  /// Of all threads, since a transformed function may hand work to another.
+  static nb::list open();
+
+  nb::list kept_;
+};
 
 /// The axis for each array of `tree`. `axes` has the tree's structure as far as it goes, and an
 /// integer or None stands for everything below it.

@@ -13,6 +13,9 @@ inline bool is_list_or_tuple(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
+/// The `__dict__` of an instance of a container's subclass, or None.
+nb::object attributes_of(nb::handle container);
+
 /// What a walk over a tree reports. Each hook may be left empty.
 struct TreeVisitor {
   /// `parent` is the container that holds the leaf under `key`, and is null for the root.
@@ -25,16 +28,36 @@ void walk_tree(nb::handle tree, const TreeVisitor& visitor);
 /// The arrays in a tree, in order. If `op` is given, any other leaf is an error that names it.
 Arrays tree_arrays(nb::handle tree, const char* op = nullptr);
 
-/// A copy of a tree, with each leaf replaced. Named tuples keep their type; other subclasses of the
-/// containers keep theirs, and their attributes, only if `keep_types`.
-nb::object map_tree(nb::handle tree, const std::function<nb::object(nb::handle)>& replace,
-                    bool keep_types = false);
+/// A copy of a tree, with each leaf replaced. Subclasses of the containers keep their types and
+/// their attributes.
+nb::object map_tree(nb::handle tree, const std::function<nb::object(nb::handle)>& replace);
 
 /// A copy of a tree whose arrays are, in order, those from `first` on.
-nb::object rebuild_tree(nb::handle tree, Arrays::const_iterator first, bool keep_types = false);
+nb::object rebuild_tree(nb::handle tree, Arrays::const_iterator first);
 
 /// A tree's structure and other leaves, for `rebuild_tree`, without keeping its arrays alive.
-nb::object tree_outline(nb::handle tree, bool keep_types = false);
+nb::object tree_outline(nb::handle tree);
+
+/// A tree from `rebuild_tree`, for a function that may change its lists and dicts in place.
+class WorkingCopy {
+ public:
+  WorkingCopy(nb::handle tree, Arrays::const_iterator first);
+
+  const nb::object& tree() const { return tree_; }
+  /// Makes the same changes to the original tree.
+  void write_back() const;
+
+ private:
+  struct Part {
+    nb::object original, copy;
+    nb::object members;   ///< Of a list or dict, as they were when the copy was made.
+    OptionalArray value;  ///< Of an array, likewise.
+  };
+  void add_parts(nb::handle original, nb::handle copy);
+
+  nb::object tree_;
+  std::vector<Part> parts_;
+};
 
 /// The places in a tree that hold arrays, `random.state` among them, for reading and writing in
 /// place.

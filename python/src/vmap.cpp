@@ -35,10 +35,11 @@ nb::object call_batched(nb::handle function, nb::tuple axes, const nb::args& arg
   const Arrays inputs = tree_arrays(args, "vmap");
   const BatchAxes input_axes = args.size() == 1 ? axes_for_tree(args[0], for_one(args[0], in_axes))
                                                 : axes_for_tree(args, in_axes);
+  const RuleKeeper keeper;
   nb::object result;
   BatchAxes output_axes;
   const auto run = [&](const Arrays& examples) {
-    result = function(*rebuild_tree(args, examples.begin(), true));
+    result = function(*rebuild_tree(args, examples.begin()));
     Arrays outputs = tree_arrays(result, "vmap");
     output_axes = axes_for_tree(result, for_one(result, out_axes));
     return outputs;

@@ -108,15 +108,16 @@ def test_index_results_have_zero_derivatives():
     assert gradient.tolist() == [0, 0, 0]
 
 
-def test_arguments_are_left_as_they_were():
+def test_a_change_in_place_reaches_the_tree_but_not_the_array():
     def f(tree):
         tree["w"][0] = 5.0
         tree["w"] *= 2
         return tree["w"].sum()
 
-    tree = {"w": mx.array([1.0, 2.0])}
+    w = mx.array([1.0, 2.0])
+    tree = {"w": w}
     assert mx.grad(f)(tree)["w"].tolist() == [0, 2]
-    assert tree["w"].tolist() == [1, 2]
+    assert (tree["w"].tolist(), w.tolist()) == ([10, 4], [1, 2])
 
 
 def test_a_tree_that_contains_itself_is_an_error():

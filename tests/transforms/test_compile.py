@@ -142,16 +142,25 @@ def test_state_survives_an_error_in_the_function():
     assert state[0].item() == 1
 
 
-def test_random_state():
+@pytest.mark.parametrize("state", [None, mx.random.state, [mx.random.state]])
+def test_random_state(state):
     def draw():
         return mx.random.uniform(shape=(2,))
 
-    compiled = mx.compile(draw, inputs=mx.random.state, outputs=mx.random.state)
+    compiled = mx.compile(draw, inputs=state, outputs=state)
     sequences = []
     for f in (draw, compiled):
         mx.random.seed(7)
         sequences.append([f().tolist(), draw().tolist(), f().tolist(), f().tolist()])
     assert sequences[0] == sequences[1]
+
+
+def test_a_captured_module_can_stop_training():
+    dropout = nn.Dropout(0.99)
+    run = mx.compile(lambda x: dropout(x), inputs=dropout.state)
+    assert run(mx.ones(100)).min().item() == 0
+    dropout.eval()
+    assert run(mx.ones(100)).min().item() == 1
 
 
 def train(compile_step):
@@ -208,11 +217,11 @@ def test_keeps_the_name_and_is_collected():
             self.step = mx.compile(functools.partial(self.run, 1))
 
         def run(self, k, x):
-            return x + k
+            return x + k, self
 
     assert mx.compile(train).__name__ == "train"
     owner = Owner()
-    assert owner.step(mx.array(1)).item() == 2
+    assert owner.step(mx.array(1))[0].item() == 2
     watcher = weakref.ref(owner)
     del owner
     gc.collect()

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -57,6 +60,44 @@ def test_rule_survives_other_transforms():
     assert mx.vmap(mx.grad(f))(x).tolist() == x.tolist()
     assert mx.grad(mx.grad(f))(x[0]).item() == 1
     assert mx.jvp(f, [x], [x])[1][0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        lambda f: f,
+        mx.compile,
+        lambda f: mx.compile(mx.vmap(mx.compile(f))),
+        lambda f: mx.compile(mx.checkpoint(f)),
+    ],
+)
+def test_a_rule_that_refers_to_its_owner_is_freed(outer):
+    class Owner:
+        def __init__(self):
+            self.scale = 3
+            f = mx.custom_function(mx.round)
+            f.vjp(lambda x, cotangent, output: cotangent * self.scale)
+            self.run = outer(f)
+            self.lazy = self.run(mx.ones(2))
+
+    owner = Owner()
+    gc.collect()
+    assert mx.grad(lambda x, run: run(x).sum())(mx.ones(2), owner.run).tolist() == [3, 3]
+    watcher = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert watcher() is None
+
+
+def test_rules_outlive_the_compiled_function_that_met_them():
+    def rounded(x):
+        result = mx.compile(straight_through())(x)
+        gc.collect()
+        return result.sum()
+
+    x = mx.array([0.25, 1.75])
+    for f in rounded, *[mx.compile(rounded)] * 2:
+        assert mx.grad(f)(x).tolist() == x.tolist()
 
 
 def test_a_rule_with_the_wrong_answer_is_an_error():
