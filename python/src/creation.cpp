@@ -39,8 +39,9 @@ array range_between(nb::handle first, nb::handle second, nb::handle stride, Opti
   if (!start.integer || !stop.integer || !step.integer) {
     return arange(start.value, stop.value, step.value, dtype.value_or(float32));
   }
-  const bool narrow =
-      std::in_range<int32_t>(*start.integer) && std::in_range<int32_t>(*stop.integer);
+  const bool narrow = std::in_range<int32_t>(*start.integer) &&
+                      std::in_range<int32_t>(*stop.integer) &&
+                      std::in_range<int32_t>(*step.integer);
   return arange_int(*start.integer, *stop.integer, *step.integer,
                     dtype.value_or(narrow ? int32 : int64));
 }

@@ -105,9 +105,9 @@ std::byte* fill(PyObject* object, Dtype dtype, std::optional<Dtype> integer_rang
 
 template <class T>
 PyObject* box(const std::byte* element) {
-  const T value = *reinterpret_cast<const T*>(element);
+  const T& value = *reinterpret_cast<const T*>(element);
   if constexpr (std::is_same_v<T, bool>) {
-    return PyBool_FromLong(value);
+    return PyBool_FromLong(static_cast<uint8_t>(*element));  // Any byte but 0 is true.
   } else if constexpr (std::is_same_v<T, complex64_t>) {
     return PyComplex_FromDoubles(value.real(), value.imag());
   } else if constexpr (std::is_same_v<T, uint64_t>) {

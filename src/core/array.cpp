@@ -15,14 +15,19 @@ constinit thread_local uint64_t shape_reads = 0;
 
 void convert_elements(const void* source, Dtype from, void* destination, Dtype to, int64_t count) {
   if (count == 0) return;
-  if (from == to) {
+  if (from == to && to != bool_) {
     std::memcpy(destination, source, count * size_of(to));
     return;
   }
   visit_dtype(from, [&]<class From>() {
     visit_dtype(to, [&]<class To>() {
       for (int64_t i = 0; i < count; ++i) {
-        static_cast<To*>(destination)[i] = convert<To>(static_cast<const From*>(source)[i]);
+        if constexpr (std::is_same_v<From, bool>) {  // `view` can put any byte in a boolean array.
+          static_cast<To*>(destination)[i] =
+              convert<To>(static_cast<const uint8_t*>(source)[i] != 0);
+        } else {
+          static_cast<To*>(destination)[i] = convert<To>(static_cast<const From*>(source)[i]);
+        }
       }
     });
   });
@@ -123,10 +128,11 @@ void array::copy_elements(void* destination, Dtype dtype) const {
   if (value.is_row_major()) {
     return convert_elements(value.data, value.dtype, destination, dtype, value.size());
   }
-  const Tensor packed = dtype == value.dtype ? Tensor::wrap(destination, value.shape, dtype)
-                                             : Tensor::empty(value.shape, value.dtype);
+  const bool converts = dtype != value.dtype || dtype == bool_;
+  const Tensor packed = converts ? Tensor::empty(value.shape, value.dtype)
+                                 : Tensor::wrap(destination, value.shape, dtype);
   backend_for(DeviceType::cpu)->copy(value, packed);
-  if (dtype != value.dtype) {
+  if (converts) {
     convert_elements(packed.data, value.dtype, destination, dtype, value.size());
   }
 }

@@ -28,8 +28,10 @@ Bits float_key(Bits bits, Bits infinity) {
 
 /// A key with as many bits as T.
 template <class T>
-uint64_t key_of(T value) {
-  if constexpr (std::is_same_v<T, complex64_t>) {
+uint64_t key_of(const T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return reinterpret_cast<const uint8_t&>(value) != 0;  // `view` can put any byte there.
+  } else if constexpr (std::is_same_v<T, complex64_t>) {
     if (std::isnan(value.real()) || std::isnan(value.imag())) return UINT64_MAX;
     return key_of(value.real()) << 32 | key_of(value.imag());
   } else if constexpr (is_half(dtype_of<T>)) {
@@ -237,7 +239,7 @@ uint32_t count_before(const std::byte* sequence, int64_t length, const std::byte
                       bool right) {
   const T* first = reinterpret_cast<const T*>(sequence);
   const uint64_t key = key_of(*reinterpret_cast<const T*>(value));
-  const auto is_before = [&](T element) {
+  const auto is_before = [&](const T& element) {
     const uint64_t other = key_of(element);
     return other < key || (right && other == key);
   };

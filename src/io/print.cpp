@@ -53,9 +53,9 @@ class Printer {
   }
 
   template <class T>
-  void append(T value) {
+  void append(const T& value) {
     if constexpr (std::is_same_v<T, bool>) {
-      text_ += value ? "True" : "False";
+      text_ += reinterpret_cast<const uint8_t&>(value) != 0 ? "True" : "False";
     } else if constexpr (std::is_integral_v<T>) {
       text_ += std::to_string(value);
     } else if constexpr (std::is_same_v<T, complex64_t>) {

@@ -196,8 +196,6 @@ array as_strided(const array& a, const Shape& shape, const Strides& strides, int
 
 array view(const array& a, Dtype dtype) {
   if (a.dtype() == dtype) return a;
-  // Any byte but 0 and 1 would be an invalid bool.
-  if (dtype == bool_) return astype(view(a, uint8), bool_);
   Shape shape = a.shape();
   if (a.itemsize() != size_of(dtype)) {
     if (shape.empty() || shape.back() * a.itemsize() % size_of(dtype) != 0) {

@@ -59,3 +59,43 @@ def test_there_is_one_object_for_each_dtype(name):
     assert mx.zeros(1, dtype).dtype is dtype
     assert pickle.loads(pickle.dumps(dtype)) is dtype
     assert copy.deepcopy(dtype) is dtype
+
+
+def test_viewing_as_booleans_keeps_the_bits():
+    numbers = mx.array([258, -1, 0, 7])
+    flags = numbers.view(mx.bool_)
+    mx.eval(flags)
+    assert flags.reshape(2, 8)[::-1].view(mx.int32).tolist() == [[0, 7], [258, -1]]
+
+
+def attend(mask):
+    q = mx.sin(mx.arange(mask.size * 64.0)).reshape(1, 1, -1, 64)[:, :, : len(mask)]
+    return mx.fast.scaled_dot_product_attention(q, q, q, scale=0.1, mask=mask)
+
+
+USES_OF_FLAGS = {
+    "text": lambda b: [repr(b), b.tolist(), b[0, 1].item()],
+    "elementwise": lambda b: [~b, b == b.T, b ^ b.T, b & b.T, b + 1, mx.where(b, 1, 2)],
+    "reduce": lambda b: [b.sum(0), b.prod(1), b.all(0), b.max(1), b.argmax(1), b.cummax(1) + 0],
+    "sort": lambda b: [mx.argsort(b), mx.searchsorted(mx.sort(b[0]), b), mx.unique(b) + 0],
+    "masks": lambda b: [mx.arange(64).reshape(8, 8)[b], *mx.nonzero(b)],
+    "scatter": lambda b: [getattr(b.at[[0, 0]], f)(b[1:3]) + 0 for f in ("add", "multiply")],
+    "attention": lambda b: [attend(b)],
+    "blocks": lambda b: [mx.block_masked_mm(mx.ones((256, 8)), mx.ones((8, 256)), 32, b)],
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_FLAGS)
+def test_any_byte_but_zero_is_true(use):
+    raw = mx.array(
+        [[0, 2, 1, 255, 0, 128, 4, 0][(3 * i + i // 8) % 8] for i in range(64)], mx.uint8
+    )
+    raw = raw.reshape(8, 8)
+    results = [
+        [
+            str(each.tolist() if isinstance(each, mx.array) else each)
+            for each in USES_OF_FLAGS[use](b)
+        ]
+        for b in (raw.view(mx.bool_), raw != 0)
+    ]
+    assert results[0] == results[1]

@@ -54,6 +54,7 @@ VALID = """
     mx.full_like(v, 1.5), mx.full_like(h, 1), mx.full_like(m, v), mx.full_like(v, 1.5, mx.float16)
     mx.arange(3), mx.arange(3.0), mx.arange(1, 3, 0.5), mx.arange(3, 0), mx.arange(3, 0, -2)
     mx.arange(3, None), mx.arange(stop=3), mx.arange(5, step=2), mx.arange(3, None, mx.int8)
+    mx.arange(2, step=2**40), mx.arange(2, 0, -(2**31)), mx.arange(2, 0, -(2**31) - 1)
     mx.arange(2**31, 2**31 + 2), mx.arange(0, 3, np.inf), mx.arange(0, 3, -np.inf), mx.arange(-1)
     mx.arange(0.5, 3, dtype=mx.int32), mx.arange(0, 3, 0.5, mx.int32), mx.arange(0, 1, 0.1)
     mx.linspace(0, 1), mx.linspace(2, -1, 4, False), mx.linspace(0, 10, 4, dtype=mx.int32)

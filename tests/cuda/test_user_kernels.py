@@ -30,6 +30,10 @@ def test_template_arguments(dtype):
     assert result.tolist() == (np.arange(12).reshape(3, 4).T * -3).tolist()
 
 
+def test_the_warp_size_is_defined():
+    assert apply("y[i] = WARP_SIZE;", mx.zeros(1, mx.int32)).item() == 32
+
+
 def test_a_kernel_can_follow_strides():
     x = mx.arange(24.0).reshape(2, 3, 4)[:, ::-1, ::2]
     source = "y[i] = twice(x[elem_to_loc(i, x_shape.data(), x_strides.data(), x_ndim)]);"

@@ -8,6 +8,8 @@
 
 #include <cstdint>
 
+#define WARP_SIZE 32
+
 using float16_t = __half;
 using bfloat16_t = __nv_bfloat16;
 
