@@ -9,7 +9,8 @@
 
 namespace brazen {
 
-/// Booleans and integers narrower than 32 bits give 32-bit results.
+/// Booleans and integers narrower than 32 bits give 32-bit results. A sum of so many that it could
+/// overflow has 64 bits, as have `count_nonzero` and `cumsum` of that many booleans.
 array sum(const array& a, const AxisSet& axes = {}, bool keepdims = false);
 array prod(const array& a, const AxisSet& axes = {}, bool keepdims = false);
 /// These give NaN if any element is NaN, and fail on an empty axis.

@@ -48,9 +48,26 @@ void require_elements(std::string_view op, const array& a, const Axes& axes) {
   }
 }
 
+/// How many booleans or narrow integers can be summed in 32 bits, whatever their values.
+int64_t safe_count(Dtype dtype) {
+  if (dtype == bool_) return INT32_MAX;
+  if (is_inexact(dtype) || size_of(dtype) >= 4) return INT64_MAX;
+  const int64_t bits = 8 * size_of(dtype);
+  return is_unsigned(dtype) ? UINT32_MAX / ((int64_t{1} << bits) - 1) : int64_t{1} << (32 - bits);
+}
+
+bool sum_may_overflow(const array& a, const Axes& axes) {
+  int64_t count = 1;
+  for (const int axis : axes) count *= free_shape(a)[axis];
+  return count > safe_count(a.dtype());
+}
+
 Shape reduce_shape(const Params& params, std::span<const array> inputs) {
   const Combine combine = params.as<ReduceParams>().combine;
   const Axes axes = reduction_axes("reduce", axes_of(params), inputs[0]);
+  if (combine == Combine::sum && sum_may_overflow(inputs[0], axes)) {
+    fail("sum", "A sum over shape ", free_shape(inputs[0]), " may not fit in 32 bits.");
+  }
   // On booleans these are `any` and `all`, which have an identity.
   if ((combine == Combine::max || combine == Combine::min) && inputs[0].dtype() != bool_) {
     require_elements(combine == Combine::max ? "max" : "min", inputs[0], axes);
@@ -75,10 +92,25 @@ Shape arg_reduce_shape(const Params& params, std::span<const array> inputs) {
   return reduced_shape(params, inputs);
 }
 
+/// Sums in runs that fit in 32 bits, so that only their totals are widened.
+array long_sum(const array& a, const Axes& axes, bool keepdims) {
+  const array rows = merge_to_end(a, axes);
+  const int64_t run = safe_count(a.dtype());
+  const int64_t length = rows.shape(-1);
+  const int64_t whole = length / run * run;
+  const array runs =
+      reshape(slice_axis(rows, -1, 0, whole), join(dims(rows.shape(), 0, -1), {whole / run, run}));
+  const array totals =
+      concatenate({sum(runs, -1), sum(slice_axis(rows, -1, whole, length), -1, true)}, -1);
+  const array total = sum(astype(totals, is_unsigned(a.dtype()) ? uint64 : int64), -1);
+  return keepdims ? expand_dims(total, axes) : total;
+}
+
 array accumulate(std::string_view op, Combine combine, const array& a, const AxisSet& axes,
                  bool keepdims) {
   const Axes listed = reduction_axes(op, axes, a);
   if (listed.empty()) return a;
+  if (combine == Combine::sum && sum_may_overflow(a, listed)) return long_sum(a, listed, keepdims);
   Dtype dtype = a.dtype();
   if (!is_inexact(dtype) && size_of(dtype) < 4) dtype = is_unsigned(dtype) ? uint32 : int32;
   return reduce(combine, a, listed, keepdims, dtype);
@@ -208,6 +240,11 @@ array at_least_float32(const array& a) { return astype(a, promote_types(a.dtype(
 
 array sum(const array& a, const AxisSet& axes, bool keepdims) {
   return accumulate("sum", Combine::sum, a, axes, keepdims);
+}
+
+array count_nonzero(const array& a, const AxisSet& axes, bool keepdims) {
+  const array counts = accumulate("count_nonzero", Combine::sum, astype(a, bool_), axes, keepdims);
+  return counts.dtype() == bool_ ? astype(counts, int32) : counts;
 }
 
 array prod(const array& a, const AxisSet& axes, bool keepdims) {

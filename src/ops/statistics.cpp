@@ -35,11 +35,6 @@ std::pair<array, array> minmax(const array& a, const AxisSet& axes, bool keepdim
   return {min(a, axes, keepdims), max(a, axes, keepdims)};
 }
 
-array count_nonzero(const array& a, const AxisSet& axes, bool keepdims) {
-  return reduce(op::Combine::sum, astype(a, bool_), reduction_axes("count_nonzero", axes, a),
-                keepdims, int32);
-}
-
 array var(const array& a, const AxisSet& axes, bool keepdims, int64_t ddof) {
   return narrowed_like(wide_variance("var", a, axes, keepdims, ddof), a);
 }

@@ -212,3 +212,32 @@ def test_logcumsumexp_gradient_with_masked_and_large_values():
     assert_allclose(
         widened(slope(mx.array([-np.inf, -np.inf, 200, 200]))), [0, 0, 1.5, 0.5], rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("count", [mx.sum, mx.count_nonzero, lambda a: mx.cumsum(a)[-1]])
+def test_a_count_that_could_pass_int32_is_int64(count):
+    assert count(mx.broadcast_to(mx.array(True), (2**31 - 1,))).dtype == mx.int32
+    assert count(mx.broadcast_to(mx.array(True), (2**16, 2**15))).dtype == mx.int64
+
+
+@pytest.mark.large
+def test_over_two_billion_booleans_are_counted():
+    assert mx.broadcast_to(mx.array(True), (2**31 + 5,)).sum().item() == 2**31 + 5
+
+
+@pytest.mark.parametrize(
+    ("value", "length"),
+    [(np.int16(-(2**15)), 2**16 + 1), (np.uint16(2**16 - 1), 200_000), (np.uint8(255), 17 << 20)],
+)
+def test_a_long_sum_of_narrow_integers_does_not_wrap(value, length):
+    a = mx.broadcast_to(mx.array(value), (length,))
+    total = mx.compile(mx.sum, shapeless=True)
+    assert total(a[:3]).item() == int(value) * 3
+    assert a.sum().item() == total(a).item() == int(value) * length
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_a_long_sum_over_some_axes(keepdims):
+    a = np.random.default_rng(0).integers(0, 2**15, (400, 2, 350), np.int16)
+    result = mx.sum(mx.array(a), (0, 2), keepdims)
+    assert_array_equal(np.array(result), a.sum((0, 2), keepdims=keepdims), strict=True)
