@@ -2,10 +2,9 @@
 
 // Reading and writing elements by position.
 //
-// Index arrays may have any integer dtype, and a negative index counts from the end. Their values
-// are not known when the graph is built, so one rule covers every op and device: an index that is
-// out of range reads zero, and a write through it is dropped. A constant index that is out of range
-// throws std::out_of_range. Repeated indices apply in row-major order, so the last assignment wins.
+// Index arrays may have any integer dtype, and a negative index counts from the end. An index that
+// is out of range throws std::out_of_range: at once if it is a constant, and otherwise when the
+// result is evaluated. Repeated indices apply in row-major order, so the last assignment wins.
 
 #include <variant>
 

@@ -121,7 +121,11 @@ void bind_subscripts(nb::module_& core) {
         method.name,
         [&method](const ArrayAt& self, Operand value) {
           const Dtype dtype = self.source.dtype();
-          return self.update(method.prepare(to_array(value.object, dtype), dtype), method.mode);
+          const array values = to_array(value.object, dtype);
+          // The reciprocal of a small float16 overflows.
+          const Dtype wide = method.prepare == inverted && dtype == float16 ? float32 : dtype;
+          const ArrayAt widened{astype(self.source, wide), self.indices};
+          return astype(widened.update(method.prepare(values, wide), method.mode), dtype);
         },
         "value"_a, method.doc);
   }

@@ -30,7 +30,7 @@ void gather_kernel(Task& task) {
   op::checked_domain(op::kGather, task);
   const Tensor& table = task.input(0);
   const Tensor& out = task.allocate();
-  const std::vector<Tensor> indices = inputs_from(task, 1);
+  const std::vector<Tensor> indices = checked_indices(task, 1);
   const IndexWalk walk(task.params(), table, out, indices);
   const int64_t itemsize = out.itemsize();
   const auto read = kReaders[std::countr_zero(static_cast<uint64_t>(itemsize))];

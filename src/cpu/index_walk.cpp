@@ -1,8 +1,10 @@
 #include "cpu/index_walk.h"
 
 #include <algorithm>
+#include <string>
 
 #include "core/backend.h"
+#include "cpu/copy.h"
 #include "cpu/pool.h"
 
 namespace brazen::cpu {
@@ -13,6 +15,35 @@ constexpr int64_t kBlock = 512;
 
 // A thread's share of the last axis spans whole cache lines, and repays finding its offset.
 constexpr int64_t kLastAxisGrain = 256;
+
+template <class T>
+void check_range(const T* values, int64_t count, int64_t length) {
+  T lowest = values[0], highest = values[0];
+  for (int64_t i = 1; i < count; ++i) {
+    lowest = std::min(lowest, values[i]);
+    highest = std::max(highest, values[i]);
+  }
+  for (const T index : {highest, lowest}) {
+    if (std::cmp_less(index, -length) || std::cmp_greater_equal(index, length)) {
+      op::refuse_index("index", std::to_string(index), length);
+    }
+  }
+}
+
+void check_range(Tensor indices, int64_t length) {
+  if (indices.size() == 0) return;
+  for (int axis = 0; axis < indices.ndim(); ++axis) {
+    if (indices.strides[axis] == 0) indices.shape[axis] = 1;
+  }
+  const Tensor dense = row_major(indices);
+  visit_dtype(dense.dtype, [&]<class T>() {
+    if constexpr (is_integer(dtype_of<T>)) {
+      parallel_for(dense.size(), 4 * kGrain, [&](int64_t begin, int64_t end) {
+        check_range(dense.as<T>() + begin, end - begin, length);
+      });
+    }
+  });
+}
 
 }  // namespace
 
@@ -118,10 +149,16 @@ IndexWalk IndexWalk::part(const Split& split, int64_t begin, int64_t end) const 
   return result;
 }
 
-std::vector<Tensor> inputs_from(const Task& task, int first) {
-  std::vector<Tensor> inputs;
-  for (int i = first; i < task.input_count(); ++i) inputs.push_back(task.input(i));
-  return inputs;
+std::vector<Tensor> checked_indices(const Task& task, int first) {
+  const bool checks = task.params<op::IndexingParams>().out_of_range == op::OutOfRange::error;
+  const Shape sources = task.params().list_after<op::IndexingParams>();
+  std::vector<Tensor> indices;
+  for (size_t axis = 0; axis < sources.size(); ++axis) {
+    if (sources[axis] != op::kIndexed) continue;
+    indices.push_back(task.input(first++));
+    if (checks) check_range(indices.back(), task.input(0).shape[axis]);
+  }
+  return indices;
 }
 
 }  // namespace brazen::cpu

@@ -82,7 +82,8 @@ class IndexWalk {
   bool has_rows_;
 };
 
-/// Views of the task's inputs from `first` on.
-std::vector<Tensor> inputs_from(const Task& task, int first);
+/// Views of the task's index inputs, which start at `first`. Fails if one is out of range, unless
+/// the op skips those.
+std::vector<Tensor> checked_indices(const Task& task, int first);
 
 }  // namespace brazen::cpu

@@ -66,8 +66,13 @@ constexpr std::array kWriters{write_run<ScatterMode::assign, T>, write_run<Scatt
 /// Threads share out an axis on which they cannot meet, so every element sees its updates in order.
 void write_in_order(const IndexWalk& walk, ScatterMode mode, const Tensor& table,
                     const Tensor& updates) {
-  const auto write =
-      visit_dtype(table.dtype, [&]<class T>() { return kWriters<T>[static_cast<size_t>(mode)]; });
+  // Any byte but 0 is true, so booleans combine as bytes: by their maximum for `or`.
+  if (table.dtype == bool_ && mode == ScatterMode::add) mode = ScatterMode::max;
+  if (table.dtype == bool_ && mode == ScatterMode::multiply) mode = ScatterMode::min;
+  const auto write = visit_dtype(table.dtype, [&]<class T>() {
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    return kWriters<Stored>[static_cast<size_t>(mode)];
+  });
   const IndexWalk::Split split = walk.disjoint_split();
   parallel_for(split.length, split.grain, [&](int64_t begin, int64_t end) {
     const IndexWalk part = walk.part(split, begin, end);
@@ -142,9 +147,9 @@ void scatter_kernel(Task& task) {
   // These views are taken first, so that a table that is also another input is not donated.
   const Tensor compact_updates = task.input(1);
   const Tensor updates = compact_updates.broadcast_to(domain);
-  const std::vector<Tensor> indices = inputs_from(task, 2);
+  if (checked_size("scatter", domain) == 0) return task.alias(task.input(0));
+  const std::vector<Tensor> indices = checked_indices(task, 2);
   const Tensor& table = task.donate_or_copy(0);
-  if (checked_size("scatter", domain) == 0) return;
 
   const IndexWalk walk(task.params(), table, updates, indices);
   const bool rounds = mode == ScatterMode::add || mode == ScatterMode::multiply;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/backend.h"
+#include "cuda/faults.h"
 #include "cuda/kernels/indexing_args.h"
 #include "cuda/launch.h"
 #include "cuda/sort/argsort.h"
@@ -14,10 +15,15 @@
 namespace brazen::cuda {
 namespace {
 
+void throw_bad_index() {
+  fail<std::out_of_range>("index", "An entry of an index array is out of range for its axis.");
+}
+
 /// The strides, over a domain, of a table and of each index input.
 class Operands {
  public:
-  Operands(const Task& task, const Shape& domain, const Strides& table_strides, int first_index) {
+  Operands(const Task& task, const Shape& domain, const Strides& table_strides, int first_index)
+      : checks_(task.params<op::IndexingParams>().out_of_range == op::OutOfRange::error) {
     const Shape sources = task.params().list_after<op::IndexingParams>();
     const Shape& table_shape = task.input(0).shape;
     strides_.emplace_back(domain.size(), 0);
@@ -52,6 +58,7 @@ class Operands {
     if (lookups_.size() > kMaxLookups || !make_walk(shape, strides, addressing.walk, steps))
       return false;
     addressing.table = steps[0];
+    addressing.fault = checks_ ? fault_flag(throw_bad_index) : Fault{};
     addressing.lookup_count = static_cast<int>(lookups_.size());
     for (size_t i = 0; i < lookups_.size(); ++i) {
       addressing.lookups[i] = lookups_[i];
@@ -61,6 +68,7 @@ class Operands {
   }
 
  private:
+  bool checks_;
   std::vector<Strides> strides_;
   std::vector<Tensor> indices_;
   std::vector<Lookup> lookups_;

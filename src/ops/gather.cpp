@@ -14,7 +14,8 @@ namespace brazen {
 namespace {
 
 Params params_of(const Addressing& addressing, ScatterMode mode = ScatterMode::assign) {
-  return Params::of(op::IndexingParams{addressing.ndim, mode}, addressing.sources);
+  return Params::of(op::IndexingParams{addressing.ndim, addressing.out_of_range, mode},
+                    addressing.sources);
 }
 
 Inputs inputs_of(Inputs operands, const Addressing& addressing) {
@@ -42,9 +43,11 @@ int first_index_input(const Call& call) { return &call.op == &op::kScatter ? 2 :
 ScatterMode mode_of(const Call& call) { return call.params.as<op::IndexingParams>().mode; }
 
 Addressing addressing_of(const Call& call) {
-  return {static_cast<int>(call.params.as<op::IndexingParams>().ndim),
+  const auto params = call.params.as<op::IndexingParams>();
+  return {params.ndim,
           call.params.list_after<op::IndexingParams>(),
-          {call.inputs.begin() + first_index_input(call), call.inputs.end()}};
+          {call.inputs.begin() + first_index_input(call), call.inputs.end()},
+          params.out_of_range};
 }
 
 /// The batch axis becomes one more axis that the table shares with the domain.

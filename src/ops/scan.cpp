@@ -5,6 +5,7 @@
 #include "brazen/indexing.h"
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
+#include "ops/gather.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
 
@@ -84,8 +85,11 @@ Derivatives scan_vjp(const Call& call, std::span<const array> cotangents,
   }
   if (params.combine == Combine::max || params.combine == Combine::min) {
     const array wide = at_least_float32(g);
-    return {scatter_along_axis(zeros_like(wide), sources_of_extremes(a, params), wide,
-                               static_cast<int>(params.axis), ScatterMode::add)};
+    Addressing sources{a.ndim(), {}, {sources_of_extremes(a, params)}, op::OutOfRange::skipped};
+    for (int axis = 0; axis < a.ndim(); ++axis) {
+      sources.sources.push_back(axis == params.axis ? op::kIndexed : axis);
+    }
+    return {sources.write(zeros_like(wide), wide, ScatterMode::add)};
   }
   const auto rule = params.combine == Combine::prod ? cumprod_vjp : logcumsumexp_vjp;
   return {rule(conjugate(at_least_float32(a)), at_least_float32(g), params)};
@@ -105,8 +109,11 @@ const RegisterRules kScan(op::kScan,
 array cumsum(const array& a, std::optional<int> axis, bool reverse, bool inclusive,
              std::optional<Dtype> dtype) {
   const array values = astype(a, dtype.value_or(a.dtype()));
-  return scan("cumsum", Combine::sum, values.dtype() == bool_ ? astype(values, int32) : values,
-              axis, reverse, inclusive);
+  if (values.dtype() != bool_)
+    return scan("cumsum", Combine::sum, values, axis, reverse, inclusive);
+  const Shape& shape = free_shape(a);
+  const int64_t length = axis ? shape[reduction_axis("cumsum", *axis, a)] : product(shape);
+  return cumsum(values, axis, reverse, inclusive, index_dtype_for(length));
 }
 
 array cumprod(const array& a, std::optional<int> axis, bool reverse, bool inclusive,

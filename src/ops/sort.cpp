@@ -62,7 +62,8 @@ const RegisterRules kSearchSorted(op::kSearchSorted, {.vmap = searchsorted_vmap,
 /// them.
 array collect(int64_t size, const array& initial, const array& places, const array& values,
               ScatterMode mode) {
-  return Addressing{1, {op::kIndexed}, {places}}.write(full({size}, initial), values, mode);
+  return Addressing{1, {op::kIndexed}, {places}, op::OutOfRange::skipped}.write(
+      full({size}, initial), values, mode);
 }
 
 /// What `unique` gives with every flag set.
@@ -82,7 +83,8 @@ Arrays distinct_elements(const array& a, std::optional<int64_t> given_size,
   const array groups = cumsum(concatenate({zeros({1}, uint32), astype(changes, uint32)}), 0);
   const int64_t size = given_size ? *given_size : evaluate_length("unique", take(groups, -1)) + 1;
 
-  const array counts = collect(size, array(0), groups, array(1), ScatterMode::add);
+  const array counts =
+      collect(size, array(0, index_dtype_for(count)), groups, array(1), ScatterMode::add);
   const array is_found = counts > 0;
   const array earliest = collect(size, array(UINT32_MAX), groups, by_value, ScatterMode::min);
   const array first = where(is_found, earliest, take(by_value, 0));

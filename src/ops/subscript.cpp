@@ -12,24 +12,16 @@ namespace {
 
 constexpr std::string_view kOp = "index";
 
-enum class Access : bool { read, write };
-
 /// What a subscript selects from an array.
 class Selection {
  public:
-  Selection(const array& a, const Indices& entries, Access access) : table_(a) {
+  Selection(const array& a, const Indices& entries) : table_(a) {
     int remaining = a.ndim();
     int ellipses = 0;
-    // Beside index arrays an integer counts as one, which can change where their axes go. Not so in
-    // MLX's writes, whose values programs have shaped to fit; it has none with masks.
-    bool integers_count = access == Access::read;
     for (const Index& entry : entries) {
       remaining -= axes_used_by(entry);
       ellipses += std::holds_alternative<EllipsisTag>(entry) ? 1 : 0;
-      if (const auto* values = std::get_if<array>(&entry)) {
-        has_arrays_ = true;
-        integers_count |= values->dtype() == bool_;
-      }
+      has_arrays_ |= std::holds_alternative<array>(entry);
     }
     if (ellipses > 1) fail(kOp, "An index can have only one ellipsis.");
     if (remaining < 0) {
@@ -42,7 +34,6 @@ class Selection {
         add_slice(*range);
       } else if (const auto* position = std::get_if<int64_t>(&entry)) {
         add_integer(*position);
-        if (!integers_count) continue;
       } else if (const auto* values = std::get_if<array>(&entry)) {
         values->dtype() == bool_ ? add_mask(*values) : add_array(*values);
       } else if (std::holds_alternative<NewAxisTag>(entry)) {
@@ -123,6 +114,7 @@ class Selection {
 
   void add_integer(int64_t index) {
     const int64_t position = normalize_index(kOp, index, next_axis(), table_.shape(next_axis()));
+    // Beside index arrays an integer counts as one, which can change where their axes go.
     if (has_arrays_) return add_array(array(position));
     add_axis(position, 1, 1, op::kIndexed);
     drops_axes_ = true;
@@ -192,9 +184,7 @@ class Selection {
 
 }  // namespace
 
-array index(const array& a, const Indices& indices) {
-  return Selection(a, indices, Access::read).read();
-}
+array index(const array& a, const Indices& indices) { return Selection(a, indices).read(); }
 
 array index_update(const array& a, const Indices& indices, const array& values, ScatterMode mode) {
   // A lone mask need not be evaluated, so this form also works under compile and vmap.
@@ -202,7 +192,7 @@ array index_update(const array& a, const Indices& indices, const array& values, 
   if (lone != nullptr && lone->dtype() == bool_ && mode == ScatterMode::assign) {
     return masked_scatter(a, *lone, values);
   }
-  const array result = Selection(a, indices, Access::write).write(values, mode);
+  const array result = Selection(a, indices).write(values, mode);
   // Only a scalar mask adds an axis.
   return result.ndim() == a.ndim() ? result : reshape(result, a.shape());
 }

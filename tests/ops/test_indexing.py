@@ -56,31 +56,40 @@ def test_reading_follows_numpy(case):
     same(mx.array(a.T.copy()).T[key], a[key])
 
 
-def integers_first(a, key):
-    """The view that a key's integers pick, and the rest of the key: how MLX places a write."""
-    if any(np.asarray(entry).dtype == bool for entry in key):
-        return a, key
-    axes = [entry for entry in key if entry is not None]
-    picks = [entry if type(entry) is int or entry is ... else slice(None) for entry in axes]
-    view = a[(*picks, *[...] * all(entry is not ... for entry in axes))]
-    return view, tuple(entry for entry in key if type(entry) is not int)
-
-
 @quick
 @given(subscripts(), st.sampled_from([None, *UFUNCS]), st.integers(0, 2))
 def test_writing_follows_numpy(case, method, dropped_axes):
     shape, key = case
     expected = numbered(*shape)
     a = mx.array(expected)
-    target, rest = integers_first(expected, key)
-    values = numbered(*target[rest].shape[dropped_axes:]) % 7 - 2
+    values = numbered(*expected[key].shape[dropped_axes:]) % 7 - 2
     if method is None:
         a[key] = mx.array(values)
-        target[rest] = values
+        expected[key] = values
     else:
         a = getattr(a.at[key], method)(mx.array(values))
-        UFUNCS[method].at(target, rest, np.broadcast_to(values, target[rest].shape).copy())
+        UFUNCS[method].at(expected, key, np.broadcast_to(values, expected[key].shape).copy())
     same(a, expected)
+
+
+@settings(quick, max_examples=60)
+@given(subscripts())
+def test_writing_back_what_was_read_changes_nothing(case):
+    shape, key = case
+    a = mx.array(numbered(*shape))
+    a[key] += 0
+    same(a, numbered(*shape))
+
+
+def test_an_integer_apart_from_an_index_array_does_not_transpose_a_write():
+    a = mx.array(numbered(2, 2, 2))
+    a[0, :, mx.array([0, 1])] += 0
+    same(a, numbered(2, 2, 2))
+
+
+def test_dividing_by_a_small_float16_does_not_overflow():
+    a = mx.array([0, 2**-12, 1], mx.float16)
+    assert a.at[[0, 1]].divide(2**-20).tolist() == [0, 256, 1]
 
 
 @pytest.mark.parametrize(
@@ -195,25 +204,61 @@ def test_other_refusals():
         mx.nonzero(a[0])
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
-def test_an_index_out_of_range_reads_zero_and_writes_nothing(dtype):
-    limits = np.iinfo(dtype)
-    indices = mx.array(np.array([3, limits.max, limits.min or 100, 1], dtype))
-    a = mx.arange(1, 7).reshape(3, 2)
-    assert a[indices].tolist() == [[0, 0], [0, 0], [0, 0], [3, 4]]
-    assert a[indices, 1].tolist() == [0, 0, 0, 4]
-    assert a.at[indices].add(10).tolist() == [[1, 2], [13, 14], [5, 6]]
-    for i in range(3):
-        assert mx.slice(a, indices[i], [0], [2, 2]).tolist() == [[0, 0], [0, 0]]
+def assign(a, indices):
     a[indices, 0] = 9
-    assert a.tolist() == [[1, 2], [9, 4], [5, 6]]
+    return a
 
 
-def test_a_block_that_overhangs_does_not_wrap():
-    a = mx.arange(1, 5)
-    blocks = [mx.slice(a, mx.array(start), [0], [3]).tolist() for start in (2, -1, -5)]
-    assert blocks == [[3, 4, 0], [4, 0, 0], [0, 1, 2]]
-    assert mx.slice_update(a, mx.array([8, 9]), mx.array(3), [0]).tolist() == [1, 2, 3, 8]
+USES_OF_INDICES = {
+    "rows": lambda a, i: a[i],
+    "elements": lambda a, i: a[i, 1],
+    "take": lambda a, i: mx.take(a, i, 0),
+    "take_along_axis": lambda a, i: mx.take_along_axis(a, i[:, None], 0),
+    "put_along_axis": lambda a, i: mx.put_along_axis(a, i[:, None], mx.array(1.0), 0),
+    "assign": assign,
+    "add": lambda a, i: a.at[i].add(10),
+    "gradient": lambda a, i: mx.grad(lambda a: a[i].sum())(a),
+    "vmap": lambda a, i: mx.vmap(lambda one: a[one])(i),
+    "compile": mx.compile(lambda a, i: a[i]),
+}
+
+
+@pytest.mark.parametrize("index", [3, -4])
+@pytest.mark.parametrize("use", USES_OF_INDICES)
+def test_an_index_arrays_entry_out_of_range_is_an_error(use, index):
+    mx.eval(USES_OF_INDICES[use](mx.ones((3, 2)), mx.array([2, -3])))
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(USES_OF_INDICES[use](mx.ones((3, 2)), mx.array([1, index])))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_the_limits_of_an_index_dtype_do_not_wrap(dtype):
+    for index in np.iinfo(dtype).max, np.iinfo(dtype).min or 100:
+        with pytest.raises(IndexError, match="out of range"):
+            mx.eval(mx.ones(3)[mx.array(np.array([0, index], dtype))])
+
+
+@pytest.mark.cpu
+def test_a_write_that_fails_names_the_index_and_loses_nothing():
+    indices = np.array([0, 7])
+    a = mx.ones(3) + 1
+    mx.eval(a)
+    a = a.at[mx.asarray(indices, copy=False)].add(1)
+    with pytest.raises(IndexError, match=r"Index 7 .* length 3"):
+        mx.eval(a)
+    indices[1] = 1
+    assert a.tolist() == [3, 3, 2]
+
+
+@pytest.mark.parametrize("start", [2, -1, -5])
+def test_a_block_that_overhangs_is_an_error(start):
+    a = mx.arange(4)
+    for result in (
+        mx.slice(a, mx.array(start), [0], [3]),
+        mx.slice_update(a, a[:3], mx.array(start), [0]),
+    ):
+        with pytest.raises(IndexError, match="out of range"):
+            mx.eval(result)
 
 
 def test_take_from_a_transposed_view():
@@ -224,11 +269,11 @@ def test_take_from_a_transposed_view():
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("shape", [(3,), (3, 5), (400_000,), (300, 1100)], ids=str)
 def test_repeated_half_additions_accumulate_in_float32(dtype, shape):
-    indices = mx.array([0, 2, 2, 10**6] * 1024 + [1])
+    indices = mx.array([0, 2, 2] * 1024 + [1])
     result = (
         mx.ones(shape, getattr(mx, dtype))
         .at[indices]
-        .add(mx.full((4097, *shape[1:]), 1 - 2**-8, getattr(mx, dtype)))
+        .add(mx.full((3073, *shape[1:]), 1 - 2**-8, getattr(mx, dtype)))
     )
     expected = np.ones(shape, np.float32)
     expected[:3].T[...] += np.array([1024, 1, 2048]) * (1 - 2**-8)
@@ -270,9 +315,9 @@ def test_assignment_reuses_the_memory(position):
 
 def test_only_the_last_of_repeated_assignments_has_a_gradient():
     def total(values):
-        return mx.put_along_axis(mx.zeros(3), mx.array([0, 0, 1, 7]), values, 0).sum()
+        return mx.put_along_axis(mx.zeros(3), mx.array([0, 0, 1, -3]), values, 0).sum()
 
-    assert mx.grad(total)(mx.ones(4)).tolist() == [0, 1, 1, 0]
+    assert mx.grad(total)(mx.ones(4)).tolist() == [0, 0, 1, 1]
 
 
 def test_derivatives_of_a_product_with_zero_factors():

@@ -8,10 +8,11 @@ namespace brazen::op {
 
 Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape> inputs) {
   const int64_t ndim = params.as<IndexingParams>().ndim;
+  const OutOfRange rule = params.as<IndexingParams>().out_of_range;
   const Shape sources = params.list_after<IndexingParams>();
   const size_t fixed_inputs = &op == &kScatter ? 2 : 1;
   const auto is_source = [&](int64_t source) { return source >= kIndexed && source < ndim; };
-  if (ndim < 0 || ndim > kMaxDims ||
+  if (ndim < 0 || ndim > kMaxDims || rule < OutOfRange::skipped || rule > OutOfRange::error ||
       inputs.size() != fixed_inputs + std::ranges::count(sources, kIndexed) ||
       sources.size() != inputs[0].size() || !std::ranges::all_of(sources, is_source)) {
     fail(op.name, "Cannot make ", ndim, " axes from ", inputs.size(), " inputs by ", sources, ".");
@@ -48,6 +49,11 @@ Shape checked_domain(const Op& op, const Task& task) {
     fail(op.name, "The inputs do not give a ", result.dtype, " output of shape ", result.shape,
          ".");
   return domain;
+}
+
+void refuse_index(std::string_view op, std::string_view index, int64_t length) {
+  fail<std::out_of_range>(op, "Index ", index, " is out of range for an axis of length ", length,
+                          ".");
 }
 
 }  // namespace brazen::op

@@ -5,7 +5,7 @@
 // Their list has an entry for each axis of the table, which says where the element's coordinate on
 // that axis comes from:
 //  - kIndexed: from the next index input, read at the position. A negative index has the axis's
-//    length added. If it is then out of range, the position has no element.
+//    length added. If it is then out of range, the op fails, or the position has no element.
 //  - an axis of the domain: it is the position's own coordinate there, or 0 if the table's axis has
 //    length 1.
 // The domain's shape is what those table axes and all the other inputs broadcast to. So `take`,
@@ -18,8 +18,13 @@ namespace brazen::op {
 
 inline constexpr int64_t kIndexed = -1;
 
+/// What becomes of a position whose index is out of range.
+enum class OutOfRange : int32_t { skipped, error };
+
+/// The first two fields make up one word.
 struct IndexingParams {
-  int64_t ndim;      ///< Of the domain.
+  int32_t ndim;  ///< Of the domain.
+  OutOfRange out_of_range;
   ScatterMode mode;  ///< Gather ignores it.
 };
 
@@ -36,6 +41,9 @@ inline constinit Op kScatter{"Scatter"};
 Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape> inputs);
 /// The same for a kernel, which also fails if the inputs do not give the output.
 Shape checked_domain(const Op& op, const Task& task);
+
+/// Throws the std::out_of_range for an entry of an index array.
+[[noreturn]] void refuse_index(std::string_view op, std::string_view index, int64_t length);
 
 /// For each true element of a boolean input, how many come before it on the last axis. A false one
 /// gives the lowest value of the output's dtype, int32 or int64, which is out of range as an index.

@@ -24,7 +24,10 @@ __forceinline__ bool find_element(const Addressing& addressing, int64_t position
   for (int i = 0; i < addressing.lookup_count; ++i) {
     const Lookup& lookup = addressing.lookups[i];
     const uint64_t index = read_index(lookup, addressing.walk.offset(position, lookup.steps));
-    if (index >= lookup.length) return false;
+    if (index >= lookup.length) {
+      if (addressing.fault.flag != nullptr) addressing.fault.raise();
+      return false;
+    }
     offset += static_cast<int64_t>(index) * lookup.stride;
   }
   return true;

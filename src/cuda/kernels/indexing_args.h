@@ -22,6 +22,7 @@ struct Addressing {
   Steps table;
   int lookup_count;
   Lookup lookups[kMaxLookups];
+  Fault fault;  ///< For an index out of range. It has no flag if those are skipped.
 };
 
 struct GatherArgs {
