@@ -19,7 +19,8 @@ from brazen.lm.rope import longrope_divisors, longrope_gain, rope_type, yarn_div
 
 # They differ from each other by less than a half type's rounding.
 GELU = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
-SILU = ("silu", "swish", "swiglu")
+# MiniMax M3 calls its gate "swigluoai", and has other keys for how it differs.
+SILU = ("silu", "swish", "swiglu", "swigluoai")
 # By model type: the only values that mlx-lm's class computes.
 FIXED: dict[str, dict[str, tuple[Any, ...]]] = {
     "deepseek_v3": {"rope_interleave": (True,)},
