@@ -7,7 +7,7 @@ from integrations.tiny_llama import tiny_llama, with_lora  # isort: split
 
 from mlx_lm.models.switch_layers import SwitchLinear
 from mlx_lm.tuner import dora, lora
-from mlx_lm.utils import load_model, save
+from mlx_lm.utils import dequantize_model, load_model, save
 
 import brazen.core as mx
 from brazen import nn
@@ -101,6 +101,11 @@ def test_experts_keep_their_global_scales():
     x, indices = mx.random.normal((3, 1, 64)), mx.arange(3)
     fused = lora.LoRASwitchLinear.from_base(experts).fuse()
     np.testing.assert_allclose(fused(x, indices), experts(x, indices), atol=0.03)
+    right, wrong = (
+        np.array(each(nn.Sequential(experts)).layers[0](x, indices) - experts(x, indices))
+        for each in (dequantize_model, dequantize_model.__wrapped__)
+    )
+    assert np.abs(right).max() < 0.03 < 1 < np.abs(wrong).max()
 
 
 @pytest.mark.parametrize("listed", [False, True])

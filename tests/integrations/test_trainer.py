@@ -1,6 +1,7 @@
 """mlx-lm's training loop, with Brazen's substitutions and without."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -79,6 +80,20 @@ def test_batches_keep_their_order_from_pass_to_pass():
         for each in (trainer.iterate_batches, trainer.iterate_batches.__wrapped__)
     ]
     assert orders[0] == orders[1]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("count", [4, 5, 7, 10])
+def test_a_pass_uses_each_example_once(count, ranks):
+    data = [([index] * (2 + index * 5 % 7), 0) for index in range(count)]
+
+    def used(iterate):
+        groups = [mock.Mock(rank=lambda at=at: at, size=lambda: ranks) for at in range(ranks)]
+        batches = [batch for group in groups for batch, _ in iterate(data, 4, 9, comm_group=group)]
+        return sorted(row[0] for batch in batches for row in batch.tolist())
+
+    assert used(trainer.iterate_batches) == list(range(count))
+    assert len(used(trainer.iterate_batches.__wrapped__)) == count // 4 * 4
 
 
 def test_data_with_no_target_at_all_is_refused(tmp_path):

@@ -44,6 +44,12 @@ ROWS: tuple[Substitution, ...] = (
         )
     ),
     Substitution(
+        target="mlx_lm.utils:dequantize_model",
+        parameters="model",
+        replacement="mlx_lm.fusing:dequantize_model",
+        reason="the global scales of nvfp4 experts are dropped",
+    ),
+    Substitution(
         target="mlx_lm.utils:save",
         parameters="dst_path, src_path_or_repo, model, tokenizer, config, donate_model",
         replacement="mlx_lm.fusing:save",
@@ -60,7 +66,8 @@ ROWS: tuple[Substitution, ...] = (
         target="mlx_lm.tuner.trainer:iterate_batches",
         parameters="dataset, batch_size, max_seq_length, loop, seed, comm_group",
         replacement="mlx_lm.trainer:iterate_batches",
-        reason="a batch with no target token turns the adapter into NaN",
+        reason="a batch with no target token turns the adapter into NaN, and the examples after "
+        "the last full batch are never used",
     ),
     Substitution(
         target="mlx_lm.tuner.trainer:evaluate",

@@ -44,6 +44,17 @@ def fuse(original: Callable[..., Any], self: nn.Module, dequantize: bool = False
     return fused
 
 
+def dequantize_model(original: Callable[..., Any], model: nn.Module) -> nn.Module:
+    """Apply the global scales, which the original leaves out."""
+    scaled = {path: layer for path, layer in model.named_modules() if "global_scale" in layer}
+    model = original(model)
+    for path, layer in model.named_modules():
+        if path in scaled and "scales" not in layer:
+            weight, dtype = _unpacked(scaled[path])
+            layer.weight = weight.astype(dtype)
+    return model
+
+
 def save(
     original: Callable[..., None],
     dst_path: Any,
@@ -60,17 +71,15 @@ def save(
 
 
 def _record_formats(model: nn.Module, config: dict[str, Any]) -> None:
-    """Give each layer that is not in the format that `config` says an entry of its own there."""
+    """Correct what `config` says of the layers that `fuse` has made."""
     if not (formats := config.get("quantization")):
         return
     for path, layer in model.named_modules():
-        stated = formats.get(path, formats)
-        if "scales" not in layer:
-            if stated is not formats and stated and hasattr(layer, "to_quantized"):
-                del formats[path]
-        elif hasattr(layer, "mode"):
-            actual = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
-            stated = {"mode": "affine"} | (stated if isinstance(stated, dict) else formats)
+        if hasattr(layer, "to_quantized") and formats.get(path):
+            del formats[path]
+        elif (getattr(layer, "mode", None), getattr(layer, "bits", None)) == ("affine", FUSED_BITS):
+            actual = {"group_size": layer.group_size, "bits": FUSED_BITS, "mode": "affine"}
+            stated = formats[path] if isinstance(formats.get(path), dict) else formats
             if any(stated.get(key, value) != value for key, value in actual.items()):
                 formats[path] = actual
 

@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from mlx_lm.cli_ui import rprint
 from mlx_lm.tuner import trainer
+from mlx_lm.tuner.datasets import CacheDataset
 
 import brazen.core as mx
 from brazen import nn
@@ -30,28 +32,44 @@ def iterate_batches(
     seed: int | None = None,
     comm_group: mx.distributed.Group | None = None,
 ) -> Iterator[Batch]:
-    """Skip the batches that have no target token, whose mean loss is 0 / 0, and count them."""
+    """Use every example. Skip and count batches with no target token, whose loss is 0 / 0."""
+    rank, ranks = (0, 1) if comm_group is None else (comm_group.rank(), comm_group.size())
+    rest = _left_over(dataset, batch_size)[rank::ranks]
+
+    def one_pass(seed: int | None) -> Iterator[Batch]:
+        yield from original(dataset, batch_size, max_seq_length, False, seed, comm_group)
+        if rest:
+            yield from original(rest, len(rest), max_seq_length)
+
     kept = skipped = 0
-    is_alone = comm_group is None or comm_group.size() == 1
     why = f"no target token within the first {max_seq_length} (max_seq_length)"
     try:
         while True:
-            for batch in original(dataset, batch_size, max_seq_length, False, seed, comm_group):
+            for batch in one_pass(seed):
                 # The first token of an example is never a target.
-                if any(max(start, 1) < end for start, end in batch[1].tolist()):
+                if any(max(start, 1) < end for start, end in np.array(batch[1])):
                     kept += 1
                     yield batch
                 else:
                     skipped += 1
-            if not kept and (loop or is_alone):
+            # In validation, the other ranks' tokens still give a mean.
+            if not kept and (loop or ranks == 1):
                 raise ValueError(f"Every batch of the data set has {why}.")
             if not loop:
                 return
             seed = None
     finally:
         if skipped:
-            rank = "" if comm_group is None or is_alone else f" on rank {comm_group.rank()}"
-            print(f"Skipped {skipped} of {skipped + kept} batches{rank}, which had {why}.")
+            where = f" on rank {rank}" if ranks > 1 else ""
+            print(f"Skipped {skipped} of {skipped + kept} batches{where}, which had {why}.")
+
+
+def _left_over(dataset: Any, batch_size: int) -> list[Any]:
+    """The examples that mlx-lm never uses, since they come after its last full batch."""
+    is_lazy = isinstance(dataset, CacheDataset)
+    length = dataset.itemlen if is_lazy else lambda index: len(dataset[index][0])
+    order = sorted(range(len(dataset)), key=length)
+    return [dataset[index] for index in order[len(order) - len(order) % batch_size :]]
 
 
 def _arguments(original: Callable[..., Any], /, *args: Any, **options: Any) -> dict[str, Any]:
@@ -64,7 +82,7 @@ def _arguments(original: Callable[..., Any], /, *args: Any, **options: Any) -> d
 
 
 def evaluate(original: Callable[..., float], *args: Any, **options: Any) -> float:
-    """Use the loss and the batches above by default."""
+    """Use this module's loss and batches by default."""
     return original(**_arguments(original, *args, **options))
 
 
