@@ -15,7 +15,7 @@ IDIOMS = [
     "[v0.astype(mx.float16) * x for x in (np.float32(2), np.float64(2), np.ones(3))]",
     "v0[np.int64(0) : np.int64(1)], v0[np.int64(1), np.int32(2)], v0[[[0], [1]], [1, 2]]",
     "v0[None][:, [0, 1], ..., 2], v0[None].at[:, [0, 1], ..., 2].add(mx.array([[1, 2]]))",
-    "assigned(mx.zeros((2, 2, 4)), np.s_[1, :, mx.array([3, 0, 1])], v0)",
+    "assigned(mx.zeros((2, 2, 4)), np.s_[:, 1, mx.array([3, 0, 1])], v0)",
     "mx.concatenate(v0), mx.stack(v0), mx.split(v0, np.array([1, 2]), 1)",
     "mx.arange(stop=4, step=2), mx.arange(5, None, 2), mx.linspace(mx.array(0), mx.array(1), 3)",
     "mx.random.seed(3), mx.random.normal((2,)), mx.random.state[0], mx.random.permutation(5)",
