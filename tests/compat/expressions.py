@@ -145,7 +145,8 @@ MATRICES = [
 # Factors whose signs or order are free are left to the tests of `linalg`. So are the pivots among
 # infinities and NaNs, and the derivatives of repeated eigenvalues and of singular values of 0.
 SQUARE = "({a}[..., :2, :2] + mx.array([[8, 0], [0, 8.125]]))"
-FINITE_SQUARE = f"mx.where(mx.isfinite({SQUARE}), {SQUARE}, 1)"
+FINITE = "mx.where(mx.isfinite({a}), {a}, 1)"
+FINITE_SQUARE = SQUARE.format(a=FINITE)
 SCIENTIFIC = [
     *each("mx.fft.NAME({a}, axis={axis}, norm={scaling})", "fft ifft rfft irfft"),
     *each("mx.fft.NAME({a}, {count} + {count}, {axis})", "fft ifft rfft irfft"),
@@ -158,7 +159,7 @@ SCIENTIFIC = [
     *each(f"mx.linalg.NAME({SQUARE})", "pinv det slogdet cholesky eigvalsh"),
     *each(f"mx.linalg.NAME({FINITE_SQUARE})", "inv lu lu_factor"),
     *each(f"mx.linalg.NAME({SQUARE}, {{flag}})", "cholesky tri_inv"),
-    f"mx.linalg.solve({FINITE_SQUARE}, {{a}}[..., :2, :])",
+    f"mx.linalg.solve({FINITE_SQUARE}, {FINITE}[..., :2, :])",
     f"mx.linalg.solve_triangular({SQUARE}, {{a}}[..., :2, :])",
 ]
 

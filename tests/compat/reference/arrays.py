@@ -67,8 +67,8 @@ def converted(values, dtype):
         return (values if values.dtype.kind == "f" else values.astype(dtype)).astype(np.float64)
     if values.dtype.kind == "f":
         # NaN is 0. The rest saturates at 32 or 64 bits, and then wraps.
-        wide = dtype if dtype.itemsize >= 4 else INT32
-        low, high = -(2 ** (8 * wide.itemsize - 1)), np.iinfo(wide).max
+        wide = np.iinfo(dtype if dtype.itemsize >= 4 else INT32)
+        low, high = wide.min or -(2**63), wide.max
         whole = [min(max(int(x), low), high) % 2**64 for x in np.nan_to_num(values).flat]
         values = np.array(whole, np.uint64).reshape(values.shape)
     return values.astype(dtype)
@@ -149,7 +149,9 @@ class Array:
 
     def updated(self, write, subscript, value):
         """`write` takes the flat values, the places and an operand for each, as `ufunc.at` does."""
-        require(write != np.divide.at or level(self.dtype) >= 2, "Integers hold no quotients.")
+        if write == np.divide.at:
+            require(level(self.dtype) >= 2, "Integers hold no quotients.")
+            write, value = np.multiply.at, np.divide(1, values_of(value))
         places = np.arange(self.size).reshape(self.shape)[self.for_numpy(subscript)]
         operands = np.empty(np.shape(places), self.values.dtype)
         operands[...] = converted(values_of(value), self.dtype)

@@ -7,8 +7,9 @@ from compat.reference.arrays import Array, level, require
 # Powers of two, so that the differences of a piecewise linear function are exact.
 STEP = 2.0**-24
 NUDGE_SPACING = 16 * STEP
-# The rounding errors of a second difference are divided by both of its steps.
-INNER_STEP, OUTER_STEP = 2.0**-16, 2.0**-12
+# The rounding errors of a second difference are divided by both of its steps. The 5 keeps its
+# points off the ties of a rounding.
+INNER_STEP, OUTER_STEP = 2.0**-16, 5 * 2.0**-14
 
 # At a kink or a tie, the derivative just beside it is as right as the mean of the two sides. These
 # move all elements down or up, each a little further than the one before or after it.

@@ -8,14 +8,23 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from compat.reference.arrays import FLOAT32, float_op, op, promote, require
 
 
+def at_least_float32(dtype):
+    return promote(dtype, FLOAT32)
+
+
+def refuse_non_finite(a):
+    if not np.isfinite(a).all():
+        raise np.linalg.LinAlgError("A matrix is not finite.")
+
+
 def of_matrices(function, operands=1, refuses_nan=False):
     """A matrix with a NaN or an infinity has no result, which is written as all NaN."""
 
     def apply(a, *args, **options):
         require(a.ndim >= 2, "There is no matrix.")
+        if refuses_nan:
+            refuse_non_finite(a)
         is_finite = np.isfinite(a).all((-2, -1))
-        if refuses_nan and not is_finite.all():
-            raise np.linalg.LinAlgError("A matrix is not finite.")
 
         def marked(part):
             if isinstance(part, list | tuple):
@@ -26,11 +35,17 @@ def of_matrices(function, operands=1, refuses_nan=False):
         usable = np.where(is_finite[..., None, None], a, np.eye(*a.shape[-2:]))
         return marked(function(usable, *args, **options))
 
-    return op(apply, operands, lambda dtype: promote(dtype, FLOAT32))
+    return op(apply, operands, at_least_float32)
 
 
 def triangle(a, upper):
     return np.triu(a) if upper else np.tril(a)
+
+
+def solve_triangular(a, b):
+    require(b.shape[-2] == 2, "The right side does not fit.")
+    first = b[..., :1, :] / a[..., :1, :1]
+    return np.concatenate([first, (b[..., 1:, :] - a[..., 1:, :1] * first) / a[..., 1:, 1:]], -2)
 
 
 def lu_factor(a):
@@ -52,6 +67,8 @@ def norm(a, order, axes, keepdims):
         axes = normalize_axis_tuple(axes, a.ndim)
     elif order is not None and a.ndim == 0:
         raise ValueError("A scalar has no norm of a given order.")
+    if order == 2 and len(axes or a.shape) == 2:
+        refuse_non_finite(a)
     return np.linalg.norm(a, order, axes, keepdims)
 
 
@@ -72,7 +89,7 @@ LINALG = SimpleNamespace(
     cholesky=of_matrices(lambda a, upper=False: np.linalg.cholesky(a, upper=upper)),
     tri_inv=of_matrices(lambda a, upper: np.linalg.inv(triangle(a, upper))),
     solve=of_matrices(np.linalg.solve, 2),
-    solve_triangular=of_matrices(lambda a, b: np.linalg.solve(np.tril(a), b), 2),
+    solve_triangular=op(solve_triangular, 2, at_least_float32),
     **{name: of_matrices(getattr(np.linalg, name)) for name in ("inv", "det", "slogdet")},
     **{
         name: of_matrices(getattr(np.linalg, name), refuses_nan=True)

@@ -56,6 +56,10 @@ def power(a, b):
     return np.where(b < 0, np.where(abs(a) == 1, a ** abs(b), 0), a ** abs(b))
 
 
+def nan_to_num(a, nan=0, posinf=None, neginf=None):
+    return np.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
+
+
 def rounded(a, decimals=0):
     return a if a.dtype.kind in "iu" and decimals >= 0 else np.round(a, decimals)
 
@@ -80,6 +84,7 @@ ELEMENTWISE = {
     "erf": op(special.erf, 1, real),
     "erfinv": op(special.erfinv, 1, real),
     "round": op(rounded),
+    "nan_to_num": op(nan_to_num),
     "where": lambda mask, a, b: op(lambda *x: np.where(values_of(mask), *x), 2)(a, b),
     "to_fp8": lambda a: a.values.real.clip(-448, 448).astype(ml_dtypes.float8_e4m3fn),
     "from_fp8": lambda codes, dtype: Array(codes.astype(np.float64), dtype),
@@ -124,7 +129,10 @@ def scan(ufunc, identity, dtype_rule=unchanged):
 REDUCING = {
     **{name: reduction(getattr(np, name)) for name in ("all", "any", "max", "min")},
     **{name: reduction(getattr(np, name), summed) for name in ("sum", "prod")},
-    **{name: reduction(getattr(np, name), inexact) for name in ("mean", "var", "std", "median")},
+    **{name: reduction(getattr(np, name), inexact) for name in ("mean", "var", "std")},
+    "median": reduction(
+        lambda a, axis, **more: a if axis == () else np.median(a, axis, **more), inexact
+    ),
     "minmax": reduction(lambda a, **options: (a.min(**options), a.max(**options))),
     "logsumexp": reduction(logsumexp, inexact),
     "softmax": float_op(softmax),
@@ -145,7 +153,7 @@ def unique(a, size, *flags):
     """The smallest value pads the rest. Of equal ones, the first has the derivative."""
     if any(flags):
         return [unique(a, size)]  # Enough for a derivative, which sees only the first result.
-    values = a.ravel()[np.unique(a.round(5), return_index=True)[1][:size]]
+    values = a.ravel()[np.unique(a.round(3), return_index=True)[1][:size]]
     return np.concatenate([values, np.repeat(values[:1], size - len(values))])
 
 
@@ -167,7 +175,8 @@ def searchsorted(a, values, side):
 
 
 SHAPING = {
-    **from_numpy("reshape repeat split squeeze pad take take_along_axis sort partition transpose"),
+    **from_numpy("reshape repeat split squeeze expand_dims pad transpose diag diagonal"),
+    **from_numpy("take take_along_axis sort partition"),
     "flatten": op(np.ravel),
     "trace": op(np.trace, 1, summed),
     "stack": lambda arrays, axis: op(lambda *x: np.stack(x, axis), len(arrays))(*arrays),
@@ -180,10 +189,15 @@ SHAPING = {
 
 
 def fft(name):
+    """A signal with a NaN or an infinity has no transform, which is written as all NaN."""
+
     def transform(a, *args, **options):
-        if args:
-            normalize_axis_index(args[-1], a.ndim)  # NumPy would check the length first.
-        return getattr(np.fft, name)(a, *args, **options)
+        axes = {"n": range(a.ndim), "2": (-2, -1)}.get(
+            name[-1], args[-1] if args else options.get("axis")
+        )
+        axes = normalize_axis_tuple(axes, a.ndim)
+        is_finite = np.isfinite(a).all(axes, keepdims=True)
+        return np.where(is_finite, getattr(np.fft, name)(a, *args, **options), np.nan)
 
     takes_complex = not name.startswith("r")
     return op(transform, 1, lambda dtype: dtype if takes_complex and dtype == COMPLEX else FLOAT32)
