@@ -122,18 +122,16 @@ void embedding_kernel(Task& task) {
   const int64_t lowest = is_unsigned(task.input(0).dtype) ? 0 : -table.rows;
   const int64_t row_bytes = columns * out.itemsize();
   const Scratch<int64_t> rows(ids.size());
-  parallel_for(ids.size(), rows_to_decode(columns), [&](int64_t first, int64_t end) {
-    // Each turn takes a run of ids that are in the table, and the one after it that is not.
-    for (int64_t last = first; first < end; first = ++last) {
-      for (; last < end; ++last) {
-        const int64_t id = ids.as<int64_t>()[last];
-        if (id < lowest || id >= table.rows) break;
-        rows[last] = id < 0 ? id + table.rows : id;
-      }
-      quantized_kernels().decode(table, {rows.data(), first, last - first, 0, columns,
-                                         out.data + first * row_bytes, columns, out.dtype, true});
-      if (last < end) std::memset(out.data + last * row_bytes, 0, row_bytes);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    const int64_t id = ids.as<int64_t>()[i];
+    if (id < lowest || id >= table.rows) {
+      fail<std::out_of_range>(kName, "Id ", id, " is out of range for the ", table.rows, " rows.");
     }
+    rows[i] = id < 0 ? id + table.rows : id;
+  }
+  parallel_for(ids.size(), rows_to_decode(columns), [&](int64_t first, int64_t end) {
+    quantized_kernels().decode(table, {rows.data(), first, end - first, 0, columns,
+                                       out.data + first * row_bytes, columns, out.dtype, true});
   });
 }
 

@@ -28,10 +28,11 @@ def test_row_maxima_of_more_than_two_gibibytes():
     mx.clear_cache()
 
 
-def test_an_embedding_layer_gives_zeros_past_its_vocabulary():
+def test_an_embedding_layer_refuses_an_id_past_its_vocabulary():
     embedding = nn.QuantizedEmbedding(10, 64)
-    last, past, far = embedding(mx.array([9, 10, 2**31 - 1]))
-    assert last.any() and not past.any() and not far.any()
+    assert embedding(mx.array(9)).any()
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(embedding(mx.array(10)))
 
 
 def test_one_fully_masked_row_of_attention():

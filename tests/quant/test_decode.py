@@ -116,14 +116,11 @@ def test_embedding_gives_the_rows_of_dequantize(format, dtype):
     ("dtype", "outside"),
     [("int32", 11), ("int8", -12), ("uint32", 2**32 - 1), ("int64", 2**32), ("uint64", 2**64 - 1)],
 )
-def test_an_id_past_the_vocabulary_gives_zeros(format, dtype, outside):
+def test_an_id_past_the_vocabulary_is_an_error(format, dtype, outside):
     weight = random_packed(np.random.default_rng(5), format, (11, 256))
     ids = mx.array(np.array([outside, 2], dtype))
-    rows = to_numpy(
-        mx.quantized_embedding(ids, *weight.parts, **format.arguments, dtype=mx.float32)
-    )
-    assert not rows[0].any()
-    np.testing.assert_allclose(rows[1], weight.values[2], rtol=0, atol=2.0**-22)
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(mx.quantized_embedding(ids, *weight.parts, **format.arguments))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (5000,)])

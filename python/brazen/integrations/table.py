@@ -1,5 +1,5 @@
 """Every function of another package that Brazen wraps or replaces."""
 
-from brazen.integrations import rows_models, rows_tokenizers, rows_training
+from brazen.integrations import rows_arrays, rows_models, rows_tokenizers, rows_training
 
-SUBSTITUTIONS = (*rows_models.ROWS, *rows_tokenizers.ROWS, *rows_training.ROWS)
+SUBSTITUTIONS = (*rows_arrays.ROWS, *rows_models.ROWS, *rows_tokenizers.ROWS, *rows_training.ROWS)

@@ -28,8 +28,8 @@ namespace brazen::op {
 inline constinit Op kDequantize{"Dequantize"};
 
 /// Inputs: ids of any integer dtype and shape, and weights with two axes. Gives (ids..., columns):
-/// the rows that kDequantize would, where a negative id counts from the end, and zeros for an
-/// id outside [-rows, rows).
+/// the rows that kDequantize would, where a negative id counts from the end. One outside
+/// [-rows, rows) is a std::out_of_range.
 inline constinit Op kQuantizedEmbedding{"QuantizedEmbedding"};
 
 /// For both of the above.

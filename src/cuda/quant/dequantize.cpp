@@ -1,4 +1,5 @@
 #include "core/ops/quantized.h"
+#include "cuda/faults.h"
 #include "cuda/kernels/quant/dequantize_args.h"
 #include "cuda/launch.h"
 #include "cuda/quant/weights.h"
@@ -38,6 +39,10 @@ void dequantize_kernel(Task& task) {
   dequantize(w, task.allocate(), true);
 }
 
+void throw_bad_id() {
+  fail<std::out_of_range>("quantized_embedding", "An id is out of range for the table's rows.");
+}
+
 void embedding_kernel(Task& task) {
   constexpr std::string_view kName = "quantized_embedding";
   const Weights w(kName, task, 1, task.params<op::DequantizeParams>().format);
@@ -51,6 +56,7 @@ void embedding_kernel(Task& task) {
     strides[0] = ids.strides;
   }
   args.ids = index_array(ids);
+  args.fault = fault_flag(throw_bad_id);
   decode_rows(w, task.allocate(), true, args);
 }
 

@@ -100,7 +100,6 @@ Arrays embedding_vmap(const Call& call, const Batch& batch) {
     return {
         look_up(batch.inputs[0], {weights.format(), std::span(batch.inputs).subspan(1)}, dtype)};
   }
-  // An id that is out of range takes zero bytes, which decode to zeros in every format.
   const array ids = reshape(batch.full(0), {batch.size, call.inputs[0].size(), 1});
   const Weights rows =
       weights.batched(batch).map([&](const array& part) { return take_along_axis(part, ids, 1); });

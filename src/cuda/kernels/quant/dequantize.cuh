@@ -41,7 +41,10 @@ __forceinline__ bool find_row(const DequantizeArgs& args, int64_t row, Packed& w
     return true;
   }
   const int64_t id = args.ids[args.walk.offset(row, args.steps[0])];
-  if (id < -w.rows || id >= w.rows) return false;
+  if (id < -w.rows || id >= w.rows) {
+    args.fault.raise();
+    return false;
+  }
   w = w.from_row(id < 0 ? id + w.rows : id);
   return true;
 }

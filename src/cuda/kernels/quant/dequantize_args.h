@@ -15,6 +15,7 @@ struct DequantizeArgs {
   /// In bytes, for the codes, scales and biases. With ids, the first is theirs, in elements.
   Steps steps[3];
   IndexArray ids;  ///< Its data is null if there are none.
+  Fault fault;     ///< For an id that is not in the table.
 };
 
 }  // namespace brazen::cuda
