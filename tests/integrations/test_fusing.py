@@ -95,6 +95,15 @@ def test_weights_of_any_size_survive(dtype):
     assert (np.abs(error) <= np.array(sizes) / 100 + 2**-24).all()
 
 
+@pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])
+def test_an_untrained_adapter_changes_no_affine_weight(bits):
+    mx.random.seed(0)
+    layer = nn.Linear(64, 8)
+    layer.set_dtype(mx.bfloat16)
+    layer = layer.to_quantized(bits=bits)
+    np.testing.assert_array_equal(values(lora.LoRALinear.from_base(layer).fuse()), values(layer))
+
+
 def test_experts_keep_their_global_scales():
     mx.random.seed(0)
     experts = SwitchLinear(64, 8, 3).to_quantized(16, 4, "nvfp4", global_scale=True)

@@ -37,7 +37,9 @@ def fuse(original: Callable[..., Any], self: nn.Module, dequantize: bool = False
     if "scales" in base and not dequantize and weight.shape[-1] % 32 == 0:
         group_size = base.group_size if base.mode == "affine" else 32
         packed = fused.to_quantized(group_size=group_size, bits=FUSED_BITS)
-        packed.weight, packed.scales, packed.biases = _encoded(fused.weight, group_size, dtype)
+        packed.weight, packed.scales, packed.biases = _encoded(
+            fused.weight, base, group_size, dtype
+        )
         return packed
     if fused.weight.dtype != dtype:
         fused.weight = _narrowed(fused.weight, dtype, _round_stochastically)
@@ -113,14 +115,20 @@ def _narrowed(x: mx.array, dtype: mx.Dtype, to_integer: Callable[[mx.array], mx.
 
 
 def _encoded(
-    weight: mx.array, group_size: int, dtype: mx.Dtype
+    weight: mx.array, base: nn.Module, group_size: int, dtype: mx.Dtype
 ) -> tuple[mx.array, mx.array, mx.array]:
-    """As `mx.quantize` in the affine mode, but unbiased."""
+    """As `mx.quantize` in the affine mode, but unbiased. `base` is the layer before its change."""
     groups = mx.unflatten(weight.astype(mx.float32), -1, (-1, group_size))
+    ends = mx.stack([groups.min(-1), groups.max(-1)])
     # The scale and the bias are rounded first, and outwards, so that the codes span the group.
-    biases = _narrowed(groups.min(-1, keepdims=True), dtype, mx.floor)
-    heights = groups - biases
-    scales = _narrowed(heights.max(-1, keepdims=True) / _TOP_CODE, dtype, mx.ceil)
-    codes = _round_stochastically(heights / mx.where(scales == 0, 1, scales))
-    words = mx.minimum(codes, _TOP_CODE).astype(mx.uint8).flatten(-2).view(mx.uint32)
-    return words, scales.squeeze(-1), biases.squeeze(-1)
+    biases = _narrowed(ends[0], dtype, mx.floor)
+    scales = _narrowed((ends[1] - biases) / _TOP_CODE, dtype, mx.ceil)
+    if base.mode == "affine":
+        # While a group stays within half a level of its old range, the old levels are subdivided.
+        # A weight that has hardly changed then lies close to one, and gets hardly any noise.
+        finer = base.scales / 2 ** (FUSED_BITS - base.bits)
+        fits = (mx.abs((ends - base.biases) / finer - _TOP_CODE / 2) < _TOP_CODE / 2 + 0.5).all(0)
+        scales, biases = mx.where(fits, finer, scales), mx.where(fits, base.biases, biases)
+    levels = (groups - biases[..., None]) / mx.where(scales == 0, 1, scales)[..., None]
+    codes = mx.clip(_round_stochastically(levels), 0, _TOP_CODE)
+    return codes.astype(mx.uint8).flatten(-2).view(mx.uint32), scales, biases
