@@ -12,7 +12,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 import brazen.core as mx
 from brazen.lm.chat_templates import BUILT_IN
 from brazen.lm.metadata import Metadata
-from brazen.lm.stop_tokens import FIM_MARKERS, TURN_ENDS
+from brazen.lm.stop_tokens import FIM_MARKERS, MESSAGE_MARKERS, TURN_ENDS
 from brazen.lm.tokenizer_checks import VARIED_TEXTS, require_same_tokenizer
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
 from brazen.lm.tokenizer_loading import load_tokenizer
@@ -37,7 +37,7 @@ def our_tokenizer(values, folder):
     "names",
     [
         TURN_ENDS,
-        ["<|end|>", "</s>"],
+        [*MESSAGE_MARKERS, "</s>"],
         *(
             [spellings[at % len(spellings)] for spellings in FIM_MARKERS.values()]
             for at in range(9)

@@ -32,8 +32,10 @@ FIM_MARKERS = {
     "fim_sep": ("<|file_sep|>", "<|plamo:file_separator|>"),
 }
 FIM_STOPS = ("fim_pad", "fim_rep", "fim_sep")
+# The parts of a message in gpt-oss, which llama.cpp matches whole too.
+MESSAGE_MARKERS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 
-KNOWN_BY_NAME = frozenset(TURN_ENDS).union(*FIM_MARKERS.values())
+KNOWN_BY_NAME = frozenset(TURN_ENDS).union(MESSAGE_MARKERS, *FIM_MARKERS.values())
 
 
 def turn_ends(id_of: Lookup) -> dict[str, int]:

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from brazen.lm.chat_templates import resolve_templates
 from brazen.lm.metadata import ANY, Metadata, is_text
 from brazen.lm.pretokenizers import rule_named
-from brazen.lm.stop_tokens import FIM_MARKERS, FIM_STOPS, turn_ends
+from brazen.lm.stop_tokens import FIM_MARKERS, FIM_STOPS, MESSAGE_MARKERS, turn_ends
 
 SPACE = "\u2581"
 
@@ -226,7 +226,8 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
     description = json.loads(tokenizer.to_str())
     description["model"] |= {"vocab": vocabulary, "merges": merges}
     is_phi3 = re.search("phi-?3", metadata.text("general.name", "").lower()) is not None
-    description["added_tokens"] = _added_tokens(tokens, kinds, {*ends, *guessed.values()}, is_phi3)
+    controls = {*ends, *guessed.values(), *map(vocabulary.get, MESSAGE_MARKERS)}
+    description["added_tokens"] = _added_tokens(tokens, kinds, controls, is_phi3)
     text = json.dumps(description, ensure_ascii=False, check_circular=False, separators=(",", ":"))
     (folder / "tokenizer.json").write_text(text, encoding="utf-8")
 
