@@ -8,9 +8,6 @@
 
 namespace brazen {
 
-/// The processors in the affinity mask, or fewer if the cgroup's quota says so.
-int usable_processors();
-
 /// Physical memory in bytes, or less if the cgroup's limit says so.
 int64_t usable_memory();
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <atomic>
@@ -15,9 +16,10 @@
 #include <thread>
 #include <vector>
 
+#include "core/cgroup.h"
+#include "core/cores.h"
 #include "core/error.h"
 #include "core/interrupt.h"
-#include "core/system.h"
 
 namespace brazen::cpu {
 namespace {
@@ -49,34 +51,36 @@ bool spin_until(const Predicate& done) {
   }
 }
 
-/// Keeps the threads on different processors. Linux often starts or wakes a thread beside the one
-/// that asked, and can take a second to move it. Pinning would go wrong beside other busy programs,
-/// so a thread that shares a processor only steps off it, and is then free again.
+const Cores& cores() {
+  static const Cores& instance = *new Cores;  // Never destroyed, like the threads that use it.
+  return instance;
+}
+
+/// Keeps the threads on different cores. Linux often starts or wakes a thread beside the one that
+/// asked, and can take a second to move it. Pinning would go wrong beside other busy programs, so a
+/// thread that shares a core only steps off it, and is then free again.
 class Placement {
  public:
   void note(int index) {
-    const int processor = sched_getcpu();
-    if (processors_[index].load(std::memory_order_relaxed) != processor) {
-      processors_[index].store(processor, std::memory_order_relaxed);
+    const int core = cores().core_of(sched_getcpu());
+    if (places_[index].load(std::memory_order_relaxed) != core) {
+      places_[index].store(core, std::memory_order_relaxed);
     }
   }
 
-  /// Of two threads on one processor, the one with the higher index moves.
+  /// Of two threads on one core, the one with the higher index moves.
   void spread(int index) {
     note(index);
-    const int own = processors_[index].load(std::memory_order_relaxed);
+    const int own = places_[index].load(std::memory_order_relaxed);
     const auto is_own = [own](const std::atomic<int>& other) { return other == own; };
-    if (std::none_of(processors_.begin(), processors_.begin() + index, is_own)) return;
+    if (std::none_of(places_.begin(), places_.begin() + index, is_own)) return;
 
     thread_local Clock::time_point last_try;
     if (Clock::now() - last_try < kRetryTime) return;
     last_try = Clock::now();
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
-    cpu_set_t unused = allowed;
-    for (const int processor : processors_) {
-      if (processor >= 0) CPU_CLR(processor, &unused);
-    }
+    const cpu_set_t unused = cores().apart_from(allowed, {places_.begin(), places_.end()});
     if (CPU_COUNT(&unused) == 0 || sched_setaffinity(0, sizeof(unused), &unused) != 0) return;
     sched_setaffinity(0, sizeof(allowed), &allowed);
     note(index);
@@ -86,10 +90,10 @@ class Placement {
   // A move costs some tens of microseconds, so this bounds what fighting the scheduler can waste.
   static constexpr auto kRetryTime = std::chrono::milliseconds(5);
 
-  struct Processor : std::atomic<int> {
-    Processor() : std::atomic<int>(-1) {}
+  struct Place : std::atomic<int> {
+    Place() : std::atomic<int>(-1) {}
   };
-  std::vector<Processor> processors_ = std::vector<Processor>(thread_count());
+  std::vector<Place> places_ = std::vector<Place>(thread_count());
 };
 
 /// A job is a count of tasks, which threads claim one by one. The caller waits only for tasks that
@@ -231,9 +235,15 @@ int count_in(const char* variable) {
 
 int choose_thread_count() {
   if (const int chosen = count_in("BRAZEN_THREADS")) return chosen;
-  // The ranks that `brazen launch` starts on one host share its processors.
-  const int ranks = std::max(count_in("BRAZEN_LOCAL_RANKS"), 1);
-  return std::clamp(usable_processors() / ranks, 1, kMaxThreads);
+  cpu_set_t allowed = {};
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    for (int processor = 0; processor < get_nprocs(); ++processor) CPU_SET(processor, &allowed);
+  }
+  // The ranks on one host share its cores. `brazen launch` binds none of them, but mpirun may.
+  const int unbound = count_in("BRAZEN_LOCAL_RANKS");
+  const int ranks = unbound > 0 ? unbound : std::max(count_in("OMPI_COMM_WORLD_LOCAL_SIZE"), 1);
+  return std::min(cores().threads(allowed, cgroup_limits().processors, ranks, unbound == 0),
+                  kMaxThreads);
 }
 
 }  // namespace
