@@ -15,7 +15,10 @@ array split(const array& key, int64_t num = 2);
 void seed(uint64_t seed);
 /// The calling thread's key.
 array state();
+/// Sets it, which counts as seeding.
 void set_state(const array& key);
+/// Sets it to a key that came from `state`, which does not. Only a seeded key survives a `fork`.
+void resume_state(const array& key);
 
 /// Unsigned integers of `width` bytes (1, 2 or 4), with every bit random.
 array bits(const Shape& shape, int width = 4, const OptionalArray& key = std::nullopt);
@@ -25,7 +28,7 @@ array uniform(const array& low, const array& high, const Shape& shape = {}, Dtyp
               const OptionalArray& key = std::nullopt);
 /// Uniform in [0, 1).
 array uniform(const Shape& shape, Dtype dtype = float32, const OptionalArray& key = std::nullopt);
-/// Integers in [low, high).
+/// Integers in [low, high). The dtype must have them all.
 array randint(const array& low, const array& high, const Shape& shape = {}, Dtype dtype = int32,
               const OptionalArray& key = std::nullopt);
 

@@ -120,7 +120,7 @@ class Snapshot {
   }
 
   void restore() const {
-    random::set_state(key_);
+    random::resume_state(key_);
     for (const auto& [leaf, value] : leaves_) *as_array(leaf) = value;
     for (const auto& [list, members] : lists_) {
       list.attr("clear")();

@@ -252,7 +252,7 @@ void TreeSlots::write(Arrays::const_iterator first) const {
     } else if (array* held = as_array(slot.leaf)) {
       *held = value;
     } else {
-      random::set_state(value);
+      random::resume_state(value);
     }
   }
 }

@@ -1,5 +1,5 @@
-// The distributions. Which steps round to the result's dtype is part of what a seed means, so the
-// order of operations here must not change.
+// The distributions of floats, and categorical. Which steps round to the result's dtype is part of
+// what a seed means, so the order of operations here must not change.
 
 #include "brazen/random.h"
 
@@ -11,41 +11,50 @@
 #include "brazen/shape.h"
 #include "brazen/sort.h"
 #include "core/node.h"
+#include "ops/random_parts.h"
 
 namespace brazen::random {
 namespace {
 
-/// The largest value below 1.
-double below_one(Dtype dtype) { return 1 - finfo(dtype).eps / 2; }
-
-void require_floating(std::string_view op, Dtype dtype) {
-  if (!is_floating(dtype)) fail(op, "The dtype must be real floating point, not ", dtype, ".");
-}
-
-void require_fit(std::string_view op, std::string_view name, const array& a, const Shape& shape) {
-  if (!broadcasts_to(a.shape(), shape)) {
-    fail(op, "Cannot broadcast `", name, "`, of shape ", a.shape(), ", to shape ", shape, ".");
+/// Uniform in (-1, 1). float64 has float32's values, with more digits.
+array signed_uniform(const Shape& shape, Dtype dtype, const OptionalArray& given_key) {
+  if (dtype != float64) {
+    const auto low = static_cast<float>(-below_one(float32));
+    return uniform(shape, float32, given_key) * (1 - low) + low;
   }
-}
-
-/// Uniform in (-1, 1), as float32.
-array signed_uniform(const Shape& shape, const OptionalArray& key) {
-  const auto low = static_cast<float>(-below_one(float32));
-  return uniform(shape, float32, key) * (1 - low) + low;
+  const array key = key_or_next(given_key);
+  const array fine = astype(word(shape, key, 1) >> 11 | 1, float64);
+  return (astype(word(shape, key, 0), float64) + fine * 0x1p-21) * 0x1p-31 - 1;
 }
 
 /// Normal with variance 1/2 in each real part.
 array unscaled_normal(const Shape& shape, Dtype dtype, const OptionalArray& key) {
-  if (dtype != complex64) return astype(erfinv(signed_uniform(shape, key)), dtype);
-  return squeeze(view(erfinv(signed_uniform(join(shape, {2}), key)), complex64), -1);
+  if (dtype != complex64) return astype(erfinv(signed_uniform(shape, dtype, key)), dtype);
+  return squeeze(view(erfinv(signed_uniform(join(shape, {2}), float32, key)), complex64), -1);
+}
+
+/// The logarithm of an exponential draw, which is minus a Gumbel one.
+array log_exponential(const Shape& shape, Dtype dtype, const OptionalArray& key) {
+  // A draw of 0 stands for the middle of the first step, or its logarithm would be infinite.
+  const array least(dtype == float64 ? 0x1p-54 : 0x1p-33, dtype);
+  return log(-log(maximum(uniform(shape, dtype, key), least)));
+}
+
+/// The next value down from a finite one (Rump, Zimmermann, Boldo and Melquiond, 2009).
+array predecessor(const array& x) {
+  const finfo type(x.dtype());
+  const array wide = astype(x, working_dtype(x.dtype()));
+  const array step = abs(wide) * (type.eps / 2 * (1 + type.eps));
+  const array least_step(type.smallest_normal * type.eps, wide.dtype());
+  return astype(wide - maximum(step, least_step), x.dtype());
 }
 
 /// Draws from one distribution by inverting its CDF, which takes one random number for each draw.
 array sample_by_cdf(const array& logits, const Shape& shape, const OptionalArray& key) {
-  const array scores = astype(flatten(logits), float32);
+  const array scores = astype(flatten(logits), working_dtype(logits.dtype()));
   const array top = max(scores);
   // An infinite maximum would give NaN below; the entries that have it share all the weight.
-  const array weights = where(scores == top, array(1.0F), exp(scores - top));
+  const array weights = where(scores == top, array(1.0F), exp(astype(scores - top, float32)));
   // A sum that is not taken in order can rise, by rounding, at an entry that has no weight.
   const array cdf = cummax(where(weights > 0, cumsum(weights, 0), array(0.0F)), 0);
   const array picks = searchsorted(cdf, uniform(shape, float32, key) * take(cdf, -1), "right");
@@ -57,10 +66,30 @@ array sample_by_cdf(const array& logits, const Shape& shape, const OptionalArray
 array sample_by_noise(const array& logits, int from_end, Shape shape, const OptionalArray& key) {
   const int axis = -1 - from_end;
   shape.insert(shape.end() - from_end, logits.shape(axis));
-  return argmax(gumbel(shape, float32, key) + logits, axis);
+  // Large logits would swallow the noise.
+  const array scores = astype(logits, working_dtype(logits.dtype())) - max(logits, axis, true);
+  return argmax(scores - log_exponential(shape, float32, key), axis);
 }
 
 }  // namespace
+
+std::optional<double> known_value(const array& a) {
+  const Node& node = *a.node();
+  if (!node.is_available() || node.is_traced() || a.size() != 1 || a.dtype() == complex64) {
+    return std::nullopt;
+  }
+  return a.item<double>();
+}
+
+void require_floating(std::string_view op, Dtype dtype) {
+  if (!is_floating(dtype)) fail(op, "The dtype must be real floating point, not ", dtype, ".");
+}
+
+void require_fit(std::string_view op, std::string_view name, const array& a, const Shape& shape) {
+  if (!broadcasts_to(a.shape(), shape)) {
+    fail(op, "Cannot broadcast `", name, "`, of shape ", a.shape(), ", to shape ", shape, ".");
+  }
+}
 
 array uniform(const Shape& shape, Dtype dtype, const OptionalArray& key) {
   require_floating("uniform", dtype);
@@ -77,31 +106,15 @@ array uniform(const array& low, const array& high, const Shape& shape, Dtype dty
   require_fit("uniform", "low", low, shape);
   require_fit("uniform", "high", high, shape);
   const array fractions = uniform(shape, dtype, key);
-  const array start = astype(low, dtype);
-  return (astype(high, dtype) - start) * fractions + start;
-}
-
-array randint(const array& low, const array& high, const Shape& shape, Dtype dtype,
-              const OptionalArray& key) {
-  if (!is_integer(dtype) && dtype != bool_) {
-    fail("randint", "The dtype must be an integer or bool, not ", dtype, ".");
-  }
-  require_fit("randint", "low", low, shape);
-  require_fit("randint", "high", high, shape);
-  const Dtype wide = dtype == uint64 ? uint64 : int64;
-  const array first = astype(low, wide);
-  const array end = maximum(astype(high, wide), first + 1);
-  const array real_low = astype(low, float32);
-  const array real_high = astype(high, float32);
-
-  // Past 2^24, float32 skips integers, so a short range out there is drawn from zero and moved.
-  constexpr float kExact = 0x1p24F;
-  const array span = astype(astype(end - first, uint64), float32);
-  const array is_moved = maximum(abs(real_low), abs(real_high)) > kExact && span <= kExact;
-  const array draws = uniform(where(is_moved, array(0.0F), real_low),
-                              where(is_moved, span, real_high), shape, float32, key);
-  const array values = astype(floor(draws), wide) + where(is_moved, first, array(0, wide));
-  return astype(clip(values, first, end - 1), dtype);
+  const array start = astype(low, dtype), end = astype(high, dtype);
+  if (known_value(start) == 0 && known_value(end) == 1) return fractions;
+  // A range that is wider than the largest value is drawn at half size.
+  const array scale = where(isinf(end - start), array(2, dtype), array(1, dtype));
+  const array base = start / scale;
+  const array draws = ((end / scale - base) * fractions + base) * scale;
+  // Rounding may reach `high`.
+  const array top = maximum(predecessor(end), start);
+  return minimum(draws, where(start < end && isfinite(end), top, array(INFINITY, dtype)));
 }
 
 array normal(const Shape& shape, Dtype dtype, const OptionalArray& loc, const OptionalArray& scale,
@@ -116,28 +129,14 @@ array normal(const Shape& shape, Dtype dtype, const OptionalArray& loc, const Op
   return loc ? values + astype(*loc, dtype) : values;
 }
 
-array truncated_normal(const array& lower, const array& upper, const std::optional<Shape>& shape,
-                       Dtype dtype, const OptionalArray& key) {
-  constexpr std::string_view kOp = "truncated_normal";
-  require_floating(kOp, dtype);
-  const Shape result = shape ? *shape : broadcast_shapes(kOp, lower.shape(), upper.shape());
-  require_fit(kOp, "lower", lower, result);
-  require_fit(kOp, "upper", upper, result);
-  const array root_two(std::numbers::sqrt2, dtype);
-  const array low = astype(lower, dtype);
-  const array high = astype(upper, dtype);
-  const array draws = uniform(erf(low / root_two), erf(high / root_two), result, dtype, key);
-  return maximum(minimum(root_two * erfinv(draws), high), low);
-}
-
 array gumbel(const Shape& shape, Dtype dtype, const OptionalArray& key) {
   require_floating("gumbel", dtype);
-  return -log(-log(uniform(shape, dtype, key)));
+  return astype(-log_exponential(shape, working_dtype(dtype), key), dtype);
 }
 
 array laplace(const Shape& shape, Dtype dtype, double loc, double scale, const OptionalArray& key) {
   require_floating("laplace", dtype);
-  const array draws = signed_uniform(shape, key);
+  const array draws = signed_uniform(shape, dtype, key);
   return astype(sign(draws) * log1p(-abs(draws)), dtype) * scale + loc;
 }
 
@@ -167,12 +166,6 @@ array categorical(const array& logits, int given_axis, const std::optional<Shape
   if (product(others) == 1 && !result.empty()) return sample_by_cdf(logits, result, key);
   const array aligned = num_samples ? expand_dims(logits, -1) : logits;
   return sample_by_noise(aligned, aligned.ndim() - 1 - axis, result, key);
-}
-
-array permutation(int64_t x, const OptionalArray& key) { return argsort(bits({x}, 4, key)); }
-
-array permutation(const array& x, int axis, const OptionalArray& key) {
-  return take(x, permutation(x.shape(normalize_axis("permutation", axis, x.ndim())), key), axis);
 }
 
 }  // namespace brazen::random

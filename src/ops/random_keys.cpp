@@ -1,11 +1,15 @@
 // Keys, each thread's own key, and the bits that every distribution is made from.
 
+#include <pthread.h>
+
 #include <random>
 
+#include "brazen/elementwise.h"
 #include "brazen/indexing.h"
 #include "brazen/random.h"
 #include "core/ops/random.h"
 #include "core/threefry.h"
+#include "ops/random_parts.h"
 #include "ops/rules.h"
 
 namespace brazen::random {
@@ -18,12 +22,22 @@ void require_key(std::string_view op, const array& key) {
   }
 }
 
+enum class Origin { none, entropy, seed };
+constinit thread_local Origin key_origin = Origin::none;
+
+// A forked child goes on with a seed's numbers, but must not repeat its parent's unseeded ones.
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+  if (key_origin == Origin::entropy) key_origin = Origin::none;
+});
+
 /// Until it is seeded, each thread has numbers of its own.
 array& thread_key() {
-  thread_local array current = [] {
+  thread_local array current = key(0);
+  if (key_origin == Origin::none) {
     std::random_device entropy;
-    return array({entropy(), entropy()}, uint32);
-  }();
+    current = array({entropy(), entropy()}, uint32);
+    key_origin = Origin::entropy;
+  }
   return current;
 }
 
@@ -64,13 +78,29 @@ array split(const array& key, int64_t num) {
   return bits({num, 2}, 4, key);
 }
 
-void seed(uint64_t seed) { thread_key() = key(seed); }
+void seed(uint64_t seed) { set_state(key(seed)); }
 
 array state() { return thread_key(); }
 
 void set_state(const array& key) {
+  resume_state(key);
+  key_origin = Origin::seed;
+}
+
+void resume_state(const array& key) {
   require_key("random.state", key);
   thread_key() = key;
+}
+
+array key_or_next(const OptionalArray& key) {
+  if (key) require_key("random", *key);
+  return key ? *key : next_key();
+}
+
+array word(const Shape& shape, const array& key, uint32_t index) {
+  // Seeds are small, so other words' keys are kept far from theirs.
+  constexpr uint32_t kGoldenRatio = 0x9E3779B9;
+  return bits(shape, 4, index == 0 ? key : key ^ array(index * kGoldenRatio, uint32));
 }
 
 array bits(const Shape& shape, int width, const OptionalArray& key) {
@@ -78,9 +108,8 @@ array bits(const Shape& shape, int width, const OptionalArray& key) {
     fail("bits", "The width must be 1, 2 or 4 bytes, not ", width, ".");
   }
   checked_size("random", shape);
-  if (key) require_key("random", *key);
   const Dtype dtype = width == 4 ? uint32 : width == 2 ? uint16 : uint8;
-  return make_node(op::kRandomBits, shape, dtype, {key ? *key : next_key()});
+  return make_node(op::kRandomBits, shape, dtype, {key_or_next(key)});
 }
 
 }  // namespace brazen::random

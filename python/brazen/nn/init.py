@@ -105,7 +105,8 @@ def sparse(
         _, columns = _matrix_shape("sparse", a)
         ranks = mx.argsort(mx.argsort(mx.random.uniform(shape=a.shape), axis=1), axis=1)
         values = normal(mean, std, dtype)(a)
-        return mx.where(ranks < math.ceil(sparsity * columns), 0, values)
+        zeros = math.ceil(round(sparsity * columns, 6))  # 0.07 * 100 is a little over 7.
+        return mx.where(ranks < zeros, 0, values)
 
     return initializer
 
