@@ -1,23 +1,34 @@
-# The CUDA back end. It needs only the toolkit's headers: the libraries are opened, and the kernels
-# compiled, at run time. Sets `cuda_sources`, and BRAZEN_CUDA_INCLUDE if there is a toolkit.
+# The CUDA back end. It needs only NVIDIA's headers: the libraries are opened, and the kernels
+# compiled, at run time. Sets `cuda_sources`, and BRAZEN_CUDA_INCLUDE if the back end is built.
 
-option(BRAZEN_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
-find_path(BRAZEN_CUDA_HEADERS nvrtc.h
-  HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
-  PATH_SUFFIXES include DOC "The folder of the CUDA toolkit's headers")
+set(has_cuda OFF)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|aarch64|arm64")
+  set(has_cuda ON)
+endif()
+option(BRAZEN_CUDA "Build the CUDA back end" ${has_cuda})
 
 set(BRAZEN_CUDA_INCLUDE "")
 set(cuda_sources src/cuda/absent.cpp)
-set(cuda_release 0)
-if(BRAZEN_CUDA AND EXISTS ${BRAZEN_CUDA_HEADERS}/cuda.h AND EXISTS ${BRAZEN_CUDA_HEADERS}/cublasLt.h
-    AND EXISTS ${BRAZEN_CUDA_HEADERS}/cufft.h)
-  file(STRINGS ${BRAZEN_CUDA_HEADERS}/cuda.h cuda_release REGEX "^#define CUDA_VERSION ")
-  string(REGEX MATCH "[0-9]+" cuda_release "${cuda_release}")
-endif()
-if(cuda_release LESS 13000)
-  message(STATUS "Building without the CUDA back end, which needs the headers of CUDA 13")
+if(NOT BRAZEN_CUDA)
   return()
 endif()
+
+# pip's headers go first, so that a build is the same with and without a toolkit. Their folder is
+# not cached, since an isolated build has a new one each time.
+find_python_package(nvidia_packages nvidia)
+list(TRANSFORM nvidia_packages APPEND /cu13)
+find_path(BRAZEN_CUDA_HEADERS crt/host_defines.h NO_CACHE NO_DEFAULT_PATH PATH_SUFFIXES include
+  PATHS ${nvidia_packages} ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda /usr)
+set(cuda_release "")
+if(EXISTS ${BRAZEN_CUDA_HEADERS}/cuda.h)
+  file(STRINGS ${BRAZEN_CUDA_HEADERS}/cuda.h cuda_release REGEX "^#define CUDA_VERSION 13[0-9][0-9][0-9]$")
+endif()
+if(NOT cuda_release)
+  message(FATAL_ERROR "The headers of CUDA 13 were not found. Run "
+    "`pip install 'cuda-toolkit[cudart,crt,cupti]==13.0.*'`, or name their folder in "
+    "-DBRAZEN_CUDA_HEADERS, or leave the GPU out with -DBRAZEN_CUDA=OFF.")
+endif()
+message(STATUS "CUDA's headers: ${BRAZEN_CUDA_HEADERS}")
 
 set(BRAZEN_CUDA_INCLUDE ${BRAZEN_CUDA_HEADERS})
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp)

@@ -1,9 +1,10 @@
 # <build>/emulated/libbrazen.so: the library with the levels that this processor lacks, compiled
 # against SIMDe. With that folder on LD_LIBRARY_PATH, BRAZEN_ISA can name them.
 
-find_path(BRAZEN_SIMDE simde/arm/neon.h DOC "The folder that holds SIMDe's headers")
+find_path(BRAZEN_SIMDE simde/arm/neon.h NO_CACHE)
 file(STRINGS /proc/cpuinfo features REGEX "^flags" LIMIT_COUNT 1)
 if(NOT BRAZEN_SIMDE OR NOT features MATCHES " avx2" OR CMAKE_CROSSCOMPILING OR BRAZEN_SANITIZE)
+  file(REMOVE ${PROJECT_BINARY_DIR}/emulated/libbrazen.so)  # It would be tested, and out of date.
   return()
 endif()
 set(emulated neon)

@@ -2,13 +2,7 @@
 
 find_package(nlohmann_json 3.10 QUIET)
 if(NOT nlohmann_json_FOUND)
-  find_package(Python 3.11 COMPONENTS Interpreter QUIET)
-  if(Python_FOUND)
-    execute_process(
-      COMMAND ${Python_EXECUTABLE} -c
-        "import importlib.util as u; print(u.find_spec('nlohmann_json').submodule_search_locations[0])"
-      OUTPUT_VARIABLE json_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  endif()
+  find_python_package(json_package nlohmann_json)
   if(NOT EXISTS "${json_package}/include/nlohmann/json.hpp")
     message(FATAL_ERROR
       "nlohmann/json was not found. Install nlohmann-json3-dev, or run `pip install nlohmann-json`.")

@@ -1,6 +1,7 @@
 # libbrazen. It is shared because ops and kernels register themselves when it loads, and a static
 # link would drop the files that nothing names.
 
+include(${CMAKE_CURRENT_LIST_DIR}/python_package.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/json.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 find_package(Threads REQUIRED)

@@ -4,10 +4,10 @@
 if(NOT BRAZEN_CUDA_INCLUDE)
   return()
 endif()
-find_file(BRAZEN_REAL_NVRTC libnvrtc.so.13 NO_DEFAULT_PATH
-  PATHS ${BRAZEN_CUDA_INCLUDE}/../lib64 ${BRAZEN_CUDA_INCLUDE}/../lib)
-if(NOT BRAZEN_REAL_NVRTC)
-  return()
+# Where the real NVRTC is, or where pip will put it.
+set(real_libraries ${BRAZEN_CUDA_INCLUDE}/../lib)
+if(EXISTS ${real_libraries}64)
+  string(APPEND real_libraries 64)
 endif()
 
 set(simulator_folder ${PROJECT_SOURCE_DIR}/tests/cuda/simulator)
@@ -16,7 +16,7 @@ add_custom_target(simulator ALL)
 # Builds lib<name>.so.<version> as the target simulated_<name>.
 function(add_stand_in name version)
   add_library(simulated_${name} SHARED ${ARGN})
-  target_include_directories(simulated_${name} PRIVATE ${simulator_folder})
+  target_include_directories(simulated_${name} PRIVATE ${simulator_folder} ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(simulated_${name} SYSTEM PRIVATE ${BRAZEN_CUDA_INCLUDE})
   target_compile_options(simulated_${name} PRIVATE -fno-semantic-interposition)
   target_link_options(simulated_${name} PRIVATE -Wl,-Bsymbolic -Wl,-z,nodelete)
@@ -38,7 +38,7 @@ endif()
 add_stand_in(nvrtc 13 ${simulator_folder}/nvrtc.cpp)
 # So that opening it does not hide the real one from the rest of a process.
 set_target_properties(simulated_nvrtc PROPERTIES NO_SONAME ON)
-target_compile_definitions(simulated_nvrtc PRIVATE BRAZEN_REAL_NVRTC="${BRAZEN_REAL_NVRTC}")
+target_compile_definitions(simulated_nvrtc PRIVATE BRAZEN_REAL_LIBRARIES="${real_libraries}")
 target_link_libraries(simulated_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 
 add_stand_in(cublasLt 13 ${simulator_folder}/cublaslt.cpp)

@@ -1,4 +1,4 @@
-// The public CUDA functions of a build that did not find the toolkit.
+// The public CUDA functions of a build with BRAZEN_CUDA=OFF.
 
 #include "brazen/cuda.h"
 #include "core/error.h"

@@ -1,12 +1,11 @@
 #include "cuda/compiler.h"
 
-#include <nvrtc.h>
-
 #include <algorithm>
 #include <memory>
 
 #include "brazen/cuda.h"
 #include "core/error.h"
+#include "cuda/api/nvrtc.h"
 #include "cuda/library.h"
 #include "cuda/sources.h"
 

@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
-#include <glob.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -10,6 +9,7 @@
 
 #include "brazen/cuda.h"
 #include "core/error.h"
+#include "cuda/nvrtc_builtins.h"
 
 namespace brazen::cuda {
 namespace {
@@ -55,17 +55,6 @@ Paths candidates(const std::string& file) {
   return paths;
 }
 
-/// NVRTC opens this by its bare name, which the loader finds only if it is open already.
-void open_builtins_beside(const std::string& path) {
-  const size_t name = path.rfind("/libnvrtc.so");
-  if (name == std::string::npos) return;
-  glob_t found = {};
-  if (glob(cat(path.substr(0, name), "/libnvrtc-builtins.so.*").c_str(), 0, nullptr, &found) == 0) {
-    dlopen(found.gl_pathv[0], RTLD_LAZY | RTLD_LOCAL);
-  }
-  globfree(&found);
-}
-
 }  // namespace
 
 Library::Library(std::string file) : file_(std::move(file)) {
@@ -74,7 +63,8 @@ Library::Library(std::string file) : file_(std::move(file)) {
     if (path != file_ && access(path.c_str(), F_OK) != 0) continue;
     handle_ = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (handle_ != nullptr) {
-      open_builtins_beside(path);
+      const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+      if (file_.starts_with("libnvrtc.")) open_nvrtc_builtins(folder);
       return;
     }
     if (reason.empty()) reason = dlerror();

@@ -1,6 +1,7 @@
 """Compiles the rows of the instances_*.py tables with NVRTC, which needs no GPU."""
 
 import importlib
+import platform
 import re
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import brazen.core as mx
 
 pytestmark = [
     pytest.mark.no_gpu,
-    pytest.mark.skipif("no CUDA back end" in mx.backends()["cuda"], reason="built without CUDA"),
+    pytest.mark.skipif(
+        platform.machine() not in ("x86_64", "aarch64"), reason="CUDA is not made for this machine"
+    ),
 ]
 
 INSTANCES = [

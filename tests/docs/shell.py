@@ -85,7 +85,7 @@ def check(words):
         case ["pip", *rest]:
             call(sys.executable, "-m", "pip", *rest, "--help")  # It refuses bad options first.
             project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-            for extras in re.findall(r"\[(.*?)\]", " ".join(rest)):
+            for extras in re.findall(r"(?<!cuda-toolkit)\[(.*?)\]", " ".join(rest)):
                 assert set(extras.split(",")) <= project["optional-dependencies"].keys()
         case ["cmake", *rest]:
             assert set(re.findall(r"-D(BRAZEN_\w+)", " ".join(rest))) <= build_options()

@@ -1,7 +1,5 @@
 #include "cuda/dense/cublas_lt.h"
 
-#include <cublasLt.h>
-
 #include <array>
 #include <bit>
 #include <map>
@@ -10,6 +8,7 @@
 
 #include "core/error.h"
 #include "cuda/allocator.h"
+#include "cuda/api/cublasLt.h"
 #include "cuda/gpu.h"
 #include "cuda/library.h"
 

@@ -2,14 +2,13 @@
 
 #include "core/ops/fft.h"
 
-#include <cufft.h>
-
 #include <algorithm>
 #include <list>
 #include <mutex>
 
 #include "core/backend.h"
 #include "cuda/allocator.h"
+#include "cuda/api/cufft.h"
 #include "cuda/kernels/dense/transform_args.h"
 #include "cuda/launch.h"
 #include "cuda/library.h"

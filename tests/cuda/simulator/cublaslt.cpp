@@ -1,13 +1,12 @@
 // The part of cuBLASLt that the back end calls, as plain loops that check what the library would.
 
-#include <cublasLt.h>
-
 #include <complex>
 #include <cstring>
 #include <type_traits>
 #include <vector>
 
 #include "brazen/dtype.h"
+#include "cuda/api/cublasLt.h"
 #include "host_pointer.h"
 
 struct cublasLtContext {};

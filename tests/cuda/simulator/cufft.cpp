@@ -1,7 +1,5 @@
 // The part of cuFFT that the back end calls: dense rows, transformed in double precision.
 
-#include <cufft.h>
-
 #include <algorithm>
 #include <complex>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <numbers>
 #include <vector>
 
+#include "cuda/api/cufft.h"
 #include "host_pointer.h"
 
 namespace {

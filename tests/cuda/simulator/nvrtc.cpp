@@ -1,20 +1,26 @@
 // Stands in for NVRTC. It calls the real one, but gives PTX where machine code is asked for.
 
 #include <dlfcn.h>
-#include <nvrtc.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <vector>
 
+#include "cuda/api/nvrtc.h"
+#include "cuda/nvrtc_builtins.h"
+
 namespace {
 
 void* real(const char* name) {
-  static void* const library = dlopen(BRAZEN_REAL_NVRTC, RTLD_NOW | RTLD_LOCAL);
+  static void* const library = [] {
+    void* opened = dlopen(BRAZEN_REAL_LIBRARIES "/libnvrtc.so.13", RTLD_NOW | RTLD_LOCAL);
+    if (opened) brazen::cuda::open_nvrtc_builtins(BRAZEN_REAL_LIBRARIES);
+    return opened;
+  }();
   void* function = library ? dlsym(library, name) : nullptr;
   if (function) return function;
-  std::fprintf(stderr, "simulator: cannot load %s from %s\n", name, BRAZEN_REAL_NVRTC);
+  std::fprintf(stderr, "simulator: cannot load %s from %s\n", name, BRAZEN_REAL_LIBRARIES);
   std::abort();
 }
 
