@@ -5,6 +5,7 @@
 #include "brazen/creation.h"
 #include "brazen/shape.h"
 #include "core/backend.h"
+#include "core/ops/distributed.h"
 #include "transforms/tape.h"
 
 namespace brazen {
@@ -205,10 +206,21 @@ const RegisterRules kRules(kCustom, {.vjp = custom_vjp,
                                      .composite = custom_composite});
 const RegisterKernel kKernel(kCustom, custom_kernel);
 
+bool sends_or_receives(const Tape::Instruction& instruction) {
+  if (instruction.op != &op::kCollective) return false;
+  const op::Exchange exchange = instruction.params.as<op::CollectiveParams>().exchange;
+  return exchange == op::Exchange::send || exchange == op::Exchange::recv;
+}
+
+struct Captured {
+  Function graph;
+  bool is_repeatable;  ///< Not if it has a message, which the peer sends or receives only once.
+};
+
 /// Gives the function's graph as a function of its arguments and, after them, of the values of
 /// outer transforms that it captured, which are added to `arguments`. Repeating the graph, rather
 /// than the function, repeats its random numbers too.
-Function capture(const Function& function, Arrays& arguments) {
+Captured capture(const Function& function, Arrays& arguments) {
   const Trace trace;
   Arrays inputs;
   for (const array& argument : arguments) inputs.push_back(trace.watch(argument));
@@ -222,12 +234,13 @@ Function capture(const Function& function, Arrays& arguments) {
     arguments.push_back(constant.value);
     return true;
   });
-  return [tape, captured](const Arrays& all) {
+  const auto graph = [tape, captured](const Arrays& all) {
     Tape closed = *tape;
     for (size_t i = 0; i < captured.size(); ++i)
       closed.constants.push_back({captured[i], all[tape->input_count + i]});
     return closed.replay({all.begin(), all.begin() + tape->input_count});
   };
+  return {graph, std::ranges::none_of(tape->code, sends_or_receives)};
 }
 
 Arrays run(const std::shared_ptr<Custom>& custom, const Arrays& arguments) {
@@ -243,7 +256,8 @@ Function custom_function(Function function, CustomRules rules) {
 
 Function checkpoint(Function function) {
   return [function = std::move(function)](Arrays arguments) {
-    Function graph = capture(function, arguments);
+    auto [graph, is_repeatable] = capture(function, arguments);
+    if (!is_repeatable) return graph(arguments);
     return run(std::make_shared<Custom>(std::move(graph), CustomRules{}, true), arguments);
   };
 }

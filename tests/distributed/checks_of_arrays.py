@@ -191,3 +191,14 @@ def check_split(world):
     gathered, total = d.all_gather(mx.array([rank]), group=half), d.all_sum(1)
     mx.eval(total, gathered)
     assert (gathered.tolist(), total.item()) == (members, size)
+
+
+def check_checkpoint_receives_a_message_once(world):
+    if world.rank() == 0:
+        mx.eval([d.send(mx.array(value), 1) for value in (3.0, 5.0)])
+    elif world.rank() == 1:
+        scaled = mx.checkpoint(lambda x: x * d.recv_like(x, 0))
+        value, slope = mx.value_and_grad(scaled)(mx.array(2.0))
+        mx.eval(value, slope)
+        assert (value.item(), slope.item()) == (6, 3)
+        assert d.recv_like(value, 0).item() == 5
