@@ -31,7 +31,8 @@ struct Config {
   std::vector<std::string> devices;
   /// For nccl, the GPU. If negative, the rank modulo the number of visible GPUs.
   int cuda_device = -1;
-  /// Ranks turn away whoever cannot prove that they know it.
+  /// Ranks turn away whoever cannot prove that they know it. If it is empty, it comes from a
+  /// private file of the user's and from what tells the user's jobs apart: see docs/comm.md.
   std::string secret;
   /// Seconds to wait for the other ranks to start.
   double startup_timeout = 20;

@@ -14,6 +14,7 @@ enum class Topic : uint32_t {
   roll_call,  ///< Asks all ranks for `present`.
   present,    ///< `count` is the number of calls that the rank is waiting in.
   sending,    ///< `count` is 1 plus the member that the rank's send is stuck on, or 0 once it ends.
+  audit,      ///< The text is the bytes of an `Audit::Report`.
 };
 
 struct Notice {

@@ -14,15 +14,9 @@ namespace brazen::comm {
 namespace {
 
 /// The digit changes with anything that ranks send each other.
-constexpr char kMagic[12] = "brazencomm1";
+constexpr char kMagic[12] = "brazencomm2";
 constexpr double kConnectSeconds = 3;
 constexpr double kCallerSeconds = 10;
-
-Key random_nonce() {
-  Key nonce;
-  if (getrandom(&nonce, sizeof nonce, 0) != sizeof nonce) throw Failure(std::strerror(errno));
-  return nonce;
-}
 
 /// Text from a stranger may end up on a terminal.
 template <size_t kSize>
@@ -63,6 +57,12 @@ uint64_t keyed_hash(const Key& key, const void* data, size_t bytes) {
   return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
 
+Key random_key() {
+  Key key;
+  if (getrandom(&key, sizeof key, 0) != sizeof key) throw Failure(std::strerror(errno));
+  return key;
+}
+
 Key key_from(const std::string& secret) {
   return {keyed_hash({0, 0}, secret.data(), secret.size()),
           keyed_hash({0, 1}, secret.data(), secret.size())};
@@ -79,7 +79,7 @@ Handshake::Handshake(const Identity& self, Descriptor socket, const Line& line)
     : Handshake(self, std::move(socket)) {
   dialing_ = true;
   step_ = Step::connecting;
-  terms_ = {.line = line, .size = self.size, .dialer_nonce = random_nonce()};
+  terms_ = {.line = line, .size = self.size, .dialer_nonce = random_key()};
   self.backend.copy(terms_.backend, sizeof terms_.backend);
 }
 
@@ -157,7 +157,7 @@ bool Handshake::advance(const std::function<bool(const Line&)>& is_new) {
   if (step_ == Step::hello) {
     terms_ = incoming_.terms;
     check_hello();
-    terms_.listener_nonce = random_nonce();
+    terms_.listener_nonce = random_key();
     send(Step::challenge);
     step_ = Step::proof;
     return false;
@@ -168,7 +168,7 @@ bool Handshake::advance(const std::function<bool(const Line&)>& is_new) {
     step_ = Step::welcome;
     return false;
   }
-  if (incoming_.proof != proof(step_)) refuse("the job secrets differ");
+  if (incoming_.proof != proof(step_)) refuse(kSecretsDiffer);
   if (dialing_) return true;
   if (!is_new(line())) refuse(cat("another process has joined as rank ", line().from));
   send(Step::welcome);

@@ -15,7 +15,10 @@ using Key = std::array<uint64_t, 2>;
 
 /// SipHash-2-4.
 uint64_t keyed_hash(const Key& key, const void* data, size_t bytes);
+Key random_key();
 Key key_from(const std::string& secret);
+
+inline constexpr const char* kSecretsDiffer = "the job secrets differ";
 
 /// Names one connection of a job.
 struct Line {

@@ -2,6 +2,7 @@
 // gathered by it and done on the host.
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "comm/backend.h"
@@ -55,6 +56,7 @@ class Nccl final : public Backend {
     finish_calls();
     roster_->leave();
     let_data_out();
+    fail_at_exit_if_calls_differed();
     // ncclCommDestroy would wait without end for a peer that is gone.
     if (comm_) api().abort(comm_);
     if (staging_) cuda().free(staging_);
@@ -64,7 +66,9 @@ class Nccl final : public Backend {
 
   void run(const Call& call, const Buffers& buffers) override {
     const InContext scope(context_);
+    check_agreement();
     roster_->begin(call);
+    roster_->audit(call);
     check_async_error();
     make_room();
     stream_ = buffers.stream.value_or(nullptr);
@@ -89,7 +93,8 @@ class Nccl final : public Backend {
     const InContext scope(context_);
     roster_->end(reason);
     const std::lock_guard lock(aborting_);
-    cut_short_ = backlog_.oldest() != nullptr;  // Before the abort lets the stream go on.
+    // Before the abort lets the stream go on.
+    cut_short_ = backlog_.oldest() != nullptr || !roster_->disagreement().empty();
     api().abort(std::exchange(comm_, nullptr));
   }
 
@@ -105,6 +110,7 @@ class Nccl final : public Backend {
     if (!scope.entered) return;
     finish_calls();
     let_data_out();
+    fail_at_exit_if_calls_differed();
   }
 
   int job_rank() const override { return roster_->job_rank(rank); }
@@ -118,7 +124,22 @@ class Nccl final : public Backend {
     check_nccl(error);
   }
 
+  void check_agreement() const {
+    if (const std::string& found = roster_->disagreement(); !found.empty()) throw Failure(found);
+  }
+
+  /// No call is left to throw, and the results have been used.
+  void fail_at_exit_if_calls_differed() const {
+    if (roster_->disagreement().empty()) return;
+    at_clean_exit([found = roster_->disagreement()] {
+      std::fprintf(stderr, "[nccl] %s\n", found.c_str());
+      std::fflush(nullptr);
+      std::_Exit(1);
+    });
+  }
+
   void finish_calls() {
+    roster_->finish_audit();
     const double start = now();
     while (backlog_.oldest() && now() - start < kLastCallSeconds) doze(now() - start);
   }
@@ -155,6 +176,7 @@ class Nccl final : public Backend {
     const InContext scope(context_);
     if (!scope.entered) return;
     try {
+      check_agreement();
       roster_->set_waiting(backlog_.oldest() != nullptr);
       check_backlog();
     } catch (const Failure& cause) {
@@ -169,6 +191,7 @@ class Nccl final : public Backend {
     for (Stall stall; (status = cuda().event_query(done_)) == nccl::kNotReady;) {
       if (!stall.should_sleep(false)) continue;
       poll_interrupts();
+      check_agreement();
       check_async_error();
       check_backlog();
       roster_->check(stall.seconds(), -1);

@@ -1,10 +1,12 @@
 #include "comm/roster.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <numeric>
 
 #include "comm/error.h"
+#include "comm/secret.h"
 #include "comm/wait.h"
 
 namespace brazen::comm {
@@ -79,6 +81,11 @@ void Roster::catch_up() {
     if (notice.topic == Topic::sending && notice.group == id_ && notice.count <= members_.size()) {
       member.stuck_on = static_cast<int>(notice.count) - 1;
     }
+    if (Audit::Report report{}; notice.topic == Topic::audit && notice.group == id_ &&
+                                notice.text.size() == sizeof report) {
+      std::memcpy(&report, notice.text.data(), sizeof report);
+      audit_.hear(notice.rank, report);
+    }
     if (notice.topic == Topic::ended && notice.group == id_) member.end = std::move(notice);
     if (was_here && (member.end || member.lost)) departed_.push_back(index);
   }
@@ -87,6 +94,27 @@ void Roster::catch_up() {
 bool Roster::has_left(int member) {
   catch_up();
   return members_[member].end || members_[member].lost;
+}
+
+void Roster::post(const Audit::Report& report) {
+  job_->bulletin.post({Topic::audit,
+                       job_rank(rank_),
+                       id_,
+                       0,
+                       {reinterpret_cast<const char*>(&report), sizeof report}});
+}
+
+void Roster::audit(const Call& call) {
+  if (const auto report = audit_.add(rank_, call)) post(*report);
+}
+
+void Roster::finish_audit() {
+  for (const Audit::Report& report : audit_.reports()) post(report);
+}
+
+const std::string& Roster::disagreement() {
+  catch_up();
+  return audit_.disagreement();
 }
 
 std::string Roster::names(const std::function<bool(int member)>& fits) const {
@@ -109,8 +137,11 @@ void Roster::give_up_joining(const std::vector<Line>& unconnected) const {
             line.from == job_rank(rank_) ? line.to : line.from, job_->switchboard.trouble(line));
   }
   if (missing.empty()) missing = names([&](int member) { return !members_[member].card; });
-  throw Failure("Start-up timed out after ", job_->config.startup_timeout, " s, waiting for ",
-                missing, ". BRAZEN_COMM_STARTUP_TIMEOUT sets the limit.");
+  const bool needs_advice =
+      job_->config.secret.empty() && missing.find(kSecretsDiffer) != missing.npos;
+  throw Failure(
+      "Start-up timed out after ", job_->config.startup_timeout, " s, waiting for ", missing, ". ",
+      needs_advice ? default_secret_advice() : "BRAZEN_COMM_STARTUP_TIMEOUT sets the limit.");
 }
 
 std::vector<std::string> Roster::join(const std::string& card) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "comm/audit.h"
 #include "comm/bulletin.h"
 #include "comm/call.h"
 #include "comm/switchboard.h"
@@ -57,6 +58,13 @@ class Roster {
   void leave();
   bool has_left(int member);
 
+  /// Has the members compare a call later, through an `Audit`.
+  void audit(const Call& call);
+  /// After the last call, has them compare the rest.
+  void finish_audit();
+  /// What the audit has found so far, or "".
+  const std::string& disagreement();
+
   Job& job() const { return *job_; }
   uint64_t id() const { return id_; }
   int rank() const { return rank_; }
@@ -72,6 +80,7 @@ class Roster {
     int stuck_on = -1;               ///< The member that has long kept its send waiting.
   };
 
+  void post(const Audit::Report& report);
   void catch_up();
   void check_ends(double seconds) const;
   void check_for_cycle(double seconds);
@@ -91,6 +100,7 @@ class Roster {
   size_t notices_read_ = 0;
   uint64_t completed_ = 0, splits_ = 0;
   Call call_;
+  Audit audit_;
   bool waiting_ = false, stuck_ = false, ended_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "comm/error.h"
+#include "comm/secret.h"
 #include "comm/wait.h"
 
 namespace brazen::comm {
@@ -17,7 +18,8 @@ constexpr size_t kMostHandshakes = 128;
 
 Switchboard::Switchboard(const Config& config, std::vector<std::vector<std::string>> addresses)
     : self_{config.rank, static_cast<int>(addresses.size()), config.backend,
-            key_from(config.secret)},
+            key_from(config.secret.empty() && addresses.size() > 1 ? default_secret(config)
+                                                                   : config.secret)},
       verbose_(config.verbose),
       addresses_(std::move(addresses)) {
   if (self_.size == 1) return;

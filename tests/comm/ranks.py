@@ -1,18 +1,15 @@
 """Starts comm_rank.cpp as the ranks of a job, gives each a script and reads what came of it."""
 
 import contextlib
-import ctypes.util
-import functools
 import json
 import os
-import shutil
 import socket
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
+from support.tools import require, require_back_end
 
 ROOT = Path(__file__).resolve().parents[2]
 # Far above any honest run on a loaded machine; it only turns a hang into a failure.
@@ -26,24 +23,11 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none
 MPI_SETTINGS = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 
 
-def missing(reason):
-    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
-
-
 def program(name):
     """A program of a build with BRAZEN_TESTS: that of `make test`, or of BRAZEN_BUILD_DIR."""
     path = Path(os.environ.get("BRAZEN_BUILD_DIR") or ROOT / "build/wheel", name)
-    if not path.exists():
-        missing(f"{name} has not been built. `make test` builds it.")
+    require(f"{name}, which `make test` builds", path.exists())
     return path
-
-
-@functools.cache
-def require(backend):
-    if backend == "mpi" and not shutil.which("mpirun"):
-        missing("Open MPI is not installed.")
-    if backend.startswith("jaccl") and not ctypes.util.find_library("ucp"):
-        missing("UCX is not installed.")
 
 
 @dataclass
@@ -68,15 +52,15 @@ class Job(contextlib.ExitStack):
 
     def __init__(self, folder, backend, size, connections=1, **environment):
         super().__init__()
-        require(backend)
+        require_back_end(backend)
         self.folder, self.backend, self.size = folder, backend, size
-        self.addresses = [[self._reserve() for _ in range(connections)] for _ in range(size)]
+        self.addresses = [[self.reserve() for _ in range(connections)] for _ in range(size)]
         self.environment = {"BRAZEN_JOB_SECRET": "sesame", **environment}
         self.scripts = [[] for _ in range(size)]
         self.processes = {}
         self.arguments = []
 
-    def _reserve(self):
+    def reserve(self):
         """A rank can listen on a port that is held this way, and nobody else is given it."""
         holder = self.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -138,6 +122,16 @@ class Job(contextlib.ExitStack):
         else:
             for rank in range(self.size):
                 self.start(rank)
+
+    def connect(self, rank):
+        """To a rank, as soon as it listens."""
+        host, port = self.addresses[rank][0].split(":")
+        deadline = time.monotonic() + TIMEOUT_S
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ConnectionRefusedError):
+                return socket.create_connection((host, int(port)), TIMEOUT_S)
+            time.sleep(0.01)
+        raise TimeoutError(self.addresses[rank])
 
     def _log(self, rank):
         path = self.folder / f"{rank}.log"

@@ -12,17 +12,6 @@ import pytest
 from comm.ranks import TIMEOUT_S, Job, call, program
 
 
-def connect(address):
-    """To a rank of the test's own job, as soon as it listens."""
-    host, port = address.split(":")
-    deadline = time.monotonic() + TIMEOUT_S
-    while time.monotonic() < deadline:
-        with contextlib.suppress(ConnectionRefusedError):
-            return socket.create_connection((host, int(port)), TIMEOUT_S)
-        time.sleep(0.01)
-    raise TimeoutError(address)
-
-
 def add_sums(job):
     return [job.add(rank, call("all_sum", bytes([rank + 1]))) for rank in range(job.size)]
 
@@ -54,14 +43,13 @@ def test_strangers_do_not_disturb_the_job(tmp_path, backend):
     with Job(tmp_path, backend, 2) as job:
         sums = add_sums(job)
         job.start(0)
-        address = job.addresses[0][0]
         for _ in range(150):  # More than a rank keeps. They say nothing, and stay.
-            job.enter_context(connect(address))
-        for greeting in (b"GET / HTTP/1.0\r\n\r\n", noise, b"brazencomm1\0" + noise):
-            with connect(address) as stranger, contextlib.suppress(ConnectionResetError):
+            job.enter_context(job.connect(0))
+        for greeting in (b"GET / HTTP/1.0\r\n\r\n", noise, b"brazencomm2\0" + noise):
+            with job.connect(0) as stranger, contextlib.suppress(ConnectionResetError):
                 stranger.sendall(greeting)
                 assert stranger.recv(1) == b""
-        job.enter_context(connect(address)).sendall(b"brazen")
+        job.enter_context(job.connect(0)).sendall(b"brazen")
         job.start(1)
         assert job.finish() == [0, 0]
     assert [step.block for step in sums] == [b"\3", b"\3"]
@@ -71,7 +59,6 @@ def test_strangers_do_not_disturb_the_job(tmp_path, backend):
     ("change", "reason"),
     [
         ({"BRAZEN_JOB_SECRET": "guess"}, "the job secrets differ"),
-        ({"BRAZEN_JOB_SECRET": ""}, "the job secrets differ"),
         ({"MLX_IBV_DEVICES": "", "MLX_WORLD_SIZE": "3"}, "the sizes of the jobs differ: 3 and 2"),
         ({"JACCL_RING": "1"}, "the back ends differ: jaccl-ring and jaccl"),
     ],
@@ -80,7 +67,7 @@ def test_a_rank_of_another_job_is_told_why(tmp_path, change, reason):
     with Job(tmp_path, "jaccl", 2) as job:
         sums = add_sums(job)
         job.start(0)
-        connect(job.addresses[0][0]).close()
+        job.connect(0).close()
         assert job.start(1, BRAZEN_COMM_STARTUP_TIMEOUT="0.4", **change).wait(TIMEOUT_S) == 1
         assert f"rank 0 at {job.addresses[0][0]} ({reason})" in job.errors(1)
         job.start(1)
@@ -159,6 +146,8 @@ JACCL = {"MLX_RANK": "0", "MLX_JACCL_COORDINATOR": "x"}
 )
 def test_a_wrong_environment(tmp_path, environment, message):
     command = [program("comm_rank"), tmp_path]
-    result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env=environment | {"HOME": tmp_path}, cwd=tmp_path, capture_output=True, text=True
+    )
     assert result.returncode == 1
     assert result.stderr.startswith("[init] ") and message in result.stderr

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from cli.commands import call
-from distributed.jobs import free_ports, require, wait_until
+from distributed.jobs import free_ports, wait_until
+from support.tools import require
 
 
 @pytest.fixture(scope="session")

@@ -3,16 +3,14 @@
 import contextlib
 import itertools
 import os
-import shutil
 import socket
 import subprocess
 import threading
 import time
 from pathlib import Path
 
-import pytest
-
 from cli.commands import BRAZEN, TIMEOUT_S, brazen, environment
+from support.tools import require_back_end
 
 # Below the ports that the system hands out, and apart for test processes that run at once.
 _PORTS = itertools.cycle(range(20000 + os.getpid() % 100 * 100, 20096 + os.getpid() % 100 * 100, 8))
@@ -20,15 +18,8 @@ _PORTS = itertools.cycle(range(20000 + os.getpid() % 100 * 100, 20096 + os.getpi
 MPI = ["--backend", "mpi", "--mpi-arg", "--allow-run-as-root --mca mpi_yield_when_idle 1"]
 
 
-def require(what, present):
-    """Skip a test whose tool is missing, except in CI, which installs them all."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
 def back_end(name):
-    if name == "mpi":
-        require("Open MPI", shutil.which("mpirun"))
+    require_back_end(name)
     return MPI if name == "mpi" else ["--backend", name]
 
 

@@ -119,7 +119,7 @@ def test_what_a_rank_sent_before_it_exited_arrives():
             time.sleep(1.5)
             print(sum(d.recv((2000,), mx.int32, 0)[-1].item() == i for i in range(300)))
     """
-    flags = ["-n", 2, "--backend", "jaccl", "--env", "UCX_TLS=tcp"]
+    flags = ["-n", 2, *back_end("jaccl"), "--env", "UCX_TLS=tcp"]
     assert launch(*flags, *program(code)).stdout == "300\n"
 
 
