@@ -8,6 +8,8 @@ REFERENCE := build/reference
 TIDY := $(CURDIR)/build/tidy
 JOBS ?= $(shell nproc)
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+# NVIDIA's libraries are a large download, so they are installed only beside its driver.
+EXTRAS ?= $(shell command -v nvidia-smi > /dev/null && echo lm,cuda || echo lm)
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
@@ -19,7 +21,7 @@ CHARTS = $(BIN)/python bench/charts.py
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
-.PHONY: demo install test test-slow test-arm sanitize lint format peers fuzz clean
+.PHONY: demo install test test-skipped test-slow test-arm sanitize lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .NOTPARALLEL:
@@ -31,21 +33,31 @@ demo: install
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
-		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[lm]'
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
 
-# The kernels' tests run again on each lower instruction set, and on those that are emulated.
-test: export BRAZEN_DEVICE = cpu
-test: install $(VENV)/.test $(REFERENCE)/.ready
+# The C++ examples, and the tests that need GoogleTest or SIMDe if those were found.
+define cpp_and_emulated_tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
+	if [ -f $(BUILD)/emulated/libbrazen.so ]; then export LD_LIBRARY_PATH=$(CURDIR)/$(BUILD)/emulated; \
+		for isa in $$($(INSTRUCTION_SETS) | sed 's/portable//'); do \
+			echo "On emulated $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) -p no:cacheprovider $(EMULATED_TESTS) || exit; \
+		done; \
+	fi
+endef
+
+# The kernels' tests run again on each lower instruction set.
+test test-skipped: export BRAZEN_DEVICE = cpu
+test: install $(VENV)/.test $(REFERENCE)/.ready
+	$(cpp_and_emulated_tests)
 	for isa in $$($(INSTRUCTION_SETS) | sed 's/[^ ]*$$//'); do \
 		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
 	done
-	if [ -d $(BUILD)/emulated ]; then export LD_LIBRARY_PATH=$(CURDIR)/$(BUILD)/emulated; \
-		for isa in $$($(INSTRUCTION_SETS) | sed 's/portable//'); do \
-			echo "On emulated $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) $(EMULATED_TESTS) || exit; \
-		done; \
-	fi
 	$(PYTEST)
+
+# What the last `make test` left out for want of an optional package.
+test-skipped: install $(VENV)/.test $(REFERENCE)/.ready
+	$(cpp_and_emulated_tests)
+	$(PYTEST) --last-skipped
 
 test-slow: export BRAZEN_DEVICE = cpu
 test-slow: install $(VENV)/.test $(REFERENCE)/.ready

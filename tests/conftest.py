@@ -13,6 +13,22 @@ def pytest_addoption(parser):
         help="cache no GPU memory in tests/cuda, so that a checker sees any access past an array",
     )
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+    parser.addoption(
+        "--last-skipped", action="store_true", help="run only the tests that the last run skipped"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        config.cache.set("brazen/skipped", [report.nodeid for report in skipped])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--last-skipped"):
+        skipped = set(config.cache.get("brazen/skipped", []))
+        # A module that was skipped whole is listed by its path.
+        items[:] = [item for item in items if {item.nodeid, item.nodeid.split("::")[0]} & skipped]
 
 
 def pytest_runtest_setup(item):

@@ -19,8 +19,8 @@ BUILD_TIMEOUT_S = 2 * 3600
 
 def copy_source(folder):
     """Copies what Git would commit, and gives those files' names."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a Git checkout")
+    if not (ROOT / ".git").exists() or not shutil.which("git"):
+        pytest.skip("needs Git and a checkout")
     listed = call("git", "ls-files", "-coz", "--exclude-standard", cwd=ROOT).stdout.split("\0")
     names = [name for name in listed if (ROOT / name).is_file()]
     for name in names:
