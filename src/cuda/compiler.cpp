@@ -91,7 +91,7 @@ Cubin compile(const KernelSource& source, int architecture) {
     BRAZEN_NVRTC(nvrtcGetProgramLogSize, program, &bytes);
     std::string log(bytes, 0);
     BRAZEN_NVRTC(nvrtcGetProgramLog, program, log.data());
-    const bool lacks_header = log.find("cannot open source file") != std::string::npos;
+    const bool lacks_header = log.find("not open source file") != std::string::npos;
     fail<std::runtime_error>(
         "cuda", "Cannot compile ", source.instance, " for sm_", architecture, ":\n", log.c_str(),
         lacks_header ? "`pip install 'brazen[cuda]'` brings CUDA's own headers." : "");

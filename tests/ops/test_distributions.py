@@ -1,5 +1,6 @@
 """Draws respect their bounds and their distributions, in every dtype."""
 
+import itertools
 import math
 
 import numpy as np
@@ -140,7 +141,7 @@ def test_gumbel_keeps_its_tail(dtype):
 def test_symmetric_distributions(dtype, name, beyond):
     draws = exact(getattr(R, name)((200_000,), dtype, key=KEY))
     edges = [0, 0.7, 1.9, 3.3, math.inf]
-    side = [beyond(a) - beyond(b) for a, b in zip(edges, edges[1:], strict=False)]
+    side = [beyond(a) - beyond(b) for a, b in itertools.pairwise(edges)]
     assert np.isfinite(draws).all()
     assert_shares(np.digitize(abs(draws), edges[1:]) + 4 * (draws < 0), side * 2)
     if dtype == mx.float64:
