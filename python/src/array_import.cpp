@@ -110,10 +110,6 @@ array borrow(const Source& source, std::function<void()> release, bool copied_on
 }
 
 array copy_as(const Source& source, Dtype dtype) {
-  if (source.dtype == bool_) {
-    // Any nonzero byte means true.
-    return astype(copy_as({source.memory, uint8}, bool_), dtype);
-  }
   const array borrowed = borrow(source, [] {}, /*copied_on_gpu=*/true);
   if (is_on_gpu(source.memory)) return astype(borrowed, dtype);
   if (source.memory.dtype() != kComplex128) {

@@ -143,7 +143,7 @@ nb::object map_tree(nb::handle tree, const std::function<nb::object(nb::handle)>
   if (!PyDict_Check(tree.ptr()) && !is_list_or_tuple(tree)) return replace(tree);
   const Descent descent;
   if (PyDict_CheckExact(tree.ptr())) {
-    const nb::dict copy;
+    nb::dict copy;
     for (const auto [key, member] : nb::borrow<nb::dict>(tree))
       copy[key] = map_tree(member, replace);
     return copy;

@@ -301,10 +301,18 @@ void Plan::mark_slices_that_meet_writes() {
     const Node& node = *steps_[index].node;
     if (writes_in_place(node)) writes.emplace_back(node.inputs[0].node(), index);
   }
-  if (writes.empty()) return;
   std::ranges::sort(writes);
+  // The first step that writes to the array that a step is a slice of.
+  const auto write_met_by = [&](const Step& step) {
+    if (step.node->op != &op::kSlice) return kNone;
+    const Node* whole = step.node->inputs[0].node();
+    const auto write = std::ranges::lower_bound(writes, std::pair(whole, 0));
+    return write != writes.end() && write->first == whole ? write->second : kNone;
+  };
+  if (std::ranges::all_of(steps_, [&](const Step& step) { return write_met_by(step) == kNone; }))
+    return;
 
-  std::vector<int32_t> places(steps_.size());
+  std::vector<int32_t> places(steps_.size());  // Doubled, to leave room before each step.
   bool moves = false;
   for (auto index = static_cast<int32_t>(steps_.size()); index-- > 0;) {
     Step& step = steps_[index];
@@ -315,13 +323,11 @@ void Plan::mark_slices_that_meet_writes() {
       }
     }
     places[index] = 2 * index;
-    if (step.node->op != &op::kSlice) continue;
-    const Node* whole = step.node->inputs[0].node();
-    const auto write = std::ranges::lower_bound(writes, std::pair(whole, 0));
-    if (write == writes.end() || write->first != whole || needed < write->second) continue;
+    const int32_t write = write_met_by(step);
+    if (write == kNone || needed < write) continue;
     step.lasts = true;
-    moves |= index > write->second;
-    places[index] = std::min(2 * index, 2 * write->second - 1);
+    moves |= index > write;
+    places[index] = std::min(2 * index, 2 * write - 1);
   }
   if (!moves) return;
   for (size_t index = 0; index < steps_.size(); ++index) {

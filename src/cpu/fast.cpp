@@ -189,7 +189,7 @@ void gated_delta_kernel(Task& task) {
       const int64_t at = step * heads + head;
       const int64_t key = at / (heads / k.dim(2)) * key_width;
       float* result = out.as<float>() + at * width + first;
-      if (!mask.as<bool>()[step]) {
+      if (mask.as<uint8_t>()[step] == 0) {
         std::fill_n(result, rows, 0.0F);
         continue;
       }
