@@ -71,6 +71,8 @@ array logaddexp(const array& a, const array& b);
 array add(const array& a, const array& b);
 array subtract(const array& a, const array& b);
 array multiply(const array& a, const array& b);
+/// Zero if either is zero, even where the other is infinite or NaN.
+array multiply_no_nan(const array& a, const array& b);
 array floor_divide(const array& a, const array& b);
 /// Has the sign of `b`, as in Python.
 array remainder(const array& a, const array& b);

@@ -42,7 +42,8 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
                                    const OptionalArray& sinks = std::nullopt,
                                    bool force_fused = false);
 
-/// logsumexp(logits) - logits[targets], over the last axis, as float32.
+/// logsumexp(logits) - logits[targets], over the last axis, as float32. A target of -100 gives
+/// zero, and one that is out of range throws std::out_of_range when the result is evaluated.
 array cross_entropy(const array& logits, const array& targets);
 
 /// Runs the gated delta rule over time, and gives the outputs and the last state.

@@ -49,8 +49,9 @@ void bind_fast(nb::module_& core) {
          "q"_a, "k"_a, "v"_a, nb::kw_only(), "scale"_a, "window_size"_a = -1, "mask"_a = nb::none(),
          "sinks"_a = nb::none(), "force_fused"_a = false);
   def_op(module, "cross_entropy", fast::cross_entropy,
-         "logsumexp(logits) - logits[targets] over the last axis, as float32.", "logits"_a,
-         "targets"_a);
+         "logsumexp(logits) - logits[targets] over the last axis, as float32. A target of -100 "
+         "gives 0.",
+         "logits"_a, "targets"_a);
   def_positional_op(module, "gated_delta_update", fast::gated_delta_update,
                     "Runs the gated delta rule over time; gives the outputs and the last state.",
                     "q"_a, "k"_a, "v"_a, "gamma"_a, "beta"_a, "initial_state"_a = nb::none(),

@@ -3,6 +3,7 @@
 #include "core/ops/fast.h"
 
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "core/backend.h"
@@ -131,24 +132,39 @@ void rope_kernel(Task& task) {
   });
 }
 
+/// Each row's class, or -1 if the row is ignored.
+Scratch<int64_t> checked_targets(const Tensor& targets, int64_t classes) {
+  Scratch<int64_t> result(targets.size());
+  for (int64_t row = 0; row < targets.size(); ++row) {
+    const int64_t target = integer_at(targets, row);
+    if (target != op::kIgnoredTarget && (target < -classes || target >= classes)) {
+      fail<std::out_of_range>("cross_entropy", "Target ", target, " is out of range for ", classes,
+                              " classes.");
+    }
+    result[row] = target == op::kIgnoredTarget ? -1 : target < 0 ? target + classes : target;
+  }
+  return result;
+}
+
 void cross_entropy_kernel(Task& task) {
   const Dtype dtype = task.input(0).dtype;
   const int64_t classes = task.input(0).dim(-1);
   const DenseRows logits(task.input(0));
-  const Tensor& targets = task.input(1);
+  const auto targets = checked_targets(task.input(1), classes);
   const Tensor& out = task.allocate();
   parallel_for(out.size(), grain_for(classes), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      out.as<float>()[row] = fast_kernels().cross_entropy(dtype, logits[row], classes,
-                                                          index_at(targets, row, classes));
+      out.as<float>()[row] = targets[row] < 0 ? 0
+                                              : fast_kernels().cross_entropy(dtype, logits[row],
+                                                                             classes, targets[row]);
     }
   });
 }
 
 void cross_entropy_backward_kernel(Task& task) {
-  const Tensor& targets = task.input(1);
-  const Tensor cotangent = row_major(task.input(2));
   const int64_t classes = task.input(0).dim(-1);
+  const auto targets = checked_targets(task.input(1), classes);
+  const Tensor cotangent = row_major(task.input(2));
   // Allocated first, since nothing may fail once the logits are being overwritten.
   const int64_t stride = round_up(classes, kRowPadding);
   const Scratch<float> scratch(thread_count() * stride);
@@ -157,9 +173,13 @@ void cross_entropy_backward_kernel(Task& task) {
   const DenseRows logits(donated ? task.output() : task.input(0));
   const Tensor& result = donated ? task.output() : task.allocate();
   for_each_row(result, [&](int64_t row, std::byte* out) {
-    fast_kernels().cross_entropy_backward(
-        result.dtype, logits[row], classes, index_at(targets, row, classes),
-        cotangent.as<float>()[row], &scratch[thread_index() * stride], out);
+    const float weight = cotangent.as<float>()[row];
+    if (targets[row] < 0 || weight == 0) {
+      std::memset(out, 0, classes * result.itemsize());
+      return;
+    }
+    fast_kernels().cross_entropy_backward(result.dtype, logits[row], classes, targets[row], weight,
+                                          &scratch[thread_index() * stride], out);
   });
 }
 

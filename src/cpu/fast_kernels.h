@@ -51,7 +51,7 @@ struct FastKernels {
   void (*rotate)(const Rotation& rotation, int64_t rows, const std::byte* x, int64_t stride,
                  std::byte* out);
 
-  /// logsumexp(row) - row[target], or just the first term if `target` is negative.
+  /// logsumexp(row) - row[target].
   float (*cross_entropy)(Dtype dtype, const std::byte* row, int64_t length, int64_t target);
   /// cotangent * (softmax(row) - one_hot(target)). `out` may be `row`; `scratch` holds a row of
   /// floats, padded to a multiple of 16.

@@ -2,6 +2,7 @@
 // So sums form a tree, whose error grows with its depth, and threads change nothing.
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/backend.h"
 #include "core/ops/reduce_tasks.h"
@@ -111,6 +112,22 @@ void divide_in_place(const Tensor& totals, int64_t divisor) {
   });
 }
 
+/// Computes again, from shrunken values, the means whose sums may have overflowed.
+template <class T>
+void mend_means(const Arrangement& arranged, const Tensor& results, int64_t count) {
+  constexpr int64_t kShrink = int64_t{1} << 62;
+  const std::span means(results.as<T>(), results.size());
+  if (count < 2 || std::ranges::all_of(means, [](T mean) { return std::isfinite(mean); })) return;
+  Arrangement shrunken = arranged;
+  shrunken.values = Tensor::empty(arranged.values.shape, results.dtype);
+  convert(arranged.values, shrunken.values);
+  divide_in_place(shrunken.values, kShrink);
+  const Tensor totals = fold_axes(Combine::sum, shrunken);
+  for (size_t i = 0; i < means.size(); ++i) {
+    if (!std::isfinite(means[i])) means[i] = totals.as<T>()[i] / T(count) * T(kShrink);
+  }
+}
+
 void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
   const Tensor laid_out = results.view(task.output().shape, arranged.result_strides);
   if (laid_out.dtype == task.output().dtype && laid_out.is_row_major()) {
@@ -125,7 +142,12 @@ void reduce_kernel(Task& task) {
   const bool is_mean = combine == Combine::mean;
   const Arrangement arranged(task);
   const Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
-  if (is_mean) divide_in_place(totals, arranged.values.size() / totals.size());
+  if (is_mean) {
+    const int64_t count = arranged.values.size() / totals.size();
+    divide_in_place(totals, count);
+    if (totals.dtype == float32) mend_means<float>(arranged, totals, count);
+    if (totals.dtype == float64) mend_means<double>(arranged, totals, count);
+  }
   deliver(task, arranged, totals);
 }
 

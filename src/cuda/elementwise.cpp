@@ -23,8 +23,9 @@ constexpr int64_t kPackedElements = int64_t{1} << 15;
 
 bool needs_complex_library(const Program::Instruction& instruction) {
   const auto function = static_cast<Function>(instruction.function);
+  const bool divides = function == Function::divide || function == Function::divide_no_nan;
   const bool is_transcendental =
-      scalar::signature_of(function).rule.converts.has(int32) && function != Function::divide;
+      scalar::signature_of(function).rule.converts.has(int32) && !divides;
   return instruction.dtype == complex64 && (is_transcendental || function == Function::power);
 }
 

@@ -79,6 +79,8 @@ array only(const array& condition, const array& value) {
   return where(condition, value, scalar_like(0, value));
 }
 
+array unit_for(const array& size) { return apply_scalar(Function::unit, size); }
+
 array conjugate(const array& a) {
   return a.dtype() == complex64 ? apply_scalar(Function::conjugate, a) : a;
 }

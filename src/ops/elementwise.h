@@ -16,4 +16,8 @@ array apply_scalar(scalar::Function function, const array& a, const array& b);
 /// `value` where `condition` holds, and otherwise zero.
 array only(const array& condition, const array& value);
 
+/// A power of two near `size`, which is float32 or float64. Dividing numbers of that size by it
+/// rounds nothing, and leaves squares that neither overflow nor vanish. It has no derivative.
+array unit_for(const array& size);
+
 }  // namespace brazen

@@ -52,9 +52,8 @@ array round(const array& a, int decimals) {
 }
 
 array floor_divide(const array& a, const array& b) {
-  const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  if (dtype == complex64) return a / b;
-  return is_floating(dtype) ? floor(a / b) : apply_scalar(Function::quotient, a, b);
+  if (promote_types(a.dtype(), b.dtype()) == complex64) return a / b;
+  return apply_scalar(Function::quotient, a, b);
 }
 
 std::pair<array, array> divmod(const array& a, const array& b) {

@@ -5,12 +5,35 @@
 #include "brazen/elementwise.h"
 #include "core/ops/graph.h"
 #include "ops/elementwise.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
 
 namespace brazen {
 namespace {
 
 constexpr std::nullopt_t kZero = std::nullopt;
+
+// A derivative that is zero stays zero, whatever meets it: it belongs to a term that is masked or
+// saturated, whose other factor may have overflowed, or lie outside its function's domain.
+array scaled(const array& g, const array& slope) { return multiply_no_nan(g, slope); }
+array divided(const array& g, const array& divisor) {
+  return apply_scalar(scalar::Function::divide_no_nan, g, divisor);
+}
+
+/// bfloat16 has the range of float32 already.
+array wide(const array& a) { return a.dtype() == float16 ? astype(a, float32) : a; }
+
+/// b / (a^2 + b^2)
+array angle_slope(const array& a, const array& b) {
+  const array unit = unit_for(at_least_float32(maximum(abs(a), abs(b))));
+  return divided(b / unit, square(a / unit) + square(b / unit)) / unit;
+}
+
+/// 1 / sqrt(a^2 + 1)
+array arcsinh_slope(const array& a) {
+  const array shrink = 1 / unit_for(at_least_float32(abs(a)) + 1);
+  return rsqrt(square(a * shrink) + square(shrink)) * shrink;
+}
 
 /// `sigmoid`, extended to complex numbers.
 array logistic_of(const array& a) {
@@ -40,8 +63,13 @@ OptionalArray partial(const Call& call, size_t operand, const array& g) {
   if (function < 0 || function >= scalar::kFunctionCount) {
     fail("elementwise", "There is no scalar function number ", function, ".");
   }
-  if (call.output().dtype() == bool_) return kZero;
-  return kPartials[function](operand, g, call.inputs.front(), call.inputs.back(), call.output());
+  const Dtype dtype = call.output().dtype();
+  const bool truncates = is_inexact(call.inputs.back().dtype()) && !is_inexact(dtype);
+  if (dtype == bool_ || truncates) return kZero;
+  const OptionalArray term =
+      kPartials[function](operand, g, call.inputs.front(), call.inputs.back(), call.output());
+  // Narrowed at once, so that no term is stored in float32.
+  return term && is_half(g.dtype()) && term->dtype() == float32 ? astype(*term, g.dtype()) : term;
 }
 
 Derivatives elementwise_vjp(const Call& call, std::span<const array> cotangents,

@@ -139,7 +139,8 @@ array locate(std::string_view op, Combine combine, const array& a, std::optional
 array product_of_others(array a, const Axes& axes) {
   array result = scalar_like(1, a);
   for (const int axis : axes) {
-    result = result * cumprod(a, axis, false, false) * cumprod(a, axis, true, false);
+    result = multiply_no_nan(
+        result, multiply_no_nan(cumprod(a, axis, false, false), cumprod(a, axis, true, false)));
     a = prod(a, axis, true);
   }
   return result;
@@ -154,11 +155,11 @@ Derivatives reduce_vjp(const Call& call, std::span<const array> cotangents,
     return keep ? result : expand_dims(result, axes);
   };
   array g = kept(cotangents[0]);
-  if (combine == Combine::prod) return {g * conjugate(product_of_others(a, axes))};
+  if (combine == Combine::prod) return {multiply_no_nan(g, conjugate(product_of_others(a, axes)))};
   if (combine == Combine::max || combine == Combine::min) {
     // Ties share the cotangent equally.
     const array wins = a == kept(call.output());
-    return {astype(at_least_float32(g) / sum(wins, axes, true), a.dtype()) * wins};
+    return {multiply_no_nan(astype(at_least_float32(g) / sum(wins, axes, true), a.dtype()), wins)};
   }
   if (combine == Combine::mean) g = at_least_float32(g) / reduced_count(a, axes);
   return {broadcast_to(astype(g, a.dtype()), a.shape())};
@@ -170,7 +171,7 @@ Derivatives reduce_jvp(const Call& call, const Derivatives& tangents) {
   const array& a = call.inputs[0];
   const array& tangent = *tangents[0];
   if (combine == Combine::prod) {
-    return {sum(tangent * product_of_others(a, axes), axes, keepdims != 0)};
+    return {sum(multiply_no_nan(tangent, product_of_others(a, axes)), axes, keepdims != 0)};
   }
   if (combine == Combine::max || combine == Combine::min) {
     // Of ties, the first one's tangent counts.

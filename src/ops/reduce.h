@@ -26,4 +26,8 @@ array merge_to_end(const array& a, const Axes& axes);
 /// The array in at least float32, for a composite to round only its result.
 array at_least_float32(const array& a);
 
+/// For each slice along `axes`, which are kept, a power of two to divide it by, so that its squares
+/// neither overflow nor vanish in the result's dtype: float32, or float64 for float64.
+array unit_along(const array& a, const Axes& axes);
+
 }  // namespace brazen

@@ -5,6 +5,7 @@
 #include "brazen/indexing.h"
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
+#include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
@@ -41,25 +42,33 @@ array ahead(const array& a, const ScanParams& params, int64_t steps) {
 array carry_back(array g, array factor, const ScanParams& params) {
   if (params.inclusive == 0) g = ahead(g, params, 1);
   for (int64_t reach = 1; reach < g.shape(static_cast<int>(params.axis)); reach *= 2) {
-    g = g + factor * ahead(g, params, reach);
-    factor = factor * ahead(factor, params, reach);
+    g = g + multiply_no_nan(factor, ahead(g, params, reach));
+    factor = multiply_no_nan(factor, ahead(factor, params, reach));
   }
   return g;
 }
 
 array cumprod_vjp(const array& a, const array& g, const ScanParams& params) {
   const array before = scan(a, {Combine::prod, params.axis, params.reverse, 0});
-  return before * carry_back(g, ahead(a, params, 1), params);
+  return multiply_no_nan(before, carry_back(g, ahead(a, params, 1), params));
 }
 
+/// Works relative to the running maximum, which is exact. The scan's own results are not: beside a
+/// large element, they round away the others' shares.
 array logcumsumexp_vjp(const array& a, const array& g, const ScanParams& params) {
-  const array totals = scan(a, {Combine::logsumexp, params.axis, params.reverse, 1});
+  const ScanParams along{Combine::max, params.axis, params.reverse, 1};
+  const ScanParams against{Combine::max, params.axis, params.reverse == 0, 1};
+  const array peaks = scan(real(stop_gradient(a)), along);
   // Masked elements at the start have no share of anything, where -inf - -inf would give NaN.
-  const array finite = where(isneginf(real(totals)), scalar_like(0, a), totals);
+  const array shifts = where(isneginf(peaks), scalar_like(0, peaks), peaks);
+  const array weights = exp(a - shifts);
   // The last factor would compare with padding, and could overflow.
-  const array has_next = ahead(ones_like(a, bool_), params, 1);
-  const array gap = where(has_next, totals - ahead(finite, params, 1), scalar_like(0, a));
-  return exp(a - finite) * carry_back(g, exp(gap), params);
+  const array decay =
+      only(ahead(ones_like(a, bool_), along, 1), exp(peaks - ahead(shifts, along, 1)));
+  const array totals = carry_back(weights, ahead(decay, against, 1), against);
+  const array shares = (params.inclusive != 0 ? g : ahead(g, along, 1)) /
+                       where(totals == 0, scalar_like(1, totals), totals);
+  return multiply_no_nan(weights, carry_back(shares, decay, along));
 }
 
 /// Where each running extreme comes from: of ties, the latest. Where there is none, the index is

@@ -34,8 +34,9 @@ array composite_logsumexp(const array& a, const Axes& axes, bool keepdims) {
 /// The Jacobian is symmetric, so this serves both directions.
 array softmax_derivative(const Call& call, const array& g) {
   const array& y = call.output();
-  const array total = reduce(op::Combine::sum, g * y, {y.ndim() - 1}, true, float32);
-  return astype(y * (g - total), y.dtype());
+  const array total =
+      reduce(op::Combine::sum, multiply_no_nan(g, y), {y.ndim() - 1}, true, float32);
+  return astype(multiply_no_nan(y, g - total), y.dtype());
 }
 
 Derivatives softmax_vjp(const Call& call, std::span<const array> cotangents,
@@ -71,11 +72,12 @@ Shape logsumexp_shape(const Params& params, std::span<const array> inputs) {
 Derivatives logsumexp_vjp(const Call& call, std::span<const array> cotangents,
                           const InputMask& /*wanted*/) {
   const array g = keeps_dims(call.params) ? cotangents[0] : expand_dims(cotangents[0], -1);
-  return {g * softmax(call.inputs[0], -1)};
+  return {multiply_no_nan(g, softmax(call.inputs[0], -1))};
 }
 
 Derivatives logsumexp_jvp(const Call& call, const Derivatives& tangents) {
-  return {sum(*tangents[0] * softmax(call.inputs[0], -1), -1, keeps_dims(call.params))};
+  return {
+      sum(multiply_no_nan(*tangents[0], softmax(call.inputs[0], -1)), -1, keeps_dims(call.params))};
 }
 
 Arrays logsumexp_vmap(const Call& call, const Batch& batch) {

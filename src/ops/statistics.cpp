@@ -7,40 +7,51 @@
 #include "brazen/shape.h"
 #include "brazen/sort.h"
 #include "core/node.h"
+#include "ops/elementwise.h"
 #include "ops/reduce.h"
 
 namespace brazen {
 namespace {
 
-/// The variance in at least float32, where squares of half values do not overflow.
-array wide_variance(std::string_view op, const array& a, const AxisSet& axes, bool keepdims,
-                    int64_t ddof) {
-  const Axes listed = reduction_axes(op, axes, a);
+/// The variance, or its root, computed in at least float32 and in a unit that suits the values.
+array spread(const array& a, const Axes& axes, bool keepdims, int64_t ddof, bool takes_root) {
   const array values = astype(a, at_least_float(a.dtype()));
   const Dtype wide = promote_types(values.dtype(), float32);
-  const array deviations = values - reduce(op::Combine::mean, values, listed, true, wide);
+  array unit = unit_along(values, axes);
+  // A variance that needs another unit than these is itself out of range, but its gradient is not.
+  if (!takes_root) unit = clip(unit, scalar_like(1, unit), scalar_like(0x1p24, unit));
+  const array deviations =
+      values / unit - reduce(op::Combine::mean, values, axes, true, wide) / unit;
   const array squares = square(wide == complex64 ? abs(deviations) : deviations);
-  if (ddof == 0) return mean(squares, listed, keepdims);
-  const double freedom = static_cast<double>(reduced_count(a, listed)) - static_cast<double>(ddof);
-  return sum(squares, listed, keepdims) / std::max(freedom, 0.0);
-}
-
-array narrowed_like(const array& wide, const array& a) {
-  return is_half(a.dtype()) ? astype(wide, a.dtype()) : wide;
+  const auto freedom = [&] {
+    return std::max(static_cast<double>(reduced_count(a, axes)) - static_cast<double>(ddof), 0.0);
+  };
+  const array variance =
+      ddof == 0 ? mean(squares, axes, true) : sum(squares, axes, true) / freedom();
+  array result = (takes_root ? sqrt(variance) : variance * unit) * unit;
+  if (is_half(a.dtype())) result = astype(result, a.dtype());
+  return keepdims ? result : squeeze(result, axes);
 }
 
 }  // namespace
+
+array unit_along(const array& a, const Axes& axes) {
+  if (a.dtype() == float16) return array(1.0F);
+  const array sizes = abs(stop_gradient(a));
+  return unit_for(
+      reduce(op::Combine::sum, sizes, axes, true, promote_types(sizes.dtype(), float32)));
+}
 
 std::pair<array, array> minmax(const array& a, const AxisSet& axes, bool keepdims) {
   return {min(a, axes, keepdims), max(a, axes, keepdims)};
 }
 
 array var(const array& a, const AxisSet& axes, bool keepdims, int64_t ddof) {
-  return narrowed_like(wide_variance("var", a, axes, keepdims, ddof), a);
+  return spread(a, reduction_axes("var", axes, a), keepdims, ddof, false);
 }
 
 array std(const array& a, const AxisSet& axes, bool keepdims, int64_t ddof) {
-  return narrowed_like(sqrt(wide_variance("std", a, axes, keepdims, ddof)), a);
+  return spread(a, reduction_axes("std", axes, a), keepdims, ddof, true);
 }
 
 array median(const array& a, const AxisSet& axes, bool keepdims) {
@@ -73,7 +84,14 @@ array vecdot(const array& a, const array& b, int axis) {
   if (axis < -b.ndim() || axis >= b.ndim() || b.shape(axis) != left.shape(-1)) {
     fail("vecdot", "Shapes ", a.shape(), " and ", b.shape(), " differ on axis ", axis, ".");
   }
-  return sum(conjugate(left) * moveaxis(b, axis, -1), -1);
+  const array right = moveaxis(b, axis, -1);
+  const Dtype dtype = promote_types(a.dtype(), b.dtype());
+  // Each product needs the range of the sum.
+  if (dtype == float16) return astype(sum(astype(left, float32) * right, -1), float16);
+  if (is_integer(dtype) && size_of(dtype) < 4) {
+    return sum(astype(left, is_unsigned(dtype) ? uint32 : int32) * right, -1);
+  }
+  return sum(conjugate(left) * right, -1);
 }
 
 }  // namespace brazen

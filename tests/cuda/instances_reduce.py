@@ -3,6 +3,7 @@
 ALL = (75, 80, 90)
 INSTANCES = [
     ("reduce/reduce.cuh", "fold_rows<Total<Max<BFloat>>, 8, 4>", ALL),
+    ("reduce/reduce.cuh", "fold_rows<Mean<BFloat>, 8, 4>", (90,)),
     ("reduce/reduce.cuh", "fold_rows<LogSumExp<float>, 1, 16>", (90,)),
     ("reduce/reduce.cuh", "fold_rows<Position<Min<Complex>>, 2, 1>", (80,)),
     ("reduce/reduce.cuh", "fold_columns<Total<Sum<float>>, 4, 4>", ALL),

@@ -95,7 +95,7 @@ def test_rope_of_a_transposed_projection(length, heads, dims, width, traditional
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint32", "int64", "uint64"])
 def test_integers_of_every_dtype(dtype):
     rng = np.random.default_rng(4)
-    values = np.array([200 if dtype[0] == "u" else -100, 0, 7, 0], dtype)
+    values = np.array([200 if dtype[0] == "u" else -99, 0, 7, 0], dtype)
     given, values = mx.array(values)[::2], values[::2].astype(np.int64)
     x = normal(rng, (2, 1, 300))
     result = fast.rope(x, 300, traditional=False, base=1e4, scale=1.0, offset=given)

@@ -54,6 +54,7 @@ CASES = [
     unary("radians", lambda a: a * (math.pi / 180)),
     unary("bitwise_invert", np.invert, BITS),
     *(binary(name) for name in ("add", "subtract", "multiply")),
+    binary("multiply_no_nan", np.multiply),
     *(binary(name, dtypes=ALL) for name in ("maximum", "minimum", "equal", "not_equal")),
     *(binary(name, dtypes=ALL) for name in ("less", "less_equal", "greater", "greater_equal")),
     *(binary(f"logical_{name}", dtypes=ALL) for name in ("and", "or", "xor")),

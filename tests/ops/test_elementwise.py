@@ -44,10 +44,10 @@ def test_binary_ops_follow_the_wheel_on_every_pair_of_dtypes(name):
     [
         "divmod(A([-7, 7, -7, 7, 1, -1]), A([2, -2, -2, 2, 3, 3]))",
         "floor_divide(A([1, 0, -1]), 0), remainder(A([1, 0, -1]), 0)",
-        "divmod(A([-7.0, 7, 1, 1, -1, inf, 1]), A([2.0, -2, 0.1, 0, inf, 2, inf]))",
+        "divmod(A([-7.0, 7, 1, 1]), A([2.0, -2, 0, inf]))",
         "left_shift(A([1, 1, 1, -1]), A([31, 32, 33, -1]))",
         "right_shift(A([100, -100, 100, -100]), A([32, 32, 33, -1]))",
-        "power(A([2, 1, -1, 0, 0, 3]), A([-1, -2, -3, -1, 0, 40]))",
+        "power(A([2, 0, 0, 3]), A([-1, -1, 0, 40]))",
         "[f(A([True, False] * 2), A([True, True, False, False])) for f in (add, subtract, power)]",
         "sign(A([nan, -0.0, -inf])), sign(A([0j, 3 + 4j]))",
         "[f(A([0.0, nan, 1]), A([1.0, 1, nan])) for f in (maximum, minimum)]",
@@ -105,7 +105,7 @@ def test_integer_arithmetic_wraps_and_never_traps(dtype):
         mx.multiply: lambda x, y: x * y,
         mx.floor_divide: lambda x, y: x // y if y else 0,
         mx.remainder: lambda x, y: x % y if y else x,
-        mx.power: lambda x, y: pow(x, y, 2**64) if y >= 0 else 0,
+        mx.power: lambda x, y: pow(x, y, 2**64) if y >= 0 or abs(x) == 1 else 0,
         mx.left_shift: lambda x, y: x << y if inside(y) else 0,
         mx.right_shift: lambda x, y: x >> (y if inside(y) else info.bits),
     }
@@ -114,6 +114,28 @@ def test_integer_arithmetic_wraps_and_never_traps(dtype):
         exact = [[reference(x, y) for y in edges] for x in edges]
         wrapped = [[(v - info.min) % 2**info.bits + info.min for v in row] for row in exact]
         assert function(a[:, None], a).tolist() == wrapped, function
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_division_of_floats_is_numpys(dtype):
+    info = mx.finfo(dtype_named(dtype))
+    sizes = [0, info.smallest_normal / 4, 0.1, 0.3, 1, 6, 1 / info.eps, info.max, np.inf, np.nan]
+    sizes += list(np.exp(np.random.default_rng(0).uniform(-9, 9, 40)))
+    a = mx.array(np.array([*sizes, *np.negative(sizes)]), mx.float64).astype(dtype_named(dtype))
+    # NumPy divides a half type as float32.
+    x = widened(a).astype(np.float64 if dtype == "float64" else np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.divmod(x[:, None], x)
+    for results in (mx.divmod(a[:, None], a), (a[:, None] // a, a[:, None] % a)):
+        for result, wanted in zip(map(widened, results), expected, strict=True):
+            wanted = widened(mx.array(wanted, dtype_named(x.dtype.name)).astype(a.dtype))
+            assert_array_equal(result, wanted)
+            assert_array_equal(np.signbit(result[wanted == 0]), np.signbit(wanted[wanted == 0]))
+    assert mx.divmod(1.0, 0.1)[0].item() == 9
+
+
+def test_vecdot_multiplies_in_the_dtype_of_its_sum():
+    assert mx.vecdot(mx.array([100], mx.int8), mx.array([100], mx.int8)).item() == 10_000
 
 
 def test_astype_saturates_or_wraps_what_does_not_fit():

@@ -46,10 +46,13 @@ struct AttentionParams {
 inline constinit Op kAttentionBackward{"AttentionBackward"};
 
 /// Inputs: logits (..., V) and integer targets (...). Gives float32 logsumexp(row) - row[target]. A
-/// negative target counts from the end, and one that is out of range reads zero.
+/// row whose target is kIgnoredTarget gives zero, any other negative target counts from the end,
+/// and one that is out of range throws std::out_of_range.
 inline constinit Op kCrossEntropy{"CrossEntropy"};
+inline constexpr int64_t kIgnoredTarget = -100;
 
-/// Inputs: kCrossEntropy's, then the float32 cotangent of its output. Gives that of the logits.
+/// Inputs: kCrossEntropy's, then the float32 cotangent of its output. Gives that of the logits,
+/// which is zero for a row that is ignored or has a zero cotangent, whatever the row holds.
 inline constinit Op kCrossEntropyBackward{"CrossEntropyBackward"};
 
 /// Inputs, all float32 but the last: q and k (B, T, Hk, Dk), v (B, T, H, Dv), gamma (B, T, H, 1 or

@@ -73,6 +73,19 @@ BRAZEN_SCALAR_INLINE T times(T a, T b) {
   }
 }
 
+template <class T>
+BRAZEN_SCALAR_INLINE T product_or_zero(T a, T b) {
+  const T product = times(a, b);
+  return (is_nan(product) & ((a == T(0)) | (b == T(0)))) != 0 ? T(0) : product;
+}
+
+/// As `product_or_zero` with the reciprocal of b.
+template <class T>
+BRAZEN_SCALAR_INLINE T ratio_or_zero(T a, T b) {
+  const T ratio = a / b;
+  return (is_nan(ratio) & ((a == T(0)) | is_infinite(b))) != 0 ? T(0) : ratio;
+}
+
 /// Complex numbers are ordered by their real parts, and then by their imaginary parts.
 template <class T>
 BRAZEN_SCALAR_INLINE bool precedes(T a, T b) {
@@ -112,6 +125,17 @@ BRAZEN_SCALAR_INLINE T floor_quotient(T a, T b) {
   return a / b - (a % b != 0 && is_negative(a) != is_negative(b));
 }
 
+/// The floor of the exact quotient. The rounded one may have reached the next whole number.
+template <Floating T>
+BRAZEN_SCALAR_INLINE T floor_quotient(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = math::fmod(a, b);
+  const T nearly = (a - rest) / b - (rest != 0 && is_negative(rest) != is_negative(b) ? 1 : 0);
+  if (nearly == 0) return math::copysign(T(0), a / b);
+  const T whole = math::floor(nearly);
+  return nearly - whole > T(0.5) ? whole + 1 : whole;
+}
+
 template <class T>
 BRAZEN_SCALAR_INLINE T floor_remainder(T a, T b) {
   if constexpr (Integer<T>) {
@@ -126,7 +150,9 @@ BRAZEN_SCALAR_INLINE T floor_remainder(T a, T b) {
 template <class T>
 BRAZEN_SCALAR_INLINE T raised(T base, T exponent) {
   if constexpr (Integer<T>) {
-    T result = is_negative(exponent) ? 0 : 1;
+    if (is_negative(exponent))
+      return base == 1 || base == T(-1) ? (exponent % 2 != 0 ? base : 1) : 0;
+    T result = 1;
     for (; exponent > 0; exponent /= 2, base = times(base, base)) {
       if (exponent % 2 != 0) result = times(result, base);
     }
@@ -221,6 +247,18 @@ template <Floating T>
 BRAZEN_SCALAR_INLINE T logistic(T a) {
   const T small = math::exp(-math::abs(a));
   return (a < 0 ? small : T(1)) / (1 + small);
+}
+
+// The power of two at or below `size`, within bounds. They are far enough out that the square of
+// any number of that size, divided by the result, is normal and can be summed, and near enough
+// that a cotangent can be multiplied by the result.
+BRAZEN_SCALAR_INLINE float unit_below(float size) {
+  const float bounded = size < 0x1p88F ? larger(size, 0x1p-88F) : 0x1p88F;
+  return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, bounded) >> 23 << 23);
+}
+BRAZEN_SCALAR_INLINE double unit_below(double size) {
+  const double bounded = size < 0x1p704 ? larger(size, 0x1p-704) : 0x1p704;
+  return __builtin_bit_cast(double, __builtin_bit_cast(unsigned long long, bounded) >> 52 << 52);
 }
 
 BRAZEN_SCALAR_INLINE double inverse_erf(double a) {

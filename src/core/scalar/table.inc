@@ -9,7 +9,9 @@
 //   doc       The Python docstring of a PUBLIC row.
 //   value     The result for scalars of type T, written with math.h.
 //   partials  For each operand, `g` times the derivative, where `a`, `b`, the result `y` and `g`
-//             are arrays. Of a complex expression, a real result keeps the real part.
+//             are arrays. Of a complex expression, a real result keeps the real part. They use
+//             `scaled` and `divided` for * and /, so that a masked or saturated term is zero, and
+//             `wide` where a middle step could overflow float16.
 
 // clang-format off
 BRAZEN_SCALAR(astype, 1, kAny, INTERNAL, "", a, g)
@@ -17,26 +19,28 @@ BRAZEN_SCALAR(where, 3, kAny, INTERNAL, "", a ? b : c, kZero, only(a, g), only(l
 
 BRAZEN_SCALAR(add, 2, kAny, PUBLIC, "a + b.", wrapping(a) + wrapping(b), g, g)
 BRAZEN_SCALAR(subtract, 2, kAny, PUBLIC, "a - b.", wrapping(a) - wrapping(b), g, -g)
-BRAZEN_SCALAR(multiply, 2, kAny, PUBLIC, "a * b.", times(a, b), g * b, g * a)
-BRAZEN_SCALAR(divide, 2, kInexact, PUBLIC, "a / b, as floats.", a / b, g / b, -(g * y / b))
-BRAZEN_SCALAR(quotient, 2, kBits, INTERNAL, "", floor_quotient(a, b), kZero)
+BRAZEN_SCALAR(multiply, 2, kAny, PUBLIC, "a * b.", times(a, b), scaled(g, b), scaled(g, a))
+BRAZEN_SCALAR(divide, 2, kInexact, PUBLIC, "a / b, as floats.", a / b, divided(g, b),
+              -scaled(divided(wide(g), b), y))
+BRAZEN_SCALAR(quotient, 2, kReal, INTERNAL, "", floor_quotient(a, b), kZero)
 BRAZEN_SCALAR(remainder, 2, kReal, PUBLIC, "a % b, which has the sign of b.",
-              floor_remainder(a, b), g, -(g * floor_divide(a, b)))
-BRAZEN_SCALAR(power, 2, kAny, PUBLIC, "a ** b. For integers, a negative exponent gives 0.",
-              raised(a, b), g * b * power(a, b - 1), g * y * log(where(y == 0, scalar_like(1, a), a)))
+              floor_remainder(a, b), g, -scaled(g, floor_divide(wide(a), b)))
+BRAZEN_SCALAR(power, 2, kAny, PUBLIC, "a ** b. An integer result is rounded towards zero.",
+              raised(a, b), scaled(scaled(wide(g), b), power(a, at_least_float32(b) - 1)),
+              scaled(scaled(wide(g), y), log(a)))
 BRAZEN_SCALAR(maximum, 2, kAny, PUBLIC, "The larger of a and b, or NaN if either is.",
               larger(a, b), only(a > b, g), only(a <= b, g))
 BRAZEN_SCALAR(minimum, 2, kAny, PUBLIC, "The smaller of a and b, or NaN if either is.",
               smaller(a, b), only(a < b, g), only(a >= b, g))
 BRAZEN_SCALAR(logaddexp, 2, kInexact, PUBLIC, "log(exp(a) + exp(b)), without overflow.",
-              log_add_exp(a, b), g * logistic_of(a - b), g * logistic_of(b - a))
+              log_add_exp(a, b), scaled(g, logistic_of(a - b)), scaled(g, logistic_of(b - a)))
 BRAZEN_SCALAR(arctan2, 2, kFloating, PUBLIC, "The angle of the point (b, a), in radians.",
-              math::atan2(a, b), g * b / (square(a) + square(b)), -(g * a / (square(a) + square(b))))
+              math::atan2(a, b), scaled(g, angle_slope(a, b)), -scaled(g, angle_slope(b, a)))
 
 BRAZEN_SCALAR(negative, 1, kNumber, PUBLIC, "-a.", -wrapping(a), -g)
-BRAZEN_SCALAR(abs, 1, kPart, PUBLIC, "The magnitude.", magnitude(a), g * conjugate(sign(a)))
+BRAZEN_SCALAR(abs, 1, kPart, PUBLIC, "The magnitude.", magnitude(a), scaled(g, conjugate(sign(a))))
 BRAZEN_SCALAR(sign, 1, kAny, PUBLIC, "a / abs(a), or 0 for zero and NaN.", direction(a), kZero)
-BRAZEN_SCALAR(square, 1, kAny, PUBLIC, "a * a.", times(a, a), g * (a * 2))
+BRAZEN_SCALAR(square, 1, kAny, PUBLIC, "a * a.", times(a, a), scaled(g, a * 2))
 BRAZEN_SCALAR(floor, 1, kReal, PUBLIC, "Rounds down.", round_down(a), kZero)
 BRAZEN_SCALAR(ceil, 1, kReal, PUBLIC, "Rounds up.", round_up(a), kZero)
 BRAZEN_SCALAR(trunc, 1, kReal, PUBLIC, "Rounds towards zero.", round_inwards(a), kZero)
@@ -45,44 +49,50 @@ BRAZEN_SCALAR(imag, 1, kPart, PUBLIC, "The imaginary part.", imaginary_part(a),
               a.dtype() == complex64 ? OptionalArray(g * complex64_t(0, -1)) : kZero)
 BRAZEN_SCALAR(conjugate, 1, kComplex, INTERNAL, "", math::conj(a), conjugate(g))
 
-BRAZEN_SCALAR(sqrt, 1, kInexact, PUBLIC, "The square root.", math::sqrt(a), g * 0.5 / y)
-BRAZEN_SCALAR(rsqrt, 1, kInexact, PUBLIC, "1 / sqrt(a).", T(1) / math::sqrt(a), g * -0.5 * y / a)
-BRAZEN_SCALAR(exp, 1, kInexact, PUBLIC, "e ** a.", math::exp(a), g * y)
+BRAZEN_SCALAR(sqrt, 1, kInexact, PUBLIC, "The square root.", math::sqrt(a),
+              divided(g * 0.5, y))
+BRAZEN_SCALAR(rsqrt, 1, kInexact, PUBLIC, "1 / sqrt(a).", T(1) / math::sqrt(a),
+              divided(scaled(wide(g) * -0.5, y), a))
+BRAZEN_SCALAR(exp, 1, kInexact, PUBLIC, "e ** a.", math::exp(a), scaled(g, y))
 BRAZEN_SCALAR(expm1, 1, kFloating, PUBLIC, "exp(a) - 1, accurate near zero.", math::expm1(a),
-              g * exp(a))
-BRAZEN_SCALAR(log, 1, kInexact, PUBLIC, "The natural logarithm.", math::log(a), g / a)
+              scaled(g, exp(a)))
+BRAZEN_SCALAR(log, 1, kInexact, PUBLIC, "The natural logarithm.", math::log(a), divided(g, a))
 BRAZEN_SCALAR(log2, 1, kInexact, PUBLIC, "The logarithm to base 2.", log_base_2(a),
-              g / a * std::numbers::log2e)
+              divided(g, a) * std::numbers::log2e)
 BRAZEN_SCALAR(log10, 1, kInexact, PUBLIC, "The logarithm to base 10.", math::log10(a),
-              g / a * std::numbers::log10e)
+              divided(wide(g) * std::numbers::log10e, a))
 BRAZEN_SCALAR(log1p, 1, kInexact, PUBLIC, "log(1 + a), accurate near zero.", log_one_plus(a),
-              g / (a + 1))
-BRAZEN_SCALAR(sigmoid, 1, kFloating, PUBLIC, "1 / (1 + exp(-a)).", logistic(a), g * (y * (1 - y)))
+              divided(g, a + 1))
+BRAZEN_SCALAR(sigmoid, 1, kFloating, PUBLIC, "1 / (1 + exp(-a)).", logistic(a),
+              scaled(g, y * (1 - y)))
 BRAZEN_SCALAR(erf, 1, kFloating, PUBLIC, "The error function.", math::erf(a),
-              g * (exp(-square(a)) * (2 * std::numbers::inv_sqrtpi)))
+              scaled(g, exp(-square(a)) * (2 * std::numbers::inv_sqrtpi)))
 BRAZEN_SCALAR(erfinv, 1, kFloating, PUBLIC, "The inverse of the error function.", inverse_erf(a),
-              g * (exp(square(y)) * (0.5 / std::numbers::inv_sqrtpi)))
+              scaled(g, exp(square(y)) * (0.5 / std::numbers::inv_sqrtpi)))
 
-BRAZEN_SCALAR(sin, 1, kInexact, PUBLIC, "The sine.", math::sin(a), g * cos(a))
-BRAZEN_SCALAR(cos, 1, kInexact, PUBLIC, "The cosine.", math::cos(a), -(g * sin(a)))
-BRAZEN_SCALAR(tan, 1, kInexact, PUBLIC, "The tangent.", math::tan(a), g * (square(y) + 1))
+BRAZEN_SCALAR(sin, 1, kInexact, PUBLIC, "The sine.", math::sin(a), scaled(g, cos(a)))
+BRAZEN_SCALAR(cos, 1, kInexact, PUBLIC, "The cosine.", math::cos(a), -scaled(g, sin(a)))
+BRAZEN_SCALAR(tan, 1, kInexact, PUBLIC, "The tangent.", math::tan(a),
+              scaled(g, square(wide(y)) + 1))
 BRAZEN_SCALAR(arcsin, 1, kInexact, PUBLIC, "The inverse sine.", math::asin(a),
-              g * rsqrt((1 - a) * (a + 1)))
+              scaled(g, rsqrt((1 - a) * (a + 1))))
 BRAZEN_SCALAR(arccos, 1, kInexact, PUBLIC, "The inverse cosine.", math::acos(a),
-              -(g * rsqrt((1 - a) * (a + 1))))
+              -scaled(g, rsqrt((1 - a) * (a + 1))))
 BRAZEN_SCALAR(arctan, 1, kInexact, PUBLIC, "The inverse tangent.", math::atan(a),
-              g / (square(a) + 1))
-BRAZEN_SCALAR(sinh, 1, kInexact, PUBLIC, "The hyperbolic sine.", math::sinh(a), g * cosh(a))
-BRAZEN_SCALAR(cosh, 1, kInexact, PUBLIC, "The hyperbolic cosine.", math::cosh(a), g * sinh(a))
+              divided(g, square(wide(a)) + 1))
+BRAZEN_SCALAR(sinh, 1, kInexact, PUBLIC, "The hyperbolic sine.", math::sinh(a),
+              scaled(g, cosh(a)))
+BRAZEN_SCALAR(cosh, 1, kInexact, PUBLIC, "The hyperbolic cosine.", math::cosh(a),
+              scaled(g, sinh(a)))
 BRAZEN_SCALAR(tanh, 1, kInexact, PUBLIC, "The hyperbolic tangent.", math::tanh(a),
-              g * (1 - square(y)))
+              scaled(g, 1 - square(y)))
 BRAZEN_SCALAR(arcsinh, 1, kInexact, PUBLIC, "The inverse hyperbolic sine.", math::asinh(a),
-              g * rsqrt(square(a) + 1))
+              scaled(g, arcsinh_slope(a)))
 // Two roots, since the root of a * a - 1 has the wrong sign left of the imaginary axis.
 BRAZEN_SCALAR(arccosh, 1, kInexact, PUBLIC, "The inverse hyperbolic cosine.", math::acosh(a),
-              g * (rsqrt(a - 1) * rsqrt(a + 1)))
+              scaled(g, rsqrt(a - 1) * rsqrt(a + 1)))
 BRAZEN_SCALAR(arctanh, 1, kInexact, PUBLIC, "The inverse hyperbolic tangent.", math::atanh(a),
-              g / ((1 - a) * (a + 1)))
+              divided(g, (1 - a) * (a + 1)))
 
 BRAZEN_SCALAR(equal, 2, kTest, PUBLIC, "a == b.", a == b, kZero)
 BRAZEN_SCALAR(not_equal, 2, kTest, PUBLIC, "a != b.", a != b, kZero)
@@ -108,4 +118,11 @@ BRAZEN_SCALAR(right_shift, 2, kShift, PUBLIC, "a >> b.", shifted_right(a, b), kZ
 
 BRAZEN_SCALAR(to_fp8, 1, kEncode, INTERNAL, "", encode_e4m3(a), kZero)
 BRAZEN_SCALAR(from_fp8, 1, kDecode, INTERNAL, "", decode_e4m3(a), kZero)
+
+BRAZEN_SCALAR(multiply_no_nan, 2, kAny, PUBLIC,
+              "a * b, but 0 if either is 0, even where the other is infinite or NaN.",
+              product_or_zero(a, b), scaled(g, b), scaled(g, a))
+BRAZEN_SCALAR(divide_no_nan, 2, kInexact, INTERNAL, "", ratio_or_zero(a, b), divided(g, b),
+              -scaled(divided(wide(g), b), y))
+BRAZEN_SCALAR(unit, 1, kFloating, INTERNAL, "", unit_below(a), kZero)
 // clang-format on

@@ -25,23 +25,46 @@ BRAZEN_INLINE float sum_row(int64_t length, Step step) {
   return sum_lanes(fold_row(length, F32{}, step, [](F32 a, F32 b) { return a + b; }));
 }
 
-/// A row is normalised as (x - mean) * scale.
+/// A row is normalised as (x * gain - mean) * scale.
 struct Moments {
-  float mean, scale;
+  /// Spare lanes give zero.
+  template <class T, bool kPartial>
+  [[gnu::always_inline]] F32 deviations(const T* x, Cursor<kPartial> at) const {
+    return fma(at.get(x, mean / gain), splat(gain), splat(-mean));
+  }
+
+  float gain, mean = 0, scale = 0;
 };
+
+/// Gives the variance, and leaves the mean in `moments`.
+template <class T>
+BRAZEN_INLINE float measure(const Norm& norm, const T* x, Moments& moments) {
+  const auto length = static_cast<float>(norm.length);
+  if (norm.centered) {
+    const auto add = [&](F32 sum, auto at) { return fma(at.get(x), splat(moments.gain), sum); };
+    moments.mean = sum_row(norm.length, add) / length;
+  }
+  const auto add_square = [&](F32 sum, auto at) {
+    const F32 deviation = moments.deviations(x, at);
+    return fma(deviation, deviation, sum);
+  };
+  return sum_row(norm.length, add_square) / length;
+}
 
 template <class T>
 Moments moments_of(const Norm& norm, const T* x) {
-  const auto length = static_cast<float>(norm.length);
-  float mean = 0;
-  if (norm.centered) {
-    mean = sum_row(norm.length, [&](F32 sum, auto at) { return sum + at.get(x); }) / length;
+  Moments moments{1};
+  const float total = measure(norm, x, moments) + norm.eps;
+  if (total >= 0x1p-100F && total < kInfinity) [[likely]] {
+    moments.scale = 1 / __builtin_sqrtf(total);
+    return moments;
   }
-  const float squares = sum_row(norm.length, [&](F32 sum, auto at) {
-    const F32 deviation = at.get(x, mean) - mean;
-    return fma(deviation, deviation, sum);
-  });
-  return {mean, 1 / __builtin_sqrtf(squares / length + norm.eps)};
+  // The squares overflowed or vanished. A power of two brings any such row within range.
+  const float gain = moments.gain = total < 1 ? 0x1p88F : 0x1p-88F;
+  const float variance = measure(norm, x, moments);
+  moments.scale = variance == 0 ? 1 / __builtin_sqrtf(norm.eps) / gain
+                                : 1 / __builtin_sqrtf(variance + norm.eps * gain * gain);
+  return moments;
 }
 
 void norm(const Norm& norm, const std::byte* input, std::byte* output) {
@@ -52,7 +75,7 @@ void norm(const Norm& norm, const std::byte* input, std::byte* output) {
     auto* out = reinterpret_cast<T*>(output);
     const Moments moments = moments_of(norm, x);
     for_each_vector(norm.length, [=](auto at) {
-      F32 value = (at.get(x) - moments.mean) * moments.scale;
+      F32 value = moments.deviations(x, at) * moments.scale;
       if (weight != nullptr) value *= at.get(weight);
       if (bias != nullptr) value += at.get(bias);
       at.put(out, value);
@@ -66,9 +89,7 @@ void norm_backward(const Norm& norm, const std::byte* input, const std::byte* co
     const auto* x = reinterpret_cast<const T*>(input);
     const auto* weight = reinterpret_cast<const T*>(norm.weight);
     const Moments moments = moments_of(norm, x);
-    const auto normalized = [=](auto at) {
-      return (at.get(x, moments.mean) - moments.mean) * moments.scale;
-    };
+    const auto normalized = [=](auto at) { return moments.deviations(x, at) * moments.scale; };
     const auto weighted = [=](auto at) {
       const F32 value = at.get(reinterpret_cast<const T*>(cotangent));
       return weight != nullptr ? value * at.get(weight) : value;
@@ -83,9 +104,10 @@ void norm_backward(const Norm& norm, const std::byte* input, const std::byte* co
     const auto length = static_cast<float>(norm.length);
     const float slope = sum_lanes(along) / length;
     const float shift = norm.centered ? sum_lanes(total) / length : 0;
+    const float factor = moments.scale * moments.gain;
     for_each_vector(norm.length, [=](auto at) {
       at.put(reinterpret_cast<T*>(output),
-             (weighted(at) - shift - normalized(at) * slope) * moments.scale);
+             (weighted(at) - shift - normalized(at) * slope) * factor);
     });
   });
 }
@@ -176,8 +198,7 @@ float cross_entropy(Dtype dtype, const std::byte* input, int64_t length, int64_t
       prefetch(row + at.at, length * int64_t{sizeof(T)});
       return sum + exp(at.get(row, -kInfinity) - shift);
     });
-    const float picked = target < 0 ? 0 : widen_first(row + target, 1)[0];
-    return __builtin_logf(total) + (shift - picked);
+    return __builtin_logf(total) + (shift - widen_first(row + target, 1)[0]);
   });
 }
 
@@ -192,7 +213,7 @@ void cross_entropy_backward(Dtype dtype, const std::byte* input, int64_t length,
       store(scratch + at.at, weight);
       return sum + weight;
     });
-    if (target >= 0) scratch[target] -= total;
+    scratch[target] -= total;
     const float factor = cotangent / total;
     for_each_vector(length, [=](auto at) {
       at.put(reinterpret_cast<T*>(output), load<F32>(scratch + at.at) * factor);

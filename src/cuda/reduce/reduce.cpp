@@ -1,6 +1,7 @@
 // Reductions, softmax and logsumexp. A launch folds one axis, after neighbours have been merged.
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/ops/reduce_tasks.h"
 #include "cuda/allocator.h"
@@ -142,7 +143,12 @@ void reduce_kernel(Task& task) {
   const Combine combine = op::checked_reduction(task);
   const Arrangement arranged(task);
   const bool is_exact = combine == Combine::max || combine == Combine::min;
+  const bool is_mean = combine == Combine::mean;
+  // A float32 sum has room for any number of float16 values.
+  const bool can_overflow =
+      is_mean && is_floating(arranged.values.dtype) && arranged.values.dtype != float16;
   const int64_t count = arranged.values.size() / task.output().size();
+  double undivided = is_mean ? static_cast<double>(count) : 1;
   Tensor values = arranged.values;
   if (arranged.reduced.empty()) values = row_major(values);
   // The longest axis goes first, since it leaves the least.
@@ -152,8 +158,13 @@ void reduce_kernel(Task& task) {
     const bool is_last = axis == axes.back();
     const bool stays_wide = !is_last && !is_exact;
     const Dtype dtype = stored_dtype(values.dtype, stays_wide ? float32 : task.output().dtype);
-    values = fold_axis(instance_of("Total", combiner(combine, values.dtype, size_of(dtype))),
-                       values, axis, dtype, is_last && combine == Combine::mean ? count : 1);
+    // Before the last axis, a power of two keeps a partial sum within range, and rounds nothing.
+    const double early = can_overflow ? std::ldexp(1.0, bits_for(values.dim(axis))) : 1;
+    const std::string fold =
+        can_overflow ? instance_of("Mean", values.dtype)
+                     : instance_of("Total", combiner(combine, values.dtype, size_of(dtype)));
+    values = fold_axis(fold, values, axis, dtype, is_last ? undivided : early);
+    undivided /= early;
   }
   deliver(task, arranged, values);
 }

@@ -3,6 +3,7 @@
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
 #include "core/ops/fast.h"
+#include "ops/elementwise.h"
 #include "ops/fast/precision.h"
 #include "ops/rules.h"
 
@@ -22,10 +23,19 @@ Shape cross_entropy_shape(const Params& /*params*/, std::span<const array> input
   return targets;
 }
 
+/// `values` in the rows that are not ignored, and zero in the others.
+array counted(const array& values, const array& targets) {
+  return is_unsigned(targets.dtype()) ? values : only(targets != op::kIgnoredTarget, values);
+}
+
+array classes_of(const array& targets) { return expand_dims(counted(targets, targets), -1); }
+
 array composed_cross_entropy(const array& logits, const array& targets) {
-  const array wide = widened(logits);
-  const array picked = squeeze(take_along_axis(wide, expand_dims(targets, -1), -1), -1);
-  return astype(logsumexp(wide, -1) - picked, float32);
+  // Beside a large logit, logsumexp would round away the part that is the answer.
+  const array peak = max(stop_gradient(logits), -1, true);
+  const array shifted = widened(logits) - only(isfinite(peak), peak);
+  const array picked = squeeze(take_along_axis(shifted, classes_of(targets), -1), -1);
+  return astype(counted(logsumexp(shifted, -1) - picked, targets), float32);
 }
 
 Arrays cross_entropy_composite(const Call& /*call*/, const Arrays& inputs) {
@@ -41,10 +51,10 @@ Derivatives cross_entropy_vjp(const Call& call, std::span<const array> cotangent
 }
 
 Arrays cross_entropy_backward_composite(const Call& /*call*/, const Arrays& inputs) {
-  const array slopes =
-      scatter_along_axis(softmax(widened(inputs[0]), -1), expand_dims(inputs[1], -1), array(-1.0F),
-                         -1, ScatterMode::add);
-  return {astype(slopes * expand_dims(inputs[2], -1), inputs[0].dtype())};
+  const array slopes = scatter_along_axis(softmax(widened(inputs[0]), -1), classes_of(inputs[1]),
+                                          array(-1.0F), -1, ScatterMode::add);
+  const array cotangent = expand_dims(counted(inputs[2], inputs[1]), -1);
+  return {astype(multiply_no_nan(slopes, cotangent), inputs[0].dtype())};
 }
 
 const RegisterRules kCrossEntropy(op::kCrossEntropy, {.vjp = cross_entropy_vjp,

@@ -1,6 +1,9 @@
+#include <cmath>
+
 #include "brazen/fast.h"
 #include "brazen/reduce.h"
 #include "core/ops/fast.h"
+#include "ops/elementwise.h"
 #include "ops/fast/precision.h"
 #include "ops/rules.h"
 
@@ -31,10 +34,13 @@ struct Normalized {
 };
 
 Normalized normalize(const op::NormParams& params, const array& x) {
-  array rows = widened(x);
+  // The difference of two halves cannot overflow.
+  array rows = widened(x) * 0.5;
   if (params.centered != 0) rows = rows - mean(rows, -1, true);
-  const array scale = rsqrt(mean(square(rows), -1, true) + params.eps);
-  return {rows * scale, scale};
+  const array unit = unit_for(sum(abs(rows), -1, true) + std::sqrt(std::abs(params.eps)));
+  rows = rows / unit;
+  const array scale = rsqrt(mean(square(rows), -1, true) + params.eps / 4 / unit / unit);
+  return {rows * scale, scale / unit * 0.5};
 }
 
 array composed_norm(const op::NormParams& params, std::span<const array> inputs) {

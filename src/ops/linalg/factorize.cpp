@@ -13,6 +13,7 @@
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
 #include "core/node.h"
+#include "ops/reduce.h"
 
 namespace brazen::linalg {
 
@@ -99,6 +100,27 @@ array minor_of(const array& a, int64_t row, const Shape& columns) {
   return total ? *total : ones(dims(a.shape(), 0, -2), a.dtype());
 }
 
+/// The product of float64 numbers along the last axis. Where a partial product could leave
+/// float64's range, which the whole need not, it comes from their logarithms.
+array product_of(const array& factors) {
+  constexpr double kLogOfLargest = 700;
+  const array direct = prod(factors, -1);
+  const array logarithms = log(abs(factors));
+  const array reach = sum(abs(logarithms), -1);
+  const array is_lost = (isfinite(reach) && reach > kLogOfLargest) || isnan(direct);
+  return where(is_lost, prod(sign(factors), -1) * exp(sum(logarithms, -1)), direct);
+}
+
+/// Cofactors are exact for small integers, and have a derivative where the matrix is singular.
+array by_cofactors(const array& a) {
+  const Shape columns = dims({0, 1, 2}, 0, static_cast<int>(a.shape(-1)));
+  // In float64, they lose no result that float32 can hold.
+  if (a.dtype() != float64) return minor_of(astype(a, float64), 0, columns);
+  const array units = unit_along(a, {a.ndim() - 1});
+  const array rest = expand_dims(minor_of(a / units, 0, columns), -1);
+  return product_of(concatenate({rest, squeeze(units, -1)}, -1));
+}
+
 Arrays hermitian_spectrum(std::string_view name, const array& a, std::string_view uplo,
                           Vectors vectors) {
   const bool upper = uplo == "U" || uplo == "u";
@@ -165,12 +187,9 @@ std::pair<array, array> lu_factor(const array& a) {
 array det(const array& a) {
   constexpr std::string_view kName = "linalg.det";
   const array matrices = for_determinant(kName, a);
-  const int64_t n = a.shape(-1);
-  // Cofactors are exact for small integers, and have a derivative where the matrix is singular. In
-  // float64, neither they nor a partial product lose a result that float32 can hold.
-  const array result =
-      n <= 3 ? minor_of(astype(matrices, float64), 0, dims({0, 1, 2}, 0, static_cast<int>(n)))
-             : prod(astype(signed_pivots(kName, matrices), float64), -1);
+  const array result = a.shape(-1) <= 3
+                           ? by_cofactors(matrices)
+                           : product_of(astype(signed_pivots(kName, matrices), float64));
   return astype(result, at_least_float(a.dtype()));
 }
 

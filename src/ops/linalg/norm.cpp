@@ -8,6 +8,7 @@
 #include "brazen/shape.h"
 #include "core/layout.h"
 #include "ops/linalg/factorize.h"
+#include "ops/reduce.h"
 #include "ops/with_length.h"
 
 namespace brazen::linalg {
@@ -18,8 +19,10 @@ constexpr std::string_view kNorm = "linalg.norm";
 // These keep the axes that they reduce.
 
 array euclidean(const array& a, const AxisSet& axes) {
-  const array squares = a.dtype() == complex64 ? square(real(a)) + square(imag(a)) : square(a);
-  return sqrt(sum(squares, axes, true));
+  const array unit = unit_along(a, reduction_axes(kNorm, axes, a));
+  array squares = square(real(a) / unit);
+  if (a.dtype() == complex64) squares = squares + square(imag(a) / unit);
+  return sqrt(sum(squares, axes, true)) * unit;
 }
 
 array extreme(const array& a, double sign, int axis) {
@@ -32,8 +35,15 @@ array vector_norm(const array& a, double order, int axis) {
   const array sizes = abs(a);
   if (order == 1) return sum(sizes, axis, true);
   if (std::isinf(order)) return extreme(sizes, order, axis);
-  return power(sum(power(sizes, scalar_like(order, sizes)), axis, true),
-               scalar_like(1 / order, sizes));
+  // Relative to the element that counts most, no power overflows.
+  const array one = scalar_like(1, sizes);
+  const array most = a.shape(axis) > 0 ? extreme(stop_gradient(sizes), order, axis) : one;
+  // The gradient multiplies a cotangent by the unit, so a large one leaves it room.
+  const double room = order > 1 ? std::exp2(std::floor(16 / order)) : 1;
+  const array unit =
+      where(most > 0 && isfinite(most), where(most > 0x1p64, most / room, most), one);
+  const array total = sum(power(sizes / unit, scalar_like(order, sizes)), axis, true);
+  return power(total, scalar_like(1 / order, sizes)) * unit;
 }
 
 /// Reduces the singular values with `reduce`, which takes them along the last axis.
@@ -85,13 +95,16 @@ array norm(const array& a, const NormOrder& ord, const AxisSet& axes, bool keepd
 
 array cross(const array& a, const array& b, int axis) {
   constexpr std::string_view kName = "linalg.cross";
+  // Products that overflow float16 can still cancel.
+  const Dtype dtype = promote_types(a.dtype(), b.dtype());
+  const Dtype wide = dtype == float16 ? float32 : dtype;
   Arrays operands;
   for (const array& operand : {a, b}) {
     const int64_t length = operand.shape(normalize_axis(kName, axis, operand.ndim()));
     if (length != 2 && length != 3) {
       fail(kName, "Axis ", axis, " of shape ", operand.shape(), " must have length 2 or 3.");
     }
-    operands.push_back(with_length(operand, axis, 3));
+    operands.push_back(with_length(astype(operand, wide), axis, 3));
   }
   operands = broadcast_arrays(operands);
   const Arrays u = unstack(operands[0], axis);
@@ -99,8 +112,8 @@ array cross(const array& a, const array& b, int axis) {
   if (u.size() != 3) {
     fail(kName, "Shapes ", a.shape(), " and ", b.shape(), " do not line up on axis ", axis, ".");
   }
-  return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]},
-               axis);
+  const auto minor = [&](int i, int j) { return astype(u[i] * v[j] - u[j] * v[i], dtype); };
+  return stack({minor(1, 2), minor(2, 0), minor(0, 1)}, axis);
 }
 
 }  // namespace brazen::linalg

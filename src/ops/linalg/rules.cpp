@@ -127,9 +127,12 @@ struct Side {
     }
   }
 
-  array rotation(const array& values) const {
+  /// `weights` are the values, laid along the rows or the columns.
+  array rotation(const array& values, const array& weights) const {
     const array overlap = matmul(adjoint(vectors), cotangent);
-    return divide_by_gaps(overlap - adjoint(overlap), square(values));
+    // The gaps between the values' squares, as two factors, since squares overflow or vanish.
+    return divide_by_gaps(overlap - adjoint(overlap), values) *
+           divide_used(weights, expand_dims(values, -2) + expand_dims(values, -1));
   }
   /// What comes from the vectors leaving their span.
   array outward(const array& values) const {
@@ -152,7 +155,7 @@ Derivatives svd_vjp(const Call& call, Cotangents cotangents, const InputMask&) {
   const int64_t k = s.shape(-1);
   const Side u(call.outputs[1], cotangents[1], k);
   const Side v(adjoint(call.outputs[2]), adjoint(cotangents[2]), k);
-  const array turns = u.rotation(s) * expand_dims(s, -2) + expand_dims(s, -1) * v.rotation(s);
+  const array turns = u.rotation(s, expand_dims(s, -2)) + v.rotation(s, expand_dims(s, -1));
   array result = chain(u.vectors, on_diagonal(turns, scales, turns), adjoint(v.vectors));
   if (a.shape(-2) > k) result = result + matmul(u.outward(s), adjoint(v.vectors));
   if (a.shape(-1) > k) result = result + matmul(u.vectors, adjoint(v.outward(s)));
@@ -178,8 +181,9 @@ Derivatives pseudo_inverse_vjp(const Call& call, Cotangents cotangents, const In
   const array turned = adjoint(cotangents[0]);
   const array left = chain(turned, p, adjoint(p));
   const array right = chain(adjoint(p), p, turned);
-  return {left - chain(a, p, left) + right - chain(right, p, a) - adjoint(chain(p, turned, p)),
-          std::nullopt};
+  return {
+      left - chain(a, p, left) + right - matmul(right, matmul(p, a)) - adjoint(chain(p, turned, p)),
+      std::nullopt};
 }
 
 Arrays factorization_vmap(const Call& call, const Batch& batch) {

@@ -32,10 +32,14 @@ struct Exponentials {
   float shift = -kLargestFloat, total = 0;
 };
 
-/// The class, or -1 if the target is out of range.
+/// The class, or -1 if the target is ignored or out of range.
 __forceinline__ int64_t target_of(const CrossEntropyArgs& args, int64_t row) {
   const int64_t target = integer_of_row(args.targets, row);
-  if (target < -args.classes || target >= args.classes) return -1;
+  if (target == args.ignored) return -1;
+  if (target < -args.classes || target >= args.classes) {
+    args.fault.raise();
+    return -1;
+  }
   return target < 0 ? target + args.classes : target;
 }
 
@@ -47,8 +51,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void cross_entropy(
   const Exponentials exponentials(logits, row < args.rows ? args.classes : 0);
   if (row >= args.rows || threadIdx.x != 0) return;
   const int64_t target = target_of(args, row);
-  const float picked = target < 0 ? 0 : widen(logits[target]);
-  static_cast<float*>(args.out)[row] = logf(exponentials.total) + (exponentials.shift - picked);
+  static_cast<float*>(args.out)[row] =
+      target < 0 ? 0 : logf(exponentials.total) + (exponentials.shift - widen(logits[target]));
 }
 
 /// The output may be the logits.
@@ -60,7 +64,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void cross_entropy_backward(
   const Exponentials exponentials(logits, row < args.rows ? args.classes : 0);
   if (row >= args.rows) return;
   const int64_t target = target_of(args, row);
-  const float factor = args.cotangent[row] / exponentials.total;
+  const float cotangent = args.cotangent[row], factor = cotangent / exponentials.total;
+  const bool counts = target >= 0 && cotangent != 0;
   T* out = static_cast<T*>(args.out) + row * args.classes;
   const bool in_packs =
       (reinterpret_cast<uintptr_t>(out) - reinterpret_cast<uintptr_t>(logits)) % 16 == 0;
@@ -71,7 +76,7 @@ __global__ __launch_bounds__(kMaxRowThreads) void cross_entropy_backward(
         for (int i = 0; i < kWidth; ++i) {
           values[i] = (exponentials.of(values[i]) - (i == hit ? exponentials.total : 0)) * factor;
         }
-        store_narrowed(out + at, values);
+        store_narrowed(out + at, counts ? values : Pack<float, kWidth>{});
       });
 }
 

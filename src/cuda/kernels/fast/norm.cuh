@@ -67,20 +67,37 @@ class NormalizedRow {
  public:
   __forceinline__ NormalizedRow(const NormArgs& args, const T* row, int64_t length)
       : x_(row, length) {
-    const float count = args.length;
-    if (args.centered) mean_ = sum(length, [](float value) { return value; }) / count;
-    scale_ = rsqrtf(sum(length, [](float value) { return value * value; }) / count + args.eps);
+    const float total = measure(args, length) + args.eps;
+    scale_ = rsqrtf(total);
+    // Where the squares overflowed or vanished, a power of two brings the row within range. The
+    // teams of a warp must take their sums together.
+    const bool is_lost = !(total >= 0x1p-100F && total < kInfinity);
+    if (!__any_sync(kAllLanes, is_lost)) [[likely]]
+      return;
+    if (is_lost) gain_ = total < 1 ? 0x1p88F : 0x1p-88F;
+    mean_ = 0;
+    const float variance = measure(args, length);
+    scale_ = variance == 0 ? rsqrtf(args.eps) / gain_ : rsqrtf(variance + args.eps * gain_ * gain_);
   }
 
   __forceinline__ Pack<float, kWidth> operator[](PackPlace place) const {
     Pack<float, kWidth> values = x_[place];
 #pragma unroll
-    for (float& value : values.items) value = (value - mean_) * scale_;
+    for (float& value : values.items) value = deviation(value) * scale_;
     return values;
   }
-  float scale() const { return scale_; }
+  float scale() const { return scale_ * gain_; }
 
  private:
+  __forceinline__ float deviation(float value) const { return fmaf(value, gain_, -mean_); }
+
+  /// Finds the mean, and gives the variance.
+  __forceinline__ float measure(const NormArgs& args, int64_t length) {
+    const float count = args.length;
+    if (args.centered) mean_ = sum(length, [](float value) { return value; }) / count;
+    return sum(length, [](float value) { return value * value; }) / count;
+  }
+
   template <class Term>
   __forceinline__ float sum(int64_t length, Term term) const {
     float total = 0;
@@ -88,14 +105,14 @@ class NormalizedRow {
       const Pack<float, kWidth> values = x_[place];
       float part = 0;
 #pragma unroll
-      for (const float value : values.items) part += term(value - mean_);
+      for (const float value : values.items) part += term(deviation(value));
       total += part;
     });
     return team_sum(total);
   }
 
   HeldRow<T, kWidth> x_;
-  float mean_ = 0, scale_;
+  float gain_ = 1, mean_ = 0, scale_;
 };
 
 template <class T, int kWidth>

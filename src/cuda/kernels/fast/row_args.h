@@ -50,8 +50,10 @@ struct CrossEntropyArgs {
   void* out;
   const float* cotangent;
   int64_t rows, classes;
+  int64_t ignored;  ///< The target of a row that does not count.
   RowIntegers targets;
   DenseRows logits;
+  Fault fault;
 };
 
 /// Strides, in elements, of a tensor (batch, head, position, feature) whose features are dense.

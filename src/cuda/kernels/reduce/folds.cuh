@@ -37,11 +37,45 @@ struct Total : Op {
       if (args.divisor != 1)
         state = state / static_cast<decltype(scalar::math::real(state))>(args.divisor);
     }
+    put(args, at, state);
+  }
+
+  static void put(const FoldArgs& args, int64_t at, State state) {
     if (args.narrows) {
       static_cast<T*>(args.results)[at] = narrow<T>(state);
     } else {
       static_cast<State*>(args.results)[at] = state;
     }
+  }
+};
+
+/// The sum of real numbers over `divisor`. Where the sum overflows, that of shrunken values serves.
+template <class T>
+struct Mean {
+  using Element = T;
+  struct alignas(8) State {
+    Wide<T> total, shrunken;
+  };
+  static constexpr Wide<T> kShrink = 0x1p-62F;
+
+  static T neutral() { return Sum<T>::neutral(); }
+  static State identity() { return {0, 0}; }
+  static State combine(State a, State b) { return {a.total + b.total, a.shrunken + b.shrunken}; }
+
+  template <int kCount, class Position>
+  __forceinline__ static State absorb(State state, const Wide<T> (&values)[kCount], Position) {
+    Wide<T> shrunken[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) shrunken[i] = values[i] * kShrink;
+    return combine(state,
+                   {combine_all<Sum<T>, kCount>(values), combine_all<Sum<T>, kCount>(shrunken)});
+  }
+
+  static void store(const FoldArgs& args, int64_t at, State state) {
+    const auto divisor = static_cast<Wide<T>>(args.divisor);
+    const Wide<T> mean =
+        isfinite(state.total) ? state.total / divisor : state.shrunken / divisor / kShrink;
+    Total<Sum<T>>::put(args, at, mean);
   }
 };
 
