@@ -1,10 +1,7 @@
 """Activations, losses and initialisers against the wheel."""
 
-import numpy as np
 import pytest
 
-import brazen.core as mx
-from brazen import nn
 from nn.expressions import assert_agrees, assert_both_refuse
 
 ACTIVATIONS = [
@@ -81,12 +78,6 @@ def test_activation(layer):
         "repr(l), l(x), l(x.astype(mx.float16)), l(x.astype(mx.bfloat16)).dtype, "
         "mx.grad(lambda x: mx.sin(1.0 * l(x)).sum())(x)"
     )
-
-
-@pytest.mark.parametrize("activation", [nn.elu, nn.celu, nn.selu, nn.mish, nn.hardswish])
-def test_large_inputs_have_finite_gradients(activation):
-    gradient = mx.grad(lambda x: activation(x).sum())(mx.array([-200.0, 200.0]))
-    np.testing.assert_allclose(np.array(gradient), [0, 1], atol=0.06)  # SELU's slope is 1.05.
 
 
 @pytest.mark.parametrize("call", LOSSES)

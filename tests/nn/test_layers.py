@@ -92,7 +92,7 @@ PROGRAMS = [
     "l = nn.RNN(3, 4, False, nn.relu); l.parameters(), l(r(2, 5, 3))",
     "l = nn.BatchNorm(3); l(r(4, 3)); l(r(2, 5, 3)); describe(l), l.eval()(r(2, 3))",
     "l = nn.BatchNorm(3); l.unfreeze(); describe(l)",
-    "l = nn.BatchNorm(3); l.set_dtype(mx.float16); l(r(9, 3, dtype=mx.float16)), l.parameters()",
+    "l = nn.BatchNorm(3); l.set_dtype(mx.float16); l(r(9, 3, dtype=mx.float16))",
     "nn.InstanceNorm(3)(r(2, 5, 3, dtype=mx.bfloat16))",
     "nn.Dropout()(r(9, dtype=mx.float16))",
     "nn.MaxPool1d(2)(mx.arange(-6, 0).reshape(1, 6, 1))",

@@ -41,3 +41,11 @@ def affine(x: mx.array, weight: mx.array, bias: mx.array | None) -> mx.array:
 def widened(x: mx.array) -> mx.array:
     """`x` as float32 if it is half precision, in which squares and long sums overflow."""
     return x.astype(mx.float32) if x.dtype in (mx.float16, mx.bfloat16) else x
+
+
+def unit_along(x: mx.array, axes: int | Sequence[int]) -> mx.array:
+    """What to divide each slice by, so that its squares fit float32. For most it is 1."""
+    if x.dtype == mx.float16:
+        return mx.array(1.0)
+    size = widened(mx.mean(mx.abs(mx.stop_gradient(x)), axis=axes, keepdims=True))
+    return mx.where(mx.isfinite(size), mx.maximum(size * 2**-16, 1), 1)

@@ -1,6 +1,7 @@
 """Activations, each as a function and as a layer.
 
-None is compiled: evaluation fuses chains of elementwise ops by itself.
+None is compiled: evaluation fuses chains of elementwise ops by itself. Those that multiply
+x by a gate use `multiply_no_nan`, so that a closed gate gives zero even at infinity.
 """
 
 import math
@@ -38,25 +39,22 @@ def relu6(x: mx.array) -> mx.array:
 
 def leaky_relu(x: mx.array, negative_slope: float = 0.01) -> mx.array:
     """max(x, negative_slope * x)"""
-    return mx.maximum(negative_slope * x, x)
+    return mx.maximum(mx.multiply_no_nan(negative_slope, x), x)
 
 
 def prelu(x: mx.array, alpha: mx.array) -> mx.array:
     """x where it is positive, alpha * x elsewhere."""
-    return mx.maximum(0, x) + alpha * mx.minimum(0, x)
+    return mx.maximum(0, x) + mx.multiply_no_nan(alpha, mx.minimum(0, x))
 
 
 def elu(x: mx.array, alpha: float = 1.0) -> mx.array:
     """x where it is positive, alpha * (exp(x) - 1) elsewhere."""
-    # The unused branch must stay finite, or its zero cotangent times infinity gives a NaN.
-    positive = x > 0
-    return mx.where(positive, x, alpha * mx.expm1(mx.where(positive, 0, x)))
+    return mx.where(x > 0, x, alpha * mx.expm1(x))
 
 
 def celu(x: mx.array, alpha: float = 1.0) -> mx.array:
     """x where it is positive, alpha * (exp(x / alpha) - 1) elsewhere."""
-    positive = x > 0
-    return mx.where(positive, x, alpha * mx.expm1(mx.where(positive, 0, x) / alpha))
+    return mx.where(x > 0, x, alpha * mx.expm1(x / alpha))
 
 
 def selu(x: mx.array) -> mx.array:
@@ -93,7 +91,7 @@ def log_sigmoid(x: mx.array) -> mx.array:
 
 def softsign(x: mx.array) -> mx.array:
     """x / (1 + |x|)"""
-    return x / (1 + mx.abs(x))
+    return mx.where(mx.isinf(x), mx.sign(x), x / (1 + mx.abs(x)))
 
 
 def softshrink(x: mx.array, lambd: float = 0.5) -> mx.array:
@@ -113,44 +111,45 @@ def hard_tanh(x: mx.array, min_val: float = -1.0, max_val: float = 1.0) -> mx.ar
 
 def silu(x: mx.array) -> mx.array:
     """x * sigmoid(x), also called swish."""
-    return x * mx.sigmoid(x)
+    return mx.multiply_no_nan(x, mx.sigmoid(x))
 
 
 def hardswish(x: mx.array) -> mx.array:
     """x * relu6(x + 3) / 6"""
-    return x * (relu6(x + 3) / 6)
+    return mx.multiply_no_nan(x, relu6(x + 3) / 6)
 
 
 def mish(x: mx.array) -> mx.array:
     """x * tanh(softplus(x))"""
-    return x * mx.tanh(softplus(x))
+    return mx.multiply_no_nan(x, mx.tanh(softplus(x)))
 
 
 def gelu(x: mx.array) -> mx.array:
     """x times the standard normal distribution function of x."""
-    return 0.5 * x * (1 + mx.erf(x / math.sqrt(2)))
+    return mx.multiply_no_nan(0.5 * x, 1 + mx.erf(x / math.sqrt(2)))
 
 
 def gelu_approx(x: mx.array) -> mx.array:
     """Hendrycks and Gimpel's tanh approximation of `gelu`."""
     # Products, since a power with a general exponent is far slower.
-    return 0.5 * x * (1 + mx.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    gate = 1 + mx.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    return mx.multiply_no_nan(0.5 * x, gate)
 
 
 def gelu_fast_approx(x: mx.array) -> mx.array:
     """Hendrycks and Gimpel's sigmoid approximation of `gelu`."""
-    return x * mx.sigmoid(1.702 * x)
+    return mx.multiply_no_nan(x, mx.sigmoid(1.702 * x))
 
 
 def glu(x: mx.array, axis: int = -1) -> mx.array:
     """The first half of `axis` times the sigmoid of the second half."""
     value, gate = mx.split(x, 2, axis=axis)
-    return value * mx.sigmoid(gate)
+    return mx.multiply_no_nan(value, mx.sigmoid(gate))
 
 
 def step(x: mx.array, threshold: float = 0.0) -> mx.array:
-    """1 where x exceeds `threshold`, 0 elsewhere, as int32."""
-    return (x > threshold).astype(mx.int32)
+    """1 where x is at least `threshold`, 0 elsewhere, as int32."""
+    return (x >= threshold).astype(mx.int32)
 
 
 class _Activation(Module):

@@ -26,7 +26,7 @@ class _Dropout(Module):
         if self._p_1 == 1 or not self._training:
             return x
         shape = (*x.shape[: -shared - 1], *[1] * shared, x.shape[-1]) if shared else x.shape
-        return (mx.random.bernoulli(self._p_1, shape) * x) * (1 / self._p_1)
+        return mx.multiply_no_nan(mx.random.bernoulli(self._p_1, shape), x) * (1 / self._p_1)
 
 
 class Dropout(_Dropout):

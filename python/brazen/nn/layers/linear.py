@@ -69,7 +69,10 @@ class Bilinear(Module):
 
     def __call__(self, x1: mx.array, x2: mx.array) -> mx.array:
         output_dims, input2_dims, input1_dims = self.weight.shape
+        dtype = mx.result_type(x1.dtype, x2.dtype, self.weight.dtype)
+        if dtype == mx.float16:  # A small x2 can bring back a partial product that overflows it.
+            x1 = x1.astype(mx.float32)
         partial = x1 @ self.weight.reshape(-1, input1_dims).T
         partial = partial.reshape(*x1.shape[:-1], output_dims, input2_dims)
-        y = (partial @ mx.expand_dims(x2, -1)).squeeze(-1)
+        y = (partial @ mx.expand_dims(x2, -1)).squeeze(-1).astype(dtype)
         return y + self.bias if "bias" in self else y

@@ -3,15 +3,25 @@
 from typing import Any, Self
 
 import brazen.core as mx
-from brazen.nn.layers._common import require_positive, widened
+from brazen.nn.layers._common import require_positive, unit_along, widened
 from brazen.nn.layers.base import Module
 
 
-def _standardized(x: mx.array, axes: tuple[int, ...], eps: float) -> mx.array:
+def _with_moments(x: mx.array, axes: tuple[int, ...], eps: float) -> tuple[mx.array, ...]:
+    """`x` with zero mean and unit variance over `axes`, and the mean and variance that it had."""
+    unit = unit_along(x, axes)
     wide = widened(x)
-    centred = wide - mx.mean(wide, axis=axes, keepdims=True)
-    y = centred * mx.rsqrt(mx.mean(mx.square(centred), axis=axes, keepdims=True) + eps)
-    return y if wide is x else y.astype(x.dtype)
+    mean = mx.mean(wide, axis=axes, keepdims=True)
+    centred = wide / unit - mean / unit
+    variance = mx.mean(mx.square(centred), axis=axes, keepdims=True)
+    # In a large unit, eps vanishes, and a constant slice would be 0 / 0.
+    floor = mx.maximum(eps / unit / unit, min(eps, 2**-126))
+    y = centred * mx.rsqrt(variance + floor)
+    return y if wide is x else y.astype(x.dtype), mean, variance * unit * unit
+
+
+def _standardized(x: mx.array, axes: tuple[int, ...], eps: float) -> mx.array:
+    return _with_moments(x, axes, eps)[0]
 
 
 def _scaled_and_shifted(layer: Module, x: mx.array) -> mx.array:
@@ -123,7 +133,8 @@ class BatchNorm(Module):
     """Standardizes each channel over all other axes.
 
     With `track_running_stats`, training keeps moving averages of the statistics as frozen
-    parameters, and evaluation uses those instead of the batch's own.
+    parameters, and evaluation uses those instead of the batch's own. Training leaves them in at
+    least float32: a half type would round small updates away, or overflow.
     """
 
     _STATISTICS = ("running_mean", "running_var")
@@ -162,28 +173,29 @@ class BatchNorm(Module):
             f"affine={'weight' in self}, track_running_stats={self.track_running_stats}"
         )
 
-    def _track(self, name: str, observed: mx.array, input_dtype: mx.Dtype) -> None:
-        average = (1 - self.momentum) * widened(self[name]) + self.momentum * observed
-        self[name] = average.astype(mx.result_type(self[name].dtype, input_dtype))
+    def _track(self, name: str, observed: mx.array) -> None:
+        self[name] = (1 - self.momentum) * widened(self[name]) + self.momentum * observed.flatten()
+
+    def _by_running_statistics(self, x: mx.array) -> mx.array:
+        wide = widened(x)
+        y = (wide - self.running_mean) * mx.rsqrt(widened(self.running_var) + self.eps)
+        y = _scaled_and_shifted(self, y)
+        return y if wide is x else y.astype(mx.result_type(x.dtype, self.get("weight", x).dtype))
 
     def __call__(self, x: mx.array) -> mx.array:
         if not 2 <= x.ndim <= 4:
             raise ValueError(f"[BatchNorm] The input needs 2 to 4 axes, but is {x.shape}.")
         if self.track_running_stats and not self.training:
-            y = (x - self.running_mean) * mx.rsqrt(self.running_var + self.eps)
-            return _scaled_and_shifted(self, y)
+            return self._by_running_statistics(x)
 
         count = x.size // max(x.shape[-1], 1)
         if self.training and count == 1:
             raise ValueError(
                 f"[BatchNorm] Training needs more than one value per channel, but got {x.shape}."
             )
-        axes = tuple(range(x.ndim - 1))
-        wide = widened(x)
-        mean, variance = mx.mean(wide, axis=axes), mx.var(wide, axis=axes)
+        y, mean, variance = _with_moments(x, tuple(range(x.ndim - 1)), self.eps)
         if self.track_running_stats:
-            self._track("running_mean", mean, x.dtype)
+            self._track("running_mean", mean)
             # The average estimates the population's variance, so it takes the unbiased form.
-            self._track("running_var", variance * (count / (count - 1)), x.dtype)
-        y = (wide - mean) * mx.rsqrt(variance + self.eps)
-        return _scaled_and_shifted(self, y if wide is x else y.astype(x.dtype))
+            self._track("running_var", variance * (count / (count - 1)))
+        return _scaled_and_shifted(self, y)

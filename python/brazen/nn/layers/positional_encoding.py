@@ -121,7 +121,8 @@ class ALiBi(Module):
     ) -> mx.array:
         """The penalties for query positions from `offset` up to `q_sequence_length`."""
         gaps = mx.arange(offset, q_sequence_length)[:, None] - mx.arange(k_sequence_length)
-        slopes = ALiBi.create_alibi_slope(num_heads, dtype)
+        # A half type holds a penalty at distances that it cannot hold themselves.
+        slopes = ALiBi.create_alibi_slope(num_heads, mx.result_type(dtype, mx.float32))
         return mx.expand_dims(-mx.abs(gaps) * slopes, 0).astype(dtype)
 
     def __call__(

@@ -74,7 +74,8 @@ class GRU(Module):
             h_reset, h_update, h_candidate = mx.split(hidden @ self.Wh.T, 3, axis=-1)
             if self.bhn is not None:
                 h_candidate = h_candidate + self.bhn
-            candidate = mx.tanh(x_candidate + mx.sigmoid(x_reset + h_reset) * h_candidate)
+            reset = mx.sigmoid(x_reset + h_reset)
+            candidate = mx.tanh(x_candidate + mx.multiply_no_nan(reset, h_candidate))
             update = mx.sigmoid(x_update + h_update)
             hidden = (1 - update) * candidate + update * hidden
             history.append(hidden)
@@ -108,7 +109,9 @@ class LSTM(Module):
             gates = step if hidden is None else step + hidden @ self.Wh.T
             admit, forget, candidate, output = mx.split(gates, 4, axis=-1)
             written = mx.sigmoid(admit) * mx.tanh(candidate)
-            cell = written if cell is None else written + mx.sigmoid(forget) * cell
+            cell = (
+                written if cell is None else written + mx.multiply_no_nan(mx.sigmoid(forget), cell)
+            )
             hidden = mx.sigmoid(output) * mx.tanh(cell)
             hiddens.append(hidden)
             cells.append(cell)

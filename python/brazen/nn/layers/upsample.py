@@ -74,7 +74,10 @@ def _interpolate(
 
         sources = inside.astype(mx.int32)
         weights = weights.T.reshape(2 * reach, count, *[1] * (x.ndim - axis - 1))
-        terms = [weights[tap] * mx.take(x, sources[:, tap], axis=axis) for tap in range(2 * reach)]
+        terms = [
+            mx.multiply_no_nan(weights[tap], mx.take(x, sources[:, tap], axis=axis))
+            for tap in range(2 * reach)
+        ]
         x = sum(terms[1:], terms[0])
     return x
 
