@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
+#include "ops/small_gradients.h"
 
 namespace brazen {
 namespace {
@@ -72,7 +73,8 @@ Shape logsumexp_shape(const Params& params, std::span<const array> inputs) {
 Derivatives logsumexp_vjp(const Call& call, std::span<const array> cotangents,
                           const InputMask& /*wanted*/) {
   const array g = keeps_dims(call.params) ? cotangents[0] : expand_dims(cotangents[0], -1);
-  return {multiply_no_nan(g, softmax(call.inputs[0], -1))};
+  const array& x = call.inputs[0];
+  return {multiply_no_nan(needs_small_gradients(x) ? astype(g, float32) : g, softmax(x, -1))};
 }
 
 Derivatives logsumexp_jvp(const Call& call, const Derivatives& tangents) {

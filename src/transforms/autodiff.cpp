@@ -8,6 +8,7 @@
 #include "core/ops/indexing.h"
 #include "core/ops/shape.h"
 #include "ops/partial_reads.h"
+#include "ops/small_gradients.h"
 #include "transforms/tape.h"
 
 namespace brazen {
@@ -63,7 +64,9 @@ array or_zeros(const OptionalArray& derivative, const array& like) {
 
 /// A rule's cotangent, with the shape and dtype of its input.
 array fit(const array& cotangent, const array& input) {
-  return astype(sum_to_shape(cotangent, input.shape()), input.dtype());
+  const array total = sum_to_shape(cotangent, input.shape());
+  if (total.dtype() == float32 && needs_small_gradients(input)) return narrow_gradient(total);
+  return astype(total, input.dtype());
 }
 
 /// The cotangents of one call's inputs.

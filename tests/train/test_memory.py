@@ -21,11 +21,11 @@ def peak_of(compute):
     return mx.get_peak_memory() - before
 
 
-def peak_of_step(tokens, layers=2, heads=2, vocabulary=64, checkpoint=False):
+def peak_of_step(tokens, layers=2, heads=2, vocabulary=64, checkpoint=False, dtype=mx.bfloat16):
     """For the gradient as mlx-lm's trainer takes it: compiled, with the model as its state."""
     sizes = (WIDTH, layers, 2 * WIDTH, heads)
     model = llama.Model(llama.ModelArgs("llama", *sizes, 1e-5, vocabulary))
-    model.set_dtype(mx.bfloat16)
+    model.set_dtype(dtype)
     nn.quantize(model)
     model.freeze()
     linear_to_lora_layers(model, layers, LORA)
@@ -49,11 +49,12 @@ def test_attention_stores_no_score_matrix(checkpoint):
     assert peak_of_step(tokens, layers=1, heads=heads, checkpoint=checkpoint) < scores / 2
 
 
-def test_the_gradient_of_the_logits_takes_their_place():
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16])
+def test_the_gradient_of_the_logits_takes_their_place(dtype):
     tokens, vocabulary = 1024, 16384
-    logits = tokens * vocabulary * mx.bfloat16.size
+    logits = tokens * vocabulary * dtype.size
     # What is left over is for the layers and for each thread's part of the products.
-    assert logits < peak_of_step(tokens, vocabulary=vocabulary) < 2 * logits
+    assert logits < peak_of_step(tokens, vocabulary=vocabulary, dtype=dtype) < 2 * logits
 
 
 def test_checkpointing_lowers_the_peak():

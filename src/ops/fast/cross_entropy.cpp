@@ -1,3 +1,4 @@
+#include "brazen/creation.h"
 #include "brazen/fast.h"
 #include "brazen/indexing.h"
 #include "brazen/reduce.h"
@@ -6,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/fast/precision.h"
 #include "ops/rules.h"
+#include "ops/small_gradients.h"
 
 namespace brazen::fast {
 namespace {
@@ -45,9 +47,15 @@ Arrays cross_entropy_composite(const Call& /*call*/, const Arrays& inputs) {
 Derivatives cross_entropy_vjp(const Call& call, std::span<const array> cotangents,
                               const InputMask& /*wanted*/) {
   const array& logits = call.inputs[0];
-  return {make_node(op::kCrossEntropyBackward, logits.shape(), logits.dtype(),
-                    {logits, call.inputs[1], cotangents[0]}),
-          std::nullopt};
+  const auto backward = [&](const array& cotangent) {
+    return make_node(op::kCrossEntropyBackward, logits.shape(), logits.dtype(),
+                     {logits, call.inputs[1], cotangent});
+  };
+  if (!needs_small_gradients(logits)) return {backward(cotangents[0]), std::nullopt};
+  // Slopes lie within 1 of zero, so these fill float16's range. The product is never stored.
+  constexpr float kGain = 0x1p15F;
+  const array slopes = backward(full(cotangents[0].shape(), array(kGain), float32));
+  return {multiply_no_nan(slopes, expand_dims(cotangents[0] / kGain, -1)), std::nullopt};
 }
 
 Arrays cross_entropy_backward_composite(const Call& /*call*/, const Arrays& inputs) {
