@@ -66,8 +66,7 @@ def test_training_skips_and_counts_empty_batches(tmp_path, capsys):
     curve = train(with_lora(tiny_llama()), data, tmp_path)
     assert "batches, which had no target token within the first 12" in capsys.readouterr().out
     assert curve == train(with_lora(tiny_llama()), data[:1], tmp_path)
-    train(with_lora(tiny_llama()), data, tmp_path, trainer.train.__wrapped__)
-    assert not is_finite(tmp_path / "adapters.safetensors")
+    assert np.isnan(train(with_lora(tiny_llama()), data, tmp_path, trainer.train.__wrapped__)).any()
 
 
 def test_batches_keep_their_order_from_pass_to_pass():
@@ -118,14 +117,12 @@ def test_nan_is_never_saved(steps_per_save, dtype, tmp_path):
 
 
 def test_a_float16_model_gets_the_float32_gradient(tmp_path):
-    # Each unlikely token's gradient is about 1 / (32768 * 1024), under float16's least value.
-    vocabulary = 2**15
-    data = [(row, 0) for row in np.random.default_rng(0).integers(99, size=(8, 129)).tolist()]
+    data = [(row, 0) for row in np.random.default_rng(0).integers(32, size=(8, 129)).tolist()]
 
     def first_update(dtype, loop):
-        model = tiny_llama(vocabulary=vocabulary)
-        # As in trained models, the tokens' embeddings have much in common.
-        model.model.embed_tokens.weight = model.model.embed_tokens.weight / 4 + 0.25
+        model = tiny_llama()
+        # The last norm divides the gradient by the residual's size, which in GPT-2 is thousands.
+        model.model.norm.weight /= 2000
         model.set_dtype(mx.float16)
         model.set_dtype(dtype)
         sizes = {"batch_size": 8, "max_seq_length": 129, "iters": 1}

@@ -51,7 +51,7 @@ def test_linear_and_embedding(mode):
     assert linear.scales.shape == (0, WIDTH // linear.group_size)
 
     table = nn.Embedding(ROWS, WIDTH).to_quantized(mode=mode)
-    assert_close(table(mx.array([4, ROWS])), [decoded(table)[4], np.zeros(WIDTH)])
+    assert_close(table(mx.array([4, 0])), decoded(table)[[4, 0]])
     assert_close(table.as_linear(x), np.array(x) @ decoded(table).T)
     table.set_dtype(mx.bfloat16)
     assert table(mx.array([0])).dtype == mx.bfloat16

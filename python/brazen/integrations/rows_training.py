@@ -66,7 +66,7 @@ ROWS: tuple[Substitution, ...] = (
         target="mlx_lm.tuner.trainer:iterate_batches",
         parameters="dataset, batch_size, max_seq_length, loop, seed, comm_group",
         replacement="mlx_lm.trainer:iterate_batches",
-        reason="a batch with no target token turns the adapter into NaN, and the examples after "
+        reason="a batch with no target token makes the loss NaN, and the examples after "
         "the last full batch are never used",
     ),
     Substitution(

@@ -74,7 +74,7 @@ def _with_block_format(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class QuantizedEmbedding(PackedLayer):
-    """An Embedding with a packed, frozen weight. An id outside the table gives zeros."""
+    """An Embedding with a packed, frozen weight. An id outside the table is an IndexError."""
 
     def __init__(
         self,
