@@ -105,7 +105,7 @@ array uniform(const array& low, const array& high, const Shape& shape, Dtype dty
               const OptionalArray& key) {
   require_fit("uniform", "low", low, shape);
   require_fit("uniform", "high", high, shape);
-  const array fractions = uniform(shape, dtype, key);
+  array fractions = uniform(shape, dtype, key);
   const array start = astype(low, dtype), end = astype(high, dtype);
   if (known_value(start) == 0 && known_value(end) == 1) return fractions;
   // A range that is wider than the largest value is drawn at half size.

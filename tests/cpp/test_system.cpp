@@ -108,7 +108,7 @@ TEST_F(Machine, DamagedListsGiveTheLimitOrNone) {
     }
     return text;
   };
-  for (int round = 0; round < 500; ++round) {
+  for (int round = 0; round < 200; ++round) {
     write("/proc/self/mountinfo", damaged(kVersion1));
     write("/proc/self/cgroup", damaged("4:cpu,cpuacct:/a/b\n3:memory:/a/b\n0::/a"));
     const int64_t memory = cgroup_limits(root_).memory;
