@@ -24,9 +24,15 @@ if(EXISTS ${BRAZEN_CUDA_HEADERS}/cuda.h)
   file(STRINGS ${BRAZEN_CUDA_HEADERS}/cuda.h cuda_release REGEX "^#define CUDA_VERSION 13[0-9][0-9][0-9]$")
 endif()
 if(NOT cuda_release)
-  message(FATAL_ERROR "The headers of CUDA 13 were not found. Run "
+  # pip fetches them, and hides warnings.
+  set(severity WARNING)
+  if(SKBUILD)
+    set(severity FATAL_ERROR)
+  endif()
+  message(${severity} "The GPU back end needs the headers of CUDA 13, which were not found. Run "
     "`pip install 'cuda-toolkit[cudart,crt,cupti]==13.0.*'`, or name their folder in "
     "-DBRAZEN_CUDA_HEADERS, or leave the GPU out with -DBRAZEN_CUDA=OFF.")
+  return()
 endif()
 message(STATUS "CUDA's headers: ${BRAZEN_CUDA_HEADERS}")
 
