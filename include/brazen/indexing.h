@@ -2,9 +2,10 @@
 
 // Reading and writing elements by position.
 //
-// Index arrays may have any integer dtype, and a negative index counts from the end. An index that
-// is out of range throws std::out_of_range: at once if it is a constant, and otherwise when the
-// result is evaluated. Repeated indices apply in row-major order, so the last assignment wins.
+// Index arrays may have any integer dtype, and a negative index counts from the end. On every
+// device, an entry that is out of range reads zero, and a write through it is dropped; only
+// `embedding` refuses it. A constant index that is out of range throws std::out_of_range. Repeated
+// indices apply in row-major order, so the last assignment wins.
 
 #include <variant>
 
@@ -15,6 +16,8 @@ namespace brazen {
 /// Picks entries along an axis, or from the flattened array. `indices` takes the axis's place.
 array take(const array& a, const array& indices, std::optional<int> axis = std::nullopt);
 array take(const array& a, int64_t index, std::optional<int> axis = std::nullopt);
+/// `take(w, indices, 0)`, but an index out of range throws std::out_of_range at evaluation.
+array embedding(const array& indices, const array& w);
 /// Picks one element for each of `indices`, which broadcasts against `a` on the other axes.
 array take_along_axis(const array& a, const array& indices, std::optional<int> axis = -1);
 /// `a` with `values` in the places that `take_along_axis` would read.

@@ -27,6 +27,9 @@ AnyResult unique_any(const array& a, std::optional<int64_t> size, bool return_in
 void bind_indexing(nb::module_& core) {
   def_op(core, "take", take_any, "Pick entries along an axis, or from the flattened array.", "a"_a,
          "indices"_a, "axis"_a = nb::none());
+  def_op(core, "embedding", embedding,
+         "Pick rows of `w`. An index that is out of range raises IndexError at evaluation.",
+         "indices"_a, "w"_a);
   def_op(core, "take_along_axis", take_along_axis, "Pick one element along an axis for each index.",
          "a"_a, "indices"_a, "axis"_a.none() = -1);
   def_op(core, "put_along_axis", put_along_axis,

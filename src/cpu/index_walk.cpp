@@ -25,7 +25,8 @@ void check_range(const T* values, int64_t count, int64_t length) {
   }
   for (const T index : {highest, lowest}) {
     if (std::cmp_less(index, -length) || std::cmp_greater_equal(index, length)) {
-      op::refuse_index("index", std::to_string(index), length);
+      fail<std::out_of_range>("index", "Id ", std::to_string(index), " is out of range for ",
+                              length, " tokens or classes.");
     }
   }
 }

@@ -8,7 +8,6 @@
 
 #include "core/backend.h"
 #include "core/integers.h"
-#include "core/ops/indexing.h"
 #include "cpu/copy.h"
 #include "cpu/gemm.h"
 
@@ -111,16 +110,18 @@ void gather_mm_kernel(Task& task) {
   const Shape batch = dims(out.shape, 0, -2);
   const Tensor lefts = task.input(2).broadcast_to(batch);
   const Tensor rights = task.input(3).broadcast_to(batch);
-  const auto pick = [](const Tensor& indices, int64_t position, int64_t length) {
-    const int64_t index = index_at(indices, position, length);
-    if (index < 0) op::refuse_index("gather_mm", cat(integer_at(indices, position)), length);
-    return index;
-  };
+  const int64_t bytes = out.dim(-2) * out.dim(-1) * out.itemsize();
 
   std::vector<Pair> pairs;
   for (int64_t i = 0, count = product(batch); i < count; ++i) {
-    pairs.push_back({i, pick(lefts, i, a.dim(0)), pick(rights, i, b.dim(0))});
+    const Pair pair{i, index_at(lefts, i, a.dim(0)), index_at(rights, i, b.dim(0))};
+    if (pair.left >= 0 && pair.right >= 0) {
+      pairs.push_back(pair);
+    } else {
+      std::memset(out.data + i * bytes, 0, bytes);
+    }
   }
+  if (pairs.empty()) return;
   std::ranges::stable_sort(pairs, {}, &Pair::right);
 
   // With this many rows, reading the right-hand matrix again costs little, and the copies stay

@@ -16,7 +16,7 @@ namespace brazen::cuda {
 namespace {
 
 void throw_bad_index() {
-  fail<std::out_of_range>("index", "An entry of an index array is out of range for its axis.");
+  fail<std::out_of_range>("index", "The id of a token or class is out of range.");
 }
 
 /// The strides, over a domain, of a table and of each index input.

@@ -15,7 +15,7 @@ struct Addressing {
   /// For each axis of the table, an axis of the domain or op::kIndexed.
   Shape sources;
   Inputs indices;
-  op::OutOfRange out_of_range = op::OutOfRange::error;
+  op::OutOfRange out_of_range = op::OutOfRange::skipped;
 
   array read(const array& table) const;
   /// `updates` is converted to the table's dtype, and is broadcast.

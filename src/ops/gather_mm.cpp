@@ -36,11 +36,12 @@ array right_cotangent(const Call& call, const array& cotangent) {
   const int64_t count = call.inputs[1].shape(0);
   const Shape batch = dims(cotangent.shape(), 0, -2);
   const array lefts = flatten(broadcast_to(call.inputs[2], batch));
-  // A negative index becomes the one that it stands for.
-  const array rights = take(arange(count, int64), flatten(broadcast_to(call.inputs[3], batch)));
+  // Counts from 1, so that the indices that are out of range, which read 0, sort first.
+  const array rights =
+      take(arange_int(1, count + 1, 1, int64), flatten(broadcast_to(call.inputs[3], batch)));
   const array order = argsort(rights);
   const array ends =
-      astype(searchsorted(take(rights, order), arange(count + 1, int64), "left"), int64) *
+      astype(searchsorted(take(rights, order), arange(count + 1, int64), "right"), int64) *
       a.shape(1);
   const array segments =
       stack({slice_axis(ends, 0, 0, count), slice_axis(ends, 0, 1, count + 1)}, 1);

@@ -92,6 +92,18 @@ Addressing blocks(std::string_view op, const array& a, const Arrays& starts, con
   return addressing;
 }
 
+/// Addresses whole entries of one axis, whose place `indices` takes.
+Addressing entries(std::string_view op, const array& a, const array& indices, int given_axis) {
+  const int axis = normalize_axis(op, given_axis, a.ndim());
+  require_integer_indices(op, indices);
+  require_entries(op, a, axis, indices);
+  const int added = indices.ndim() - 1;
+  Addressing addressing{a.ndim() + added, {}, {with_trailing_axes(indices, a.ndim() - 1 - axis)}};
+  for (int i = 0; i < a.ndim(); ++i) addressing.sources.push_back(i < axis ? i : i + added);
+  addressing.sources[axis] = op::kIndexed;
+  return addressing;
+}
+
 /// One scalar for each axis.
 Arrays separate_starts(std::string_view op, const array& start_indices) {
   if (start_indices.ndim() > 1) {
@@ -141,16 +153,15 @@ array fit_values(std::string_view op, const array& values, const Shape& target) 
   return extra == 0 ? values : reshape(values, shape);
 }
 
-array take(const array& a, const array& indices, std::optional<int> given_axis) {
-  if (!given_axis) return take(flatten(a), indices, 0);
-  const int axis = normalize_axis("take", *given_axis, a.ndim());
-  require_integer_indices("take", indices);
-  require_entries("take", a, axis, indices);
-  const int added = indices.ndim() - 1;
-  Addressing addressing{a.ndim() + added, {}, {with_trailing_axes(indices, a.ndim() - 1 - axis)}};
-  for (int i = 0; i < a.ndim(); ++i) addressing.sources.push_back(i < axis ? i : i + added);
-  addressing.sources[axis] = op::kIndexed;
-  return addressing.read(a);
+array take(const array& a, const array& indices, std::optional<int> axis) {
+  if (!axis) return take(flatten(a), indices, 0);
+  return entries("take", a, indices, *axis).read(a);
+}
+
+array embedding(const array& indices, const array& w) {
+  Addressing rows = entries("embedding", w, indices, 0);
+  rows.out_of_range = op::OutOfRange::error;
+  return rows.read(w);
 }
 
 array take(const array& a, int64_t index, std::optional<int> given_axis) {

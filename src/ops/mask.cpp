@@ -37,9 +37,8 @@ int64_t evaluate_length(std::string_view op, const array& length) {
 Arrays true_positions(std::string_view op, const array& mask) {
   const Dtype dtype = index_dtype_for(mask.size());
   const int64_t count = evaluate_length(op, sum(astype(mask, dtype)));
-  array flat =
-      Addressing{1, {op::kIndexed}, {mask_ranks(mask, count)}, op::OutOfRange::skipped}.write(
-          zeros({count}, dtype), arange(mask.size(), dtype), ScatterMode::assign);
+  array flat = Addressing{1, {op::kIndexed}, {mask_ranks(mask, count)}}.write(
+      zeros({count}, dtype), arange(mask.size(), dtype), ScatterMode::assign);
   Arrays positions(mask.ndim(), flat);
   for (int axis = mask.ndim() - 1; axis > 0; --axis) {
     std::tie(flat, positions[axis]) = divmod(flat, array(mask.shape(axis), dtype));
@@ -67,8 +66,7 @@ array masked_scatter(const array& a, const array& mask, const array& values) {
 
   if (count != 1) {
     const array ranks = reshape(mask_ranks(mask, count), mask.shape());
-    Addressing addressing{
-        a.ndim(), {op::kIndexed}, {with_trailing_axes(ranks, entry_ndim)}, op::OutOfRange::skipped};
+    Addressing addressing{a.ndim(), {op::kIndexed}, {with_trailing_axes(ranks, entry_ndim)}};
     for (int axis = mask.ndim(); axis < a.ndim(); ++axis) addressing.sources.push_back(axis);
     source = addressing.read(source);
   } else if (source.ndim() > entry_ndim) {

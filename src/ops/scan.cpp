@@ -94,11 +94,8 @@ Derivatives scan_vjp(const Call& call, std::span<const array> cotangents,
   }
   if (params.combine == Combine::max || params.combine == Combine::min) {
     const array wide = at_least_float32(g);
-    Addressing sources{a.ndim(), {}, {sources_of_extremes(a, params)}, op::OutOfRange::skipped};
-    for (int axis = 0; axis < a.ndim(); ++axis) {
-      sources.sources.push_back(axis == params.axis ? op::kIndexed : axis);
-    }
-    return {sources.write(zeros_like(wide), wide, ScatterMode::add)};
+    return {scatter_along_axis(zeros_like(wide), sources_of_extremes(a, params), wide,
+                               static_cast<int>(params.axis), ScatterMode::add)};
   }
   const auto rule = params.combine == Combine::prod ? cumprod_vjp : logcumsumexp_vjp;
   return {rule(conjugate(at_least_float32(a)), at_least_float32(g), params)};

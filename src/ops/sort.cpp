@@ -62,8 +62,7 @@ const RegisterRules kSearchSorted(op::kSearchSorted, {.vmap = searchsorted_vmap,
 /// them.
 array collect(int64_t size, const array& initial, const array& places, const array& values,
               ScatterMode mode) {
-  return Addressing{1, {op::kIndexed}, {places}, op::OutOfRange::skipped}.write(
-      full({size}, initial), values, mode);
+  return Addressing{1, {op::kIndexed}, {places}}.write(full({size}, initial), values, mode);
 }
 
 /// What `unique` gives with every flag set.

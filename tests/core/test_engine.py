@@ -167,7 +167,7 @@ def test_an_error_leaves_the_rest_usable(evaluate):
     ("failing", "error"),
     [
         (lambda: mx.linalg.inv(mx.zeros((2, 2))), RuntimeError),
-        (lambda: mx.ones(2)[mx.array([5])], IndexError),
+        (lambda: mx.embedding(mx.array([5]), mx.ones(2)), IndexError),
     ],
 )
 def test_an_error_in_the_background_is_raised_once(failing, error):

@@ -227,13 +227,11 @@ def test_gathered_tiles(dtype, pairs, rows, right):
 
 @pytest.mark.parametrize("repeats", [1, 10])
 @pytest.mark.parametrize("dtype", [mx.uint8, mx.uint16, mx.int32, mx.uint32, mx.uint64])
-def test_gathered_indices_out_of_range_are_an_error(repeats, dtype):
+def test_gathered_indices_out_of_range_give_zeros(repeats, dtype):
     a, b = mx.ones((2, 1, 8)), mx.ones((3, 8, 8)) * mx.array([1, 2, 3]).reshape(3, 1, 1)
     lhs = mx.array([0, 2, 1, 1] * repeats, dtype)
     rhs = mx.array([2, 0, mx.iinfo(dtype).max, 1] * repeats, dtype)
-    for indices in (lhs, lhs), (lhs % 2, rhs):
-        with pytest.raises(IndexError, match="out of range"):
-            mx.eval(mx.gather_mm(a, b, *indices))
+    assert mx.gather_mm(a, b, lhs, rhs)[:, 0, 0].tolist() == [24, 0, 0, 16] * repeats
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import brazen.core as mx
+from brazen import nn
 from harness.case import HALVES, INTEGERS
 from support.mlx_wheel import assert_matches_wheel
 from support.statements import run_statements
@@ -204,61 +205,63 @@ def test_other_refusals():
         mx.nonzero(a[0])
 
 
-def assign(a, indices):
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_an_index_out_of_range_reads_zero_and_writes_nothing(dtype):
+    limits = np.iinfo(dtype)
+    indices = mx.array(np.array([3, limits.max, limits.min or 100, 1], dtype))
+    a = mx.arange(1, 7).reshape(3, 2)
+    assert a[indices].tolist() == [[0, 0], [0, 0], [0, 0], [3, 4]]
+    assert a[indices, 1].tolist() == [0, 0, 0, 4]
+    assert a.at[indices].add(10).tolist() == [[1, 2], [13, 14], [5, 6]]
+    for i in range(3):
+        assert mx.slice(a, indices[i], [0], [2, 2]).tolist() == [[0, 0], [0, 0]]
     a[indices, 0] = 9
-    return a
+    assert a.tolist() == [[1, 2], [9, 4], [5, 6]]
 
 
-USES_OF_INDICES = {
-    "rows": lambda a, i: a[i],
-    "elements": lambda a, i: a[i, 1],
-    "take": lambda a, i: mx.take(a, i, 0),
-    "take_along_axis": lambda a, i: mx.take_along_axis(a, i[:, None], 0),
-    "put_along_axis": lambda a, i: mx.put_along_axis(a, i[:, None], mx.array(1.0), 0),
-    "assign": assign,
-    "add": lambda a, i: a.at[i].add(10),
-    "gradient": lambda a, i: mx.grad(lambda a: a[i].sum())(a),
-    "vmap": lambda a, i: mx.vmap(lambda one: a[one])(i),
-    "compile": mx.compile(lambda a, i: a[i]),
+def test_a_block_that_overhangs_does_not_wrap():
+    a = mx.arange(1, 5)
+    blocks = [mx.slice(a, mx.array(start), [0], [3]).tolist() for start in (2, -1, -5)]
+    assert blocks == [[3, 4, 0], [4, 0, 0], [0, 1, 2]]
+    assert mx.slice_update(a, mx.array([8, 9]), mx.array(3), [0]).tolist() == [1, 2, 3, 8]
+
+
+def layer(ids, w):
+    embedding = nn.Embedding(*w.shape)
+    embedding.weight = w
+    return embedding(ids)
+
+
+LOOKUPS = {
+    "plain": mx.embedding,
+    "layer": layer,
+    "gradient": lambda ids, w: mx.grad(lambda w: mx.embedding(ids, w).sum())(w),
+    "vmap": mx.vmap(mx.embedding, (0, None)),
+    "compile": mx.compile(mx.embedding, shapeless=True),
 }
 
 
 @pytest.mark.parametrize("index", [3, -4])
-@pytest.mark.parametrize("use", USES_OF_INDICES)
-def test_an_index_arrays_entry_out_of_range_is_an_error(use, index):
-    mx.eval(USES_OF_INDICES[use](mx.ones((3, 2)), mx.array([2, -3])))
+@pytest.mark.parametrize("use", LOOKUPS)
+def test_an_embeddings_id_out_of_range_is_an_error(use, index):
+    w = numbered(3, 2).astype(np.float32)
+    expected = np.float32([[1, 1], [0, 0], [1, 1]]) if use == "gradient" else w[[2, -3]]
+    same(LOOKUPS[use](mx.array([2, -3]), mx.array(w)), expected)
     with pytest.raises(IndexError, match="out of range"):
-        mx.eval(USES_OF_INDICES[use](mx.ones((3, 2)), mx.array([1, index])))
+        mx.eval(LOOKUPS[use](mx.array([1, index]), mx.array(w)))
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_the_limits_of_an_index_dtype_do_not_wrap(dtype):
+def test_the_limits_of_an_ids_dtype_do_not_wrap(dtype):
     for index in np.iinfo(dtype).max, np.iinfo(dtype).min or 100:
         with pytest.raises(IndexError, match="out of range"):
-            mx.eval(mx.ones(3)[mx.array(np.array([0, index], dtype))])
+            mx.eval(mx.embedding(mx.array(np.array([0, index], dtype)), mx.ones(3)))
 
 
-@pytest.mark.cpu
-def test_a_write_that_fails_names_the_index_and_loses_nothing():
-    indices = np.array([0, 7])
-    a = mx.ones(3) + 1
-    mx.eval(a)
-    a = a.at[mx.asarray(indices, copy=False)].add(1)
-    with pytest.raises(IndexError, match=r"Index 7 .* length 3"):
-        mx.eval(a)
-    indices[1] = 1
-    assert a.tolist() == [3, 3, 2]
-
-
-@pytest.mark.parametrize("start", [2, -1, -5])
-def test_a_block_that_overhangs_is_an_error(start):
-    a = mx.arange(4)
-    for result in (
-        mx.slice(a, mx.array(start), [0], [3]),
-        mx.slice_update(a, a[:3], mx.array(start), [0]),
-    ):
-        with pytest.raises(IndexError, match="out of range"):
-            mx.eval(result)
+def test_an_exported_embedding_still_checks_its_ids(tmp_path):
+    mx.export_function(tmp_path / "f", mx.embedding, mx.array([0]), mx.ones(3))
+    with pytest.raises(IndexError, match="out of range"):
+        mx.eval(mx.import_function(tmp_path / "f")(mx.array([3]), mx.ones(3)))
 
 
 def test_take_from_a_transposed_view():
@@ -269,11 +272,11 @@ def test_take_from_a_transposed_view():
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("shape", [(3,), (3, 5), (400_000,), (300, 1100)], ids=str)
 def test_repeated_half_additions_accumulate_in_float32(dtype, shape):
-    indices = mx.array([0, 2, 2] * 1024 + [1])
+    indices = mx.array([0, 2, 2, 10**6] * 1024 + [1])
     result = (
         mx.ones(shape, getattr(mx, dtype))
         .at[indices]
-        .add(mx.full((3073, *shape[1:]), 1 - 2**-8, getattr(mx, dtype)))
+        .add(mx.full((4097, *shape[1:]), 1 - 2**-8, getattr(mx, dtype)))
     )
     expected = np.ones(shape, np.float32)
     expected[:3].T[...] += np.array([1024, 1, 2048]) * (1 - 2**-8)
@@ -315,9 +318,9 @@ def test_assignment_reuses_the_memory(position):
 
 def test_only_the_last_of_repeated_assignments_has_a_gradient():
     def total(values):
-        return mx.put_along_axis(mx.zeros(3), mx.array([0, 0, 1, -3]), values, 0).sum()
+        return mx.put_along_axis(mx.zeros(3), mx.array([0, 0, 1, 7]), values, 0).sum()
 
-    assert mx.grad(total)(mx.ones(4)).tolist() == [0, 0, 1, 1]
+    assert mx.grad(total)(mx.ones(4)).tolist() == [0, 1, 1, 0]
 
 
 def test_derivatives_of_a_product_with_zero_factors():

@@ -111,19 +111,13 @@ def test_gather_mm_over_experts(tokens, rows, sort, dtype):
     assert_rounded_once(result, exact(a) @ exact(b)[experts])
 
 
-def test_gather_mm_counts_negative_indices_from_the_end():
+def test_gather_mm_reads_zeros_out_of_range():
     a, b = mx.ones((2, 1, 1)), mx.array([1.0, 2.0, 3.0]).reshape(3, 1, 1)
-    lhs, rhs = mx.array([0, -2]), mx.array([-1, 1])
-    assert mx.gather_mm(a, b, lhs, rhs).flatten().tolist() == [3, 2]
+    lhs, rhs = mx.array([0, 2, -2, 1, 1]), mx.array([-1, 0, 1, 2**31 - 1, -4])
+    assert mx.gather_mm(a, b, lhs, rhs).flatten().tolist() == [3, 0, 2, 0, 0]
     of_a, of_b = mx.grad(lambda a, b: mx.gather_mm(a, b, lhs, rhs).sum(), (0, 1))(a, b)
     assert (of_a.flatten().tolist(), of_b.flatten().tolist()) == ([5, 0], [0, 1, 1])
-
-
-@pytest.mark.parametrize(("lhs", "rhs"), [(2, 0), (0, -4), (0, 2**31 - 1), (0, 2**64 - 1)])
-def test_gather_mm_refuses_an_index_out_of_range(lhs, rhs):
-    a, b = mx.ones((2, 1, 1)), mx.ones((3, 1, 1))
-    with pytest.raises(IndexError, match="out of range"):
-        mx.eval(mx.gather_mm(a, b, mx.array([lhs]), mx.array(np.array([rhs]))))
+    assert mx.gather_mm(a[0], b, None, mx.array(2**64 - 1, mx.uint64)).item() == 0
 
 
 def test_segments_are_clamped():

@@ -81,8 +81,8 @@ def _weighted(op: str, loss: mx.array, weights: mx.array | None) -> mx.array:
 
 def _pick(values: mx.array, classes: mx.array, axis: int) -> mx.array:
     """The value of each example's class. That of an ignored example is arbitrary."""
-    indices = mx.expand_dims(classes * _counts(classes), axis)
-    return mx.take_along_axis(values, indices, axis).squeeze(axis)
+    checked = mx.embedding(classes * _counts(classes), mx.arange(values.shape[axis]))
+    return mx.take_along_axis(values, mx.expand_dims(checked, axis), axis).squeeze(axis)
 
 
 def _suits_the_kernel(logits: mx.array, classes: mx.array) -> bool:

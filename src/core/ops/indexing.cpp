@@ -51,9 +51,4 @@ Shape checked_domain(const Op& op, const Task& task) {
   return domain;
 }
 
-void refuse_index(std::string_view op, std::string_view index, int64_t length) {
-  fail<std::out_of_range>(op, "Index ", index, " is out of range for an axis of length ", length,
-                          ".");
-}
-
 }  // namespace brazen::op

@@ -42,9 +42,6 @@ Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape>
 /// The same for a kernel, which also fails if the inputs do not give the output.
 Shape checked_domain(const Op& op, const Task& task);
 
-/// Throws the std::out_of_range for an entry of an index array.
-[[noreturn]] void refuse_index(std::string_view op, std::string_view index, int64_t length);
-
 /// For each true element of a boolean input, how many come before it on the last axis. A false one
 /// gives the lowest value of the output's dtype, int32 or int64, which is out of range as an index.
 /// Fails if a row has more than `limit` true elements.

@@ -17,7 +17,7 @@ struct MatmulParams {
 
 /// Inputs: a (A, M, K), b (B, K, N), and two integer arrays that broadcast to the output's leading
 /// axes and pick a matrix of each. A negative index counts from the end, and one that is out of
-/// range is a std::out_of_range.
+/// range gives zeros.
 inline constinit Op kGatherMm{"GatherMm"};
 
 /// Inputs: a (M, K), b (K, N) and integer segments (..., 2). Each pair (begin, end), clamped to

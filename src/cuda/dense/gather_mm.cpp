@@ -5,7 +5,6 @@
 #include "cuda/allocator.h"
 #include "cuda/dense/matrices.h"
 #include "cuda/dense/tiles.h"
-#include "cuda/faults.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -42,10 +41,6 @@ bool should_group(int64_t pairs, int64_t rows_of_pair, int64_t matrices) {
          pairs >= std::max<int64_t>(16, matrices / 2) && pairs <= INT32_MAX / 16;
 }
 
-void throw_bad_index() {
-  fail<std::out_of_range>("gather_mm", "An index is out of range for the matrices of a or b.");
-}
-
 void gather_mm_kernel(Task& task) {
   Tensor a = task.input(0);
   // Rows from several matrices make up a tile, so each must be dense by itself.
@@ -60,7 +55,6 @@ void gather_mm_kernel(Task& task) {
 
   GatherArgs args{tiled.operands(tile),       {},    {a.dim(0), matrices},
                   {a.stride(0), b.stride(0)}, pairs, divider_by(rows)};
-  args.fault = fault_flag(throw_bad_index);
   Tensor indices[] = {task.input(2).broadcast_to(batch), task.input(3).broadcast_to(batch)};
   walk_integers(batch, indices, args.operands.batch, args.indices);
   args.row_tile_count = pairs * args.operands.tiles[0].divisor;

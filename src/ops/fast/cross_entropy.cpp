@@ -30,13 +30,16 @@ array counted(const array& values, const array& targets) {
   return is_unsigned(targets.dtype()) ? values : only(targets != op::kIgnoredTarget, values);
 }
 
-array classes_of(const array& targets) { return expand_dims(counted(targets, targets), -1); }
+/// Each row's index into its logits. It fails at evaluation if a target is out of range.
+array classes_of(const array& logits, const array& targets) {
+  return expand_dims(embedding(counted(targets, targets), arange(logits.shape(-1), int64)), -1);
+}
 
 array composed_cross_entropy(const array& logits, const array& targets) {
   // Beside a large logit, logsumexp would round away the part that is the answer.
   const array peak = max(stop_gradient(logits), -1, true);
   const array shifted = widened(logits) - only(isfinite(peak), peak);
-  const array picked = squeeze(take_along_axis(shifted, classes_of(targets), -1), -1);
+  const array picked = squeeze(take_along_axis(shifted, classes_of(logits, targets), -1), -1);
   return astype(counted(logsumexp(shifted, -1) - picked, targets), float32);
 }
 
@@ -59,8 +62,9 @@ Derivatives cross_entropy_vjp(const Call& call, std::span<const array> cotangent
 }
 
 Arrays cross_entropy_backward_composite(const Call& /*call*/, const Arrays& inputs) {
-  const array slopes = scatter_along_axis(softmax(widened(inputs[0]), -1), classes_of(inputs[1]),
-                                          array(-1.0F), -1, ScatterMode::add);
+  const array slopes =
+      scatter_along_axis(softmax(widened(inputs[0]), -1), classes_of(inputs[0], inputs[1]),
+                         array(-1.0F), -1, ScatterMode::add);
   const array cotangent = expand_dims(counted(inputs[2], inputs[1]), -1);
   return {astype(multiply_no_nan(slopes, cotangent), inputs[0].dtype())};
 }

@@ -19,7 +19,7 @@ class Embedding(Module):
         return f"{num_embeddings}, {dims}"
 
     def __call__(self, x: mx.array) -> mx.array:
-        return self["weight"][x]
+        return mx.embedding(mx.asarray(x), self["weight"])
 
     def as_linear(self, x: mx.array) -> mx.array:
         """Score `x` against every row, for a model whose output layer shares this weight."""

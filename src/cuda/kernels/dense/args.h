@@ -92,7 +92,6 @@ struct GatherArgs {
   int* order;
   RowTile* row_tiles;
   int64_t row_tile_count, tile_rows;
-  Fault fault;  ///< For an index out of range.
 };
 
 struct SegmentedArgs {

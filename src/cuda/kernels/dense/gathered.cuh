@@ -23,13 +23,11 @@ __forceinline__ int64_t integer_at(const Integers& integers, const Walk& batch, 
   return bits < 0 ? ~uint64_t{0} >> 1 : bits;
 }
 
-/// The matrix that a pair picks on one side. Raises the fault and gives -1 if there is none.
+/// The matrix that a pair picks on one side, or -1.
 __forceinline__ int64_t picked(const GatherArgs& args, int side, int64_t pair) {
   const int64_t index = integer_at(args.indices[side], args.operands.batch, pair);
   const int64_t count = args.counts[side];
-  if (index >= -count && index < count) return index < 0 ? index + count : index;
-  args.fault.raise();
-  return -1;
+  return index < -count || index >= count ? -1 : index < 0 ? index + count : index;
 }
 
 /// The matrix of b that a pair needs, or -1 if its product is zero.
