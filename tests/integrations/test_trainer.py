@@ -86,13 +86,26 @@ def test_batches_keep_their_order_from_pass_to_pass():
 def test_a_pass_uses_each_example_once(count, ranks):
     data = [([index] * (2 + index * 5 % 7), 0) for index in range(count)]
 
-    def used(iterate):
+    def passes(iterate):
         groups = [mock.Mock(rank=lambda at=at: at, size=lambda: ranks) for at in range(ranks)]
-        batches = [batch for group in groups for batch, _ in iterate(data, 4, 9, comm_group=group)]
-        return sorted(row[0] for batch in batches for row in batch.tolist())
+        return [[batch for batch, _ in iterate(data, 4, 9, comm_group=group)] for group in groups]
 
-    assert used(trainer.iterate_batches) == list(range(count))
-    assert len(used(trainer.iterate_batches.__wrapped__)) == count // 4 * 4
+    def used(passes):
+        return [row[0] for batches in passes for batch in batches for row in batch.tolist()]
+
+    ours, whole = passes(trainer.iterate_batches), count // 4 * 4
+    assert len({len(batches) for batches in ours}) == 1
+    assert len(used(ours)) == len(set(used(ours))) == (count if count % 4 >= ranks else whole)
+    assert len(used(passes(trainer.iterate_batches.__wrapped__))) == whole
+
+
+def test_an_empty_batch_keeps_its_rank_in_step_and_counts_for_nothing():
+    group = mock.Mock(rank=lambda: 1, size=lambda: 2)
+    (batch,) = trainer.iterate_batches([GOOD[0], TOO_LONG], 2, LIMIT, comm_group=group)
+    model = tiny_llama()
+    (loss, tokens), gradients = nn.value_and_grad(model, trainer.default_loss)(model, *batch)
+    assert loss.item() == tokens.item() == 0
+    assert not any(part.any() for _, part in tree_flatten(gradients))
 
 
 def test_data_with_no_target_at_all_is_refused(tmp_path):

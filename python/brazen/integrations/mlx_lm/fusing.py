@@ -7,12 +7,12 @@ sum is made in float32 and rounded stochastically, which keeps changes of any si
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import brazen.core as mx
 from brazen import nn
 from brazen.integrations.mlx_lm.packed_layers import base_name, with_weight
+from brazen.lm.checks import dequantized
 from brazen.lm.folders import plainly_named
 from brazen.nn.layers._common import widened
 
@@ -91,13 +91,14 @@ def _unpacked(layer: nn.Module) -> tuple[mx.array, mx.Dtype]:
     if "scales" not in layer:
         return widened(layer.weight), layer.weight.dtype
     form = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
-    weight, scales, biases = layer.weight, layer.scales, layer.get("biases")
-    dtype = mx.dequantize(weight, scales, biases, **form).dtype
-    decode: Any = partial(mx.dequantize, dtype=mx.float32, **form)
-    if "global_scale" in layer:  # One for each expert.
-        experts = zip(weight, scales, layer.global_scale, strict=True)
-        return mx.stack([decode(w, own, global_scale=shared) for w, own, shared in experts]), dtype
-    return decode(weight, widened(scales), None if biases is None else widened(biases)), dtype
+    dtype = mx.dequantize(layer.weight, layer.scales, layer.get("biases"), **form).dtype
+    if "global_scale" not in layer:
+        return dequantized(layer), dtype
+    experts = [
+        mx.dequantize(weight, scales, global_scale=own, dtype=mx.float32, **form)
+        for weight, scales, own in zip(layer.weight, layer.scales, layer.global_scale, strict=True)
+    ]
+    return mx.stack(experts), dtype
 
 
 def _round_stochastically(x: mx.array) -> mx.array:

@@ -20,7 +20,8 @@ Batch = tuple[mx.array, mx.array]
 
 def default_loss(original: Callable[..., Any], model: nn.Module, batch: Any, lengths: Any) -> Any:
     """Leave out the padding after each example. The original takes a length for a last index."""
-    return original(model, batch, lengths - mx.array([0, 1]))
+    loss, tokens = original(model, batch, lengths - mx.array([0, 1]))
+    return mx.where(tokens > 0, loss, 0), tokens
 
 
 def iterate_batches(
@@ -34,34 +35,35 @@ def iterate_batches(
 ) -> Iterator[Batch]:
     """Use every example. Skip and count batches with no target token, whose loss is 0 / 0."""
     rank, ranks = (0, 1) if comm_group is None else (comm_group.rank(), comm_group.size())
-    rest = _left_over(dataset, batch_size)[rank::ranks]
+    # A program may run a collective for each batch, so a pass that ends is as long on every rank.
+    in_step = ranks > 1 and not loop
+    rest = _left_over(dataset, batch_size)
+    rest = [] if in_step and len(rest) < ranks else rest[rank::ranks]
 
     def one_pass(seed: int | None) -> Iterator[Batch]:
         yield from original(dataset, batch_size, max_seq_length, False, seed, comm_group)
         if rest:
             yield from original(rest, len(rest), max_seq_length)
 
-    kept = skipped = 0
+    count = empty = 0
     why = f"no target token within the first {max_seq_length} (max_seq_length)"
     try:
         while True:
             for batch in one_pass(seed):
                 # The first token of an example is never a target.
-                if any(max(start, 1) < end for start, end in np.array(batch[1])):
-                    kept += 1
+                has_target = any(max(start, 1) < end for start, end in np.array(batch[1]))
+                count, empty = count + 1, empty + (not has_target)
+                if has_target or in_step:
                     yield batch
-                else:
-                    skipped += 1
-            # In validation, the other ranks' tokens still give a mean.
-            if not kept and (loop or ranks == 1):
+            if empty == count and not in_step:
                 raise ValueError(f"Every batch of the data set has {why}.")
             if not loop:
                 return
             seed = None
     finally:
-        if skipped:
+        if empty:
             where = f" on rank {rank}" if ranks > 1 else ""
-            print(f"Skipped {skipped} of {skipped + kept} batches{where}, which had {why}.")
+            print(f"Skipped {empty} of {count} batches{where}, which had {why}.")
 
 
 def _left_over(dataset: Any, batch_size: int) -> list[Any]:
