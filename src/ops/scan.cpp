@@ -66,8 +66,8 @@ array logcumsumexp_vjp(const array& a, const array& g, const ScanParams& params)
   const array decay =
       only(ahead(ones_like(a, bool_), along, 1), exp(peaks - ahead(shifts, along, 1)));
   const array totals = carry_back(weights, ahead(decay, against, 1), against);
-  const array shares = (params.inclusive != 0 ? g : ahead(g, along, 1)) /
-                       where(totals == 0, scalar_like(1, totals), totals);
+  const array shares = apply_scalar(scalar::Function::divide_no_nan,
+                                    params.inclusive != 0 ? g : ahead(g, along, 1), totals);
   return multiply_no_nan(weights, carry_back(shares, decay, along));
 }
 

@@ -236,6 +236,13 @@ ROWS = [
     layer("RMSNorm", lambda _: nn.RMSNorm(WIDTH, EPS), rms_norm, **ANY),
     layer("LayerNorm", lambda _: nn.LayerNorm(WIDTH, EPS), standardized, **NORM),
     layer("GroupNorm", lambda _: nn.GroupNorm(1, WIDTH, EPS), standardized, **NORM),
+    layer(
+        "GroupNorm",
+        lambda _: nn.GroupNorm(1, 2, EPS, False, True),
+        standardized,
+        lambda x: x.reshape(-1, 2, 2),
+        **NORM,
+    ),
     layer("InstanceNorm", lambda _: nn.InstanceNorm(1, EPS), standardized, as_sequence, **NORM),
     layer(
         "BatchNorm",

@@ -54,6 +54,7 @@ def test_float16_middle_values():
         (lambda x: mx.where(False, mx.prod(x), 0), [INF, 2], [0, 0]),
         (lambda x: mx.cumprod(x)[0], [2, INF, INF], [1, 0, 0]),
         (lambda x: mx.logsumexp(mx.logsumexp(x, -1)), [[-INF, -INF], [0, 0]], [[0, 0], [0.5, 0.5]]),
+        (lambda x: mx.logcumsumexp(x, inclusive=False)[1], [2.75, math.nan], [1, 0]),
         (lambda x: x.astype(mx.int32) * x, [2.5], [2]),
     ],
 )

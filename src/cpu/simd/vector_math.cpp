@@ -2,6 +2,7 @@
 
 #include "cpu/simd/vector_math.h"
 
+#include "core/scalar/math.h"
 #include "cpu/block.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
@@ -33,6 +34,44 @@ void binary_loop(void* out, const void* a, const void* b, const void* /*c*/, int
   }
 }
 
+BRAZEN_INLINE F32 product_or_zero(F32 a, F32 b) {
+  const F32 product = a * b;
+  return (product != product) & ((a == 0.0F) | (b == 0.0F)) ? F32{} : product;
+}
+
+/// Gates and derivatives are made of these products, so a run with no NaN takes just one test.
+void multiply_no_nan_loop(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  constexpr int kRun = 4;
+  const auto* x = static_cast<const float*>(a);
+  const auto* y = static_cast<const float*>(b);
+  auto* z = static_cast<float*>(out);
+  int64_t i = 0;
+  for (; i + kRun * kLanes <= count; i += kRun * kLanes) {
+    F32 products[kRun];
+    for (int j = 0; j < kRun; ++j) {
+      products[j] = load<F32>(x + i + j * kLanes) * load<F32>(y + i + j * kLanes);
+    }
+    const F32 sum = (products[0] + products[1]) + (products[2] + products[3]);
+    if (any(sum != sum)) [[unlikely]]
+      break;
+    for (int j = 0; j < kRun; ++j) store(z + i + j * kLanes, products[j]);
+  }
+  binary_loop<product_or_zero>(z + i, x + i, y + i, c, count - i);
+}
+
+BRAZEN_INLINE F32 floor_quotient(F32 a, F32 b) {
+  // In doubles, a quotient of floats that is this small never rounds to a whole number.
+  constexpr float kExactBelow = 0x1p21F;
+  const auto floored = [](F64 x, F64 y) {
+    const F64 quotient = x / y;
+    const F64 nearest = (quotient + kRounder64) - kRounder64;
+    return quotient == 0.0 ? quotient : nearest > quotient ? nearest - 1.0 : nearest;
+  };
+  const F32 result = in_doubles(floored, a, b);
+  return except(result, ~((abs(result) < kExactBelow) & (abs(b) < kInfinity)),
+                [&](int i) { return scalar::floor_quotient<float>(a[i], b[i]); });
+}
+
 constexpr FunctionLoops make_loops() {
   FunctionLoops loops;
   loops[Function::exp][float32] = unary_loop<exp>;
@@ -52,6 +91,8 @@ constexpr FunctionLoops make_loops() {
   loops[Function::tanh][float32] = unary_loop<tanh>;
   loops[Function::power][float32] = binary_loop<power>;
   loops[Function::logaddexp][float32] = binary_loop<logaddexp>;
+  loops[Function::quotient][float32] = binary_loop<floor_quotient>;
+  loops[Function::multiply_no_nan][float32] = multiply_no_nan_loop;
   return loops;
 }
 

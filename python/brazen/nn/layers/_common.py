@@ -46,6 +46,6 @@ def widened(x: mx.array) -> mx.array:
 def unit_along(x: mx.array, axes: int | Sequence[int]) -> mx.array:
     """What to divide each slice by, so that its squares fit float32. For most it is 1."""
     if x.dtype == mx.float16:
-        return mx.array(1.0)
+        return mx.ones((1,) * x.ndim)
     size = widened(mx.mean(mx.abs(mx.stop_gradient(x)), axis=axes, keepdims=True))
     return mx.where(mx.isfinite(size), mx.maximum(size * 2**-16, 1), 1)

@@ -1,5 +1,6 @@
 """Layers that rescale their input to zero mean or unit variance. Channels are the last axis."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import brazen.core as mx
@@ -7,21 +8,28 @@ from brazen.nn.layers._common import require_positive, unit_along, widened
 from brazen.nn.layers.base import Module
 
 
-def _with_moments(x: mx.array, axes: tuple[int, ...], eps: float) -> tuple[mx.array, ...]:
-    """`x` with zero mean and unit variance over `axes`, and the mean and variance that it had."""
-    unit = unit_along(x, axes)
+def _standardized(
+    x: mx.array, axes: tuple[int, ...], eps: float, joins_channels: bool = False
+) -> tuple[mx.array, mx.array, mx.array]:
+    """`x` with zero mean and unit variance over `axes`, and the mean and variance that it had.
+
+    With `joins_channels`, the last axis shares its statistics too.
+    """
+
+    def over_channels(reduce: Callable[..., mx.array], statistic: mx.array) -> mx.array:
+        # A group has few channels, so reducing or broadcasting a large array along them is slow.
+        if not joins_channels:
+            return statistic
+        return mx.contiguous(mx.broadcast_to(reduce(statistic, -1, True), statistic.shape))
+
     wide = widened(x)
-    mean = mx.mean(wide, axis=axes, keepdims=True)
-    centred = wide / unit - mean / unit
-    variance = mx.mean(mx.square(centred), axis=axes, keepdims=True)
-    # In a large unit, eps vanishes, and a constant slice would be 0 / 0.
-    floor = mx.maximum(eps / unit / unit, min(eps, 2**-126))
-    y = centred * mx.rsqrt(variance + floor)
-    return y if wide is x else y.astype(x.dtype), mean, variance * unit * unit
-
-
-def _standardized(x: mx.array, axes: tuple[int, ...], eps: float) -> mx.array:
-    return _with_moments(x, axes, eps)[0]
+    shrink = 1 / over_channels(mx.max, unit_along(x, axes))
+    mean = over_channels(mx.mean, mx.mean(wide, axes, True))
+    centred = wide * shrink - mean * shrink
+    variance = over_channels(mx.mean, mx.mean(mx.square(centred), axes, True))
+    # Where eps shrinks to nothing, a constant slice would be 0 / 0.
+    y = centred * mx.rsqrt(variance + mx.maximum(eps * shrink * shrink, min(eps, 2**-126)))
+    return y if wide is x else y.astype(x.dtype), mean, variance / shrink / shrink
 
 
 def _scaled_and_shifted(layer: Module, x: mx.array) -> mx.array:
@@ -84,7 +92,8 @@ class InstanceNorm(Module):
     def __call__(self, x: mx.array) -> mx.array:
         if x.ndim < 3:
             raise ValueError(f"[InstanceNorm] The input needs 3 or more axes, but is {x.shape}.")
-        return _scaled_and_shifted(self, _standardized(x, tuple(range(1, x.ndim - 1)), self.eps))
+        y, _, _ = _standardized(x, tuple(range(1, x.ndim - 1)), self.eps)
+        return _scaled_and_shifted(self, y)
 
 
 class GroupNorm(Module):
@@ -122,10 +131,9 @@ class GroupNorm(Module):
 
     def __call__(self, x: mx.array) -> mx.array:
         batch, groups = x.shape[0], self.num_groups
-        if self.pytorch_compatible:
-            y = _standardized(x.reshape(batch, -1, groups, x.shape[-1] // groups), (1, 3), self.eps)
-        else:
-            y = _standardized(x.reshape(batch, -1, groups), (1,), self.eps)
+        channels = (groups, x.shape[-1] // groups) if self.pytorch_compatible else (groups,)
+        grouped = x.reshape(batch, -1, *channels)
+        y, _, _ = _standardized(grouped, (1,), self.eps, self.pytorch_compatible)
         return _scaled_and_shifted(self, y.reshape(x.shape))
 
 
@@ -193,7 +201,7 @@ class BatchNorm(Module):
             raise ValueError(
                 f"[BatchNorm] Training needs more than one value per channel, but got {x.shape}."
             )
-        y, mean, variance = _with_moments(x, tuple(range(x.ndim - 1)), self.eps)
+        y, mean, variance = _standardized(x, tuple(range(x.ndim - 1)), self.eps)
         if self.track_running_stats:
             self._track("running_mean", mean)
             # The average estimates the population's variance, so it takes the unbiased form.
