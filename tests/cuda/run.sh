@@ -9,7 +9,7 @@ status=0
 case $1 in
   test)
     # The tests of ranks are about the host, but for NCCL's.
-    folders=(tests/{cuda,harness,quant,ops,core,transforms,nn,compat,train,lm,io,cli})
+    folders=(tests/{cuda,harness,quant,ops,core,transforms,nn,compat,train,lm,integrations,io,cli})
     "${pytest[@]}" -n "$2" -m 'not (alone or no_gpu or cpu)' "${folders[@]}" || status=1
     "${pytest[@]}" tests/cuda -m alone || status=1
     "${pytest[@]}" tests/comm/test_nccl.py tests/distributed/test_collectives.py -k nccl || status=1
@@ -25,10 +25,10 @@ case $1 in
     toolkit=${CUDA_HOME:-/usr/local/cuda} from=tests/cuda/simulator
     export BRAZEN_CUDA_LIBRARIES=$PWD/build/disguise BRAZEN_CACHE_DIR=$PWD/build/disguise/cache
     mkdir -p "$BRAZEN_CUDA_LIBRARIES"
-    build=(c++ -std=c++20 -shared -fPIC -I$from -isystem "$toolkit/include")
+    build=(c++ -std=c++20 -shared -fPIC -I$from -Isrc -isystem "$toolkit/include")
     "${build[@]}" $from/disguise.cpp $from/machine/{base,device}.cpp -Wl,--no-as-needed \
       -L"$toolkit/lib64/stubs" -lcuda -o "$BRAZEN_CUDA_LIBRARIES/libcuda.so.1"
-    "${build[@]}" $from/nvrtc.cpp -DBRAZEN_DISGUISED -DBRAZEN_REAL_NVRTC="\"$toolkit/lib64/libnvrtc.so.13\"" \
+    "${build[@]}" $from/nvrtc.cpp -DBRAZEN_DISGUISED -DBRAZEN_REAL_LIBRARIES="\"$toolkit/lib64\"" \
       -o "$BRAZEN_CUDA_LIBRARIES/libnvrtc.so.13"
     for card in ${CARDS:-75 86 120}; do
       echo "As sm_$card:"
