@@ -1,4 +1,4 @@
-"""A language model through unmodified mlx-lm, beside PyTorch."""
+"""A language model through mlx-lm, beside PyTorch."""
 
 import json
 import os

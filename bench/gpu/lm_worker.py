@@ -1,4 +1,4 @@
-"""Brazen's side of lm.py: Llama-3.1-8B's shapes through unmodified mlx-lm, in a process of its own.
+"""Brazen's side of lm.py: Llama-3.1-8B's shapes through mlx-lm, in a process of its own.
 
 It prints its figures as JSON. With `--first-token` it stops after the start-up figures, and with
 `--decode` after some decoding.

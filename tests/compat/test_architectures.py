@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm models give the wheel's logits, for a prompt and then through their caches."""
+"""mlx-lm's models give the wheel's logits, for a prompt and then through their caches."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm models give the CPU's results. Whole training runs are in tests/train."""
+"""mlx-lm's models give the CPU's results. Whole training runs are in tests/train."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm on the demo model. One job does it all, since importing takes seconds."""
+"""mlx-lm on the demo model. One job does it all, since importing takes seconds."""
 
 import os
 

@@ -90,6 +90,7 @@ def sources(*places):
 
 PAGES = [
     page("README.md"),
+    page("CHANGELOG.md"),
     *(page(f"docs/{path.name}") for path in sorted(ROOT.glob("docs/*.md"))),
     page("tests/cuda/simulator/README.md"),
 ]

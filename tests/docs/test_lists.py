@@ -5,6 +5,7 @@ import re
 
 import brazen.core as mx
 from brazen import cli
+from brazen.integrations.table import SUBSTITUTIONS
 from docs import shell
 from docs.pages import PAGES, code_spans, page, sources
 
@@ -90,3 +91,10 @@ def test_the_gguf_modes_and_their_sizes():
         described = mx.quantization_format(mode)
         assert (described["group_size"], described["block_bytes"]) == (int(group), int(block))
         assert f"{8 * int(block) / int(group):.2f}" == bits
+
+
+def test_the_substitutions():
+    lines = page("docs/substitutions.md").text.splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| `")]
+    documented = {(name, reason) for names, reason in rows for name in re.findall("`(.+?)`", names)}
+    assert documented == {(row.name.removeprefix("mlx_lm."), row.reason) for row in SUBSTITUTIONS}

@@ -8,8 +8,7 @@ from types import ModuleType
 import pytest
 
 from brazen.integrations import hook
-from brazen.integrations.row import Substitution
-from brazen.integrations.table import SUBSTITUTIONS
+from brazen.integrations.table import SUBSTITUTIONS, Substitution
 from cli.commands import brazen, environment
 
 IS_SUBSTITUTED = "from mlx_lm.utils import load_config as f; print(hasattr(f, '__wrapped__'))"

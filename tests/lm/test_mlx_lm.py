@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm on real models, and beside the real MLX wheel."""
+"""mlx-lm on real models, and beside the real MLX wheel."""
 
 import json
 import socket

@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm's server, under eight clients of which some send nonsense or hang up."""
+"""mlx-lm's server, under eight clients of which some send nonsense or hang up."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""LoRA on a real model, through unmodified mlx-lm."""
+"""LoRA on a real model, through mlx-lm."""
 
 import json
 

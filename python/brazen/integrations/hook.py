@@ -12,8 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from brazen.integrations.row import Substitution
-from brazen.integrations.table import SUBSTITUTIONS
+from brazen.integrations.table import SUBSTITUTIONS, Substitution
 
 
 def is_enabled() -> bool:

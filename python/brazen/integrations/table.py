@@ -1,5 +1,261 @@
-"""Every function of another package that Brazen wraps or replaces."""
+"""Every function of another package that Brazen wraps or replaces. See docs/substitutions.md."""
 
-from brazen.integrations import rows_arrays, rows_models, rows_tokenizers, rows_training
+from typing import NamedTuple
 
-SUBSTITUTIONS = (*rows_arrays.ROWS, *rows_models.ROWS, *rows_tokenizers.ROWS, *rows_training.ROWS)
+
+class Substitution(NamedTuple):
+    """One function of another package, and what runs in its place."""
+
+    target: str
+    """`module:function` or `module:Class.method`."""
+    parameters: str
+    """The target's parameters, in order, in the release that the replacement was written for."""
+    replacement: str
+    """`module:function` within this package. It is imported at the target's first call."""
+    reason: str
+    """What goes wrong without it."""
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.target.replace(":", ".")
+
+
+SUBSTITUTIONS = (
+    # Models, generation and the server.
+    Substitution(
+        target="mlx_lm.utils:load_config",
+        parameters="model_path",
+        replacement="mlx_lm.loading:load_config",
+        reason="a byte order mark is an error, and a damaged file is not named or is passed over",
+    ),
+    Substitution(
+        target="mlx_lm.utils:load_model",
+        parameters="model_path, lazy, strict, model_config, get_model_classes, trust_remote_code",
+        replacement="mlx_lm.loading:load_model",
+        reason="settings such as rope_parameters are dropped, and stray files replace the weights",
+    ),
+    Substitution(
+        target="mlx_lm.utils:sharded_load",
+        parameters="repo, pipeline_group, tensor_group, return_config, tokenizer_config, "
+        "trust_remote_code",
+        replacement="mlx_lm.loading:sharded_load",
+        reason="a missing shard leaves random weights",
+    ),
+    Substitution(
+        target="mlx_lm.convert:convert",
+        parameters="hf_path, mlx_path, quantize, q_group_size, q_bits, q_mode, dtype, upload_repo, "
+        "revision, dequantize, quant_predicate, trust_remote_code",
+        replacement="mlx_lm.converting:convert",
+        reason="weights that are NaN or overflow are written, and a failure leaves half a folder",
+    ),
+    Substitution(
+        target="mlx_lm.sample_utils:make_sampler",
+        parameters="temp, top_p, min_p, min_tokens_to_keep, top_k, xtc_probability, xtc_threshold, "
+        "xtc_special_tokens",
+        replacement="mlx_lm.sampling:make_sampler",
+        reason="min-p and XTC compare probabilities that are rounded to 16 bits",
+    ),
+    Substitution(
+        target="mlx_lm.sample_utils:categorical_sampling",
+        parameters="logits, temp",
+        replacement="mlx_lm.sampling:categorical_sampling",
+        reason="a low temperature overflows, and gives random tokens",
+    ),
+    Substitution(
+        target="mlx_lm.generate:generate_step",
+        parameters="prompt, model, stream, max_tokens, sampler, logits_processors, max_kv_size, "
+        "prompt_cache, prefill_step_size, kv_bits, kv_group_size, quantized_kv_start, "
+        "prompt_progress_callback, input_embeddings",
+        replacement="mlx_lm.generation:generate_step",
+        reason="logits that are not finite become text, and log-probabilities have 16 bits",
+    ),
+    Substitution(
+        target="mlx_lm.generate:speculative_generate_step",
+        parameters="prompt, model, draft_model, stream, num_draft_tokens, max_tokens, sampler, "
+        "logits_processors, prompt_cache, prefill_step_size, kv_bits, kv_group_size, "
+        "quantized_kv_start",
+        replacement="mlx_lm.generation:generate_step",
+        reason="logits that are not finite become text, and a full window keeps rejected drafts",
+    ),
+    Substitution(
+        target="mlx_lm.generate:BatchGenerator.__init__",
+        parameters="self, model, max_tokens, stop_tokens, sampler, logits_processors, "
+        "completion_batch_size, prefill_batch_size, prefill_step_size, max_kv_size, stream",
+        replacement="mlx_lm.batching:start_batches",
+        reason="log-probabilities are rounded to 16 bits",
+    ),
+    Substitution(
+        target="mlx_lm.generate:BatchGenerator._next",
+        parameters="self",
+        replacement="mlx_lm.batching:next_batch",
+        reason="logits that are not finite become text",
+    ),
+    Substitution(
+        target="mlx_lm.server:ResponseGenerator._generate",
+        parameters="self",
+        replacement="mlx_lm.serving:run_batches",
+        reason="one request whose logits are not finite stops the server",
+    ),
+    Substitution(
+        target="mlx_lm.server:ResponseGenerator.generate",
+        parameters="self, request, generation_args, progress_callback",
+        replacement="mlx_lm.serving:generate",
+        reason="logits that are not finite become an answer",
+    ),
+    Substitution(
+        target="mlx_lm.server:APIHandler.handle_completion",
+        parameters="self, request, stop_words",
+        replacement="mlx_lm.serving:handle_completion",
+        reason="a request whose logits are not finite gets no reply",
+    ),
+    Substitution(
+        target="mlx_lm.server:ResponseGenerator._tokenize",
+        parameters="self, tokenizer, request, args",
+        replacement="mlx_lm.token_ids:tokenize_request",
+        reason="one request's token that the model lacks fails every request in its batch",
+    ),
+    # Tokenizers and prompts.
+    Substitution(
+        target="mlx_lm.tokenizer_utils:load",
+        parameters="model_path, tokenizer_config_extra, eos_token_ids, defaults",
+        replacement="mlx_lm.tokenizing:load",
+        reason="steps of tokenizer.json are lost, a prompt may get no BOS token or two, "
+        "undeclared ends of a turn do not stop, and added tokens lose their accents",
+    ),
+    Substitution(
+        target="mlx_lm.fuse:convert_to_gguf",
+        parameters="model_path, weights, config, output_file_path",
+        replacement="mlx_lm.tokenizing:export_gguf",
+        reason="--export-gguf writes any tokenizer as SentencePiece, with no merges or template",
+    ),
+    *(
+        Substitution(
+            target=f"mlx_lm.{command}:main",
+            parameters="",
+            replacement="mlx_lm.prompts:main",
+            reason="a byte order mark reaches the model as part of the prompt",
+        )
+        for command in ("generate", "cache_prompt", "chat")
+    ),
+    Substitution(
+        target="mlx_lm.chat:stream_generate",
+        parameters="model, tokenizer, prompt, max_tokens, draft_model, stream, **kwargs",
+        replacement="mlx_lm.prompts:stream_turn",
+        reason="each turn of a chat repeats the BOS token and the system prompt",
+    ),
+    Substitution(
+        target="mlx_lm.generate:generate",
+        parameters="model, tokenizer, prompt, verbose, **kwargs",
+        replacement="mlx_lm.prompts:generate",
+        reason="a prompt that continues a cache gets a second BOS token",
+    ),
+    # Training.
+    *(
+        Substitution(
+            target=f"mlx_lm.tuner.{adapter}.from_base",
+            parameters=f"{layer}, r, dropout, scale",
+            replacement="mlx_lm.packed_layers:from_base",
+            reason="an adapter for a layer in a GGUF mode gets the wrong width",
+        )
+        for adapter, layer in (
+            ("lora:LoRALinear", "linear"),
+            ("lora:LoRAEmbedding", "embedding"),
+            ("dora:DoRALinear", "linear"),
+        )
+    ),
+    Substitution(
+        target="mlx_lm.utils:get_total_parameters",
+        parameters="model",
+        replacement="mlx_lm.packed_layers:get_total_parameters",
+        reason="the parameters of layers in GGUF modes are miscounted",
+    ),
+    Substitution(
+        target="mlx_lm.utils:infer_quant_config",
+        parameters="path, module, weights",
+        replacement="mlx_lm.packed_layers:infer_quant_config",
+        reason="a saved layer in a GGUF mode is taken for an affine one",
+    ),
+    *(
+        Substitution(
+            target=f"mlx_lm.tuner.{adapter}.fuse",
+            parameters="self, dequantize",
+            replacement="mlx_lm.fusing:fuse",
+            reason="fusing rounds much of the adapter away",
+        )
+        for adapter in (
+            "lora:LoRALinear",
+            "lora:LoRASwitchLinear",
+            "lora:LoRAEmbedding",
+            "dora:DoRALinear",
+            "dora:DoRAEmbedding",
+        )
+    ),
+    Substitution(
+        target="mlx_lm.utils:dequantize_model",
+        parameters="model",
+        replacement="mlx_lm.fusing:dequantize_model",
+        reason="the global scales of nvfp4 experts are dropped",
+    ),
+    Substitution(
+        target="mlx_lm.utils:save",
+        parameters="dst_path, src_path_or_repo, model, tokenizer, config, donate_model",
+        replacement="mlx_lm.fusing:save",
+        reason="fused layers are saved under their old format, and a source such as `run[1]` is "
+        "taken for a pattern",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.trainer:default_loss",
+        parameters="model, batch, lengths",
+        replacement="mlx_lm.trainer:default_loss",
+        reason="the padding after each example is learned, and counted in the loss",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.trainer:iterate_batches",
+        parameters="dataset, batch_size, max_seq_length, loop, seed, comm_group",
+        replacement="mlx_lm.trainer:iterate_batches",
+        reason="a batch with no target token makes the loss NaN, and the examples after "
+        "the last full batch are never used",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.trainer:evaluate",
+        parameters="model, dataset, batch_size, num_batches, max_seq_length, loss, "
+        "iterate_batches, clear_cache_threshold, progress_callback",
+        replacement="mlx_lm.trainer:evaluate",
+        reason="the validation loss counts padding, and is NaN if a batch has no target token",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.trainer:train",
+        parameters="model, optimizer, train_dataset, val_dataset, args, loss, iterate_batches, "
+        "training_callback",
+        replacement="mlx_lm.trainer:train",
+        reason="a float16 model's gradients underflow, and NaN is saved over a good adapter",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.datasets:load_local_dataset",
+        parameters="data_path, tokenizer, config",
+        replacement="mlx_lm.datasets:load_local_dataset",
+        reason="a byte order mark or a blank line is an error, and errors name no file or line",
+    ),
+    Substitution(
+        target="mlx_lm.tuner.utils:load_adapters",
+        parameters="model, adapter_path",
+        replacement="mlx_lm.adapters:load_adapters",
+        reason="an adapter that is incomplete or holds NaN loads, and a byte order mark does not",
+    ),
+    Substitution(
+        target="mlx_lm.lora:main",
+        parameters="",
+        replacement="mlx_lm.lora_command:main",
+        reason="a misspelt setting in the YAML file is ignored",
+    ),
+    Substitution(
+        target="mlx_lm.lora:train_model",
+        parameters="args, model, train_set, valid_set, training_callback",
+        replacement="mlx_lm.lora_command:train_model",
+        reason="resuming ignores tensors that do not fit, and a failed run spoils the old adapter",
+    ),
+)
