@@ -98,9 +98,12 @@ Action fused(Opcode& opcode) {
 
 Action divide(Opcode& opcode) {
   if (!opcode.has("approx")) return floating<2>([](auto a, auto b) { return a / b; })(opcode);
-  // The reciprocal of a very large divisor is flushed to zero.
-  return floating<2>([](auto a, auto b) { return a * (std::fabs(b) > 0x1p126 ? 0 / b : 1 / b); })(
-      opcode);
+  // The reciprocal of a very large divisor is flushed to zero. That of a subnormal one would
+  // overflow, but CUDA's fmodf counts on the quotient.
+  return floating<2>([](auto a, auto b) {
+    if (std::fabs(b) < 0x1p-126) return a / b;
+    return a * (std::fabs(b) > 0x1p126 ? 0 / b : 1 / b);
+  })(opcode);
 }
 
 Action change_sign(Opcode& opcode) {
