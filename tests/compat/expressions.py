@@ -142,11 +142,11 @@ MATRICES = [
     "{format_again})",
 ]
 
-# Factors whose signs or order are free are left to the tests of `linalg`. So are the pivots among
-# infinities and NaNs, and the derivatives of repeated eigenvalues and of singular values of 0.
+# Factors whose signs or order are free are left to the tests of `linalg`. So are inverses with
+# huge or NaN entries, and the derivatives of repeated eigenvalues and of singular values of 0.
 SQUARE = "({a}[..., :2, :2] + mx.array([[8, 0], [0, 8.125]]))"
-FINITE = "mx.where(mx.isfinite({a}), {a}, 1)"
-FINITE_SQUARE = SQUARE.format(a=FINITE)
+MODERATE = "mx.where(mx.abs({a}) < 100, {a}, 1)"
+MODERATE_SQUARE = SQUARE.format(a=MODERATE)
 SCIENTIFIC = [
     *each("mx.fft.NAME({a}, axis={axis}, norm={scaling})", "fft ifft rfft irfft"),
     *each("mx.fft.NAME({a}, {count} + {count}, {axis})", "fft ifft rfft irfft"),
@@ -157,9 +157,9 @@ SCIENTIFIC = [
     "mx.linalg.cross({a}, {like}, {axis})",
     "mx.linalg.svd({a} + {like} / 8, compute_uv=False)",
     *each(f"mx.linalg.NAME({SQUARE})", "pinv det slogdet cholesky eigvalsh"),
-    *each(f"mx.linalg.NAME({FINITE_SQUARE})", "inv lu lu_factor"),
+    *each(f"mx.linalg.NAME({MODERATE_SQUARE})", "inv lu lu_factor"),
     *each(f"mx.linalg.NAME({SQUARE}, {{flag}})", "cholesky tri_inv"),
-    f"mx.linalg.solve({FINITE_SQUARE}, {FINITE}[..., :2, :])",
+    f"mx.linalg.solve({MODERATE_SQUARE}, {MODERATE}[..., :2, :])",
     f"mx.linalg.solve_triangular({SQUARE}, {{a}}[..., :2, :])",
 ]
 

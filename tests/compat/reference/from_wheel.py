@@ -5,7 +5,17 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from compat.reference.arrays import BOOL, DTYPES, FLOAT32, UINT32, Array, kind, level, require
+from compat.reference.arrays import (
+    BOOL,
+    DTYPES,
+    FLOAT32,
+    UINT32,
+    Array,
+    kind,
+    level,
+    promote,
+    require,
+)
 from support.mlx_wheel import Raised, on_wheel
 
 FLOAT64 = DTYPES["float64"]
@@ -49,11 +59,14 @@ def uniform(shape, dtype, key):
 
 
 def gumbel(shape, dtype, key):
-    return Array(-np.log(-np.log(uniform(shape, dtype, key).values)), dtype)
+    require(kind(dtype) == "f", "The dtype must be a float.")
+    return Array(-np.log(-np.log(uniform(shape, promote(dtype, FLOAT32), key).values)), dtype)
 
 
 def randint(low, high, shape, dtype, key):
     require(level(dtype) <= 1, "The dtype must be an integer or bool.")
+    fits = np.array_equal(Array([low, high - 1], dtype).values, [low, high - 1])
+    require(fits, "The dtype lacks some of these integers.")
     return Array(draw("randint", key, low, high, shape), dtype)
 
 
