@@ -24,6 +24,11 @@ def assert_folds(a, axis):
     assert_array_equal(widened(a.max(axis)), x.max(axis))
     total = a.sum(axis)
     assert_array_equal(widened(total), widened(mx.array(x.sum(axis), total.dtype)))
+    if a.dtype in (mx.float32, mx.bfloat16):
+        rounding = mx.finfo(a.dtype).eps
+        # Scaled so that the sums overflow.
+        for scale in (1, 2.0**121):
+            assert_allclose(widened((a * scale).mean(axis)) / scale, x.mean(axis), rounding)
     if isinstance(axis, int):
         assert_array_equal(a.argmin(axis), x.argmin(axis))
 
