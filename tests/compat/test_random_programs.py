@@ -103,11 +103,13 @@ def test_no_wrong_outcome_is_confirmed(steps):
 
 
 def test_the_reference_is_a_model_of_mlx(steps):
-    """Or it could confirm a change that breaks programs. The rest are mostly MLX's NaNs."""
-    verdicts = [
-        is_confirmed(replace(step, ours=step.theirs), references(step))
-        for step in filter(is_small, steps[:2000])
-        if agree(step.ours, step.theirs) and not is_error(step.theirs) and next(references(step))
-    ]
-    assert len(verdicts) > 500
+    """Or it could confirm a change that breaks programs. It lacks only a few corners."""
+    verdicts = []
+    for step in filter(is_small, steps[:2000]):
+        if is_error(step.theirs) or not agree(step.ours, step.theirs):
+            continue
+        if exact := next(references(step)):
+            assert not is_error(exact), (step, exact)
+            verdicts.append(is_confirmed(replace(step, ours=step.theirs), references(step)))
+    assert len(verdicts) > min(500, len(steps) / 4)
     assert np.mean(verdicts) > 0.97

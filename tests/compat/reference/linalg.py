@@ -67,6 +67,8 @@ def norm(a, order, axes, keepdims):
         axes = normalize_axis_tuple(axes, a.ndim)
     elif order is not None and a.ndim == 0:
         raise ValueError("A scalar has no norm of a given order.")
+    if order is None:
+        return np.sqrt((abs(a) ** 2).sum(axes, keepdims=keepdims))
     if order == 2 and len(axes or a.shape) == 2:
         refuse_non_finite(a)
     return np.linalg.norm(a, order, axes, keepdims)
