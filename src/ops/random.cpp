@@ -66,8 +66,10 @@ array sample_by_cdf(const array& logits, const Shape& shape, const OptionalArray
 array sample_by_noise(const array& logits, int from_end, Shape shape, const OptionalArray& key) {
   const int axis = -1 - from_end;
   shape.insert(shape.end() - from_end, logits.shape(axis));
-  // Large logits would swallow the noise.
-  const array scores = astype(logits, working_dtype(logits.dtype())) - max(logits, axis, true);
+  // Large logits would swallow the noise. A NaN must not spread, or a masked entry could win.
+  const array top = max(logits, axis, true);
+  const array scores = astype(logits, working_dtype(logits.dtype())) -
+                       where(isfinite(top), top, array(0, top.dtype()));
   return argmax(scores - log_exponential(shape, float32, key), axis);
 }
 

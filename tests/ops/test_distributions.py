@@ -218,6 +218,12 @@ def test_categorical_depends_only_on_differences(dtype, offset, rows):
     assert_shares(np.array(draws).ravel(), weights / weights.sum())
 
 
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+def test_categorical_draws_no_masked_entry_beside_a_logit_that_is_not_finite(special):
+    logits = mx.array([[-math.inf, 1, special], [-math.inf, special, 1]])
+    assert R.categorical(logits, key=KEY).tolist() == [2, 1]
+
+
 def test_categorical_reaches_many_unlikely_entries_after_a_likely_one():
     count, weight = 250_000, 2e-8
     logits = mx.concatenate([mx.zeros(1), mx.full(count, math.log(weight))])
