@@ -9,6 +9,7 @@
 #include <memory>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "array_object.h"
 #include "brazen/cuda.h"
@@ -100,7 +101,7 @@ struct LentBuffer {
   Strides steps;  ///< In bytes.
 };
 
-int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+int fill_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   return guarded(-1, [&] {
     const auto asks = [flags](int request) { return (flags & request) == request; };
@@ -132,13 +133,41 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   });
 }
 
+/// NumPy discards an error of the buffer protocol, and then calls `__array__`. An interrupt or a
+/// GPU's fault would not come a second time, so the last error is kept for that call.
+struct BufferFailure {
+  nb::object weak_array, error;
+
+  // Never destroyed, as the interpreter may be gone by then.
+  static BufferFailure& last() {
+    static auto* const failure = new BufferFailure;
+    return *failure;
+  }
+};
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  BufferFailure::last() = {};
+  if (fill_buffer(self, view, flags) == 0) return 0;
+  return guarded(-1, [&] {
+    nb::python_error raised;
+    BufferFailure::last() = {nb::weakref(self), nb::borrow(raised.value())};
+    raised.restore();
+    return -1;
+  });
+}
+
 void release_buffer(PyObject* /*self*/, Py_buffer* view) {
   delete static_cast<LentBuffer*>(view->internal);
 }
 
 nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
+  const BufferFailure failure = std::exchange(BufferFailure::last(), {});
   if (self_array(self.ptr()).dtype() == bfloat16) {
     throw nb::type_error("[array] NumPy has no bfloat16. Convert with astype(float32) first.");
+  }
+  if (failure.error.is_valid() && failure.weak_array().is(self)) {
+    PyErr_SetObject(failure.error.type().ptr(), failure.error.ptr());
+    throw nb::python_error();
   }
   const nb::object asarray = nb::module_::import_("numpy").attr("asarray");
   const nb::object view = asarray(checked(PyMemoryView_FromObject(self.ptr())));

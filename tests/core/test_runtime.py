@@ -108,7 +108,7 @@ def test_setting_a_limit_gives_the_previous_one(setter):
 
 def test_buffer_size_counts_shared_memory_once():
     a = mx.ones(2**14)
-    tree = [a, {"view": a[:2]}, "text"]
+    tree = [a, {"view": a[2:]}, "text"]
     mx.eval(tree)
     tree.append(tree)
     assert mx.get_array_buffer_size(tree, a) == mx.get_array_buffer_size(tree[1]) == a.nbytes

@@ -54,7 +54,8 @@ def test_every_small_float_reaches_the_tensor_cores_exactly(format, dtype):
 @pytest.mark.parametrize("index", [mx.int8, mx.uint16, mx.int32, mx.uint64], ids=str)
 def test_embedding(format, index):
     table = random_packed(np.random.default_rng(1), format, (11, 3 * format.group_size))
-    ids = mx.array([[0, 10, -1], [11, -11, -12]]).astype(index).T[::-1]
+    sign = -1 if mx.issubdtype(index, mx.signedinteger) else 1
+    ids = mx.array([[0, 10, sign], [7, 10 * sign, 3]]).astype(index).T[::-1]
     assert_bytes_as_on_the_cpu(
         lambda: [mx.quantized_embedding(ids, *table.parts, **format.arguments)]
     )

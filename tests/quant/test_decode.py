@@ -119,8 +119,11 @@ def test_embedding_gives_the_rows_of_dequantize(format, dtype):
 def test_an_id_past_the_vocabulary_is_an_error(format, dtype, outside):
     weight = random_packed(np.random.default_rng(5), format, (11, 256))
     ids = mx.array(np.array([outside, 2], dtype))
-    with pytest.raises(IndexError, match="out of range"):
-        mx.eval(mx.quantized_embedding(ids, *weight.parts, **format.arguments))
+    for wanted in (None, mx.float64):
+        rows = mx.quantized_embedding(ids, *weight.parts, **format.arguments, dtype=wanted)
+        # NumPy tries a second way to read an array if the first fails.
+        with pytest.raises(IndexError, match="out of range"):
+            np.array(rows.astype(mx.float32))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (5000,)])

@@ -169,6 +169,9 @@ def test_vmap_keeps_a_stray_index_out_of_other_entries():
     gather = mx.vmap(lambda w, i: mx.gather_qmm(mx.ones((1, 32)), w, rhs_indices=i, mode="q8_0"))
     with pytest.raises(IndexError):
         mx.eval(gather(weight.parts[0], mx.array([3, 0])))
+    look_up = mx.vmap(lambda w, i: mx.quantized_embedding(i, w[0], mode="q8_0"))
+    with pytest.raises(IndexError):
+        mx.eval(look_up(weight.parts[0], mx.array([4, 0])))
 
 
 @pytest.mark.parametrize("format", KINDS, ids=str)
@@ -176,7 +179,7 @@ def test_vmap_of_coding(format):
     rng = np.random.default_rng(5)
     options = format.arguments
     parts = random_packed(rng, format, (2, 5, 256)).parts
-    ids = mx.array([[[4, 0, 5]], [[-1, -6, 2]]])
+    ids = mx.array([[[4, 0, 3]], [[-1, -5, 2]]])
     assert_vmaps(lambda parts: mx.dequantize(*parts, **options), parts)
     assert_vmaps(lambda ids, parts: mx.quantized_embedding(ids, *parts, **options), ids, parts)
     w = to_array(rng.standard_normal((2, 5, 256)))

@@ -64,7 +64,7 @@ array look_up(const array& ids, const Weights& weights, Dtype dtype) {
   Shape shape = embedding_shape(params, inputs);
   if (dtype == float64 || weights.has_float64_scales()) {
     const array flat = flatten(atleast_1d(ids));
-    const Weights rows = weights.map([&](const array& part) { return take(part, flat, 0); });
+    const Weights rows = weights.map([&](const array& part) { return embedding(flat, part); });
     return reshape(rows.decode(dtype), shape);
   }
   return make_node(op::kQuantizedEmbedding, std::move(shape), dtype, std::move(inputs),
@@ -100,7 +100,8 @@ Arrays embedding_vmap(const Call& call, const Batch& batch) {
     return {
         look_up(batch.inputs[0], {weights.format(), std::span(batch.inputs).subspan(1)}, dtype)};
   }
-  const array ids = reshape(batch.full(0), {batch.size, call.inputs[0].size(), 1});
+  const array checked = embedding(batch.full(0), arange(0, call.inputs[1].shape(0), 1, int64));
+  const array ids = reshape(checked, {batch.size, call.inputs[0].size(), 1});
   const Weights rows =
       weights.batched(batch).map([&](const array& part) { return take_along_axis(part, ids, 1); });
   return {reshape(rows.decode(dtype), join({batch.size}, call.output().shape()))};
