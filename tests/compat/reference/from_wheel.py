@@ -76,9 +76,12 @@ def bernoulli(p, key):
 
 
 def categorical(logits, axis, key):
+    """The wheel is right once the largest logit is 0."""
     require(logits.values.swapaxes(axis, axis).shape[axis], "There is nothing to draw.")
     call = f"mx.random.categorical(mx.array(x[0]), {axis}, key=mx.random.key({key}))"
-    return Array(ask(call, logits.values.real.astype(np.float32)), UINT32)
+    scores = logits.values.real.astype(np.float32)
+    top = np.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
+    return Array(ask(call, scores - top), UINT32)
 
 
 def permutation(a, axis, key):

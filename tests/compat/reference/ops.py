@@ -149,6 +149,10 @@ def view(a, dtype):
     return Array(stored.astype(np.float64) if kind(dtype) == "f" else stored, dtype)
 
 
+def squeeze(a, axis=None):
+    return a.squeeze(None if axis is None else normalize_axis_tuple(axis, a.ndim))
+
+
 def unique(a, size, *flags):
     """The smallest value pads the rest. Of equal ones, the first has the derivative."""
     if any(flags):
@@ -175,8 +179,9 @@ def searchsorted(a, values, side):
 
 
 SHAPING = {
-    **from_numpy("reshape repeat split squeeze expand_dims pad transpose diag diagonal"),
+    **from_numpy("reshape repeat split expand_dims pad transpose diag diagonal"),
     **from_numpy("take take_along_axis sort partition"),
+    "squeeze": op(squeeze),
     "flatten": op(np.ravel),
     "trace": op(np.trace, 1, summed),
     "stack": lambda arrays, axis: op(lambda *x: np.stack(x, axis), len(arrays))(*arrays),
