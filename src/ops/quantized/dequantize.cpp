@@ -100,7 +100,7 @@ Arrays embedding_vmap(const Call& call, const Batch& batch) {
     return {
         look_up(batch.inputs[0], {weights.format(), std::span(batch.inputs).subspan(1)}, dtype)};
   }
-  const array checked = embedding(batch.full(0), arange(0, call.inputs[1].shape(0), 1, int64));
+  const array checked = embedding(batch.full(0), arange(call.inputs[1].shape(0), int64));
   const array ids = reshape(checked, {batch.size, call.inputs[0].size(), 1});
   const Weights rows =
       weights.batched(batch).map([&](const array& part) { return take_along_axis(part, ids, 1); });
