@@ -48,7 +48,8 @@ def matches(expression, ours, theirs, reference, exact):
     if layout(ours) is None or not layout(ours) == layout(reference) == layout(exact):
         return agree(ours, reference)
     tolerance = DERIVATIVE_TOLERANCE if re.match(DERIVATIVE, expression) else 0
-    is_right = close(ours, reference, tolerance)
+    # Both ways, or a difference taken across a jump would be so large that it hid any error.
+    is_right = close(ours, reference, tolerance) & close(reference, ours, tolerance)
     if re.search(ORDER_DECIDES_NAN, expression) or ours["dtype"] == "complex64":
         is_no_value = ~np.isfinite(ours["data"]) | (ours["data"] == 0)
         is_as_wheel = layout(theirs) == layout(ours) and close(ours, theirs)
