@@ -33,7 +33,9 @@ def references(step):
         is_finite = all(np.isfinite(a["data"]).all() for a in (*exact, *step.inputs.values()))
         for nan in [None] if is_finite else [None, 2 * LARGE, -2 * LARGE]:
             for nudge in [None] if step.expression.startswith("second") else NUDGES:
-                yield evaluate(step.expression, step.inputs, nudge, nan)
+                nearby = evaluate(step.expression, step.inputs, nudge, nan)
+                if isinstance(nearby, list):  # An error at another point says nothing of this one.
+                    yield nearby
 
 
 def matches(expression, ours, theirs, reference, exact):

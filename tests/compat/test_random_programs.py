@@ -96,7 +96,7 @@ def test_no_wrong_outcome_is_confirmed(steps):
     differing = [step for step in steps if is_small(step) and not agree(step.ours, step.theirs)]
     assert len(differing) > len(SEEDS) / 20
     rng = np.random.default_rng(0)
-    for step in differing[:200]:
+    for step in differing:
         right = list(references(step))
         for wrong in wrong_outcomes(step.ours, rng, may_be_nan=has_non_finite(right[0])):
             assert not is_confirmed(replace(step, ours=wrong, theirs=None), right), (step, wrong)
