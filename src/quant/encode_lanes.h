@@ -104,6 +104,7 @@ inline Quad rounded(Quad quad) { return (quad + 0x1.8p23F) - 0x1.8p23F; }
 
 struct Range {
   float low, high;
+  bool is_finite = true;  ///< Whether all the values were.
 };
 
 /// The extremes of each lane, passing over NaN.
@@ -111,19 +112,24 @@ struct Extremes {
   void add(const Extremes& later) {
     low = lesser(low, later.low);
     high = greater(high, later.high);
+    zeros += later.zeros;
   }
   Range range() const {
     return {lesser(lesser(lesser(low[0], low[1]), low[2]), low[3]),
-            greater(greater(greater(high[0], high[1]), high[2]), high[3])};
+            greater(greater(greater(high[0], high[1]), high[2]), high[3]), sum_of(zeros) == 0};
   }
 
   Quad low = kInfinity - Quad{}, high = -kInfinity - Quad{};
+  Quad zeros{};  ///< The sum of zero times each value, which is NaN unless all are finite.
 };
 
 /// Of a multiple of four values.
 inline Extremes extremes_of(const float* values, int count) {
   Extremes extremes;
-  for (int i = 0; i < count; i += 4) extremes.add({load_quad(values + i), load_quad(values + i)});
+  for (int i = 0; i < count; i += 4) {
+    const Quad quad = load_quad(values + i);
+    extremes.add({quad, quad, quad * 0.0F});
+  }
   return extremes;
 }
 

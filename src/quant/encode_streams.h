@@ -1,7 +1,8 @@
 #pragma once
 
 // MLX's modes, whose codes form a bit stream. Checkpoints must come out bit for bit as MLX's do, so
-// the order and the precision of each float operation matter.
+// the order and the precision of each float operation matter. A group that is not finite gets a
+// scale of NaN, since its codes would hide that.
 
 #include "quant/encode_lanes.h"
 
@@ -20,6 +21,7 @@ void pack_stream(int bits, Byte* packed, Code code) {
 
 inline Line affine_line(Range range, int bits) {
   constexpr float kSmallestStep = 1e-7F;
+  if (!range.is_finite) return {float_with_bits(kNanBits), 0};
   const auto steps = static_cast<float>((1 << bits) - 1);
   const float step = greater((range.high - range.low) / steps, kSmallestStep);
   if (bits == 1) return {step, range.low};
@@ -85,6 +87,7 @@ class SmallFloatGroup {
     const float largest = greater(greater(0.0F, -range.low), range.high);
     const float ratio = round(largest / (bits == 4 ? kLargestE2m1 : kLargestE4m3));
     scale_code_ = power_of_two ? to_e8m0(ratio) : to_e4m3(ratio * gain_);
+    if (!range.is_finite) scale_code_ = power_of_two ? 0xff : 0x7f;
     scale_ = power_of_two ? from_e8m0(scale_code_) : from_e4m3(scale_code_);
   }
 

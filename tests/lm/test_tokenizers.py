@@ -303,7 +303,7 @@ def test_parts_of_sentencepiece_that_gguf_lacks(tmp_path):
         ("ggml.eom_token_id", 1, r"also stops at '<\|im_start\|>'"),
         ("chat_template", TEMPLATE, "template 'default'"),
         ("chat_template.rag", TEMPLATE, "template 'rag'"),
-        ("ggml.pre", "gpt-2", "token ids"),
+        ("ggml.pre", "tekken", "token ids"),
         ("ggml.add_bos_token", True, "token ids"),
         ("ggml.normalizer.nfc", True, "token ids"),
         ("ggml.token_type", [3] * 3 + [1] * (VOCABULARY - 3), "'<think>a"),

@@ -44,18 +44,18 @@ def test_ties_zeros_and_constants(format):
     assert_encodes_as_wheel(np.concatenate([ties, ties * 56, constants]), format)
 
 
-@pytest.mark.parametrize("format", MLX_FORMATS[::4], ids=str)
-def test_nan_is_passed_over_when_scaling(format):
-    values = np.random.default_rng(2).standard_normal((8, 128))
-    values[:, 3::37] = np.nan
-    assert_encodes_as_wheel(values, format)
-
-
-@pytest.mark.parametrize("format", AFFINE[::3], ids=str)
-def test_affine_with_infinities(format):
-    values = np.ones((4, 128))
-    values[:, :2] = [[np.inf, 0], [-np.inf, 0], [np.inf, -np.inf], [3e38, -3e38]]
-    assert_encodes_as_wheel(values, format)
+@pytest.mark.parametrize("format", [*AFFINE[::3], *FLOAT_MODES], ids=str)
+def test_a_value_that_is_not_finite_spoils_its_group_and_no_other(format):
+    clean = np.random.default_rng(2).standard_normal((3, 256)).astype(np.float32)
+    values = clean.copy()
+    values[0, 3], values[1, 141], values[2, -1] = np.nan, np.inf, -np.inf
+    decoded, expected = (
+        to_numpy(mx.dequantize(*mx.quantize(mx.array(w), **format.arguments), **format.arguments))
+        for w in (values, clean)
+    )
+    groups = expected.reshape(3, -1, format.group_size)
+    groups[~np.isfinite(values).reshape(groups.shape).all(-1)] = np.nan
+    np.testing.assert_array_equal(decoded, expected)
 
 
 @pytest.mark.parametrize("global_scale", [77.7, 21.0, 0.5, -6.0])
@@ -73,10 +73,10 @@ def test_a_zero_tensor_with_its_zero_global_scale():
 
 @pytest.mark.parametrize("mode", ["mxfp4", "mxfp8"])
 def test_power_of_two_scales_do_not_wrap(mode):
-    values = np.outer([1e-40, np.inf], np.ones(32)).astype(np.float32)
+    values = np.outer([1e-40, 2.0**127], np.ones(32)).astype(np.float32)
     decoded = to_numpy(mx.dequantize(*mx.quantize(mx.array(values), mode=mode), mode=mode))
     assert np.abs(decoded[0]).max() < 1e-38
-    assert np.isposinf(decoded[1]).all()
+    assert (decoded[1] == 2.0**127).all()
 
 
 @pytest.mark.parametrize("mode", ["affine", "nvfp4", "q5_1"])

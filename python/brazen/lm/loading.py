@@ -89,7 +89,7 @@ def load(
     if bits is not None:
         if config.get("quantization"):
             raise ValueError(f"'{source}' is quantized already, so leave out --bits.")
-        # Quantizing would turn a NaN into a number.
+        # Named here, and not as logits that are not finite.
         maxima = {name: array.max() for name, array in tree_flatten(model.parameters())}
         model, _ = mlx_lm_utils.quantize_model(model, config, group_size=None, bits=bits)
     # A large tokenizer takes as long as the weights do, on one thread.
