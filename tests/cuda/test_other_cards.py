@@ -1,6 +1,7 @@
 """What cards other than Hopper do differently. Any GPU passes these cases, and without one the
 simulator runs them with the limits of each of those cards."""
 
+import re
 import sys
 
 import numpy as np
@@ -28,7 +29,9 @@ def test_on_the_simulator(card, tmp_path):
     simulated = {"BRAZEN_CUDA_LIBRARIES": FOLDER, "BRAZEN_CACHE_DIR": tmp_path}
     variables = environment(BRAZEN_DEVICE="gpu", **simulated, **CARDS[card])
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "not no_gpu and not large"]
-    assert "skipped" not in call(*command, env=variables).stdout
+    assert re.search(
+        r"^(8 passed, 1 skipped|9 passed), ", call(*command, env=variables).stdout, re.M
+    )
 
 
 @pytest.mark.parametrize(("name", "tokens"), [("affine4g64", 1), ("q8_0", 2), ("q6_k", 40)])
@@ -37,6 +40,15 @@ def test_quantized_products_fit_in_shared_memory(name, tokens):
     weight = random_packed(rng, NAMED[name], (24, 4352), "bfloat16")
     x = to_array(rng.standard_normal((tokens, 4352)), "bfloat16")
     assert_product(weight.matmul(x), to_numpy(x), weight.values.T)
+
+
+def test_long_rows_keep_the_kernel_that_rounds_no_weight():
+    if mx.device_info()["compute_capability_major"] < 9:
+        pytest.skip("strips need sm_90")
+    rng = np.random.default_rng(3)
+    weight = random_packed(rng, NAMED["affine4g64"], (160, 4608), "bfloat16")
+    x = to_array(rng.standard_normal((16, 4608)), "bfloat16")
+    assert_product(weight.matmul(x), to_numpy(x), weight.values.T, exact=True)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 300), (40, 40)])

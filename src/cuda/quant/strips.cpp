@@ -15,9 +15,13 @@ struct StripShape {
   explicit StripShape(const QuantizedProduct& product)
       : tokens(std::max<int64_t>(2, power_of_two_for(product.args.m, kStripTokens))),
         warps(product.args.k > kResidentWarps / 2 * kWarpColumns ? kResidentWarps
-                                                                 : kResidentWarps / 2),
-        wave(kResidentWarps / warps * gpu().processors),
-        shared_bytes(layout(product.w).bytes) {}
+                                                                 : kResidentWarps / 2) {
+    // With 99 KB, as an RTX 50 has, long rows take more passes of fewer warps.
+    if (layout(product.w).bytes > gpu().shared_bytes) warps = kResidentWarps / 2;
+    shared_bytes = layout(product.w).bytes;
+    wave = std::clamp<int64_t>(gpu().shared_bytes / shared_bytes, 1, kResidentWarps / warps) *
+           gpu().processors;
+  }
 
   StripLayout layout(const Weights& w) const {
     const quant::Format& format = *w.format;
@@ -27,7 +31,7 @@ struct StripShape {
             format.group_size, static_cast<int>(warps), static_cast<int>(tokens)};
   }
 
-  int64_t tokens, warps, wave, shared_bytes;
+  int64_t tokens, warps, wave = 0, shared_bytes = 0;
 };
 
 bool has_quarters(const quant::Format& format) {
