@@ -24,7 +24,9 @@ pytestmark = pytest.mark.llama_cpp
 
 def their_stops(path):
     command = [llama_cpp.BINARIES / "llama-tokenize", "--model", path, "--prompt", "a", "--verbose"]
-    log = subprocess.run(command, capture_output=True, check=True).stderr
+    # It logs from a thread that it does not wait for, so the end of a log may be missing.
+    logs = (subprocess.run(command, capture_output=True, check=True).stderr for _ in range(20))
+    log = next(log for log in logs if b"max token length" in log)
     return {int(index) for index in re.findall(rb"EOG token *= (\d+)", log)}
 
 
