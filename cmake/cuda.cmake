@@ -58,7 +58,7 @@ foreach(path ${device_headers})
     "extern \"C\" [[gnu::visibility(\"hidden\")]] const char ${symbol}[];\n")
   string(APPEND rows "    {\"${name}\", ${symbol}},\n")
 endforeach()
-file(CONFIGURE OUTPUT cuda_sources.cpp CONTENT "#include \"cuda/sources.h\"
+file(CONFIGURE OUTPUT cuda_sources.cpp CONTENT "#include \"cuda/launch/sources.h\"
 ${embedded}
 std::span<const brazen::cuda::SourceFile> brazen::cuda::source_files() {
   static const SourceFile files[] = {\n${rows}  };

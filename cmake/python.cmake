@@ -5,8 +5,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS python/src/*.cpp)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS python/src/*.cpp)
 nanobind_add_module(core NB_DOMAIN brazen NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+target_include_directories(core PRIVATE python/src)
 target_link_libraries(core PRIVATE brazen)
 target_precompile_headers(core PRIVATE <nanobind/nanobind.h> ${common_headers})
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <memory>
 
-#include "array_object.h"
+#include "array/array_object.h"
 #include "brazen/eval.h"
 #include "brazen/print.h"
 

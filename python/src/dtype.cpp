@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "array_object.h"
+#include "array/array_object.h"
 
 namespace brazen::python {
 namespace {

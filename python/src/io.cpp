@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "array_object.h"
+#include "array/array_object.h"
 #include "io_files.h"
 
 namespace brazen::python {

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <stdexcept>
 
-#include "array_object.h"
+#include "array/array_object.h"
 #include "brazen/eval.h"
 
 namespace brazen::python {

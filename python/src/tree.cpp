@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "brazen/random.h"
-#include "random_state.h"
+#include "ops/random_state.h"
 
 namespace brazen::python {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "brazen/array.h"
-#include "core/buffer.h"
 #include "core/layout.h"
+#include "core/memory/buffer.h"
 
 namespace brazen {
 

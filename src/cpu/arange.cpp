@@ -1,5 +1,5 @@
-#include "core/backend.h"
 #include "core/ops/shape.h"
+#include "core/runtime/backend.h"
 #include "cpu/pool.h"
 
 namespace brazen::cpu {

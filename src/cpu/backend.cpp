@@ -1,8 +1,8 @@
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 #include <sys/utsname.h>
 
-#include "core/system.h"
+#include "core/system/system.h"
 #include "cpu/copy.h"
 #include "cpu/isa.h"
 #include "cpu/pool.h"

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <forward_list>
 
-#include "core/backend.h"
 #include "core/ops/graph.h"
+#include "core/runtime/backend.h"
 #include "cpu/block.h"
 #include "cpu/convert.h"
 #include "cpu/copy.h"

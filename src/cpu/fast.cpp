@@ -6,11 +6,11 @@
 #include <cstring>
 #include <numbers>
 
-#include "core/backend.h"
 #include "core/integers.h"
+#include "core/runtime/backend.h"
 #include "cpu/copy.h"
+#include "cpu/dense/gemm_kernels.h"
 #include "cpu/fast_kernels.h"
-#include "cpu/gemm_kernels.h"
 #include "cpu/pool.h"
 #include "cpu/workspace.h"
 

@@ -16,10 +16,10 @@
 #include <thread>
 #include <vector>
 
-#include "core/cgroup.h"
-#include "core/cores.h"
 #include "core/error.h"
-#include "core/interrupt.h"
+#include "core/runtime/interrupt.h"
+#include "core/system/cgroup.h"
+#include "core/system/cores.h"
 
 namespace brazen::cpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "core/backend.h"
 #include "core/ops/random.h"
+#include "core/runtime/backend.h"
 #include "core/threefry.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/buffer.h"
 #include "core/layout.h"
+#include "core/memory/buffer.h"
 
 namespace brazen::cpu {
 

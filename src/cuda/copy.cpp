@@ -3,7 +3,7 @@
 #include "core/scalar/function.h"
 #include "cuda/elementwise.h"
 #include "cuda/kernels/copy_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/backend.h"
 #include "core/ops/graph.h"
+#include "core/runtime/backend.h"
 #include "core/scalar/function.h"
 #include "cuda/elementwise.h"
 #include "cuda/kernels/elementwise_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

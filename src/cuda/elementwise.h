@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 namespace brazen::cuda {
 

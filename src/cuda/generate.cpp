@@ -1,10 +1,10 @@
 // Ops whose elements follow from their positions: ranges and random bits.
 
-#include "core/backend.h"
 #include "core/ops/random.h"
 #include "core/ops/shape.h"
+#include "core/runtime/backend.h"
 #include "cuda/kernels/generate_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

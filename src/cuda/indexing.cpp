@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
-#include "cuda/faults.h"
+#include "core/runtime/backend.h"
+#include "cuda/device/faults.h"
 #include "cuda/kernels/indexing_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/sort/argsort.h"
 #include "cuda/tensors.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/allocator.h"
+#include "cuda/device/allocator.h"
 
 namespace brazen::cuda {
 

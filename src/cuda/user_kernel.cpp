@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
-#include "cuda/compiler.h"
-#include "cuda/launch.h"
+#include "core/runtime/backend.h"
+#include "cuda/launch/compiler.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

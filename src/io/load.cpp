@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
-#include "core/engine.h"
-#include "core/node.h"
+#include "core/graph/node.h"
+#include "core/runtime/backend.h"
+#include "core/runtime/engine.h"
 #include "cpu/pool.h"
 #include "ops/rules.h"
 

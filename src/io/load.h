@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "core/op.h"
+#include "core/graph/op.h"
 #include "core/tensor.h"
 #include "io/source.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "brazen/io.h"
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 #include "io/load.h"
 #include "io/npy_header.h"
 #include "io/zip.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/op.h"
+#include "core/graph/op.h"
 #include "io/source.h"
 
 namespace brazen::io {

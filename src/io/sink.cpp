@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "brazen/storage.h"
-#include "core/engine.h"
+#include "core/runtime/engine.h"
 
 namespace brazen::io {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/system.h"
+#include "core/system/system.h"
 #include "io/load.h"
 #include "io/zip.h"
 #include "io/zip_records.h"

@@ -6,8 +6,8 @@
 #include "brazen/elementwise.h"
 #include "brazen/eval.h"
 #include "brazen/shape.h"
-#include "core/engine.h"
 #include "core/ops/distributed.h"
+#include "core/runtime/engine.h"
 #include "ops/rules.h"
 
 namespace brazen::distributed {

@@ -3,7 +3,7 @@
 #include "ops/elementwise.h"
 
 #include "brazen/elementwise.h"
-#include "core/node.h"
+#include "core/graph/node.h"
 #include "core/ops/graph.h"
 
 namespace brazen {

@@ -5,7 +5,7 @@
 #include "brazen/elementwise.h"
 #include "core/ops/graph.h"
 #include "ops/elementwise.h"
-#include "ops/reduce.h"
+#include "ops/reduce/reduce.h"
 #include "ops/rules.h"
 
 namespace brazen {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/node.h"
+#include "core/graph/node.h"
 
 namespace brazen {
 

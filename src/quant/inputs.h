@@ -3,7 +3,7 @@
 // What every back end checks of a task that reads or makes packed weights. An exported function can
 // hold any ops and parameters, so the builders' checks are not enough.
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 #include "quant/format.h"
 
 namespace brazen::quant {

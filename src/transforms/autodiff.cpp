@@ -7,7 +7,7 @@
 #include "brazen/shape.h"
 #include "core/ops/indexing.h"
 #include "core/ops/shape.h"
-#include "ops/partial_reads.h"
+#include "ops/indexing/partial_reads.h"
 #include "ops/small_gradients.h"
 #include "transforms/tape.h"
 

@@ -7,7 +7,6 @@
 #include <bit>
 #include <stdexcept>
 
-#include "core/backend.h"
 #include "core/ops/conv.h"
 #include "core/ops/fast.h"
 #include "core/ops/fft.h"
@@ -22,6 +21,7 @@
 #include "core/ops/reduce.h"
 #include "core/ops/shape.h"
 #include "core/ops/sort.h"
+#include "core/runtime/backend.h"
 #include "ops/rules.h"
 #include "quant/format.h"
 

@@ -5,7 +5,7 @@
 
 #include <span>
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen {
 

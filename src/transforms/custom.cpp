@@ -4,8 +4,8 @@
 
 #include "brazen/creation.h"
 #include "brazen/shape.h"
-#include "core/backend.h"
 #include "core/ops/distributed.h"
+#include "core/runtime/backend.h"
 #include "transforms/tape.h"
 
 namespace brazen {

@@ -1,8 +1,8 @@
 #include <unordered_map>
 
 #include "brazen/export.h"
-#include "core/engine.h"
-#include "core/walk.h"
+#include "core/graph/walk.h"
+#include "core/runtime/engine.h"
 #include "io/sink.h"
 #include "transforms/tape.h"
 

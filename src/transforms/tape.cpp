@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/engine.h"
+#include "core/graph/walk.h"
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
+#include "core/runtime/engine.h"
 #include "core/scalar/function.h"
-#include "core/walk.h"
 
 namespace brazen {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "brazen/transforms.h"
-#include "core/trace.h"
+#include "core/graph/trace.h"
 #include "ops/rules.h"
 
 namespace brazen {

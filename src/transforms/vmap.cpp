@@ -5,7 +5,7 @@
 
 #include "brazen/creation.h"
 #include "brazen/shape.h"
-#include "core/system.h"
+#include "core/system/system.h"
 #include "transforms/tape.h"
 
 namespace brazen {

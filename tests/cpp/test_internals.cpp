@@ -7,8 +7,8 @@
 #include <memory>
 #include <random>
 
-#include "core/arena.h"
 #include "core/layout.h"
+#include "core/memory/arena.h"
 #include "cpu/pool.h"
 
 namespace brazen {

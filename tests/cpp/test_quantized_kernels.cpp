@@ -1,7 +1,7 @@
 // The vector kernels of each instruction set against the scalar decoders, on arrays that end where
 // an unreadable page begins.
 
-#include "cpu/quantized_kernels.h"
+#include "cpu/quant/quantized_kernels.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>

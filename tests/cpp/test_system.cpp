@@ -6,8 +6,8 @@
 #include <fstream>
 #include <random>
 
-#include "core/cgroup.h"
-#include "core/cores.h"
+#include "core/system/cgroup.h"
+#include "core/system/cores.h"
 
 namespace brazen {
 namespace {

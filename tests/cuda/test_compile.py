@@ -1,4 +1,4 @@
-"""Compiles the rows of the instances_*.py tables with NVRTC, which needs no GPU."""
+"""Compiles the rows of the instances/*.py tables with NVRTC, which needs no GPU."""
 
 import importlib
 import platform
@@ -18,8 +18,8 @@ pytestmark = [
 
 INSTANCES = [
     row
-    for path in sorted(Path(__file__).parent.glob("instances_*.py"))
-    for row in importlib.import_module(f"cuda.{path.stem}").INSTANCES
+    for path in sorted(Path(__file__).parent.glob("instances/*.py"))
+    for row in importlib.import_module(f"cuda.instances.{path.stem}").INSTANCES
 ]
 KERNELS = Path(__file__).parents[2] / "src/cuda/kernels"
 

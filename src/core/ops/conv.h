@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "brazen/comm.h"
-#include "core/backend.h"
-#include "core/engine.h"
+#include "core/runtime/backend.h"
+#include "core/runtime/engine.h"
 
 namespace brazen::op {
 namespace {

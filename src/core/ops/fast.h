@@ -3,7 +3,7 @@
 // The fused ops of models. Their data is float32, float16 or bfloat16, all of one dtype unless
 // stated, and is computed in float32 and rounded once. Builders send float64 to the composites.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

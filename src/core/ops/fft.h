@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/error.h"
-#include "core/op.h"
+#include "core/graph/op.h"
 #include "core/tensor.h"
 
 namespace brazen::op {

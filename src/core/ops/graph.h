@@ -2,7 +2,7 @@
 
 // The ops that the graph and its scheduler know by name.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

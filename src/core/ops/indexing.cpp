@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 namespace brazen::op {
 

@@ -12,7 +12,7 @@
 // `take_along_axis`, NumPy's advanced indexing and a batch axis need no transposes and no aranges.
 
 #include "brazen/indexing.h"
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

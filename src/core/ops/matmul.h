@@ -3,7 +3,7 @@
 // Products of dense matrices. The matrices are the last two axes of inputs that have the output's
 // dtype, and the axes before them broadcast. Half types are summed in float32 and rounded once.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

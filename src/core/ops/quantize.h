@@ -2,7 +2,7 @@
 
 // Ops that round values to a quantized format.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

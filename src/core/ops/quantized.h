@@ -16,7 +16,7 @@
 // "Float" below is float32, float16 or bfloat16. Affine scales and biases share a float dtype,
 // which need not be that of x or of the output.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

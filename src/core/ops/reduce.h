@@ -4,7 +4,7 @@
 // 32 bits. Combining follows the scalar functions add, multiply, maximum, minimum and logaddexp, in
 // an order that may depend on shapes and strides but on nothing else.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

@@ -3,8 +3,8 @@
 // What every back end's reductions, scans and sorts do first. A graph may come from a file, so the
 // checks fail unless a task's parameters and output fit its inputs.
 
-#include "core/backend.h"
 #include "core/ops/reduce.h"
+#include "core/runtime/backend.h"
 
 namespace brazen::op {
 

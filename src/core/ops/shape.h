@@ -2,7 +2,7 @@
 
 // Ops that view or move elements without reading them as numbers.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

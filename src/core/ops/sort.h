@@ -3,7 +3,7 @@
 // The order is ascending, with NaN last and -0 equal to 0. Complex numbers compare by their real
 // and then their imaginary parts, and count as NaN if either is. Equal elements keep their order.
 
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "brazen/cuda.h"
-#include "core/op.h"
+#include "core/graph/op.h"
 
 namespace brazen::op {
 

@@ -1,4 +1,4 @@
-#include "cpu/attention_kernels.h"
+#include "cpu/attention/attention_kernels.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/vector_math.h"
 

@@ -1,6 +1,6 @@
 // Loops that fold, scan and search a block.
 
-#include "cpu/combine.h"
+#include "cpu/reduce/combine.h"
 
 #include <utility>
 

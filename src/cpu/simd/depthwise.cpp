@@ -1,6 +1,6 @@
 // Depthwise convolution, with a channel in each lane.
 
-#include "cpu/conv_kernels.h"
+#include "cpu/dense/conv_kernels.h"
 #include "cpu/simd/lanes.h"
 
 namespace brazen::cpu::BRAZEN_ISA {

@@ -1,6 +1,6 @@
 // Stockham's self-sorting FFT, with a row in each lane.
 
-#include "cpu/fft_kernels.h"
+#include "cpu/dense/fft_kernels.h"
 #include "cpu/simd/lanes.h"
 
 namespace brazen::cpu::BRAZEN_ISA {

@@ -1,4 +1,4 @@
-#include "cpu/gemm_kernels.h"
+#include "cpu/dense/gemm_kernels.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/vector_math.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/hadamard.h"
+#include "cpu/dense/hadamard.h"
 
 #include "cpu/simd/lanes.h"
 

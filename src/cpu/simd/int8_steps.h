@@ -3,7 +3,7 @@
 // One step of a product with int8 activations, which the streaming and the tiled kernels share so
 // that a token's result does not depend on how many others come with it.
 
-#include "cpu/quantized_kernels.h"
+#include "cpu/quant/quantized_kernels.h"
 #include "cpu/simd/decoders.h"
 
 namespace brazen::cpu::BRAZEN_ISA {

@@ -2,7 +2,7 @@
 
 // What the files behind `quantized_kernels()` share.
 
-#include "cpu/quantized_kernels.h"
+#include "cpu/quant/quantized_kernels.h"
 #include "cpu/simd/vec.h"
 
 namespace brazen::cpu::BRAZEN_ISA {

@@ -2,7 +2,7 @@
 
 // Reads rows of bytes with a lane for each row: vector i holds 32-bit word i of every row.
 
-#include "cpu/quantized_kernels.h"
+#include "cpu/quant/quantized_kernels.h"
 #include "cpu/simd/quads.h"
 #include "cpu/simd/quantized_parts.h"
 

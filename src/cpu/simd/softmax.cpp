@@ -1,6 +1,6 @@
 // Loops over a stretch of a row, for softmax and logsumexp.
 
-#include "cpu/combine.h"
+#include "cpu/reduce/combine.h"
 #include "cpu/simd/vec.h"
 
 namespace brazen::cpu::BRAZEN_ISA {

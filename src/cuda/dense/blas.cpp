@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
 #include "core/ops/matmul.h"
+#include "core/runtime/backend.h"
 #include "cuda/dense/cublas_lt.h"
 #include "cuda/dense/matrices.h"
 #include "cuda/dense/scaled_half.h"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
 #include "core/ops/matmul.h"
+#include "core/runtime/backend.h"
 #include "cuda/dense/matrices.h"
 #include "cuda/dense/tiles.h"
-#include "cuda/driver.h"
+#include "cuda/device/driver.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

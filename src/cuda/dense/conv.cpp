@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/backend.h"
 #include "core/ops/conv_phases.h"
+#include "core/runtime/backend.h"
 #include "cuda/dense/blas.h"
 #include "cuda/dense/tiles.h"
 #include "cuda/kernels/dense/conv_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

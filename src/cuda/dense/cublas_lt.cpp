@@ -7,10 +7,10 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "cuda/allocator.h"
 #include "cuda/api/cublasLt.h"
-#include "cuda/gpu.h"
-#include "cuda/library.h"
+#include "cuda/device/allocator.h"
+#include "cuda/device/gpu.h"
+#include "cuda/device/library.h"
 
 namespace brazen::cuda {
 namespace {

@@ -6,12 +6,12 @@
 #include <list>
 #include <mutex>
 
-#include "core/backend.h"
-#include "cuda/allocator.h"
+#include "core/runtime/backend.h"
 #include "cuda/api/cufft.h"
+#include "cuda/device/allocator.h"
+#include "cuda/device/library.h"
 #include "cuda/kernels/dense/transform_args.h"
-#include "cuda/launch.h"
-#include "cuda/library.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

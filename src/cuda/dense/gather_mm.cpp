@@ -1,10 +1,10 @@
 // Products of chosen matrices, and over chosen parts of the depth. The indices stay on the GPU.
 
-#include "core/backend.h"
 #include "core/ops/matmul.h"
-#include "cuda/allocator.h"
+#include "core/runtime/backend.h"
 #include "cuda/dense/matrices.h"
 #include "cuda/dense/tiles.h"
+#include "cuda/device/allocator.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 #include "cuda/kernels/dense/transform_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "cuda/allocator.h"
 #include "cuda/dense/matrices.h"
+#include "cuda/device/allocator.h"
 #include "cuda/kernels/dense/scaled_half_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

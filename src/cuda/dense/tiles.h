@@ -6,7 +6,7 @@
 
 #include "core/tensor.h"
 #include "cuda/kernels/dense/args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 

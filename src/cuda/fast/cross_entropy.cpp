@@ -1,6 +1,6 @@
 #include "core/ops/fast.h"
+#include "cuda/device/faults.h"
 #include "cuda/fast/rows.h"
-#include "cuda/faults.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

@@ -2,9 +2,9 @@
 
 // What the launchers of the fused ops share.
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 #include "cuda/kernels/fast/row_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 

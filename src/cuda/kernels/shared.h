@@ -62,7 +62,7 @@ struct Walk {
 #endif
 };
 
-/// See cuda/faults.h.
+/// See cuda/device/faults.h.
 struct Fault {
   volatile uint64_t* flag;
   uint64_t batch;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cuda/allocator.h"
+#include "cuda/device/allocator.h"
 #include "cuda/kernels/quant/few_rows_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/quant/product.h"
 #include "cuda/tensors.h"
 

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/ops/quantized.h"
-#include "cuda/faults.h"
+#include "cuda/device/faults.h"
 #include "cuda/tensors.h"
 #include "quant/inputs.h"
 

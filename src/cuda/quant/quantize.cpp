@@ -1,7 +1,7 @@
 #include "core/ops/quantize.h"
 
 #include "cuda/kernels/quant/quantize_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/quant/weights.h"
 #include "cuda/tensors.h"
 #include "quant/encode_streams.h"

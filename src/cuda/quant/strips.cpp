@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "cuda/kernels/quant/strip_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
+#include "cuda/launch/queue.h"
 #include "cuda/quant/product.h"
-#include "cuda/queue.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

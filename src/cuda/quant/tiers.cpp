@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "core/error.h"
-#include "cuda/gpu.h"
+#include "cuda/device/gpu.h"
 
 namespace brazen::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cuda/allocator.h"
-#include "cuda/launch.h"
+#include "cuda/device/allocator.h"
+#include "cuda/launch/launch.h"
 #include "cuda/quant/tiers.h"
 #include "cuda/tensors.h"
 

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "cuda/kernels/quant/few_rows_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/quant/product.h"
 #include "cuda/tensors.h"
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 #include "quant/inputs.h"
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 #include "cuda/kernels/quant/product_args.h"
 #include "quant/format.h"
 

@@ -1,6 +1,6 @@
 #include "cuda/reduce/lines.h"
 
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {

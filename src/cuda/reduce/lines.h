@@ -5,8 +5,8 @@
 #include <bit>
 #include <string>
 
-#include "core/backend.h"
 #include "core/ops/reduce.h"
+#include "core/runtime/backend.h"
 #include "cuda/kernels/reduce/reduce_args.h"
 
 namespace brazen::cuda {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/ops/reduce_tasks.h"
-#include "cuda/allocator.h"
-#include "cuda/launch.h"
+#include "cuda/device/allocator.h"
+#include "cuda/launch/launch.h"
 #include "cuda/reduce/lines.h"
 #include "cuda/tensors.h"
 

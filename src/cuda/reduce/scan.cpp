@@ -4,10 +4,10 @@
 
 #include "core/ops/indexing.h"
 #include "core/ops/reduce_tasks.h"
-#include "cuda/allocator.h"
-#include "cuda/faults.h"
+#include "cuda/device/allocator.h"
+#include "cuda/device/faults.h"
 #include "cuda/kernels/reduce/scan_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/reduce/lines.h"
 #include "cuda/tensors.h"
 

@@ -6,7 +6,7 @@
 
 #include "core/ops/reduce_tasks.h"
 #include "cuda/kernels/sort/sort_args.h"
-#include "cuda/launch.h"
+#include "cuda/launch/launch.h"
 #include "cuda/reduce/lines.h"
 #include "cuda/sort/argsort.h"
 #include "cuda/tensors.h"

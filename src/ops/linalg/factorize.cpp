@@ -12,8 +12,8 @@
 #include "brazen/matrix.h"
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
-#include "core/node.h"
-#include "ops/reduce.h"
+#include "core/graph/node.h"
+#include "ops/reduce/reduce.h"
 
 namespace brazen::linalg {
 

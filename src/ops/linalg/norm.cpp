@@ -8,8 +8,8 @@
 #include "brazen/shape.h"
 #include "core/layout.h"
 #include "ops/linalg/factorize.h"
-#include "ops/reduce.h"
-#include "ops/with_length.h"
+#include "ops/reduce/reduce.h"
+#include "ops/shape/with_length.h"
 
 namespace brazen::linalg {
 namespace {

@@ -9,7 +9,7 @@
 #include "brazen/matmul.h"
 #include "brazen/shape.h"
 #include "ops/linalg/factorize.h"
-#include "ops/with_length.h"
+#include "ops/shape/with_length.h"
 
 namespace brazen::linalg {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cuda/api/nvrtc.h"
-#include "cuda/nvrtc_builtins.h"
+#include "cuda/launch/nvrtc_builtins.h"
 
 namespace {
 

@@ -1,0 +1,246 @@
+#include "array/array_object.h"
+#include "brazen/random.h"
+#include "ops/random_state.h"
+#include "transforms/transformed.h"
+
+namespace brazen::python {
+namespace {
+
+/// Spells out a tree's structure and constants. Each item starts with its kind and its length, so
+/// that different trees never give the same text: 0 is not 0.0, and True is not 1.
+class KeyWriter {
+ public:
+  /// Constants in captured state are left out: a counter there would need a graph for each call.
+  void add_tree(nb::handle tree, bool with_constants) {
+    const auto on_leaf = [&](nb::handle leaf, nb::handle, nb::handle) {
+      if (as_array(leaf) != nullptr) return add('a', 0);
+      if (with_constants && !add_constant(leaf)) {
+        refuse("compile",
+               std::string(
+                   "Arguments must be trees of arrays, numbers, strings and None, but one is ") +
+                   nb::inst_name(leaf).c_str() + ".");
+      }
+    };
+    const auto on_container = [&](nb::handle container) {
+      add_container(container);
+      add_attributes(container, with_constants);
+    };
+    walk_tree(tree, {.leaf = on_leaf, .container = on_container});
+  }
+
+  void add(char kind, int64_t number) {
+    text_ += kind;
+    text_.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  void add_text(char kind, nb::handle text) {
+    const auto view = nb::cast<std::string_view>(text);
+    add(kind, std::ssize(view));
+    text_ += view;
+  }
+
+  bool add_constant(nb::handle value) {
+    PyObject* object = value.ptr();
+    if (PyFloat_Check(object)) {
+      add('f', std::bit_cast<int64_t>(PyFloat_AsDouble(object)));
+    } else if (PyUnicode_Check(object)) {
+      add_text('s', value);
+    } else if (value.is_none() || PyLong_Check(object)) {
+      add_text('r', nb::repr(value));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void add_container(nb::handle container) {
+    add('t', reinterpret_cast<intptr_t>(container.type().ptr()));
+    add('n', static_cast<int64_t>(nb::len(container)));
+    if (!PyDict_Check(container.ptr())) return;
+    for (const auto [key, member] : nb::borrow<nb::dict>(container)) {
+      if (!add_constant(key)) add_text('k', nb::repr(key));
+    }
+  }
+
+  /// Flags always count, since one says whether a Module is training.
+  void add_attributes(nb::handle container, bool with_constants) {
+    const nb::object attributes = attributes_of(container);
+    if (attributes.is_none()) return;
+    for (const auto [name, value] : nb::borrow<nb::dict>(attributes)) {
+      if (PyBool_Check(value.ptr())) {
+        add('b', value.ptr() == Py_True);
+      } else if (!with_constants || !add_constant(value)) {
+        continue;
+      }
+      add_constant(name);
+    }
+  }
+
+  std::string text_;
+};
+
+/// Puts placeholders into captured state while the function is traced.
+class Substitution {
+ public:
+  Substitution(const TreeSlots& slots, Arrays::const_iterator first) : slots_(slots) {
+    slots.write(first);
+  }
+  Substitution(const Substitution&) = delete;
+  Substitution& operator=(const Substitution&) = delete;
+  ~Substitution() {
+    try {
+      slots_.restore();
+    } catch (nb::python_error& error) {  // The function shortened a list that it captured.
+      error.discard_as_unraisable("compile");
+    }
+  }
+
+ private:
+  const TreeSlots& slots_;
+};
+
+/// Captured state as it was, since a trace that fails would leave placeholders in it for good.
+class Snapshot {
+ public:
+  explicit Snapshot(nb::handle tree) {
+    const auto on_leaf = [this](nb::handle leaf, nb::handle, nb::handle) {
+      if (const array* held = as_array(leaf)) leaves_.emplace_back(nb::borrow(leaf), *held);
+    };
+    const auto on_container = [this](nb::handle container) {
+      if (PyList_Check(container.ptr())) {
+        lists_.emplace_back(nb::borrow(container), nb::tuple(container));
+      } else if (PyDict_Check(container.ptr())) {
+        dicts_.emplace_back(nb::borrow(container), nb::borrow<nb::dict>(container).items());
+      }
+    };
+    walk_tree(tree, {.leaf = on_leaf, .container = on_container});
+  }
+
+  void restore() const {
+    random::resume_state(key_);
+    for (const auto& [leaf, value] : leaves_) *as_array(leaf) = value;
+    for (const auto& [list, members] : lists_) {
+      list.attr("clear")();
+      list.attr("extend")(members);
+    }
+    for (const auto& [dict, items] : dicts_) {
+      dict.attr("clear")();
+      for (const nb::handle item : items) dict[nb::object(item[0])] = nb::object(item[1]);
+    }
+  }
+
+ private:
+  array key_ = random::state();
+  std::vector<std::pair<nb::object, array>> leaves_;
+  std::vector<std::pair<nb::object, nb::object>> lists_, dicts_;
+};
+
+void extend(Arrays& arrays, const Arrays& more) {
+  arrays.insert(arrays.end(), more.begin(), more.end());
+}
+
+/// A function's graphs. The Python objects that they need are in their notes, which the collector
+/// sees, since any of those may refer to the compiled function.
+struct Graphs {
+  struct Notes {
+    nb::object result;  ///< Its outline.
+    nb::object rules;   ///< What a RuleKeeper kept.
+  };
+
+  std::shared_ptr<const Notes> add_notes(Notes added) {
+    std::erase_if(notes, [](const auto& each) { return each.expired(); });
+    auto shared = std::make_shared<const Notes>(std::move(added));
+    notes.push_back(shared);
+    return shared;
+  }
+
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    for (const auto& each : nb::inst_ptr<Graphs>(self)->notes) {
+      if (const auto held = each.lock()) {
+        Py_VISIT(held->result.ptr());
+        Py_VISIT(held->rules.ptr());
+      }
+    }
+    return 0;
+  }
+
+  CompileCache cache;
+  std::vector<std::weak_ptr<const Notes>> notes;
+};
+
+/// `captured` is the pair of trees (inputs, outputs).
+nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured,
+                         const nb::args& args, const nb::kwargs& kwargs) {
+  if (!compile_enabled()) return function(*args, **kwargs);
+  const nb::tuple arguments = nb::make_tuple(args, kwargs);
+  const TreeSlots state_read(captured[0]);
+  TreeSlots state_written(captured[1]);
+  KeyWriter key;
+  key.add_tree(arguments, true);
+  key.add_tree(captured, false);
+
+  Arrays inputs = tree_arrays(arguments);
+  const auto argument_count = std::ssize(inputs);
+  extend(inputs, state_read.arrays());
+
+  std::optional<Snapshot> before;
+  const auto trace = [&](const Arrays& placeholders) {
+    before.emplace(captured);
+    const Substitution substitution(state_read, placeholders.begin() + argument_count);
+    const RuleKeeper keeper;
+    const nb::object result = call_with(function, arguments, placeholders.begin());
+    // An optimizer's first step adds to its state, which repeating the graph would not do.
+    const size_t count_before = std::exchange(state_written, TreeSlots(captured[1])).size();
+    CompileCache::Result traced{tree_arrays(result),
+                                graphs.add_notes({tree_outline(result), keeper.kept()}),
+                                state_written.size() == count_before};
+    extend(traced.outputs, state_written.arrays());
+    return traced;
+  };
+  CompileCache::Result result;
+  try {
+    result = graphs.cache.call(trace, inputs, key.text());
+  } catch (...) {
+    if (before) before->restore();
+    throw;
+  }
+  state_written.write(result.outputs.end() - static_cast<ptrdiff_t>(state_written.size()));
+  const auto& notes = *static_cast<const Graphs::Notes*>(result.notes.get());
+  RuleKeeper::keep(notes.rules);
+  return rebuild_tree(notes.result, result.outputs.begin());
+}
+
+/// Otherwise a function with dropout would draw the same numbers in every call.
+nb::object with_random_state(nb::handle tree) {
+  const nb::object state = nb::cast(RandomState{});
+  return tree.is_none() ? state : nb::make_tuple(tree, state);
+}
+
+void bind_compile(nb::module_& core) {
+  const PyType_Slot slots[] = {slot(Py_tp_traverse, Graphs::traverse), {}};
+  const nb::class_<Graphs> graphs_class(core, "_Graphs", nb::type_slots(slots));
+  core.def(
+      "compile",
+      [](const nb::callable& function, nb::handle inputs, nb::handle outputs, bool shapeless) {
+        static const nb::handle body = python_function(call_compiled);
+        return wrap(body, function, Graphs{CompileCache(shapeless)},
+                    nb::make_tuple(with_random_state(inputs), with_random_state(outputs)));
+      },
+      "fun"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none(), "shapeless"_a = false,
+      "A function that runs `fun` once for each kind of arguments, and then repeats its graph. "
+      "`inputs` and `outputs` are trees of state that it reads and writes.");
+  core.def(
+      "disable_compile", [] { set_compile_enabled(false); },
+      "Makes compiled functions run as they are written.");
+  core.def("enable_compile", [] { set_compile_enabled(true); }, "Undoes `disable_compile`.");
+}
+
+const Bindings kCompile(bind_compile);
+
+}  // namespace
+}  // namespace brazen::python

@@ -1,0 +1,56 @@
+#include "core/graph/trace.h"
+
+#include <pthread.h>
+
+#include <mutex>
+
+#include "core/ops/graph.h"
+
+namespace brazen {
+namespace {
+
+constinit std::atomic<uint64_t> next_trace_id{1};
+// The background thread may evaluate a traced node just as the trace closes.
+constinit std::mutex closing;
+// Handlers prepare in reverse order, and the engine's waits for steps that take this lock.
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { closing.lock(); }, [] { closing.unlock(); }, [] { closing.unlock(); });
+
+}  // namespace
+
+Trace::Trace() : state_(std::make_shared<TraceState>()), first_sequence_(next_sequence()) {
+  state_->id = next_trace_id++;
+}
+
+Trace::~Trace() {
+  Arrays evaluated;
+  {
+    const std::lock_guard guard(closing);
+    state_->open = false;
+    evaluated = std::move(state_->evaluated);
+  }
+  for (const array& value : evaluated) value.node()->detach();
+}
+
+array Trace::watch(const array& a) const {
+  array result = make_node(op::kIdentity, free_shape(a), a.dtype(), {a});
+  if (!result.node()->trace) result.node()->trace = state_;
+  return result;
+}
+
+array Trace::placeholder(const Shape& shape, Dtype dtype) const {
+  array result = make_node(op::kPlaceholder, shape, dtype);
+  result.node()->symbolic = true;
+  result.node()->trace = state_;
+  return result;
+}
+
+bool detach_when_trace_closes(Node& node) {
+  if (!node.is_traced()) return false;
+  const std::lock_guard guard(closing);
+  if (!node.is_traced()) return false;
+  node.trace->evaluated.push_back(array::share(&node));
+  return true;
+}
+
+}  // namespace brazen

@@ -1,0 +1,67 @@
+#pragma once
+
+// Brings evaluated values to the device that needs them.
+//
+// A node's `value` stays where it was made. Its copy on the other device is its twin, which lives
+// as long as the node, so weights cross the bus once. Host memory that others may write, because it
+// is borrowed or on loan, crosses each time that it is used.
+
+#include <cstdint>
+#include <functional>
+
+#include "core/graph/node.h"
+
+namespace brazen {
+
+struct Twin {
+  Tensor copy;            ///< Has no buffer until it is made. One on the host never changes place.
+  int loans = 0;          ///< Of the host's side.
+  bool was_lent = false;  ///< Since the accelerator's side was last known to equal it.
+
+  // The rest is for a value on the accelerator.
+  size_t digest = 0;   ///< Of `copy` before it was lent. Most borrowers only read.
+  Tensor replacement;  ///< Stands for a value that was written to, but shares its memory.
+  uint64_t batch = 0;  ///< That carries the last write to the accelerator.
+};
+
+/// For the thread that is running kernels.
+Tensor value_on(Node& node, DeviceType device);
+
+/// The value in host memory that lives as long as the node.
+const Tensor& host_value(Node& node);
+/// Those of `host_value`, which this reads again only if it must.
+const Strides& host_strides(Node& node);
+/// The value in host memory, without making a twin of a large one.
+Tensor peek(Node& node);
+
+/// For a node that has just been computed. If it and `sibling_bytes` need only a small part of the
+/// memory that it is a view of, it gets a copy, so that the rest can be freed or written in place.
+void release_spare_memory(Node& node, int64_t sibling_bytes);
+
+/// Whether anything but `node` reads the memory that holds its value, on either device.
+bool shares_memory(Node& node);
+/// Whether another library may write to that memory.
+bool is_open_to_writes(Node& node);
+/// Gives `target` the present value of `source`, in memory of its own.
+void copy_value(Node& source, Node& target);
+
+/// Between these, the memory of `host_value` may be written.
+void begin_loan(Node& node);
+void end_loan(Node& node) noexcept;
+
+/// Another library may write to this memory of the accelerator's, so until it is freed, no copy of
+/// any array in it is trusted.
+void expose(const Buffer& buffer);
+/// For the accelerator's allocator, with each block that it frees.
+void forget_exposure(const std::byte* block) noexcept;
+
+/// Set by a thread whose exceptions nobody sees. An error that a kernel on the accelerator found is
+/// then thrown again by the next wait.
+inline constinit thread_local bool drops_errors = false;
+
+/// Whether the accelerator has finished a batch. Batch 0 stands for none.
+bool is_ready(uint64_t batch);
+/// Calls `poll`, which may throw, several times a second.
+void wait_for_batch(uint64_t batch, const std::function<void()>& poll = {});
+
+}  // namespace brazen

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/launch/launch_list.h"
+
+namespace brazen::cuda {
+
+/// A list of launches as a CUDA graph, which can stand for any other list of the same kernels.
+class Graph {
+ public:
+  /// Whether the driver has graphs, and BRAZEN_CUDA_GRAPHS does not turn them off.
+  static bool is_available();
+
+  explicit Graph(const LaunchList& list);
+
+  bool fits(const LaunchList& list) const;
+  /// Patches the nodes that differ from a list that fits. If it throws, nothing was launched, and
+  /// the graph is of no more use.
+  void launch(const LaunchList& list, CUstream stream);
+
+ private:
+  LaunchList held_;
+  std::vector<CUgraphNode> nodes_;
+  std::shared_ptr<CUgraph_st> graph_;  ///< The nodes are its own.
+  std::shared_ptr<CUgraphExec_st> executable_;
+};
+
+}  // namespace brazen::cuda
