@@ -1,57 +1,39 @@
 #include "comm/library.h"
 
-#include <dlfcn.h>
-
-#include <algorithm>
-#include <mutex>
-
 #include "brazen/comm.h"
 #include "comm/error.h"
 
 namespace brazen::comm {
 namespace {
 
-std::mutex directories_mutex;
+SearchPath& added() {
+  static SearchPath& path = *new SearchPath;  // Never destroyed: another thread may outlive main.
+  return path;
+}
 
-std::vector<std::string>& directories() {
-  static std::vector<std::string> list;
-  return list;
+SharedLibrary open_first(const std::vector<std::string>& files, bool global) {
+  std::vector<std::string> paths = files;
+  for (const std::string& directory : added().folders()) {
+    for (const std::string& file : files) paths.push_back(cat(directory, "/", file));
+  }
+  const KeepHangup keep;
+  return SharedLibrary(paths, RTLD_NOW | (global ? RTLD_GLOBAL : RTLD_LOCAL));
 }
 
 }  // namespace
 
-void add_library_directory(std::string directory) {
-  const std::lock_guard lock(directories_mutex);
-  if (std::ranges::count(directories(), directory) == 0) {
-    directories().push_back(std::move(directory));
-  }
-}
+void add_library_directory(std::string directory) { added().add(std::move(directory)); }
 
 Library::Library(std::string title, const std::vector<std::string>& files, const char* advice,
                  bool global)
-    : title_(std::move(title)) {
-  // A bare name also matches what is already loaded, wherever that came from.
-  std::vector<std::string> paths = files;
-  {
-    const std::lock_guard lock(directories_mutex);
-    for (const std::string& directory : directories()) {
-      for (const std::string& file : files) paths.push_back(cat(directory, "/", file));
-    }
-  }
-  const KeepHangup keep;
-  std::string reason;
-  for (const std::string& path : paths) {
-    handle_ = dlopen(path.c_str(), RTLD_NOW | (global ? RTLD_GLOBAL : RTLD_LOCAL));
-    if (handle_) return;
-    if (reason.empty()) reason = dlerror();
-  }
-  throw Failure("Cannot load ", title_, " (", reason, "). ", advice);
+    : title_(std::move(title)), library_(open_first(files, global)) {
+  if (library_.is_open()) return;
+  throw Failure("Cannot load ", title_, " (", library_.error(), "). ", advice);
 }
 
-Library::Symbol Library::operator[](const char* name) const {
-  void* address = dlsym(handle_, name);
-  if (!address) throw Failure("The library that was loaded as ", title_, " lacks ", name, ".");
-  return {address};
+SharedLibrary::Symbol Library::operator[](const char* name) const {
+  if (library_.has(name)) return library_.symbol(name);
+  throw Failure("The library that was loaded as ", title_, " lacks ", name, ".");
 }
 
 }  // namespace brazen::comm

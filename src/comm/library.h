@@ -7,29 +7,23 @@
 #include <string>
 #include <vector>
 
+#include "system/shared_library.h"
+
 namespace brazen::comm {
 
-/// A shared library, which is never closed.
+/// A library whose faults are reported as Failures.
 class Library {
  public:
   /// Opens the first of `files` that loads, or throws a Failure that ends with `advice`.
   Library(std::string title, const std::vector<std::string>& files, const char* advice,
           bool global = false);
 
-  /// Converts to whichever pointer it initializes.
-  struct Symbol {
-    void* address;
-    template <class T>
-    operator T*() const {
-      return reinterpret_cast<T*>(address);
-    }
-  };
   /// Throws a Failure if there is none.
-  Symbol operator[](const char* name) const;
+  SharedLibrary::Symbol operator[](const char* name) const;
 
  private:
   std::string title_;
-  void* handle_ = nullptr;
+  SharedLibrary library_;
 };
 
 /// Loading UCX turns SIGHUP into a debugging switch, after which a rank would outlive its terminal.

@@ -1,10 +1,9 @@
 #include "io/zlib.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "core/error.h"
+#include "system/shared_library.h"
 
 namespace brazen::io {
 namespace {
@@ -19,16 +18,14 @@ constexpr int kRawWindow = -15;                 // The largest window, and no wr
 constexpr size_t kMostBytes = size_t{1} << 30;  // For one call, whose counts have 32 bits.
 
 struct Library {
-  void* handle = dlopen("libz.so.1", RTLD_NOW | RTLD_LOCAL);
+  SharedLibrary library{{"libz.so.1"}};
 
-  template <class Function>
-  Function* find(const char* name) const {
-    void* address = handle != nullptr ? dlsym(handle, name) : nullptr;
-    if (address == nullptr) {
+  SharedLibrary::Symbol find(const char* name) const {
+    if (!library.has(name)) {
       fail<std::runtime_error>("npz", "npz files need zlib, and libz.so.1 could not be loaded. ",
                                "Install the system's zlib package, or use safetensors.");
     }
-    return reinterpret_cast<Function*>(address);
+    return library.symbol(name);
   }
 
   using Checksum = unsigned long(unsigned long, const std::byte*, size_t);
@@ -37,13 +34,13 @@ struct Library {
   using Step = int(Stream*, int);
   using End = int(Stream*);
 
-  Checksum* crc32 = find<Checksum>("crc32_z");
-  StartDeflate* start_deflate = find<StartDeflate>("deflateInit2_");
-  StartInflate* start_inflate = find<StartInflate>("inflateInit2_");
-  Step* deflate = find<Step>("deflate");
-  Step* inflate = find<Step>("inflate");
-  End* end_deflate = find<End>("deflateEnd");
-  End* end_inflate = find<End>("inflateEnd");
+  Checksum* crc32 = find("crc32_z");
+  StartDeflate* start_deflate = find("deflateInit2_");
+  StartInflate* start_inflate = find("inflateInit2_");
+  Step* deflate = find("deflate");
+  Step* inflate = find("inflate");
+  End* end_deflate = find("deflateEnd");
+  End* end_inflate = find("inflateEnd");
 };
 
 const Library& zlib() {

@@ -1,6 +1,5 @@
 #include "cpu/linalg/lapack.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <cstdlib>
@@ -10,6 +9,7 @@
 
 #include "brazen/linalg.h"
 #include "core/error.h"
+#include "system/shared_library.h"
 
 namespace brazen::cpu::lapack {
 namespace {
@@ -27,10 +27,10 @@ Setting& suggested() {
 struct Library {
   template <class Function = void>
   Function* find(std::string_view name) const {
-    return reinterpret_cast<Function*>(dlsym(handle, cat(prefix, name).c_str()));
+    return shared.symbol(cat(prefix, name).c_str());
   }
 
-  void* handle;
+  SharedLibrary shared;
   const char* prefix;
   /// These belong to OpenBLAS, and are null for any other library.
   int (*get_threads)() = nullptr;
@@ -52,13 +52,13 @@ std::vector<std::string> candidates() {
 Library open_library() {
   std::string reasons;
   for (const std::string& path : candidates()) {
-    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) {
-      reasons += cat(" ", dlerror(), ".");  // NOLINT(concurrency-mt-unsafe): it is per thread
+    const SharedLibrary shared({path});
+    if (!shared.is_open()) {
+      reasons += cat(" ", shared.error(), ".");
       continue;
     }
     for (const char* prefix : {"scipy_", ""}) {
-      Library found{handle, prefix};
+      Library found{shared, prefix};
       if (found.find("sgesdd_") == nullptr) continue;
       const auto config = found.find<const char*()>("openblas_get_config");
       if (config != nullptr &&
@@ -89,8 +89,8 @@ std::recursive_mutex& in_use() {
 }
 
 const Library& library() {
-  static const Library opened = [] {
-    const Library found = open_library();
+  static const Library& opened = *[] {
+    const auto* found = new Library(open_library());  // Never destroyed, like the setting.
     // This runs before OpenBLAS frees the buffers that another thread may be working in.
     std::atexit([] { in_use().lock(); });
     return found;

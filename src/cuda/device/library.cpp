@@ -1,34 +1,21 @@
 #include "cuda/device/library.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdlib>
-#include <mutex>
 
 #include "brazen/cuda.h"
 #include "core/error.h"
-#include "cuda/launch/nvrtc_builtins.h"
 
 namespace brazen::cuda {
 namespace {
 
 using Paths = std::vector<std::string>;
 
-struct Added {
-  std::mutex lock;
-  Paths roots;
-};
-
-Added& added() {
-  static Added& instance = *new Added;  // Never destroyed: another thread may outlive main.
-  return instance;
-}
-
-Paths added_roots() {
-  const std::lock_guard guard(added().lock);
-  return added().roots;
+SearchPath& added_roots() {
+  static SearchPath& roots = *new SearchPath;  // Never destroyed: another thread may outlive main.
+  return roots;
 }
 
 Paths system_roots() {
@@ -49,42 +36,36 @@ Paths candidates(const std::string& file) {
       chosen != nullptr && *chosen != 0) {
     paths.push_back(cat(chosen, "/", file));
   }
-  for (const std::string& root : added_roots()) paths.push_back(cat(root, "/lib/", file));
+  for (const std::string& root : added_roots().folders()) paths.push_back(cat(root, "/lib/", file));
   paths.push_back(file);
   for (const std::string& root : system_roots()) paths.push_back(cat(root, "/lib64/", file));
+  // So that an error is about a file that is there, if any is.
+  std::erase_if(paths, [&](const std::string& path) {
+    return path != file && access(path.c_str(), F_OK) != 0;
+  });
   return paths;
 }
 
 }  // namespace
 
-Library::Library(std::string file) : file_(std::move(file)) {
-  std::string reason;
-  for (const std::string& path : candidates(file_)) {
-    if (path != file_ && access(path.c_str(), F_OK) != 0) continue;
-    handle_ = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    if (handle_ != nullptr) {
-      const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-      if (file_.starts_with("libnvrtc.")) open_nvrtc_builtins(folder);
-      return;
-    }
-    if (reason.empty()) reason = dlerror();
+Library::Library(std::string file)
+    : SharedLibrary(candidates(file), RTLD_LAZY | RTLD_LOCAL), file_(std::move(file)) {
+  if (!is_open()) {
+    throw std::runtime_error(
+        file_.starts_with("libcuda.")
+            ? cat("the NVIDIA driver was not found (", error(), ")")
+            : cat(file_, " was not found; `pip install 'brazen[cuda]'` brings it (", error(), ")"));
   }
-  throw std::runtime_error(
-      file_.starts_with("libcuda.")
-          ? cat("the NVIDIA driver was not found (", reason, ")")
-          : cat(file_, " was not found; `pip install 'brazen[cuda]'` brings it (", reason, ")"));
+  if (file_.starts_with("libnvrtc.")) preload_siblings("libnvrtc-builtins.so.");
 }
 
-bool Library::has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
-
-void* Library::find(const char* symbol) const {
-  void* address = dlsym(handle_, symbol);
-  if (address == nullptr) throw std::runtime_error(cat(file_, " is too old to have ", symbol));
-  return address;
+void* Library::find(const char* name) const {
+  if (!has(name)) throw std::runtime_error(cat(file_, " is too old to have ", name));
+  return symbol(name);
 }
 
 Paths include_directories() {
-  Paths roots = added_roots();
+  Paths roots = added_roots().folders();
   for (std::string& root : system_roots()) roots.push_back(std::move(root));
   Paths folders;
   for (const std::string& root : roots) {
@@ -97,9 +78,6 @@ Paths include_directories() {
 
 int toolkit_version() { return CUDA_VERSION; }
 
-void add_toolkit_directory(std::string path) {
-  const std::lock_guard guard(added().lock);
-  added().roots.push_back(std::move(path));
-}
+void add_toolkit_directory(std::string path) { added_roots().add(std::move(path)); }
 
 }  // namespace brazen::cuda

@@ -5,21 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "system/shared_library.h"
+
 namespace brazen::cuda {
 
-/// Stays open until the process ends.
-class Library {
+/// One of them, from wherever pip or a toolkit has put it.
+class Library : public SharedLibrary {
  public:
   /// Opens a file such as "libnvrtc.so.13", or throws std::runtime_error with what to install.
   explicit Library(std::string file);
 
-  bool has(const char* symbol) const;
   /// Throws if the library lacks it.
-  void* find(const char* symbol) const;
+  void* find(const char* name) const;
 
  private:
   std::string file_;
-  void* handle_ = nullptr;
 };
 
 /// The folders that hold the toolkit's headers.

@@ -1,25 +1,22 @@
 // Stands in for NVRTC. It calls the real one, but gives PTX where machine code is asked for.
 
-#include <dlfcn.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "cuda/api/nvrtc.h"
-#include "cuda/launch/nvrtc_builtins.h"
+#include "system/shared_library.h"
 
 namespace {
 
 void* real(const char* name) {
-  static void* const library = [] {
-    void* opened = dlopen(BRAZEN_REAL_LIBRARIES "/libnvrtc.so.13", RTLD_NOW | RTLD_LOCAL);
-    if (opened) brazen::cuda::open_nvrtc_builtins(BRAZEN_REAL_LIBRARIES);
+  static const brazen::SharedLibrary& library = *[] {
+    const auto* opened = new brazen::SharedLibrary({BRAZEN_REAL_LIBRARIES "/libnvrtc.so.13"});
+    opened->preload_siblings("libnvrtc-builtins.so.");
     return opened;
   }();
-  void* function = library ? dlsym(library, name) : nullptr;
-  if (function) return function;
+  if (library.has(name)) return library.symbol(name);
   std::fprintf(stderr, "simulator: cannot load %s from %s\n", name, BRAZEN_REAL_LIBRARIES);
   std::abort();
 }
