@@ -21,9 +21,9 @@ from quant.reference import (
 
 VARIABLE = "BRAZEN_QMM_TIER"
 # It is only watched if it is there at the first product.
-os.environ.setdefault(VARIABLE, "auto")
+os.environ.setdefault(VARIABLE, "")
 
-TILED = ["general", "mma", "wgmma"]
+TILED = ["simt_gemm", "sm80_gemm", "sm90_gemm"]
 USUAL = NAMED["affine4g64"]
 both_ways = pytest.mark.parametrize("transpose", [True, False], ids=["transposed", "plain"])
 every_tier = pytest.mark.parametrize("tier", TILED)
@@ -33,7 +33,9 @@ every_tier = pytest.mark.parametrize("tier", TILED)
 def force(monkeypatch):
     def choose(tier, tokens=0, splits=0):
         architecture = int("".join(filter(str.isdigit, mx.device_info()["architecture"])))
-        if (tier == "mma" and architecture < 80) or (tier == "wgmma" and architecture != 90):
+        if (tier == "sm80_gemm" and architecture < 80) or (
+            tier == "sm90_gemm" and architecture != 90
+        ):
             pytest.skip(f"sm_{architecture} has no {tier} tier")
         monkeypatch.setenv(VARIABLE, f"{tier}:{tokens}:{splits}")
 
@@ -48,7 +50,7 @@ def activations(rng, weight, leading, transpose, dtype="bfloat16"):
 
 def assert_tier(tier, actual, x, w):
     """Each tier must round the weights just as it says, which also shows that it ran."""
-    if tier != "general":
+    if tier != "simt_gemm":
         w = to_numpy(to_array(w, str(actual.dtype).rpartition(".")[2]))
     assert_product(actual, x, w, exact=True)
 
@@ -79,7 +81,7 @@ def test_every_format(force, tier, format, transpose):
 
 @pytest.mark.parametrize("format", GGUF_FORMATS, ids=str)
 def test_blocks_with_any_scale_are_rounded_once(force, format):
-    force("wgmma", 16, 1)
+    force("sm90_gemm", 16, 1)
     rng = np.random.default_rng(0)
     blocks = np.array(random_packed(rng, format, (64, 256)).parts[0])
     by_block = blocks.reshape(64, 256 // format.group_size, -1)
@@ -98,16 +100,20 @@ def test_blocks_with_any_scale_are_rounded_once(force, format):
 @pytest.mark.parametrize("tokens", [16, 64])
 @pytest.mark.parametrize("name", ["affine4g64", "q4_k", "q6_k"])
 def test_blocks_that_share_a_multiprocessor(force, name, tokens):
-    force("wgmma", tokens, 1)
+    force("sm90_gemm", tokens, 1)
     rng = np.random.default_rng(1)
     weight = random_packed(rng, NAMED[name], (20_000, 768), "bfloat16")
-    check("wgmma", weight, activations(rng, weight, (tokens,), True), True)
+    check("sm90_gemm", weight, activations(rng, weight, (tokens,), True), True)
 
 
 @both_ways
 @pytest.mark.parametrize(
     ("tier", "tokens"),
-    [("general", 64), *(("mma", n) for n in (16, 32, 64)), *(("wgmma", 16 << i) for i in range(5))],
+    [
+        ("simt_gemm", 64),
+        *(("sm80_gemm", n) for n in (16, 32, 64)),
+        *(("sm90_gemm", 16 << i) for i in range(5)),
+    ],
 )
 def test_tile_edges(force, tier, tokens, transpose):
     force(tier, tokens, 1)
@@ -134,7 +140,7 @@ def test_long_sums_go_round_the_rings_and_repeat_exactly(force, tier, tokens, sp
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("tier", [*TILED, "dense"])
+@pytest.mark.parametrize("tier", [*TILED, "dequantize_cublas"])
 @both_ways
 @pytest.mark.parametrize("name", ["affine4g64", "q6_k"])
 def test_many_bands_of_tiles(force, tier, name, transpose):
@@ -148,7 +154,7 @@ def test_many_bands_of_tiles(force, tier, name, transpose):
 @both_ways
 @pytest.mark.parametrize("name", ["affine4g64", "q4_k"])
 def test_large_weights_are_decoded_in_parts(force, name, transpose):
-    force("dense")
+    force("dequantize_cublas")
     rng = np.random.default_rng(13)
     piece = random_packed(rng, NAMED[name], (768, 768), "float32")
     copies = 131  # 309 MB of float32, which is not cut between two of them.
@@ -160,12 +166,12 @@ def test_large_weights_are_decoded_in_parts(force, name, transpose):
 
 
 @both_ways
-@pytest.mark.parametrize("tier", ["general", "dense"])
+@pytest.mark.parametrize("tier", ["simt_gemm", "dequantize_cublas"])
 def test_float32_is_not_rounded(force, tier, transpose):
     force(tier)
     rng = np.random.default_rng(4)
     weight = random_packed(rng, USUAL, (70, 192), "float32")
-    check("general", weight, activations(rng, weight, (67,), transpose, "float32"), transpose)
+    check("simt_gemm", weight, activations(rng, weight, (67,), transpose, "float32"), transpose)
 
 
 @every_tier
@@ -205,7 +211,7 @@ def test_gathered_in_any_order(force, tier, tokens, rows, splits, transpose):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("tier", ["mma", "wgmma"])
+@pytest.mark.parametrize("tier", ["sm80_gemm", "sm90_gemm"])
 def test_inputs_that_are_still_being_computed(force, tier):
     """These kernels start early, and read weights and tiles before they wait for x."""
     force(tier, 256)
@@ -222,11 +228,11 @@ def test_inputs_that_are_still_being_computed(force, tier):
 
 @pytest.mark.parametrize("matrices", [1030, 2100])
 def test_gathered_from_very_many_matrices(force, matrices):
-    force("general")
+    force("simt_gemm")
     rng = np.random.default_rng(8)
     weight = random_packed(rng, USUAL, (matrices, 2, 64), "bfloat16")
     rhs = np.array([matrices - 1, 0, 1024, 1023, 0, matrices - 1])
-    check_gathered("general", weight, activations(rng, weight, (2, 1), True), rhs % 2, rhs, True)
+    check_gathered("simt_gemm", weight, activations(rng, weight, (2, 1), True), rhs % 2, rhs, True)
 
 
 @pytest.mark.sanitize
@@ -293,7 +299,9 @@ def test_shapes_that_other_kernels_have_got_wrong(force, tier):
     assert_product(actual, to_numpy(x), weight.operand(True)[rhs])
 
 
-@pytest.mark.parametrize("setting", ["fast", "mma:48", "mma:16:-1", "general:", "wgmma:16:1:x"])
+@pytest.mark.parametrize(
+    "setting", ["fast", "sm80_gemm:48", "sm80_gemm:16:-1", "simt_gemm:", "sm90_gemm:16:1:x"]
+)
 def test_a_bad_setting_is_an_error(monkeypatch, setting):
     monkeypatch.setenv(VARIABLE, setting)
     weight = random_packed(np.random.default_rng(12), USUAL, (2, 64))

@@ -9,6 +9,11 @@
 
 namespace brazen::cuda {
 
+/// What BRAZEN_QMM_TIER asks of a gemm. A 0 leaves the choice to the cost model.
+struct ForcedTiling {
+  int tokens = 0, splits = 0;
+};
+
 struct QuantizedProduct {
   /// Checks the task and gives its output memory. Without indices, matrices of x that meet the same
   /// weights are joined into taller ones where their strides allow, and always if there is only one
@@ -21,6 +26,7 @@ struct QuantizedProduct {
   Tensor out;
   Tensor lhs, rhs;  ///< If gathered, broadcast to the output's leading axes.
   Products args{};
+  ForcedTiling forced;
 };
 
 /// The kernels for few rows of x, which round no weight. They take any product whose `k` is not 0,

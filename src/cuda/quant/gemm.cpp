@@ -1,10 +1,11 @@
 // Launches the kernels that multiply tiles of tokens by packed weights.
 
+#include "cuda/quant/gemm.h"
+
 #include <algorithm>
 
 #include "cuda/device/allocator.h"
 #include "cuda/launch/launch.h"
-#include "cuda/quant/tiers.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -19,23 +20,23 @@ T* items_of(const Buffer& buffer) {
 class TileGrid {
  public:
   /// A block sums whole steps of k.
-  TileGrid(const Products& products, const TierChoice& choice, int step) {
-    const int64_t rows = token_tiles(products, choice.tokens);
+  TileGrid(const Products& products, const GemmConfig& config, int step) {
+    const int64_t rows = token_tiles(products, config.tile.tokens);
     const int64_t columns = ceil_div(products.n, kTileColumns);
-    const int64_t length = round_up(ceil_div(products.k, choice.splits), step);
+    const int64_t length = round_up(ceil_div(products.k, config.splits), step);
     blocks = {rows * columns, ceil_div(products.k, length)};
     tiling = {.products = products,
               .m = divider_by(products.m),
-              .tiles_per_product = divider_by(ceil_div(products.m, choice.tokens)),
-              .tokens = choice.tokens,
+              .tiles_per_product = divider_by(ceil_div(products.m, config.tile.tokens)),
+              .tokens = config.tile.tokens,
               .token_tiles = static_cast<uint32_t>(rows),
               .column_tiles = static_cast<uint32_t>(columns),
               .split_length = length};
     if (blocks.y > 1) {
-      partial_sums_ = allocate(blocks.x * blocks.y * choice.tokens * kTileColumns * 4);
+      partial_sums_ = allocate(blocks.x * blocks.y * config.tile.tokens * kTileColumns * 4);
       tiling.partial_sums = items_of<float>(partial_sums_);
       // For the other tiers qmm_arrange clears them, which saves a launch.
-      arrivals_ = (choice.tier == Tier::general ? allocate_zeros : allocate)(blocks.x * 4);
+      arrivals_ = (config.mma == Mma::simt ? allocate_zeros : allocate)(blocks.x * 4);
       tiling.arrivals = items_of<uint32_t>(arrivals_);
     }
     if (products.gathered) route();
@@ -76,9 +77,9 @@ Buffer in_whole_pieces(const Tensor& part, const uint8_t*& start) {
   return padded.buffer;
 }
 
-void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choice) {
+void multiply_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config) {
   const int step = step_length(p.transpose);
-  TileGrid grid(p.args, choice, step);
+  TileGrid grid(p.args, config, step);
   Packed& w = grid.tiling.products.first.w;
   const Buffer padded[] = {in_whole_pieces(p.w.parts[0], w.codes),
                            in_whole_pieces(p.w.parts[1], w.scales),
@@ -88,7 +89,7 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
   const Buffer arranged = allocate(tokens * panels * kPanelRowBytes);
   TensorTileArgs args{grid.tiling, items_of<uint8_t>(arranged), tokens * kPanelRowBytes};
 
-  args.starts_early = static_cast<int32_t>(!p.args.gathered && choice.tokens <= 32);
+  args.starts_early = static_cast<int32_t>(!p.args.gathered && config.tile.tokens <= 32);
 
   // Tokens share out their columns until there are enough blocks to fill the chip.
   const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
@@ -99,21 +100,45 @@ void multiply_on_tensor_cores(const QuantizedProduct& p, const TierChoice& choic
       {{across, down}, kTileThreads, 0, true},
       ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
 
-  const auto run = [&](int fewest, int most, const Rings& rings) {
-    args.x_slots = rings.x_slots;
-    args.weight_slots = rings.weight_slots;
+  const auto run = [&](int fewest, const GemmTile& tile) {
+    args.x_slots = tile.x_stages;
+    args.weight_slots = tile.weight_stages;
     args.fewest = fewest;
-    launch(choice.tier == Tier::wgmma
-               ? kernel("quant/wgmma_tile.cuh", "qmm_wgmma", decoder, p.x.dtype, p.transpose, most,
-                        rings.blocks)
-               : kernel("quant/mma_tile.cuh", "qmm_mma", decoder, p.x.dtype, p.transpose, most),
-           {grid.blocks, kTileThreads, rings.bytes, true}, args);
+    launch(config.mma == Mma::sm90 ? kernel("quant/wgmma_tile.cuh", "qmm_wgmma", decoder, p.x.dtype,
+                                            p.transpose, tile.tokens, tile.resident_blocks)
+                                   : kernel("quant/mma_tile.cuh", "qmm_mma", decoder, p.x.dtype,
+                                            p.transpose, tile.tokens),
+           {grid.blocks, kTileThreads, tile.shared_bytes, true}, args);
   };
-  run(choice.small_tokens + 1, choice.tokens, choice.rings);
-  if (choice.small_tokens > 0) run(1, choice.small_tokens, choice.small_rings);
+  run(config.small_tile.tokens + 1, config.tile);
+  if (config.small_tile.tokens > 0) run(1, config.small_tile);
 }
 
 }  // namespace
+
+GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int blocks) {
+  // What a block's own variables and the driver take of shared memory.
+  constexpr int kReservedBytes = 2304;
+  const quant::Format& format = *p.w.format;
+  const auto scale_bytes = static_cast<int>(format.has_scales() ? p.w.parts[1].itemsize() : 0);
+  const Window window(format.group_size, format.block_bytes, scale_bytes, format.has_biases(),
+                      p.transpose);
+  const bool is_sm80 = mma == Mma::sm80;
+  const int panels =
+      is_sm80 ? step_length(p.transpose) / kPanel : panels_per_slot(tokens, p.transpose);
+  const int x_bytes = panels * tokens * kPanelRowBytes;
+  // A step of a wide tile takes longer than a read from memory, so it needs less in flight.
+  for (int stages = std::min(kMaxWeightSlots, 256 / tokens); stages > 0; --stages) {
+    const int others = kSharedAlignment + stages * window.slot_bytes() +
+                       (p.transpose ? 0 : step_length(false) * kTileRowBytes);
+    const int fitting = (gpu().shared_bytes / blocks - kReservedBytes - others) / x_bytes;
+    // sm90_gemm refills a stage of x two stages after it used it.
+    if (fitting < (is_sm80 ? stages + 1 : std::min(stages + 2, 4))) continue;
+    const int x_stages = is_sm80 ? stages + 1 : std::min(fitting, kMaxXSlots);
+    return {tokens, x_stages, stages, others + x_stages * x_bytes, blocks};
+  }
+  return {};
+}
 
 int64_t token_tiles(const Products& products, int tokens) {
   const int64_t apart = products.count * ceil_div(products.m, tokens);
@@ -121,9 +146,18 @@ int64_t token_tiles(const Products& products, int tokens) {
   return std::min(apart, (products.count * products.m + products.w_count * (tokens - 1)) / tokens);
 }
 
-void multiply_tiles(const QuantizedProduct& product, const TierChoice& choice) {
-  if (choice.tier != Tier::general) return multiply_on_tensor_cores(product, choice);
-  const TileGrid grid(product.args, choice, kGeneralStep);
+bool supports_gemm(const QuantizedProduct& p, Mma mma) {
+  const Products& args = p.args;
+  if (args.gathered && std::max(args.count, args.w_count) > INT32_MAX) return false;
+  if (mma == Mma::simt) return kGeneralSharedBytes <= gpu().shared_bytes;
+  return (mma == Mma::sm80 ? gpu().architecture >= 80 : gpu().architecture == 90) &&
+         is_half(p.x.dtype) && args.k <= kLongestTensorSum &&
+         deepest_pipeline(p, mma, kMinTileTokens, 1).tokens > 0;
+}
+
+void launch_gemm(const QuantizedProduct& product, const GemmConfig& config) {
+  if (config.mma != Mma::simt) return multiply_on_tensor_cores(product, config);
+  const TileGrid grid(product.args, config, kGeneralStep);
   launch(kernel("quant/general.cuh", "qmm_general", product.w.decoder(), product.x.dtype,
                 product.transpose),
          {grid.blocks, kTileThreads, kGeneralSharedBytes, true}, grid.tiling);

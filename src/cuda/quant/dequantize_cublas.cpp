@@ -1,10 +1,9 @@
-// The kernels of op::kQuantizedMatmul and op::kGatherQMM.
+// The quantized product for the most tokens, where cuBLASLt's speed repays decoding to memory.
 
 #include <algorithm>
 
-#include "core/ops/quantized.h"
 #include "cuda/dense/blas.h"
-#include "cuda/quant/tiers.h"
+#include "cuda/quant/gemm.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -28,8 +27,13 @@ Weights weights_of_columns(const QuantizedProduct& p, int64_t first, int64_t cou
   return w;
 }
 
-/// For a single matrix of weights.
-void multiply_decoded(const QuantizedProduct& p) {
+}  // namespace
+
+bool supports_dequantize_cublas(const QuantizedProduct& p) {
+  return !p.args.gathered && p.args.count == 1;
+}
+
+void launch_dequantize_cublas(const QuantizedProduct& p) {
   const int64_t m = p.args.m, n = p.args.n, k = p.args.k;
   const Tensor x = p.x.view({m, k}, {p.args.x_stride, 1});
   const int64_t width = round_up(ceil_div(n, ceil_div(n * k * x.itemsize(), kDecodedBytes)), 256);
@@ -41,19 +45,4 @@ void multiply_decoded(const QuantizedProduct& p) {
   }
 }
 
-template <bool kGathered>
-void product_kernel(Task& task) {
-  const QuantizedProduct product(task, kGathered);
-  if (product.args.k == 0) return fill_with_zeros(product.out);
-  const TierChoice choice = choose_tier(product);
-  if (choice.tier == Tier::few_rows) return product.transpose ? matvec(product) : vecmat(product);
-  if (choice.tier == Tier::strips) return multiply_strips(product);
-  if (choice.tier == Tier::dense) return multiply_decoded(product);
-  multiply_tiles(product, choice);
-}
-
-const RegisterKernel kMatmul(op::kQuantizedMatmul, DeviceType::gpu, product_kernel<false>);
-const RegisterKernel kGather(op::kGatherQMM, DeviceType::gpu, product_kernel<true>);
-
-}  // namespace
 }  // namespace brazen::cuda

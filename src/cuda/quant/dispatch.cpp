@@ -1,0 +1,119 @@
+// The table of kernels for op::kQuantizedMatmul and op::kGatherQMM, and the choice of one.
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/ops/quantized.h"
+#include "core/runtime/timeline.h"
+#include "cuda/launch/launch.h"
+#include "cuda/quant/cost.h"
+#include "cuda/quant/gemm.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+bool supports_gemv(const QuantizedProduct& p) { return p.transpose; }
+bool supports_gemv_transposed(const QuantizedProduct& p) { return !p.transpose; }
+
+struct ProductKernel {
+  std::string_view name;
+  /// Whether it can compute the product on this device.
+  bool (*supports)(const QuantizedProduct&);
+  /// Only asked of a product that it supports. See cost.h.
+  double (*cost)(const QuantizedProduct&);
+  void (*launch)(const QuantizedProduct&);
+};
+
+template <Mma kMma>
+constexpr ProductKernel gemm_row(std::string_view name) {
+  return {name, [](const QuantizedProduct& p) { return supports_gemm(p, kMma); },
+          [](const QuantizedProduct& p) { return gemm_cost(p, kMma); },
+          [](const QuantizedProduct& p) { launch_gemm(p, best_gemm_config(p, kMma)); }};
+}
+
+/// Of two with the same cost, the first is taken.
+constexpr ProductKernel kKernels[] = {
+    {"gemv_sm90", suits_strips, gemv_sm90_cost, multiply_strips},
+    {"gemv", supports_gemv, gemv_cost, matvec},
+    {"gemv_transposed", supports_gemv_transposed, gemv_cost, vecmat},
+    {"dequantize_cublas", supports_dequantize_cublas, dequantize_cublas_cost,
+     launch_dequantize_cublas},
+    gemm_row<Mma::sm90>("sm90_gemm"),
+    gemm_row<Mma::sm80>("sm80_gemm"),
+    gemm_row<Mma::simt>("simt_gemm"),
+};
+
+constexpr const char* kVariable = "BRAZEN_QMM_TIER";
+
+[[noreturn]] void throw_bad_override(std::string_view text) {
+  std::string names;
+  for (const ProductKernel& kernel : kKernels) names += cat(kernel.name, ", ");
+  fail("cuda", kVariable, " must be ", names, "or auto, then perhaps :tokens (", kMinTileTokens,
+       ", ", 2 * kMinTileTokens, ", ... ", kMaxTileTokens, ") and :splits (up to ", kMaxSplits,
+       "), not '", text, "'.");
+}
+
+/// Reads "kernel[:tokens[:splits]]". Gives null for `auto`.
+const ProductKernel* parse_override(std::string_view text, ForcedTiling& forced) {
+  const std::string_view name = text.substr(0, text.find(':'));
+  const char *at = text.data() + name.size(), *end = text.data() + text.size();
+  for (int* number : {&forced.tokens, &forced.splits}) {
+    if (end - at > 1 && *at == ':') at = std::from_chars(at + 1, end, *number).ptr;
+  }
+  const bool is_tile = std::has_single_bit(static_cast<unsigned>(forced.tokens)) &&
+                       forced.tokens >= kMinTileTokens && forced.tokens <= kMaxTileTokens;
+  if (at != end || (forced.tokens != 0 && !is_tile) || forced.splits < 0 ||
+      forced.splits > kMaxSplits)
+    throw_bad_override(text);
+  if (name == "auto") return nullptr;
+  const ProductKernel* kernel = std::ranges::find(kKernels, name, &ProductKernel::name);
+  if (kernel == std::end(kKernels)) throw_bad_override(text);
+  return kernel;
+}
+
+/// The kernel that the variable asks for, if any.
+const ProductKernel* read_override(ForcedTiling& forced) {
+  // Only a process that has the variable at its first product goes on looking at it.
+  static const bool is_watched = std::getenv(kVariable) != nullptr;
+  const char* text = is_watched ? std::getenv(kVariable) : nullptr;
+  if (text == nullptr || *text == 0) return nullptr;
+  queue();  // The variable may change, so these launches must not be replayed.
+  return parse_override(text, forced);
+}
+
+const ProductKernel& cheapest_kernel(const QuantizedProduct& p) {
+  const ProductKernel* best = nullptr;
+  double lowest = 0;
+  for (const ProductKernel& kernel : kKernels) {
+    if (!kernel.supports(p)) continue;
+    if (const double cost = kernel.cost(p); best == nullptr || cost < lowest) {
+      best = &kernel;
+      lowest = cost;
+    }
+  }
+  if (best == nullptr) {
+    fail("quantized_matmul", "A product of shape ", p.out.shape, " that sums ", p.args.k,
+         " terms is too large for the GPU.");
+  }
+  return *best;
+}
+
+template <bool kGathered>
+void dispatch(Task& task) {
+  QuantizedProduct product(task, kGathered);
+  if (product.args.k == 0) return fill_with_zeros(product.out);
+  const ProductKernel* kernel = read_override(product.forced);
+  if (kernel == nullptr || !kernel->supports(product)) kernel = &cheapest_kernel(product);
+  const timeline::Span span(kernel->name);
+  kernel->launch(product);
+}
+
+const RegisterKernel kMatmul(op::kQuantizedMatmul, DeviceType::gpu, dispatch<false>);
+const RegisterKernel kGather(op::kGatherQMM, DeviceType::gpu, dispatch<true>);
+
+}  // namespace
+}  // namespace brazen::cuda
