@@ -15,7 +15,7 @@ DTYPES = ["float32", "float16", "bfloat16"]
 
 @pytest.fixture(autouse=True)
 def few_rows(monkeypatch):
-    monkeypatch.setenv(VARIABLE, "few_rows")
+    monkeypatch.setenv(VARIABLE, "gemv,gemv_transposed")
 
 
 def check(rng, weight, leading, dtype, transpose=True):

@@ -20,7 +20,7 @@ from quant.reference import (
 )
 
 VARIABLE = "BRAZEN_QMM_TIER"
-# It is only watched if it is there at the first product.
+# It is only watched if it is there at the first product. Empty, it changes nothing.
 os.environ.setdefault(VARIABLE, "")
 
 TILED = ["simt_gemm", "sm80_gemm", "sm90_gemm"]
@@ -300,7 +300,8 @@ def test_shapes_that_other_kernels_have_got_wrong(force, tier):
 
 
 @pytest.mark.parametrize(
-    "setting", ["fast", "sm80_gemm:48", "sm80_gemm:16:-1", "simt_gemm:", "sm90_gemm:16:1:x"]
+    "setting",
+    ["fast", "gemv,", ":16", "sm80_gemm:48", "sm80_gemm:16:-1", "simt_gemm:", "sm90_gemm:16:1:x"],
 )
 def test_a_bad_setting_is_an_error(monkeypatch, setting):
     monkeypatch.setenv(VARIABLE, setting)

@@ -23,7 +23,7 @@ USUAL = NAMED["affine4g64"]
 def strips(monkeypatch):
     if mx.device_info()["compute_capability_major"] < 9:
         pytest.skip("strips need sm_90")
-    monkeypatch.setenv(VARIABLE, "strips")
+    monkeypatch.setenv(VARIABLE, "gemv_sm90")
 
 
 @pytest.mark.parametrize("name", NAMES)

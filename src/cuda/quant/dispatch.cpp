@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cstdlib>
+#include <ranges>
 
 #include "core/error.h"
 #include "core/ops/quantized.h"
@@ -57,32 +58,37 @@ constexpr const char* kVariable = "BRAZEN_QMM_TIER";
        "), not '", text, "'.");
 }
 
-/// Reads "kernel[:tokens[:splits]]". Gives null for `auto`.
-const ProductKernel* parse_override(std::string_view text, ForcedTiling& forced) {
-  const std::string_view name = text.substr(0, text.find(':'));
-  const char *at = text.data() + name.size(), *end = text.data() + text.size();
-  for (int* number : {&forced.tokens, &forced.splits}) {
+/// Reads "kernel[,kernel...][:tokens[:splits]]" into `p.forced`, and gives the first of those
+/// kernels that supports the product, if any.
+const ProductKernel* parse_override(std::string_view text, QuantizedProduct& p) {
+  const std::string_view names = text.substr(0, text.find(':'));
+  auto& [tokens, splits] = p.forced;
+  const char *at = text.data() + names.size(), *end = text.data() + text.size();
+  for (int* number : {&tokens, &splits}) {
     if (end - at > 1 && *at == ':') at = std::from_chars(at + 1, end, *number).ptr;
   }
-  const bool is_tile = std::has_single_bit(static_cast<unsigned>(forced.tokens)) &&
-                       forced.tokens >= kMinTileTokens && forced.tokens <= kMaxTileTokens;
-  if (at != end || (forced.tokens != 0 && !is_tile) || forced.splits < 0 ||
-      forced.splits > kMaxSplits)
+  const bool is_tile = std::has_single_bit(static_cast<unsigned>(tokens)) &&
+                       tokens >= kMinTileTokens && tokens <= kMaxTileTokens;
+  if (names.empty() || at != end || (tokens != 0 && !is_tile) || splits < 0 || splits > kMaxSplits)
     throw_bad_override(text);
-  if (name == "auto") return nullptr;
-  const ProductKernel* kernel = std::ranges::find(kKernels, name, &ProductKernel::name);
-  if (kernel == std::end(kKernels)) throw_bad_override(text);
-  return kernel;
+  if (names == "auto") return nullptr;
+  const ProductKernel* first = nullptr;
+  for (const auto part : std::views::split(names, ',')) {
+    const std::string_view name(part.begin(), part.end());
+    const ProductKernel* kernel = std::ranges::find(kKernels, name, &ProductKernel::name);
+    if (kernel == std::end(kKernels)) throw_bad_override(text);
+    if (first == nullptr && kernel->supports(p)) first = kernel;
+  }
+  return first;
 }
 
-/// The kernel that the variable asks for, if any.
-const ProductKernel* read_override(ForcedTiling& forced) {
+const ProductKernel* forced_kernel(QuantizedProduct& p) {
   // Only a process that has the variable at its first product goes on looking at it.
   static const bool is_watched = std::getenv(kVariable) != nullptr;
   const char* text = is_watched ? std::getenv(kVariable) : nullptr;
   if (text == nullptr || *text == 0) return nullptr;
   queue();  // The variable may change, so these launches must not be replayed.
-  return parse_override(text, forced);
+  return parse_override(text, p);
 }
 
 const ProductKernel& cheapest_kernel(const QuantizedProduct& p) {
@@ -106,8 +112,8 @@ template <bool kGathered>
 void dispatch(Task& task) {
   QuantizedProduct product(task, kGathered);
   if (product.args.k == 0) return fill_with_zeros(product.out);
-  const ProductKernel* kernel = read_override(product.forced);
-  if (kernel == nullptr || !kernel->supports(product)) kernel = &cheapest_kernel(product);
+  const ProductKernel* kernel = forced_kernel(product);
+  if (kernel == nullptr) kernel = &cheapest_kernel(product);
   const timeline::Span span(kernel->name);
   kernel->launch(product);
 }
