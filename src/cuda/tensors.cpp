@@ -36,6 +36,10 @@ bool has_aligned_rows(const Tensor& tensor, int64_t bytes) {
   return reinterpret_cast<intptr_t>(tensor.data) % bytes == 0;
 }
 
+IndexArray index_array(const Tensor& indices) {
+  return {indices.data, static_cast<int32_t>(indices.itemsize()), !is_unsigned(indices.dtype)};
+}
+
 // Granlund and Montgomery, "Division by invariant integers using multiplication", 1994.
 Divider divider_by(int64_t divisor) {
   const auto d = static_cast<uint64_t>(std::clamp<int64_t>(divisor, 1, INT32_MAX));

@@ -33,6 +33,7 @@ bool has_aligned_rows(const Tensor& tensor, int64_t bytes);
 /// been awaited.
 bool is_settled(const Tensor& tensor);
 
+IndexArray index_array(const Tensor& indices);
 Divider divider_by(int64_t divisor);
 
 /// A walk over `shape` in row-major order, and for each of `strides` the entry of `steps` that goes

@@ -41,6 +41,11 @@ def test_every_kernel_has_a_row():
     assert kernels == {instance.split("<")[0] for _, instance, _ in INSTANCES}
 
 
+def test_inline_assembly_is_only_in_ptx():
+    files = [path for path in KERNELS.rglob("*.*") if re.search(r"\b_*asm_*\b", path.read_text())]
+    assert {path.parent for path in files} == {KERNELS / "ptx"}
+
+
 def test_an_error_has_the_compilers_message():
     with pytest.raises(RuntimeError, match=r"(?s)sm_80.*no_such_type"):
         mx.cuda._compile("copy.cuh", "transpose<no_such_type>", 80)

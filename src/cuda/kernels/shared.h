@@ -62,6 +62,28 @@ struct Walk {
 #endif
 };
 
+/// Integers of any dtype.
+struct IndexArray {
+  const void* data;
+  int32_t item_bytes;
+  bool is_signed;
+
+#ifdef __CUDACC__
+  /// One that is too large for int64 gives the largest.
+  int64_t operator[](int64_t i) const {
+    if (item_bytes == 4) return is_signed ? as<int32_t>(i) : as<uint32_t>(i);
+    if (item_bytes == 2) return is_signed ? as<int16_t>(i) : as<uint16_t>(i);
+    if (item_bytes == 1) return is_signed ? as<int8_t>(i) : as<uint8_t>(i);
+    const int64_t index = as<int64_t>(i);
+    return is_signed || index >= 0 ? index : ~uint64_t{0} >> 1;
+  }
+  template <class T>
+  int64_t as(int64_t i) const {
+    return static_cast<const T*>(data)[i];
+  }
+#endif
+};
+
 /// See cuda/device/faults.h.
 struct Fault {
   volatile uint64_t* flag;

@@ -2,6 +2,7 @@
 
 // How threads find their work, and work together.
 
+#include "cuda/kernels/ptx/sync.cuh"
 #include "cuda/kernels/types.cuh"
 
 namespace brazen::cuda {
@@ -13,24 +14,8 @@ __forceinline__ int64_t thread_number() {
   return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
-/// In a kernel launched with `overlaps`, waits until the kernel before it has finished, and so all
-/// earlier ones. In any other it does no harm. It first lets the next kernel start, so that a
-/// matvec can prefetch its weights behind a whole chain of small kernels.
-__forceinline__ void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-/// As `await_inputs`, but lets the next kernel start only afterwards. That keeps it from reading
-/// ahead while the kernel before this one still needs memory.
-__forceinline__ void await_inputs_first() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+/// The shuffle tells the compiler that this is the same for the whole warp.
+__forceinline__ int warp_in_block() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
 
 /// Applies a shuffle of 32-bit words to a value of any type.
 template <class T, class Shuffle>

@@ -1,26 +1,15 @@
 #pragma once
 
-// Elements as they are stored, and their conversions. The toolkit's own half types would need its
-// headers at run time, and would double the time that a small kernel takes to compile.
+// Elements as they are stored, and their conversions.
 
+#include "cuda/kernels/ptx/arithmetic.cuh"
 #include "cuda/kernels/shared.h"
 
 namespace brazen::cuda {
 
-template <class T, class U>
-inline constexpr bool kIs = false;
-template <class T>
-inline constexpr bool kIs<T, T> = true;
-
 /// `view` can put any byte in a boolean array.
 struct Bool {
   uint8_t byte;
-};
-struct Half {
-  uint16_t bits;
-};
-struct BFloat {
-  uint16_t bits;
 };
 
 struct alignas(8) Complex {
@@ -70,9 +59,7 @@ __forceinline__ auto widen(T value) {
   if constexpr (kIs<T, Bool>) {
     return static_cast<int>(value.byte != 0);
   } else if constexpr (kIs<T, Half>) {
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
-    return wide;
+    return half_to_float(value);
   } else if constexpr (kIs<T, BFloat>) {
     return __uint_as_float(static_cast<uint32_t>(value.bits) << 16);
   } else if constexpr (sizeof(T) < 4) {
@@ -84,33 +71,6 @@ __forceinline__ auto widen(T value) {
 
 template <class T>
 using Wide = decltype(widen(T{}));
-
-/// Rounds two floats to a half type, `low` into the low bits.
-template <class T>
-__forceinline__ uint32_t narrow_pair(float low, float high) {
-  static_assert(kIsHalf<T>);
-  uint32_t pair;
-#if __CUDA_ARCH__ >= 800
-  if constexpr (kIs<T, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
-  }
-#else
-  const auto round = [](float value) -> uint32_t {
-    if constexpr (kIs<T, Half>) {
-      uint16_t bits;
-      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-      return bits;
-    } else {
-      const uint32_t bits = __float_as_uint(value);
-      return value != value ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
-    }
-  };
-  pair = round(low) | round(high) << 16;
-#endif
-  return pair;
-}
 
 /// The low and the high half of a word as floats.
 template <class T>
@@ -153,6 +113,33 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
 
   T items[kCount];
 };
+
+template <class To = float, class T, int kCount>
+__forceinline__ Pack<To, kCount> widen_pack(const Pack<T, kCount>& pack) {
+  Pack<To, kCount> wide;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) wide[i] = widen(pack[i]);
+  return wide;
+}
+
+template <class T, class From, int kCount>
+__forceinline__ Pack<T, kCount> narrow_pack(const Pack<From, kCount>& wide) {
+  if constexpr (kIsHalf<T> && kIs<From, float> && kCount % 2 == 0) {
+    Pack<uint32_t, kCount / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) pairs[i] = narrow_pair<T>(wide[2 * i], wide[2 * i + 1]);
+    return bit_cast<Pack<T, kCount>>(pairs);
+  }
+  Pack<T, kCount> pack;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) pack[i] = narrow<T>(wide[i]);
+  return pack;
+}
+
+template <int kBytes>
+__forceinline__ bool is_aligned(const void* pointer) {
+  return reinterpret_cast<uint64_t>(pointer) % kBytes == 0;
+}
 
 template <int kBytes>
 auto word_of_size() {

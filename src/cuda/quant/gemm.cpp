@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/device/allocator.h"
+#include "cuda/expert_sort.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
@@ -47,21 +48,15 @@ class TileGrid {
 
  private:
   void route() {
-    const Products& products = tiling.products;
-    tiles_ = allocate(tiling.token_tiles * int64_t{sizeof(TokenTile)});
-    order_ = allocate(2 * products.count * int64_t{sizeof(Placed)});
-    tiling.tiles = items_of<TokenTile>(tiles_);
-    tiling.order = items_of<Placed>(order_);
-    RouteArgs args{tiling, tiling.order + products.count, nullptr};
-    Buffer counters;
-    if (products.w_count > kSharedCounters) {
-      counters = allocate(products.w_count * 4);
-      args.counters = items_of<int32_t>(counters);
-    }
-    launch(kernel("quant/route.cuh", "qmm_route"), {1, kRouteThreads, 0, true}, args);
+    const Products& p = tiling.products;
+    sorted_ = sort_by_expert(
+        {p.rhs, p.batch, p.steps[Products::kRhs], p.count, p.w_count, p.m, p.fault}, tiling.tokens);
+    tiling.tiles = sorted_.tiles;
+    tiling.order = sorted_.order;
   }
 
-  Buffer partial_sums_, arrivals_, tiles_, order_;
+  Buffer partial_sums_, arrivals_;
+  SortedByExpert sorted_{};
 };
 
 /// The GPU reads all of an aligned 16-byte piece even to copy a part. Memory of the usual sizes is
@@ -141,9 +136,8 @@ GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int bl
 }
 
 int64_t token_tiles(const Products& products, int tokens) {
-  const int64_t apart = products.count * ceil_div(products.m, tokens);
-  if (!products.gathered) return apart;
-  return std::min(apart, (products.count * products.m + products.w_count * (tokens - 1)) / tokens);
+  if (!products.gathered) return products.count * ceil_div(products.m, tokens);
+  return most_token_tiles(products.count, products.m, products.w_count, tokens);
 }
 
 bool supports_gemm(const QuantizedProduct& p, Mma mma) {

@@ -17,10 +17,6 @@ Tensor as_matrices(const Tensor& tensor) {
   return tensor.ndim() > 1 ? tensor : tensor.view({1, tensor.dim(0)}, {0, tensor.stride(0)});
 }
 
-IndexArray index_array(const Tensor& indices) {
-  return {indices.data, static_cast<int32_t>(indices.itemsize()), !is_unsigned(indices.dtype)};
-}
-
 Weights::Weights(std::string_view op, const Task& task, int first, int64_t format_id)
     : format(&quant::checked_weights(op, task, first, format_id)),
       part_count(task.input_count() - first) {

@@ -36,8 +36,6 @@ struct Weights {
 /// A tensor with one axis becomes a single row.
 Tensor as_matrices(const Tensor& tensor);
 
-IndexArray index_array(const Tensor& indices);
-
 /// Writes all values to `out`, which is row-major, of a float dtype, and aligned to 16 bytes. Each
 /// is rounded once, unless `rounds_as_scales` asks for what op::kDequantize describes.
 void dequantize(const Weights& w, const Tensor& out, bool rounds_as_scales = false);

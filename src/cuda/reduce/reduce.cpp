@@ -94,7 +94,7 @@ Plan plan_columns(FoldArgs& args, const Tensor& values) {
 
 /// Into how many pieces to cut lines that would take each of `blocks` blocks this many steps.
 int64_t piece_count(int64_t blocks, int64_t steps) {
-  if (blocks > kMaxCutBlocks) return 1;
+  if (blocks > kMaxSplitTiles) return 1;
   const int64_t busy = std::min(steps, kBusyBlocks * gpu().processors / blocks);
   const int64_t even = std::min(steps / kLongPiece, kEvenBlocks * gpu().processors / blocks);
   return std::max({busy, even, int64_t{1}});

@@ -3,7 +3,7 @@
 ALL = (75, 80, 90)
 AFFINE = "mode::affine<4, 64, BFloat>"
 INSTANCES = [
-    ("quant/route.cuh", "qmm_route", ALL),
+    ("scheduler/expert_sort.cuh", "sort_by_expert", ALL),
     ("quant/general.cuh", f"qmm_general<{AFFINE}, float, true>", (75, 90)),
     ("quant/general.cuh", "qmm_general<mode::q4_k, BFloat, false>", (75, 80)),
     ("quant/arrange.cuh", f"qmm_arrange<{AFFINE}>", (80, 90)),

@@ -40,11 +40,6 @@ struct DepthRange {
 template <class Sum>
 using Run = Pack<Sum, kRun>;
 
-template <int kBytes>
-__forceinline__ bool is_aligned(const void* pointer) {
-  return reinterpret_cast<uint64_t>(pointer) % kBytes == 0;
-}
-
 template <class T, class Sum>
 __forceinline__ Run<T> rounded(const Run<Sum>& sums) {
   if constexpr (kIsHalf<T>) {

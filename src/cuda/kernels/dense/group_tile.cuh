@@ -45,7 +45,7 @@ struct GroupTile {
           copy_step<SwizzledLayout<B>>(b, step, staged(stage, kRows));
         },
         [&](int stage, auto refill) {
-          fence_for_bulk_copies();  // `wgmma` reads shared memory as they do.
+          fence_proxy_async();  // `wgmma` reads shared memory as they do.
           __syncthreads();
           multiply_blocks<A, B>(sums, shared_address(staged(stage, warp / 4 * kHopperBlock)),
                                 shared_address(staged(stage, kRows)), refill);

@@ -32,9 +32,8 @@ class MaskedPipeline {
     barriers_ = shared_address(barriers);
     if (threadIdx.x < kStages) {
       stage_ = threadIdx.x;
-      full().prepare(1);
-      empty().prepare(kGroups * kGroupThreads / kWarp);
-      fence_for_bulk_copies();
+      full().init(1);
+      empty().init(kGroups * kGroupThreads / kWarp);
     }
     stage_ = 0;
     __syncthreads();
@@ -52,9 +51,9 @@ class MaskedPipeline {
     Depth depth(args_, tile);
     for (DepthStep step; (step = depth.next(kHopperBlock)).length > 0; advance()) {
       if (kEach == 1) users = depth.users();
-      empty().await(parity_ ^ 1);
-      if (!is_elected()) continue;
-      full().arrive_expecting((1 + __popc(users)) * kHopperBlockBytes);
+      empty().wait(parity_ ^ 1);
+      if (!elect_one()) continue;
+      full().arrive_expect_tx((1 + __popc(users)) * kHopperBlockBytes);
       fetch_block<Shared>(block(kWidth), maps_[kShared], tile.line * kHopperBlock, step.begin,
                           shared_matrix, full());
 #pragma unroll
@@ -77,7 +76,7 @@ class MaskedPipeline {
     Sums sums = {};
     for (DepthStep step; (step = depth.next(kHopperBlock)).length > 0; advance()) {
       const bool is_needed = kEach == 1 ? depth.users() >> group & 1 : has_blocks;
-      full().await(parity_);
+      full().wait(parity_);
       if (is_needed) add_step(sums, first, step.scale);
       __syncwarp();
       if (thread % kWarp == 0) empty().arrive();
@@ -121,8 +120,8 @@ class MaskedPipeline {
   uint32_t block(int slot) const {
     return memory_ + (stage_ * (kWidth + 1) + slot) * kHopperBlockBytes;
   }
-  PhaseBarrier full() const { return {barriers_ + 16 * stage_}; }
-  PhaseBarrier empty() const { return {full().address + 8}; }
+  Mbarrier full() const { return {barriers_ + 16 * stage_}; }
+  Mbarrier empty() const { return {full().address + 8}; }
   void advance() {
     if (++stage_ == kStages) stage_ = 0, parity_ ^= 1;
   }

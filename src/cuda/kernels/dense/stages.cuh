@@ -4,7 +4,7 @@
 // asynchronous copies, and sums that come out as fragments.
 
 #include "cuda/kernels/dense/fetch.cuh"
-#include "cuda/kernels/tensor_core.cuh"
+#include "cuda/kernels/mma/fragment.cuh"
 
 namespace brazen::cuda {
 
@@ -40,7 +40,7 @@ __forceinline__ void copy_step(const Source& source, const DepthStep& step, T* s
   };
   if (source.is_regular(step)) {
     source.for_each_source(step, [&](int slot, const T* from, bool is_present) {
-      copy_async(place(slot), from, is_present);
+      cp_async(place(slot), from, is_present);
     });
   } else {
     source.for_each_chunk(step,
@@ -58,13 +58,13 @@ __forceinline__ void run_stages(Depth depth, Fill fill, Use use) {
       fill(step, stage);
       ++waiting;
     }
-    commit_copies();
+    cp_async_commit();
     stage = stage + 1 == kStages ? 0 : stage + 1;
   };
 #pragma unroll 1
   for (int i = 1; i < kStages; ++i) refill();
   for (; waiting > 0; --waiting) {
-    await_copies<kStages - 2>();
+    cp_async_wait<kStages - 2>();
     use(stage + 1 == kStages ? 0 : stage + 1, refill);
   }
 }

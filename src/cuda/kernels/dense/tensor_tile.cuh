@@ -25,7 +25,7 @@ struct PermutedLayout {
     const int own = F::kDenseInDepth
                         ? at(lane % 16, depth + lane / 16 * 8) + line * kWidth
                         : at(line + (lane & 8), lane / 16 * 8 + lane % 8) + depth * kWidth;
-    load_tiles<!F::kDenseInDepth>(tiles, shared_address(stage) + 2 * own);
+    ldmatrix<!F::kDenseInDepth>(tiles, shared_address(stage) + 2 * own);
   }
 };
 

@@ -6,6 +6,7 @@
 // position and then by query head, so that a tile of rows shares every key that it reads.
 
 #include "cuda/kernels/fast/row_args.h"
+#include "cuda/kernels/scheduler/args.h"
 
 namespace brazen::cuda {
 
@@ -15,8 +16,6 @@ enum ProductUnit : int { kByLanes, kByWarps, kByWarpgroups };
 /// A warp works on this many rows of scores.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kMaxDecodeWarps = 8;
-/// The most tiles of rows whose keys one launch can split.
-inline constexpr int kMaxSplitTiles = 256;
 /// The floats after a partial result's sums: its largest score, its total weight, and padding.
 inline constexpr int kPartialExtra = 4;
 

@@ -178,8 +178,8 @@ __global__ __launch_bounds__(Tiles::kThreads, 1) void attention_backward_keys(
                                               args.value_width);
     static_assert(kStep <= kThreads);
     if (thread < kStep) {
-      copy_async(statistics + stage * kStep + thread,
-                 launch.statistics + copied.number(args) + thread, thread < count);
+      cp_async(statistics + stage * kStep + thread,
+               launch.statistics + copied.number(args) + thread, thread < count);
     }
     advance(copied);
   });

@@ -5,11 +5,9 @@
 // in the same order.
 
 #include "cuda/kernels/fast/scores.cuh"
+#include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
-
-/// For each tile of rows, how many splits have finished. The last leaves it at zero.
-__device__ unsigned finished_splits[kMaxSplitTiles];
 
 /// Four columns of one row's result over some of its keys.
 struct PartialResult {
@@ -57,22 +55,6 @@ __forceinline__ void store_softmax(float* destination, SoftmaxRow softmax) {
   store_pack(destination, Pack<float, 2>{softmax.largest, softmax.total});
 }
 
-/// Whether every other split of this block's tile has written its partial result.
-__forceinline__ bool is_last_split(int tile) {
-  __syncthreads();
-  bool is_last = false;
-  if (threadIdx.x == 0) {
-    // Releases this block's results, and acquires the others'.
-    unsigned before;
-    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(&finished_splits[tile]), "r"(gridDim.z - 1)
-                 : "memory");
-    is_last = before == gridDim.z - 1;
-  }
-  return __syncthreads_or(is_last);
-}
-
 /// The tiling is one warp's. Each warp has two stages of shared memory to itself.
 template <class Tiles>
 class FewQueries {
@@ -106,7 +88,7 @@ class FewQueries {
         keys[stage].template fill<kWarp>(key_head, key_stride, key, end, args_.key_width);
         values[stage].template fill<kWarp>(value_head, value_stride, key, end, columns_);
       }
-      commit_copies();
+      cp_async_commit();
     };
 
     // The kernels before this one leave the memory idle.
@@ -122,12 +104,12 @@ class FewQueries {
     for (int at = threadIdx.x; at < rows_ * kChunks; at += blockDim.x) {
       const int row = at / kChunks, chunk = at % kChunks;
       const T* query = Query(args_, pair_, first_row_ + row).row_of<T>(args_.q);
-      copy_async(queries.data + queries.offset(row, chunk), query + chunk * kPack,
-                 chunk * kPack < args_.key_width);
+      cp_async(queries.data + queries.offset(row, chunk), query + chunk * kPack,
+               chunk * kPack < args_.key_width);
     }
 #pragma unroll 1
     for (int stage = 0; stage < 2; ++stage) copy(stage, first + stage * stride);
-    await_copies<1>();
+    cp_async_wait<1>();
     __syncthreads();
 
     RunningSoftmax softmax(Tiles::pending_scale(args_));
@@ -141,7 +123,7 @@ class FewQueries {
       Unit::add_weighted(sums, typename Tiles::Weights(scores), values[stage]);
       __syncwarp();
       copy(stage, key + 2 * stride);
-      await_copies<1>();
+      cp_async_wait<1>();
       __syncwarp();
     }
 
@@ -171,7 +153,7 @@ class FewQueries {
       store_pack(own + column, result.sums);
       if (column == 0) store_softmax(own + kWidth, result.softmax);
     });
-    if (gridDim.z == 1 || !is_last_split(tile)) return;
+    if (gridDim.z == 1 || !is_last_split(tile, gridDim.z)) return;
     for_each_part([&](int row, int column) {
       PartialResult result;
       result.merge<kWidth, 16>(splits + row * kRowFloats, gridDim.z, split_floats, column, slope,

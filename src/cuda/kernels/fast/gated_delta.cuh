@@ -5,24 +5,9 @@
 // long chain, so their inputs come to shared memory a run ahead.
 
 #include "cuda/kernels/fast/rows.cuh"
-#include "cuda/kernels/tensor_core.cuh"
+#include "cuda/kernels/mma/fragment.cuh"
 
 namespace brazen::cuda {
-
-/// As `copy_async`, for one float or four.
-template <int kWidth>
-__forceinline__ void copy_floats(float* shared, const float* global, bool valid = true) {
-  if constexpr (kWidth == 4) return copy_async(shared, global, valid);
-#if __CUDA_ARCH__ >= 800
-  if constexpr (kWidth == 1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)),
-                 "l"(global), "r"(valid ? 4 : 0)
-                 : "memory");
-  }
-#else
-  if constexpr (kWidth == 1) *shared = valid ? *global : 0;
-#endif
-}
 
 template <int kLanes, int kPacks, int kWidth>
 struct LaneFeatures {
@@ -87,21 +72,20 @@ __global__ __launch_bounds__(kDeltaThreads,
       for (int pack = 0; pack < kPacks; ++pack) {
         const int at = Features::place(pack);
         const bool valid = at < args.key_width;
-        copy_floats<kWidth>(run[i].query + at, args.q + key + at, valid);
-        copy_floats<kWidth>(run[i].key + at, args.k + key + at, valid);
+        cp_async<4 * kWidth>(run[i].query + at, args.q + key + at, valid);
+        cp_async<4 * kWidth>(run[i].key + at, args.k + key + at, valid);
         if constexpr (kDecayPerFeature) {
-          copy_floats<kWidth>(run[i].decays + at, args.gamma + gate * args.key_width + at, valid);
+          cp_async<4 * kWidth>(run[i].decays + at, args.gamma + gate * args.key_width + at, valid);
         }
       }
-      if (lane == 0) copy_floats<1>(&run[i].beta, args.beta + gate);
-      if (lane == 1 && !kDecayPerFeature) copy_floats<1>(run[i].decays, args.gamma + gate);
-      if (lane == 2 && args.mask != nullptr) copy_floats<1>(&run[i].counts, args.mask + first + i);
+      if (lane == 0) cp_async<4>(&run[i].beta, args.beta + gate);
+      if (lane == 1 && !kDecayPerFeature) cp_async<4>(run[i].decays, args.gamma + gate);
+      if (lane == 2 && args.mask != nullptr) cp_async<4>(&run[i].counts, args.mask + first + i);
     }
     for (int i = lane; i < count; i += kLanes) {
-      copy_floats<1>(run[i].values + own, args.v + gate_at(first + i) * args.width + feature,
-                     exists);
+      cp_async<4>(run[i].values + own, args.v + gate_at(first + i) * args.width + feature, exists);
     }
-    commit_copies();
+    cp_async_commit();
   };
 
   const int64_t state_at =
@@ -123,7 +107,7 @@ __global__ __launch_bounds__(kDeltaThreads,
 
   int stage = 0;
   for (int64_t first = end - args.steps; first < end; first += kRun, stage ^= 1) {
-    await_copies<0>();
+    cp_async_wait<0>();
     __syncthreads();
     if (first + kRun < end) copy(runs[stage ^ 1], first + kRun);
     const int count = min(end - first, int64_t{kRun});

@@ -99,10 +99,10 @@ struct WarpProducts : ImmediateProducts {
 #pragma unroll
     for (int chunk = 0; chunk < A::kChunks; chunk += 2) {
       uint32_t left[4], right[4];
-      load_tiles(left, from_a + A::offset(0, chunk));
+      ldmatrix(left, from_a + A::offset(0, chunk));
 #pragma unroll
       for (int n = 0; n < B::kRows / 8; n += 2) {
-        load_tiles(right, from_b + B::offset(8 * n, chunk));
+        ldmatrix(right, from_b + B::offset(8 * n, chunk));
         mma<T>(scores[n], left, right[0], right[1]);
         mma<T>(scores[n + 1], left, right[2], right[3]);
       }
@@ -119,7 +119,7 @@ struct WarpProducts : ImmediateProducts {
 #pragma unroll
       for (int n = 0; n < B::kChunks; n += 2) {
         uint32_t right[4];
-        load_tiles<true>(right, from + B::offset(16 * k, n));
+        ldmatrix<true>(right, from + B::offset(16 * k, n));
         mma<T>(sums[n], weights.words[k], right[0], right[1]);
         mma<T>(sums[n + 1], weights.words[k], right[2], right[3]);
       }

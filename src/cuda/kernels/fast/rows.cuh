@@ -4,25 +4,13 @@
 // two up to a warp, with more rows along y, or the whole block.
 
 #include "cuda/kernels/fast/row_args.h"
+#include "cuda/kernels/ptx/copy.cuh"
 #include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
 
 inline constexpr float kLargestFloat = 0x1.fffffep127F;
 inline constexpr float kLog2E = 0x1.715476p0F;
-
-/// Good to 2 units in the last place, and zero below the normal numbers.
-__forceinline__ float quick_exp2(float power) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
-  return result;
-}
-
-/// Starts a line on its way to the second-level cache. All writes go through that cache, so this
-/// may come before `await_inputs`.
-__forceinline__ void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 __forceinline__ int64_t team_number() {
   return static_cast<int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
@@ -43,25 +31,8 @@ __forceinline__ float team_sum(float value) {
 }
 
 template <class T, int kWidth>
-__forceinline__ Pack<float, kWidth> widen_pack(const Pack<T, kWidth>& pack) {
-  Pack<float, kWidth> wide;
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) wide[i] = widen(pack[i]);
-  return wide;
-}
-
-template <class T, int kWidth>
 __forceinline__ void store_narrowed(T* destination, const Pack<float, kWidth>& wide) {
-  if constexpr (kIsHalf<T> && kWidth > 1) {
-    Pack<uint32_t, kWidth / 2> pairs;
-#pragma unroll
-    for (int i = 0; i < kWidth / 2; ++i) pairs[i] = narrow_pair<T>(wide[2 * i], wide[2 * i + 1]);
-    store_pack(reinterpret_cast<uint32_t*>(destination), pairs);
-  } else if constexpr (kIsHalf<T>) {
-    *destination = narrow<T>(wide[0]);
-  } else {
-    store_pack(destination, wide);
-  }
+  store_pack(destination, narrow_pack<T>(wide));
 }
 
 /// One of the threads that share a row.

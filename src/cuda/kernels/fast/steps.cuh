@@ -20,7 +20,7 @@ class Stepper {
     copy_next();
     if (lag_ == 0) return;
     copy_next();
-    await_copies<1>();
+    cp_async_wait<1>();
     Unit::fence_copies();
     pass_turn();
   }
@@ -29,7 +29,7 @@ class Stepper {
   template <class Multiply>
   __forceinline__ void take(Multiply multiply) {
     stage_ = after(stage_);
-    await_copies<0>();
+    cp_async_wait<0>();
     Unit::fence_copies();
     await_turn();
     // Whichever runs in the background starts first.
@@ -53,20 +53,20 @@ class Stepper {
 
   __forceinline__ void copy_next() {
     copy_(filled_);
-    commit_copies();
+    cp_async_commit();
     filled_ = after(filled_);
   }
 
   // Barrier 0 is __syncthreads's, and the next two are the turns.
   __forceinline__ void await_turn() const {
     if constexpr (kTakesTurns) {
-      asm volatile("bar.sync %0, 256;" ::"r"(1 + lag_) : "memory");
+      bar_sync<256>(1 + lag_);
     } else {
       __syncthreads();
     }
   }
   __forceinline__ void pass_turn() const {
-    if constexpr (kTakesTurns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - lag_) : "memory");
+    if constexpr (kTakesTurns) bar_arrive<256>(2 - lag_);
   }
 
   Copy copy_;

@@ -4,30 +4,9 @@
 
 #include "cuda/kernels/fast/attention_args.h"
 #include "cuda/kernels/fast/rows.cuh"
-#include "cuda/kernels/tensor_core.cuh"
+#include "cuda/kernels/mma/fragment.cuh"
 
 namespace brazen::cuda {
-
-/// A warp's kWarpRows rows of results, as `mma` leaves them: [n][2 * r + c] is in row
-/// `lane_row(r)` and column `8 * n + lane_column() + c`.
-template <int kColumns>
-using Fragment = float[kColumns / 8][4];
-
-__forceinline__ int lane_row(int r) { return threadIdx.x % kWarp / 4 + 8 * r; }
-__forceinline__ int lane_column() { return threadIdx.x % 4 * 2; }
-
-/// The shuffle tells the compiler that this is the same for the whole warp.
-__forceinline__ int warp_in_block() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
-
-/// Calls `visitor(value, r, column)`, with the column counted from `lane_column()`.
-template <int kCount, class Visitor>
-__forceinline__ void for_each_value(float (&fragment)[kCount][4], Visitor visitor) {
-#pragma unroll
-  for (int n = 0; n < kCount; ++n) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) visitor(fragment[n][i], i / 2, 8 * n + i % 2);
-  }
-}
 
 template <int kCount>
 __forceinline__ float value_at(const float (&fragment)[kCount][4], int r, int column) {
@@ -116,7 +95,7 @@ struct Tile {
       const int columns = first + row < rows ? width - lane * kPack : 0;
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += kLanes) {
-        copy_async(corner + offset(row, chunk), from + chunk * kPack, chunk * kPack < columns);
+        cp_async(corner + offset(row, chunk), from + chunk * kPack, chunk * kPack < columns);
       }
     }
   }
@@ -129,10 +108,5 @@ struct Tile {
 
   char* data;
 };
-
-__forceinline__ char* shared_memory() {
-  extern __shared__ __align__(1024) char tile_memory[];
-  return tile_memory;
-}
 
 }  // namespace brazen::cuda

@@ -12,15 +12,6 @@
 
 namespace brazen::cuda {
 
-/// As `await_inputs`, but the next kernel starts only after the wait. So it may at once read
-/// whatever was written before this one.
-__forceinline__ void await_inputs_before_others() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
 /// The first (0) or second (1) of the runs that `lane`, of four, takes from the eight of a step.
 template <class D>
 __forceinline__ unsigned run_of_lane(unsigned lane, unsigned which) {
@@ -67,7 +58,7 @@ __global__ void __launch_bounds__(kTileThreads)
   if (args.tile.starts_early) {
     await_inputs();
   } else {
-    await_inputs_before_others();
+    await_inputs_first();
   }
   if (blockIdx.y == 0) {
     for (int64_t i = thread_number(); i < args.arrivals; i += int64_t{gridDim.x} * kTileThreads)

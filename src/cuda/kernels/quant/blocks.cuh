@@ -199,8 +199,8 @@ struct Iq4 : Blocks<Decoder, Block, IntegerLevels<8, 128>> {
   template <class Raw>
   static uint32_t codes(const Raw& raw, int word) {
     const uint32_t nibbles = raw.words[word / 2], shift = word % 2 * 16;
-    return 128 * kEachByte - permute_bytes(kMagnitudes<0>, kMagnitudes<4>, nibbles >> shift) +
-           permute_bytes(kMagnitudes<8>, kMagnitudes<12>, (nibbles ^ 0x88888888U) >> shift);
+    return 128 * kEachByte - prmt(kMagnitudes<0>, kMagnitudes<4>, nibbles >> shift) +
+           prmt(kMagnitudes<8>, kMagnitudes<12>, (nibbles ^ 0x88888888U) >> shift);
   }
 };
 

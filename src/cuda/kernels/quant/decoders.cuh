@@ -80,8 +80,8 @@ __forceinline__ uint32_t levels_in_order(const typename D::Raw& raw, int pair) {
   // Codes in different words are under 128, so copies of a top bit make the zeros between them.
   const uint32_t both =
       D::Levels::kCodeBits == 8
-          ? permute_bytes(codes, 0, 0x4040 + low % 4 + (high % 4 << 8))
-          : permute_bytes(codes, D::codes(raw, high / 4), 0x8480 + low % 4 + (high % 4 << 8));
+          ? prmt(codes, 0, 0x4040 + low % 4 + (high % 4 << 8))
+          : prmt(codes, D::codes(raw, high / 4), 0x8480 + low % 4 + (high % 4 << 8));
   return D::Levels::template from_halves<T>(both);
 }
 

@@ -48,7 +48,7 @@ class Copier {
 
   bool has_more() const { return step_ < args_.steps; }
 
-  void copy_next(uint32_t stage, PhaseBarrier done = {}) {
+  void copy_next(uint32_t stage, Mbarrier done = {}) {
     step_ < args_.inner_steps ? copy<true>(stage, done) : copy<false>(stage, done);
     row_ += Tile::kRows;
     if (row_ < rows_) return;
@@ -62,7 +62,7 @@ class Copier {
   static int own_lane() { return threadIdx.x % kLanes; }
 
   template <bool kInside>
-  void copy(uint32_t stage, PhaseBarrier done) const {
+  void copy(uint32_t stage, Mbarrier done) const {
     if (!kKeepX || row_ == 0) {
       X::template copy<kLanes, kInside>(stage + own_token() * X::kPitch + own_lane() * kChunk,
                                         token_, args_.products.k * sizeof(T), step_, own_lane(),
@@ -88,10 +88,10 @@ class OwnFeed {
   void start(Copier& copier) const {
     if (copier.has_more())
       copier.copy_next(shared_address(memory_) + (stage_ ^ Copier::kStageBytes));
-    commit_copies();
+    cp_async_commit();
   }
   const uint8_t* take(Copier& copier) {
-    await_copies<0>();
+    cp_async_wait<0>();
     __syncthreads();
     stage_ ^= Copier::kStageBytes;
     start(copier);
@@ -116,28 +116,29 @@ class RingFeed {
     static_assert(kReaders >= 2 * kMostStages);
     const int warp = threadIdx.x / kWarp;
     if (warp < 2 * stages && threadIdx.x % kWarp == 0) {
-      PhaseBarrier{barriers_ + 8 * warp}.prepare(warp % 2 == 0 ? kFeeders * kWarp : kReaders);
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      Mbarrier{barriers_ + 8 * warp}.init(warp % 2 == 0 ? kFeeders * kWarp : kReaders);
     }
     __syncthreads();
   }
 
   void feed(Copier& copier) {
     for (; copier.has_more(); advance()) {
-      emptied().await(parity_ ^ 1);
+      emptied().wait(parity_ ^ 1);
       copier.copy_next(shared_address(memory_) + stage_ * Copier::kStageBytes, filled());
-      asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(filled().address)
-                   : "memory");
+      filled().arrive_after_cp_async();
       // Tiles that are asked for together arrive together, and the readers would start late.
       if (is_starting_ && stage_ + 1 < stages_ && copier.has_more()) __nanosleep(kStartingGap);
     }
   }
   /// A feeder must not exit with copies on their way.
-  static void finish() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+  static void finish() {
+    cp_async_commit();
+    cp_async_wait<0>();
+  }
 
   void start(Copier&) const {}
   const uint8_t* take(Copier&) const {
-    filled().await(parity_);
+    filled().wait(parity_);
     return memory_ + stage_ * Copier::kStageBytes;
   }
   void give_back() {
@@ -150,8 +151,8 @@ class RingFeed {
   /// In nanoseconds: about half the time that memory takes to give every block a tile.
   static constexpr int kStartingGap = 600;
 
-  PhaseBarrier filled() const { return {barriers_ + 16 * stage_}; }
-  PhaseBarrier emptied() const { return {barriers_ + 16 * stage_ + 8}; }
+  Mbarrier filled() const { return {barriers_ + 16 * stage_}; }
+  Mbarrier emptied() const { return {barriers_ + 16 * stage_ + 8}; }
   void advance() {
     if (++stage_ < stages_) return;
     stage_ = 0;

@@ -11,26 +11,6 @@ namespace brazen::cuda {
 inline constexpr uint32_t kEachByte = 0x01010101U;
 inline constexpr uint32_t kEachHalf = 0x00010001U;
 
-/// Each of the four low nibbles of `selector` picks one of the eight bytes. With its top bit set it
-/// gives copies of that byte's top bit instead.
-__forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
-  uint32_t picked;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
-  return picked;
-}
-
-/// a * b + c on pairs of a half type, rounded once. BFloat needs sm_80.
-template <class T>
-__forceinline__ uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
-  uint32_t result;
-  if constexpr (kIs<T, Half>) {
-    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  } else {
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  }
-  return result;
-}
-
 template <class T>
 inline constexpr int kMantissaBits = kIs<T, Half> ? 10 : 7;
 template <class T>
@@ -47,7 +27,7 @@ constexpr uint32_t constant_pair(uint32_t whole, int power = 0) {
 
 /// Bytes `2 * half` and `2 * half + 1`, each under the byte `top`.
 __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0) {
-  return permute_bytes(top, codes, half == 0 ? 0x0504 : 0x0706);
+  return prmt(top, codes, half == 0 ? 0x0504 : 0x0706);
 }
 
 /// Codes of `kBits` bits that stand for `code - kZero`.
@@ -62,7 +42,7 @@ struct IntegerLevels {
 
   /// A code in the low bits of 2^23 adds itself to that.
   static float one(uint32_t codes, int byte) {
-    return __uint_as_float(permute_bytes(0x4b000000U, codes, 0x3004 + byte)) - (0x1p23F + kZero);
+    return __uint_as_float(prmt(0x4b000000U, codes, 0x3004 + byte)) - (0x1p23F + kZero);
   }
 
   /// From a code in each half of a word. Read as a half type, a byte counts the smallest
@@ -117,8 +97,7 @@ struct FloatLevels {
   static uint32_t pair(uint32_t codes, int half) {
     if constexpr (kCodeBits < 8) return from_halves<T>(spread_pair(codes, half));
     const uint32_t all_ones = (codes & 0x7f * kEachByte) + kEachByte;
-    return from_halves<T>(spread_pair(codes, half),
-                          permute_bytes(all_ones, 0, half == 0 ? 0x9988 : 0xbbaa));
+    return from_halves<T>(spread_pair(codes, half), prmt(all_ones, 0, half == 0 ? 0x9988 : 0xbbaa));
   }
 };
 

@@ -24,7 +24,7 @@ struct Readers {
   using Copier = cuda::Copier<Tile, T, kTokens, kOnTensorCores<T>>;
   using Sums = float[kSplit][kTokens][kMostTiles * kRows];
 
-  static void meet() { asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory"); }
+  static void meet() { bar_sync<kThreads>(1); }
 
   template <class Feed>
   static void multiply(const MatvecArgs& args, const Job<T, kTokens>& job, Feed& feed,

@@ -19,8 +19,8 @@ class MmaEngine {
   void start() const {
 #pragma unroll 1
     for (int step = 0; step + 1 < slots_; ++step) start_copy(step, step);
-    commit_copies();
-    await_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
   }
 
   void begin_step(int step) {
@@ -38,7 +38,7 @@ class MmaEngine {
 #pragma unroll
       for (int i = 0; i < kTokens / 8; ++i) {
         uint32_t b[4];
-        load_tiles(b, row + 8 * i * kPanelRowBytes + ((2 * slice + lane / 8) ^ lane % 8) * 16);
+        ldmatrix(b, row + 8 * i * kPanelRowBytes + ((2 * slice + lane / 8) ^ lane % 8) * 16);
         mma<T>(sums[i], a[slice], b[0], b[1]);
         mma<T>(sums[i], a[slice + 1], b[2], b[3]);
       }
@@ -56,7 +56,7 @@ class MmaEngine {
     uint8_t* const place = memory_ + slot * kSlotBytes + panel * kPanelBytes + first;
 #pragma unroll
     for (int at = 0; at < kPanelBytes; at += 16 * kThreads) {
-      if (first + at < x_.bytes) copy_async(place + at, source + at);
+      if (first + at < x_.bytes) cp_async(place + at, source + at);
     }
   }
 

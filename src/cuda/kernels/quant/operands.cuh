@@ -73,7 +73,7 @@ class ColumnOperands {
     const uint32_t start =
         shared_address(memory_) + k * kTileRowBytes + threadIdx.x / kWarp * 32 + lane / 8 % 2 * 16;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) load_tiles<true>(operands[i], start + 16 * i * kTileRowBytes);
+    for (int i = 0; i < 4; ++i) ldmatrix<true>(operands[i], start + 16 * i * kTileRowBytes);
   }
   static int column_of(int which) {
     const int warp = threadIdx.x / kWarp;

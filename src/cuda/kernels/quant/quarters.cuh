@@ -12,9 +12,9 @@
 //   arranged(x, i)         The two of those that go with pair `i`.
 //   kLineLength            So many values in a row are sure to share a scale and a bias.
 
+#include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/few_rows_args.h"
-#include "cuda/kernels/tensor_core.cuh"
 
 namespace brazen::cuda {
 
@@ -35,12 +35,7 @@ struct Lifted {
       constexpr uint32_t kFactor = constant_pair<T>(1, kExponentBias<T> + 2 * kPlace - 8);
       return fma_pair<T>(bytes & kMask << (4 - kPlace), kFactor, kBase);
     }
-    // bytes & mask | base. The compiler would give each constant an instruction.
-    uint32_t both;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;"
-        : "=r"(both)
-        : "r"(bytes), "r"(kMask << kPlace), "r"(kBase));
-    return both;
+    return and_or(bytes, kMask << kPlace, kBase);
   }
 };
 
@@ -48,7 +43,7 @@ using EightValues = Words<4, 16>;
 
 /// The low (0) or the high (1) value of each word.
 __forceinline__ uint32_t halves_of(uint32_t first, uint32_t second, int which) {
-  return permute_bytes(first, second, which == 0 ? 0x5410 : 0x7632);
+  return prmt(first, second, which == 0 ? 0x5410 : 0x7632);
 }
 
 template <class D>
@@ -71,7 +66,7 @@ struct Quarters<Affine<4, kGroup, Scale>> {
     const int lane = threadIdx.x % kWarp;
     const uint32_t own = shared_address(rows) + lane % 16 * pitch + lane / 16 * 16;
 #pragma unroll
-    for (int i = 0; i < kWarpRuns / 2; ++i) load_tiles(words[i], own + 32 * i);
+    for (int i = 0; i < kWarpRuns / 2; ++i) ldmatrix(words[i], own + 32 * i);
   }
   template <class T>
   uint32_t pair(int row, int run, int i) const {
@@ -123,7 +118,7 @@ __forceinline__ Line decoded_line<Q4K>(const Packed& w, int own, int row) {
   const Words<4, 16> headers[] = {Words<4, 16>(w.from_row(lane / 4).codes),
                                   Words<4, 16>(w.from_row(lane / 4 + 8).codes)};
   const auto field = [&](int word, int up, uint32_t mask) {
-    return permute_bytes(headers[0][word], headers[1][word], 0x4400 + lane % 4 * 0x1111) << up &
+    return prmt(headers[0][word], headers[1][word], 0x4400 + lane % 4 * 0x1111) << up &
            mask * kEachHalf;
   };
   // Those of the later lines come out 4 and 16 times too large, which saves shifts to the right.
@@ -147,7 +142,7 @@ struct Quarters<Nibbles<Block, 4, kBiased>> {
       const int at = (i / 2 + 1) * sizeof(Block) - 16;
       const auto* word = reinterpret_cast<const uint32_t*>(rows + (lane / 4 + i % 2 * 8) * pitch) +
                          at / 4 + lane % 4;
-      words[i] = at % 4 == 0 ? word[0] : permute_bytes(word[0], word[1], 0x5432);
+      words[i] = at % 4 == 0 ? word[0] : prmt(word[0], word[1], 0x5432);
     }
   }
   template <class T>

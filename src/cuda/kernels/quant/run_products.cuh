@@ -3,8 +3,8 @@
 // A lane's products of one run, in each of two rows of weights, with a few rows of x, or tokens.
 // Lanes 4g to 4g + 3 hold different runs of rows g and g + 8. No weight is rounded.
 
+#include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/decoders.cuh"
-#include "cuda/kernels/tensor_core.cuh"
 #include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {

@@ -3,27 +3,13 @@
 // Tiles of packed weights in shared memory. Whatever the format's alignment, they come from global
 // memory in whole chunks and long runs, and the decoder's narrow loads then cost little.
 
-#include "cuda/kernels/hopper.cuh"
+#include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/few_rows_args.h"
 
 namespace brazen::cuda {
 
 inline constexpr int kCacheLine = 128;
-
-/// Starts to copy the first `bytes` of a chunk, which may be none, and fills the rest with zeros.
-__forceinline__ void copy_chunk(uint32_t shared, const uint8_t* global, int bytes = kChunk) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
-               "r"(bytes)
-               : "memory");
-#else
-  auto* const destination = static_cast<uint8_t*>(__cvta_shared_to_generic(shared));
-  copy_async(destination, global, bytes == kChunk);
-#pragma unroll 1
-  for (int i = 0; i < bytes % kChunk; ++i) destination[i] = global[i];
-#endif
-}
 
 __forceinline__ unsigned low_bits(const void* address) {
   return reinterpret_cast<uint64_t>(address);
@@ -45,7 +31,7 @@ struct StagedArray {
   /// to be `kInside` the row, zeros follow its end for as far as one warp reads.
   template <int kLanes, bool kInside>
   static void copy(uint32_t shared, const uint8_t* row, int row_bytes, unsigned step, int lane,
-                   PhaseBarrier done) {
+                   Mbarrier done) {
     constexpr int kStride = kLanes * kChunk, kMost = kIsAligned ? kBytes : kBytes + kChunk - 1;
     const uint8_t* source = row + uint64_t{step} * kBytes;
     const int skipped = skew(low_bits(row), step), first = lane * kChunk;
@@ -56,8 +42,8 @@ struct StagedArray {
     if constexpr (kInBulk) {
       copied = (kInside ? end + kChunk - 1 : min(end + kChunk - 1, row_end)) & -kChunk;
       if (lane == 0 && copied > 0) {
-        done.expect(copied);
-        copy_bulk(shared, source, copied, done);
+        done.expect_tx(copied);
+        tma_load(shared, source, copied, done);
       }
     }
     if constexpr (!kInside) {
@@ -65,12 +51,12 @@ struct StagedArray {
       for (int at = copied; first + at < min(end, row_end + kBytes / kSplit); at += kStride) {
         const int bytes = min(max(row_end - first - at, 0), kChunk);
         // Even a copy of nothing gets an address in the row.
-        copy_chunk(shared + at, source + (bytes > 0 ? at : -first), bytes);
+        cp_async_prefix(shared + at, source + (bytes > 0 ? at : -first), bytes);
       }
     } else if constexpr (!kInBulk) {
 #pragma unroll
       for (int at = 0; at < kMost; at += kStride) {
-        if (at + kStride <= kBytes || first + at < end) copy_chunk(shared + at, source + at);
+        if (at + kStride <= kBytes || first + at < end) cp_async_prefix(shared + at, source + at);
       }
     }
   }
@@ -132,7 +118,7 @@ struct StagedTile {
 
   /// Starts on columns `step * kColumns` and up.
   template <bool kInside>
-  static void copy(uint32_t tile, const Packed& source, int step, PhaseBarrier done) {
+  static void copy(uint32_t tile, const Packed& source, int step, Mbarrier done) {
     const int lane = threadIdx.x % kLanes;
     visit(source, source.columns, [&]<class Array>(Array, int at, const uint8_t* start, int bytes) {
       Array::template copy<kLanes, kInside>(tile + at + own_row() * Array::kPitch + lane * kChunk,
@@ -145,7 +131,7 @@ struct StagedTile {
     visit(row, columns, [&](auto, int, const uint8_t* start, int bytes) {
 #pragma unroll 1
       for (int at = threadIdx.x % kLanes * kCacheLine; at < bytes; at += kLanes * kCacheLine)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
+        prefetch_line(start + at);
     });
   }
 

@@ -31,8 +31,8 @@ struct Stream {
     uint32_t fields = raw.words[first];
     if constexpr (kField < 8) {
       fields = __funnelshift_r(fields, raw.words[first + (bit % 32 + 4 * kField > 32)], bit % 32);
-      fields = permute_bytes(fields, fields << (16 - 2 * kField), 0x7610);
-      fields = permute_bytes(fields, fields << (8 - kField), 0x7250);
+      fields = prmt(fields, fields << (16 - 2 * kField), 0x7610);
+      fields = prmt(fields, fields << (8 - kField), 0x7250);
     }
     return byte_fields<kBits>(fields, word % kPlanes * kBits);
   }

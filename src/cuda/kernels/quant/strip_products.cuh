@@ -24,11 +24,8 @@ struct Tf32Parts {
 __forceinline__ void mma_of_floats(float (&sums)[4], const Tf32Parts (&a)[2], Tf32Parts b) {
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-        "{%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0].high), "r"(a[1].high), "r"(a[0].low), "r"(a[1].low),
-          "r"(i == 0 ? b.high : b.low), "r"(i == 0 ? b.low : b.high));
+    mma<float>(sums, {a[0].high, a[1].high, a[0].low, a[1].low}, i == 0 ? b.high : b.low,
+               i == 0 ? b.low : b.high);
   }
 }
 
@@ -92,7 +89,7 @@ class StripProducts {
               uint32_t& word = x_[octet][4 * (round * kRoundRuns + line * kLineRuns) + i + j];
               word = is_own ? pairs[j] : 0;
               // Or else the compiler makes this choice again for every strip.
-              asm volatile("" : "+r"(word));
+              pin(word);
             }
           }
         }

@@ -3,7 +3,7 @@
 // A strip is 16 rows of weights, with 256 columns for each warp of the block. Bulk copies bring
 // strips to a ring in shared memory: down the block's rows, and then down them again further along.
 
-#include "cuda/kernels/hopper.cuh"
+#include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/strip_args.h"
 
 namespace brazen::cuda {
@@ -53,7 +53,7 @@ class StripRing {
 
   /// Waits for the next strip, and gives the warp's columns of it.
   Packed take() const {
-    filled(stage_).await(parity_);
+    filled(stage_).wait(parity_);
     const uint8_t* const strip = memory_ + stage_ * S::kBytes;
     return {.codes = strip + warp_ * (S::kCodeBytes / kWarps),
             .scales = strip + S::kScalesAt + warp_ * (S::kScaleBytes / kWarps),
@@ -73,13 +73,13 @@ class StripRing {
   }
 
  private:
-  PhaseBarrier filled(int stage) const { return {barriers_ + 8 * stage}; }
+  Mbarrier filled(int stage) const { return {barriers_ + 8 * stage}; }
 
   void fill(int stage) {
     if (kCopiers < kWarps && copier_ >= kCopiers) return;
     const int groups_left = static_cast<unsigned>(w_.columns) / D::kGroup - group_;
     if (groups_left <= 0) return prefetch_upcoming();
-    if (is_elected())
+    if (elect_one())
       copy_rows(address_ + stage * S::kBytes, min(groups_left, S::kGroups), filled(stage));
     row_ += kWarpRows;
     if (row_ < rows_) return;
@@ -92,7 +92,7 @@ class StripRing {
   void prefetch_upcoming() {
     if (has_prefetched_) return;
     has_prefetched_ = true;
-    if (!is_elected()) return;
+    if (!elect_one()) return;
 #pragma unroll 1
     for (int block = blockIdx.x; block < upcoming_.blocks; block += gridDim.x) {
 #pragma unroll
@@ -101,30 +101,30 @@ class StripRing {
         if (own >= upcoming_.block_rows || row >= upcoming_.rows) break;
 #pragma unroll
         for (const Upcoming::Array& array : upcoming_.arrays) {
-          if (array.row_bytes > 0) prefetch_bulk(array.start + row * array.stride, array.row_bytes);
+          if (array.row_bytes > 0) tma_prefetch(array.start + row * array.stride, array.row_bytes);
         }
       }
     }
   }
 
-  void copy_rows(uint32_t strip, int groups, PhaseBarrier done) const {
+  void copy_rows(uint32_t strip, int groups, Mbarrier done) const {
     const int code_bytes = groups * D::kGroupBytes, scale_bytes = groups * D::kScaleBytes;
     int bytes = 0;
 #pragma unroll
     for (int i = 0; i < kWarpRows; i += kCopiers)
       bytes += row_ + copier_ + i < rows_ ? code_bytes + 2 * scale_bytes : 0;
-    done.arrive_expecting(bytes);
+    done.arrive_expect_tx(bytes);
 #pragma unroll
     for (int i = 0; i < kWarpRows; i += kCopiers) {
       if (row_ + copier_ + i >= rows_) break;
       const Packed row = w_.from_row(static_cast<unsigned>(first_row_ + row_ + copier_ + i));
-      copy_bulk(strip + (copier_ + i) * S::kCodePitch, row.codes + group_ * D::kGroupBytes,
-                code_bytes, done);
+      tma_load(strip + (copier_ + i) * S::kCodePitch, row.codes + group_ * D::kGroupBytes,
+               code_bytes, done);
       if constexpr (D::kScaleBytes > 0) {
         const uint32_t place = strip + (copier_ + i) * S::kScalePitch;
         const unsigned skipped = group_ * D::kScaleBytes;
-        copy_bulk(place + S::kScalesAt, row.scales + skipped, scale_bytes, done);
-        copy_bulk(place + S::kBiasesAt, row.biases + skipped, scale_bytes, done);
+        tma_load(place + S::kScalesAt, row.scales + skipped, scale_bytes, done);
+        tma_load(place + S::kBiasesAt, row.biases + skipped, scale_bytes, done);
       }
     }
   }

@@ -36,7 +36,7 @@ class StripSums {
   /// `handed_in` must be prepared for an arrival from each thread. One lane could arrive for its
   /// warp, but racecheck does not always see the `__syncwarp` that this takes.
   template <class Job>
-  StripSums(void* memory, PhaseBarrier handed_in, const StripArgs& args, const Job& job, int warp)
+  StripSums(void* memory, Mbarrier handed_in, const StripArgs& args, const Job& job, int warp)
       : memory_(*static_cast<Memory*>(memory)),
         handed_in_(handed_in),
         out_(job.out + Products::token_of_sum(warp) * args.w.rows + Products::row_of_sum(warp)),
@@ -50,7 +50,7 @@ class StripSums {
   bool has_pending() const { return strips_ > 0; }
 
   /// Waits until all warps have handed in the last strip.
-  void await_pending() const { handed_in_.await(~strips_ & 1); }
+  void await_pending() const { handed_in_.wait(~strips_ & 1); }
 
   void collect_pending() {
     if (warp_ >= kSums) return;
@@ -82,7 +82,7 @@ class StripSums {
   static unsigned lane() { return threadIdx.x % kWarp; }
 
   Memory& memory_;
-  const PhaseBarrier handed_in_;
+  const Mbarrier handed_in_;
   T* const out_;
   const int rows_, tiles_, before_last_pass_, warp_;
   int strips_ = 0;  ///< That were handed in.
@@ -106,9 +106,7 @@ __global__ __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps) void multip
   const uint32_t address = shuffle_from(shared_address(shared), 0);
   const uint32_t barriers = address + kLayout.barriers_at;
   if (warp <= kStripStages && threadIdx.x % kWarp == 0) {
-    PhaseBarrier{barriers + 8 * warp}.prepare(warp < kStripStages ? Ring::kCopiers
-                                                                  : kWarps * kWarp);
-    fence_for_bulk_copies();
+    Mbarrier{barriers + 8 * warp}.init(warp < kStripStages ? Ring::kCopiers : kWarps * kWarp);
   }
 
   const StripJob<T, kTokens> job(args);

@@ -27,12 +27,12 @@ struct Panels {
 
 __forceinline__ void await_all_copies_but(int pending) {
   static_assert(kMaxWeightSlots == 4);
-  await_copies<3>();
+  cp_async_wait<3>();
   if (pending == 3) return;
-  await_copies<2>();
+  cp_async_wait<2>();
   if (pending == 2) return;
-  await_copies<1>();
-  if (pending == 0) await_copies<0>();
+  cp_async_wait<1>();
+  if (pending == 0) cp_async_wait<0>();
 }
 
 /// Turns the sums into rows of the output through shared memory.
@@ -84,7 +84,7 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
   const bool is_last = blockIdx.x == gridDim.x - 1;
   const Tile tile(args.tiling);
   if (tile.tokens < args.fewest || tile.tokens > kTokens) {
-    if (is_last) await_inputs_before_others();
+    if (is_last) await_inputs_first();
     return;
   }
   extern __shared__ uint8_t tile_memory[];
@@ -99,14 +99,14 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
        args.panel_bytes, tile.tokens * kPanelRowBytes, steps},
       memory);
   const auto start_x = [&] {
-    if (kTokens == args.tiling.tokens || is_last) await_inputs_before_others();
+    if (kTokens == args.tiling.tokens || is_last) await_inputs_first();
     engine.start();
   };
   if (args.starts_early) start_x();
 #pragma unroll 1
   for (int step = 0; step < slots; ++step) {
     if (step < steps) ring.fill(step);
-    commit_copies();
+    cp_async_commit();
   }
   if (!args.starts_early) start_x();
 
@@ -126,7 +126,7 @@ __forceinline__ void multiply_tile(const TensorTileArgs& args) {
       // The slot is in registers, and the tensor cores have something to do.
       __syncwarp();
       if (step + slots < steps) ring.fill(slot);
-      commit_copies();
+      cp_async_commit();
     }
   }
   engine.finish(sums);

@@ -3,24 +3,12 @@
 // Arguments of the kernels that multiply a tile of tokens, which are rows of x, by packed weights.
 
 #include "cuda/kernels/quant/product_args.h"
+#include "cuda/kernels/scheduler/args.h"
 
 namespace brazen::cuda {
 
 inline constexpr int kTileThreads = 256;
 inline constexpr int kTileColumns = 128;
-
-/// Tokens that meet one matrix. They are numbered through all products, in order of their matrices
-/// if those are gathered.
-struct alignas(16) TokenTile {
-  int64_t first;
-  int32_t count;
-  uint32_t matrix;
-};
-
-/// A gathered product, and how many with the same matrix come before it.
-struct alignas(8) Placed {
-  int32_t product, rank;
-};
 
 /// A block makes one tile of tokens by kTileColumns. The grid's y axis splits the sum.
 struct Tiling {
@@ -35,15 +23,6 @@ struct Tiling {
   int64_t split_length;  ///< The part of k that one block sums.
   float* partial_sums;   ///< For each block.
   uint32_t* arrivals;    ///< For each tile of the output, starting at zero.
-};
-
-inline constexpr int kRouteThreads = 1024;
-inline constexpr int kSharedCounters = 2048;
-
-struct RouteArgs {
-  Tiling tiling;
-  Placed* unsorted;   ///< For each product, with its matrix in place of its number.
-  int32_t* counters;  ///< One for each matrix, if there are more than kSharedCounters.
 };
 
 /// The general kernel's tile, and how much of k it takes in a step.

@@ -2,19 +2,11 @@
 
 // Brings packed weights to shared memory, several steps ahead of their use.
 
+#include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/tiles.cuh"
-#include "cuda/kernels/tensor_core.cuh"
 
 namespace brazen::cuda {
-
-/// Starts to copy the 16 aligned bytes at `global`, but with zeros for those past the first
-/// `count`.
-__forceinline__ void copy_async_prefix(uint32_t shared, const void* global, int count) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
-               "r"(count)
-               : "memory");
-}
 
 /// Makes the compiler keep a value, which it would otherwise work out again in every step.
 template <class T>
@@ -45,9 +37,9 @@ class RowCursor {
     const int skew = kAligned ? 0 : skew_of(next_);
     const int left = kAlong || rows_ > 0 ? bytes_ + skew - at : 0;
     if constexpr (kAligned) {
-      copy_async_prefix(window + at, next_ + at, left > 0 ? 16 : 0);
+      cp_async_prefix<16, true>(window + at, next_ + at, left > 0 ? 16 : 0);
     } else {
-      copy_async_prefix(window + at, next_ - skew + at, min(max(left, 0), 16));
+      cp_async_prefix<16, true>(window + at, next_ - skew + at, min(max(left, 0), 16));
     }
   }
   bool reaches(int at) const { return skew_of(next_) + kBytes > at; }

@@ -3,7 +3,6 @@
 // Tiles on sm_90's wgmma. Two groups of warps share a ring of x, which one thread keeps full with
 // bulk copies. Each decodes a panel's weights while the tensor cores work on the panel before.
 
-#include "cuda/kernels/hopper.cuh"
 #include "cuda/kernels/quant/tensor_tile.cuh"
 
 namespace brazen::cuda {
@@ -25,10 +24,9 @@ class WgmmaEngine {
     if (threadIdx.x == 0) {
 #pragma unroll
       for (int slot = 0; slot < kMaxXSlots; ++slot) {
-        full(slot).prepare(1);
-        empty(slot).prepare(kTileThreads / kWarp);
+        full(slot).init(1);
+        empty(slot).init(kTileThreads / kWarp);
       }
-      fence_for_bulk_copies();
     }
     __syncthreads();
   }
@@ -45,15 +43,15 @@ class WgmmaEngine {
     const int part = panel % kPanels;
     // Only the first part has to wait, but with no branch between two groups of wgmma the assembler
     // runs them one instruction at a time (its note C7513).
-    full(now_.slot).await(now_.parity);
+    full(now_.slot).wait(now_.parity);
     const uint32_t rows =
         (memory_ & 0x3ffff) / 16 + now_.slot * (kSlotBytes / 16) + part * (kPanelBytes / 16);
-    fence_for_wgmma();
+    wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < 4; ++slice)
-      wgmma<T>(sums, a[slice], swizzled_rows(rows + 2 * slice));
-    commit_wgmma();
-    await_wgmma<1>();
+      wgmma<T, kTokens>(sums, a[slice], wgmma_descriptor(rows + 2 * slice));
+    wgmma_commit();
+    wgmma_wait<1>();
     if (part == 0) recycle();
     if (part == kPanels - 1) {
       earlier_ = last_;
@@ -63,10 +61,8 @@ class WgmmaEngine {
   }
 
   void finish(float (&sums)[kTokens / 8][4]) const {
-    await_wgmma<0>();
-    // Keeps the compiler from reading the sums any earlier.
-#pragma unroll
-    for (int i = 0; i < kTokens / 2; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+    wgmma_wait<0>();
+    pin(sums);
   }
 
  private:
@@ -74,16 +70,16 @@ class WgmmaEngine {
     int slot, parity;
   };
 
-  PhaseBarrier full(int slot) const { return {barriers_ + 8 * slot}; }
-  PhaseBarrier empty(int slot) const { return full(kMaxXSlots + slot); }
+  Mbarrier full(int slot) const { return {barriers_ + 8 * slot}; }
+  Mbarrier empty(int slot) const { return full(kMaxXSlots + slot); }
 
   void send(int slot) {
-    if (is_elected()) {
-      full(slot).arrive_expecting(kPanels * x_.bytes);
+    if (elect_one()) {
+      full(slot).arrive_expect_tx(kPanels * x_.bytes);
 #pragma unroll
       for (int i = 0; i < kPanels; ++i)
-        copy_bulk(memory_ + slot * kSlotBytes + i * kPanelBytes, x_.start + i * x_.stride, x_.bytes,
-                  full(slot));
+        tma_load(memory_ + slot * kSlotBytes + i * kPanelBytes, x_.start + i * x_.stride, x_.bytes,
+                 full(slot));
     }
     x_.start += kPanels * x_.stride;
     --unsent_;
@@ -94,7 +90,7 @@ class WgmmaEngine {
   void recycle() {
     if (last_.slot >= 0 && threadIdx.x % kWarp == 0) empty(last_.slot).arrive();
     if (is_sender_ && earlier_.slot >= 0 && unsent_ > 0) {
-      empty(earlier_.slot).await(earlier_.parity);
+      empty(earlier_.slot).wait(earlier_.parity);
       send(earlier_.slot);
     }
   }

@@ -50,11 +50,7 @@ struct Extreme {
   template <class V>
   static V combine(V a, V b) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (kIs<V, float>) {
-      if constexpr (kLargest) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-      if constexpr (!kLargest) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-      return a;
-    }
+    if constexpr (kIs<V, float>) return extreme_or_nan<kLargest>(a, b);
 #endif
     return kLargest ? scalar::larger(a, b) : scalar::smaller(a, b);
   }

@@ -5,23 +5,9 @@
 
 #include "cuda/kernels/reduce/folds.cuh"
 #include "cuda/kernels/reduce/packs.cuh"
+#include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
-
-/// Each count wraps to zero as its last block arrives, so nothing has to clear them for a launch.
-__device__ unsigned arrivals[kMaxCutBlocks];
-
-/// Whether all the other blocks along y have been here. If so, what they wrote can be read.
-__forceinline__ bool is_last_to_arrive() {
-  __syncthreads();
-  bool is_last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    is_last = atomicInc(&arrivals[blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
-    __threadfence();
-  }
-  return __syncthreads_or(is_last);
-}
 
 /// The pieces of `width` results lie side by side. Each thread combines some of one result's.
 template <class Fold, class State>
@@ -61,7 +47,7 @@ __global__ __launch_bounds__(kFoldThreads) void fold_rows(const __grid_constant_
   if (gridDim.y > 1) {
     State* partials = static_cast<State*>(args.partials) + row * gridDim.y;
     if (lane == 0) partials[blockIdx.y] = state;
-    if (!is_last_to_arrive()) return;
+    if (!is_last_split(blockIdx.x, gridDim.y)) return;
     state = combine_threads<Fold>(combine_pieces<Fold>(partials, 1), lanes);
   }
   if (lane == 0 && exists) Fold::store(args, row, state);
@@ -120,7 +106,7 @@ __global__ __launch_bounds__(kFoldThreads) void fold_columns(
   if (gridDim.y > 1) {
     State* partials = static_cast<State*>(args.partials) + int64_t{blockIdx.x} * gridDim.y * width;
     if (threadIdx.x < width) partials[blockIdx.y * width + threadIdx.x] = states[threadIdx.x];
-    if (!is_last_to_arrive()) return;
+    if (!is_last_split(blockIdx.x, gridDim.y)) return;
     states[threadIdx.x] = combine_pieces<Fold>(partials, width);
     fold_shared<Fold>(states, kFoldThreads, width);
   }

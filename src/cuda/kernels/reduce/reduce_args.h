@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/kernels/shared.h"
+#include "cuda/kernels/scheduler/args.h"
 
 namespace brazen::cuda {
 
@@ -8,8 +8,6 @@ namespace brazen::cuda {
 constexpr int pack_length(int64_t itemsize) { return itemsize == 1 ? 8 : 16 / itemsize; }
 
 inline constexpr int kFoldThreads = 256;
-/// The widest grid whose lines can be cut into pieces.
-inline constexpr int kMaxCutBlocks = 4096;
 /// No fold's state is larger.
 inline constexpr int kMaxStateBytes = 16;
 inline constexpr int kMaxSoftmaxThreads = 1024;

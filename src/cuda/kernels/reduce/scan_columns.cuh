@@ -14,7 +14,7 @@ namespace brazen::cuda {
 template <class Bits>
 __forceinline__ Bits opaque(Bits bits) {
   return shuffle_words(bits, [](uint32_t word) {
-    asm volatile("" : "+r"(word));
+    pin(word);
     return word;
   });
 }
