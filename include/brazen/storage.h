@@ -19,14 +19,14 @@ DeviceType origin_of(const array& a);
 /// Evaluates, and tells whether another handle, view or lazy result reads the same memory.
 bool is_shared(const array& a);
 
-/// Whether the array has been evaluated, and its memory is borrowed or lent, so that it may change.
+/// Whether the array has been evaluated, and its memory may change: it is borrowed or exported.
 bool may_change(const array& a);
 
 /// Evaluates, and gives the present values in memory of their own. Derivatives pass through it.
 array unshared_copy(const array& a);
 
 /// While it lives, the memory at `value().data()` may be written, and ops on either device that
-/// then read the array see what was written. Lend an `unshared_copy` if the array `is_shared`, or
+/// then read the array see what was written. Export an `unshared_copy` if the array `is_shared`, or
 /// else others may see the writes too.
 class HostLoan {
  public:

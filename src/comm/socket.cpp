@@ -105,6 +105,10 @@ struct OpenDescriptors {
   }
 };
 
+// Fork handlers that are installed first prepare last. So a library that uses this one can wait for
+// its running calls, which may open a socket, before the lock is taken.
+[[maybe_unused]] const OpenDescriptors& kOpenAtLoad = OpenDescriptors::get();
+
 }  // namespace
 
 Descriptor::Descriptor(int fd) : fd_(fd) {

@@ -20,6 +20,7 @@
 #include "core/runtime/interrupt.h"
 #include "core/system/cgroup.h"
 #include "core/system/cores.h"
+#include "core/system/fork.h"
 
 namespace brazen::cpu {
 namespace {
@@ -210,14 +211,20 @@ class Pool {
   alignas(64) Placement placement_;
 };
 
-// Never destroyed, since its threads outlive static destructors.
+constinit Pool* current =
+    nullptr;  // Never destroyed, since its threads outlive static destructors.
+
 Pool& pool() {
-  static Pool* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });  // A child has no workers.
-    return new Pool;
-  }();
-  return *instance;
+  [[maybe_unused]] static const Pool* const first = current = new Pool;
+  return *current;
 }
+
+/// A forked child has no workers.
+void start_over() {
+  if (current != nullptr) current = new Pool;
+}
+
+const RegisterForkHandlers kFork(ForkRank::thread_pool, {.child = start_over});
 
 /// The number that a variable holds, or 0 if it is not set.
 int count_in(const char* variable) {

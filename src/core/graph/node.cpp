@@ -116,7 +116,7 @@ void array::release(Node* node) noexcept {
       Node* held = std::exchange(input.node_, nullptr);
       if (was_last(held)) held->marks.next = std::exchange(pending, held);
     }
-    delete node->twin.load(std::memory_order_relaxed);
+    delete node->mirror.load(std::memory_order_relaxed);
     delete std::exchange(node, pending);
   }
 }

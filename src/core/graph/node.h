@@ -21,7 +21,7 @@ struct TraceState {
   Arrays evaluated;  ///< Nodes to detach when it closes. Guarded by the lock in trace.cpp.
 };
 
-struct Twin;
+struct Mirror;
 
 /// A value in the graph: an op applied to inputs, or, once evaluated and detached, plain data.
 struct Node {
@@ -51,7 +51,7 @@ struct Node {
   /// The accelerator's batch after which `value` is ready, or 0.
   uint64_t batch = 0;
   /// The value on the other device, once it has been needed there. See placement.h.
-  std::atomic<Twin*> twin{nullptr};
+  std::atomic<Mirror*> mirror{nullptr};
 
   /// The scheduler's notes, valid while `visit` is the number of the plan being made.
   struct Marks {

@@ -44,10 +44,10 @@ array unshared_copy(const array& a) {
 
 HostLoan::HostLoan(array a) : value_(std::move(a)) {
   value_.eval();
-  begin_loan(*value_.node());
+  begin_export(*value_.node());
 }
 
-HostLoan::~HostLoan() { end_loan(*value_.node()); }
+HostLoan::~HostLoan() { end_export(*value_.node()); }
 
 int64_t get_array_buffer_size(const Arrays& arrays) {
   std::unordered_set<const std::byte*> counted;

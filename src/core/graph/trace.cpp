@@ -1,10 +1,9 @@
 #include "core/graph/trace.h"
 
-#include <pthread.h>
-
 #include <mutex>
 
 #include "core/ops/graph.h"
+#include "core/system/fork.h"
 
 namespace brazen {
 namespace {
@@ -12,9 +11,7 @@ namespace {
 constinit std::atomic<uint64_t> next_trace_id{1};
 // The background thread may evaluate a traced node just as the trace closes.
 constinit std::mutex closing;
-// Handlers prepare in reverse order, and the engine's waits for steps that take this lock.
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { closing.lock(); }, [] { closing.unlock(); }, [] { closing.unlock(); });
+const RegisterForkHandlers kFork(ForkRank::traces, closing);
 
 }  // namespace
 

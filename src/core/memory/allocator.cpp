@@ -1,7 +1,5 @@
 // Host memory: small blocks come from malloc, and large ones from the arena, which is the cache.
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -11,6 +9,7 @@
 #include "core/layout.h"
 #include "core/memory/arena.h"
 #include "core/runtime/backend.h"
+#include "core/system/fork.h"
 #include "core/system/sanitizer.h"
 #include "core/system/system.h"
 
@@ -31,7 +30,7 @@ struct Host {
   std::atomic<int64_t> peak{0};
   std::atomic<int64_t> capacity{memory_and_swap()};
 
-  std::mutex lock;  // Guards the rest.
+  static inline constinit std::mutex lock;  // Guards the rest.
   Arena arena;
   int64_t memory_limit = usable_memory() / 10 * 8;
   int64_t cache_limit = memory_limit;
@@ -99,13 +98,11 @@ struct Host {
 
 // Never destroyed, since arrays may outlive static destructors.
 Host& host() {
-  static Host* const instance = [] {
-    const auto unlock = [] { host().lock.unlock(); };
-    pthread_atfork([] { host().lock.lock(); }, unlock, unlock);
-    return new Host;
-  }();
+  static Host* const instance = new Host;
   return *instance;
 }
+
+const RegisterForkHandlers kFork(ForkRank::host_memory, Host::lock);
 
 void destroy_small(Buffer::Block* block) noexcept {
   host().active.fetch_sub(block->bytes, std::memory_order_relaxed);
@@ -114,7 +111,7 @@ void destroy_small(Buffer::Block* block) noexcept {
 
 void destroy_large(Buffer::Block* block) noexcept {
   Host& memory = host();
-  const std::lock_guard guard(memory.lock);
+  const std::lock_guard guard(Host::lock);
   memory.active.fetch_sub(block->bytes, std::memory_order_relaxed);
   memory.trim_idle();
   memory.arena.give_back(block->data, round_up(block->bytes, Arena::kPage));
@@ -133,18 +130,18 @@ class HostPool final : public MemoryPool {
   void reset_peak() override { memory_.peak = 0; }
 
   int64_t cached() override {
-    const std::lock_guard guard(memory_.lock);
+    const std::lock_guard guard(Host::lock);
     return memory_.arena.resident_bytes();
   }
 
   void clear_cache() override {
-    const std::lock_guard guard(memory_.lock);
+    const std::lock_guard guard(Host::lock);
     memory_.arena.trim_to(0);
     memory_.high_water = 0;
   }
 
   int64_t limit() override {
-    const std::lock_guard guard(memory_.lock);
+    const std::lock_guard guard(Host::lock);
     return memory_.memory_limit;
   }
   int64_t set_limit(int64_t bytes) override { return replace(memory_.memory_limit, bytes); }
@@ -152,7 +149,7 @@ class HostPool final : public MemoryPool {
 
  private:
   int64_t replace(int64_t& bound, int64_t bytes) {
-    const std::lock_guard guard(memory_.lock);
+    const std::lock_guard guard(Host::lock);
     const int64_t previous = std::exchange(bound, bytes);
     memory_.enforce_limits();
     return previous;

@@ -1,7 +1,5 @@
 #include "core/memory/placement.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -16,6 +14,7 @@
 #include "core/runtime/backend.h"
 #include "core/runtime/engine.h"
 #include "core/runtime/timeline.h"
+#include "core/system/fork.h"
 
 namespace brazen {
 namespace {
@@ -23,24 +22,14 @@ namespace {
 // `item` is often called again on one array, such as a token.
 constexpr int64_t kSmallBytes = 4096;
 
-/// Guards every twin. Host memory is never allocated or freed under it.
-constinit std::mutex twins_lock;
-/// Comes after `twins_lock`, since dropping a twin can free a block.
+/// Guards every mirror. Host memory is never allocated or freed under it.
+constinit std::mutex mirrors_lock;
+/// Comes after `mirrors_lock`, since dropping a mirror can free a block.
 constinit std::mutex exposed_lock;
 constinit std::atomic<std::unordered_set<const std::byte*>*> exposed_blocks{nullptr};
 
-void lock_both() {
-  twins_lock.lock();
-  exposed_lock.lock();
-}
-
-void unlock_both() {
-  exposed_lock.unlock();
-  twins_lock.unlock();
-}
-
-// Handlers prepare in reverse order, and the engine's waits for kernels that take these locks.
-[[maybe_unused]] const int kForkHandlers = pthread_atfork(lock_both, unlock_both, unlock_both);
+const RegisterForkHandlers kForkMirrors(ForkRank::mirrors, mirrors_lock);
+const RegisterForkHandlers kForkExposed(ForkRank::exposed_blocks, exposed_lock);
 
 bool is_exposed(const Tensor& tensor) {
   if (exposed_blocks == nullptr) return false;
@@ -48,18 +37,18 @@ bool is_exposed(const Tensor& tensor) {
   return exposed_blocks.load()->contains(tensor.buffer.data());
 }
 
-/// A node's twin, locked.
-class LockedTwin {
+/// A node's mirror, locked.
+class LockedMirror {
  public:
-  explicit LockedTwin(Node& node) : guard_(twins_lock), twin_(node.twin.load()) {
-    if (twin_ == nullptr) node.twin = twin_ = new Twin;
+  explicit LockedMirror(Node& node) : guard_(mirrors_lock), twin_(node.mirror.load()) {
+    if (twin_ == nullptr) node.mirror = twin_ = new Mirror;
   }
-  Twin* operator->() const { return twin_; }
-  Twin& operator*() const { return *twin_; }
+  Mirror* operator->() const { return twin_; }
+  Mirror& operator*() const { return *twin_; }
 
  private:
   std::lock_guard<std::mutex> guard_;
-  Twin* twin_;
+  Mirror* twin_;
 };
 
 /// The tensor with its broadcast axes cut to one element.
@@ -128,13 +117,13 @@ Tensor transferred(Tensor tensor, uint64_t batch) {
 Tensor uploaded(Node& node) {
   if (node.value.buffer && node.value.buffer.is_borrowed()) return transferred(node.value, 0);
   {
-    const LockedTwin twin(node);
-    if (std::exchange(twin->was_lent, twin->loans > 0)) twin->copy = {};
-    if (twin->copy.buffer && !is_exposed(twin->copy)) return twin->copy;
+    const LockedMirror mirror(node);
+    if (std::exchange(mirror->was_lent, mirror->loans > 0)) mirror->copy = {};
+    if (mirror->copy.buffer && !is_exposed(mirror->copy)) return mirror->copy;
   }
   // A loan that begins meanwhile sets `was_lent` again.
   Tensor copy = transferred(node.value, 0);
-  return LockedTwin(node)->copy = std::move(copy);
+  return LockedMirror(node)->copy = std::move(copy);
 }
 
 size_t digest_of(const Tensor& copy) {
@@ -142,36 +131,37 @@ size_t digest_of(const Tensor& copy) {
                                         static_cast<size_t>(copy.buffer.bytes())});
 }
 
-/// Whether the twin on the host has writes that the accelerator lacks.
-bool is_written(const Node& node, const Twin& twin) {
-  return twin.was_lent && !node.value.buffer.is_borrowed() && digest_of(twin.copy) != twin.digest;
+/// Whether the mirror on the host has writes that the accelerator lacks.
+bool is_written(const Node& node, const Mirror& mirror) {
+  return mirror.was_lent && !node.value.buffer.is_borrowed() &&
+         digest_of(mirror.copy) != mirror.digest;
 }
 
-const Tensor& accelerator_side(const Node& node, const Twin& twin) {
-  return twin.replacement.buffer ? twin.replacement : node.value;
+const Tensor& accelerator_side(const Node& node, const Mirror& mirror) {
+  return mirror.replacement.buffer ? mirror.replacement : node.value;
 }
 
-/// Whether the accelerator's side may have changed since the twin on the host was made.
-bool may_be_stale(const Node& node, const Twin& twin) {
-  return (node.value.buffer.is_borrowed() || is_exposed(accelerator_side(node, twin))) &&
-         !is_written(node, twin);
+/// Whether the accelerator's side may have changed since the mirror on the host was made.
+bool may_be_stale(const Node& node, const Mirror& mirror) {
+  return (node.value.buffer.is_borrowed() || is_exposed(accelerator_side(node, mirror))) &&
+         !is_written(node, mirror);
 }
 
-/// A value on the accelerator, with whatever was written to its twin.
+/// A value on the accelerator, with whatever was written to its mirror.
 Tensor refreshed(Node& node) {
   Tensor value, written;
   bool in_place = false;
   {
-    const LockedTwin twin(node);
-    const Tensor& current = accelerator_side(node, *twin);
-    if (!is_written(node, *twin)) {
-      twin->was_lent = twin->loans > 0;
+    const LockedMirror mirror(node);
+    const Tensor& current = accelerator_side(node, *mirror);
+    if (!is_written(node, *mirror)) {
+      mirror->was_lent = mirror->loans > 0;
       return current;
     }
-    // Other arrays in this memory may have twins of their own, which must go on being true.
+    // Other arrays in this memory may have mirrors of their own, which must go on being true.
     in_place = current.buffer.is_exclusive() || is_exposed(current);
     value = current;
-    written = twin->copy;
+    written = mirror->copy;
   }
   const size_t digest = digest_of(written);
   if (in_place) {
@@ -180,10 +170,10 @@ Tensor refreshed(Node& node) {
   } else {
     value = transferred(written, 0);
   }
-  const LockedTwin twin(node);
-  if (!in_place) twin->replacement = value;
-  twin->digest = digest;
-  twin->batch = accelerator().open_batch();
+  const LockedMirror mirror(node);
+  if (!in_place) mirror->replacement = value;
+  mirror->digest = digest;
+  mirror->batch = accelerator().open_batch();
   return value;
 }
 
@@ -203,25 +193,25 @@ const Tensor& host_value(Node& node) {
   Tensor value;
   uint64_t batch = 0;
   {
-    const LockedTwin twin(node);
-    if (twin->copy.buffer && !may_be_stale(node, *twin)) return twin->copy;
-    value = accelerator_side(node, *twin);
-    batch = std::max(node.batch, twin->batch);
+    const LockedMirror mirror(node);
+    if (mirror->copy.buffer && !may_be_stale(node, *mirror)) return mirror->copy;
+    value = accelerator_side(node, *mirror);
+    batch = std::max(node.batch, mirror->batch);
   }
   Tensor copy = transferred(value, batch);
-  const LockedTwin twin(node);
-  if (!twin->copy.buffer) {
-    twin->copy = std::move(copy);
-  } else if (may_be_stale(node, *twin)) {
-    std::memcpy(twin->copy.buffer.data(), copy.buffer.data(), copy.buffer.bytes());
-    if (twin->was_lent) twin->digest = digest_of(twin->copy);
+  const LockedMirror mirror(node);
+  if (!mirror->copy.buffer) {
+    mirror->copy = std::move(copy);
+  } else if (may_be_stale(node, *mirror)) {
+    std::memcpy(mirror->copy.buffer.data(), copy.buffer.data(), copy.buffer.bytes());
+    if (mirror->was_lent) mirror->digest = digest_of(mirror->copy);
   }
-  return twin->copy;
+  return mirror->copy;
 }
 
 const Strides& host_strides(Node& node) {
   if (device_of(node.value) != DeviceType::cpu) {
-    if (const LockedTwin twin(node); twin->copy.buffer) return twin->copy.strides;
+    if (const LockedMirror mirror(node); mirror->copy.buffer) return mirror->copy.strides;
   }
   return host_value(node).strides;
 }
@@ -229,7 +219,7 @@ const Strides& host_strides(Node& node) {
 Tensor peek(Node& node) {
   const Tensor& value = node.value;
   const bool passing = device_of(value) != DeviceType::cpu && value.nbytes() > kSmallBytes &&
-                       node.twin.load() == nullptr;
+                       node.mirror.load() == nullptr;
   return passing ? transferred(value, node.batch) : host_value(node);
 }
 
@@ -251,19 +241,19 @@ bool shares_memory(Node& node) {
   const auto is_shared = [](const Tensor& side) {
     return side.buffer && !side.buffer.is_exclusive();
   };
-  if (device_of(node.value) == DeviceType::cpu || node.twin.load() == nullptr) {
+  if (device_of(node.value) == DeviceType::cpu || node.mirror.load() == nullptr) {
     return is_shared(node.value);
   }
-  const LockedTwin twin(node);
-  return is_shared(accelerator_side(node, *twin)) || is_shared(twin->copy);
+  const LockedMirror mirror(node);
+  return is_shared(accelerator_side(node, *mirror)) || is_shared(mirror->copy);
 }
 
 bool is_open_to_writes(Node& node) {
   const Buffer& buffer = node.value.buffer;
   if (buffer && (buffer.is_borrowed() || is_exposed(node.value))) return true;
-  if (node.twin.load() == nullptr) return false;
-  const LockedTwin twin(node);
-  return twin->loans > 0 || (twin->replacement.buffer && is_exposed(twin->replacement));
+  if (node.mirror.load() == nullptr) return false;
+  const LockedMirror mirror(node);
+  return mirror->loans > 0 || (mirror->replacement.buffer && is_exposed(mirror->replacement));
 }
 
 void copy_value(Node& source, Node& target) {
@@ -289,16 +279,16 @@ void forget_exposure(const std::byte* block) noexcept {
   exposed_blocks.load()->erase(block);
 }
 
-void begin_loan(Node& node) {
+void begin_export(Node& node) {
   host_value(node);
-  const LockedTwin twin(node);
-  ++twin->loans;
-  if (!std::exchange(twin->was_lent, true) && device_of(node.value) != DeviceType::cpu) {
-    twin->digest = digest_of(twin->copy);
+  const LockedMirror mirror(node);
+  ++mirror->loans;
+  if (!std::exchange(mirror->was_lent, true) && device_of(node.value) != DeviceType::cpu) {
+    mirror->digest = digest_of(mirror->copy);
   }
 }
 
-void end_loan(Node& node) noexcept { --LockedTwin(node)->loans; }
+void end_export(Node& node) noexcept { --LockedMirror(node)->loans; }
 
 bool is_ready(uint64_t batch) { return batch == 0 || accelerator().has_finished(batch); }
 

@@ -2,7 +2,7 @@
 
 // Brings evaluated values to the device that needs them.
 //
-// A node's `value` stays where it was made. Its copy on the other device is its twin, which lives
+// A node's `value` stays where it was made. Its copy on the other device is its mirror, which lives
 // as long as the node, so weights cross the bus once. Host memory that others may write, because it
 // is borrowed or on loan, crosses each time that it is used.
 
@@ -13,7 +13,7 @@
 
 namespace brazen {
 
-struct Twin {
+struct Mirror {
   Tensor copy;            ///< Has no buffer until it is made. One on the host never changes place.
   int loans = 0;          ///< Of the host's side.
   bool was_lent = false;  ///< Since the accelerator's side was last known to equal it.
@@ -31,7 +31,7 @@ Tensor value_on(Node& node, DeviceType device);
 const Tensor& host_value(Node& node);
 /// Those of `host_value`, which this reads again only if it must.
 const Strides& host_strides(Node& node);
-/// The value in host memory, without making a twin of a large one.
+/// The value in host memory, without making a mirror of a large one.
 Tensor peek(Node& node);
 
 /// For a node that has just been computed. If it and `sibling_bytes` need only a small part of the
@@ -46,8 +46,8 @@ bool is_open_to_writes(Node& node);
 void copy_value(Node& source, Node& target);
 
 /// Between these, the memory of `host_value` may be written.
-void begin_loan(Node& node);
-void end_loan(Node& node) noexcept;
+void begin_export(Node& node);
+void end_export(Node& node) noexcept;
 
 /// Another library may write to this memory of the accelerator's, so until it is freed, no copy of
 /// any array in it is trusted.

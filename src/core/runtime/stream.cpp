@@ -1,11 +1,10 @@
 #include "brazen/stream.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdlib>
 
 #include "core/runtime/backend.h"
+#include "core/system/fork.h"
 
 namespace brazen {
 namespace {
@@ -48,12 +47,16 @@ DeviceType choose_device() {
   return is_available(DeviceType::gpu) ? DeviceType::gpu : DeviceType::cpu;
 }
 
+/// A forked child cannot use its parent's GPU, and goes on with the CPU.
+void leave_gpu() {
+  if (process_device_slot == slot_of(DeviceType::gpu)) {
+    process_device_slot = slot_of(DeviceType::cpu);
+  }
+}
+
+const RegisterForkHandlers kFork(ForkRank::default_device, {.child = leave_gpu});
+
 Device process_device() {
-  // A forked child cannot use its parent's GPU, and goes on with the CPU.
-  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] {
-    if (process_device_slot == slot_of(DeviceType::gpu))
-      process_device_slot = slot_of(DeviceType::cpu);
-  });
   int slot = process_device_slot.load(std::memory_order_relaxed);
   if (slot == kUnchosen) process_device_slot = slot = slot_of(choose_device());
   return static_cast<DeviceType>(slot);

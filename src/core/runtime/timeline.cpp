@@ -1,7 +1,6 @@
 #include "core/runtime/timeline.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/system/fork.h"
 
 namespace brazen::timeline {
 namespace {
@@ -102,14 +102,8 @@ class File {
 constinit std::mutex opening;
 constinit File* file = nullptr;  // Never destroyed, since threads may outlive main.
 
-void start_over_in_child() {
-  file = nullptr;
-  opening.unlock();
-}
-
-// Handlers prepare in reverse order, and the engine's waits for kernels that take this lock.
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { opening.lock(); }, [] { opening.unlock(); }, start_over_in_child);
+// A child writes a file of its own.
+const RegisterForkHandlers kFork(ForkRank::timeline, opening, {.child = [] { file = nullptr; }});
 
 }  // namespace
 

@@ -1,56 +1,46 @@
 #include "core/runtime/turn.h"
 
-#include <pthread.h>
-
-#include "brazen/memory.h"
 #include "core/runtime/engine.h"
+#include "core/system/fork.h"
 
 namespace brazen {
 namespace {
 
 constinit EvalHooks hooks;
 
-Engine* current = nullptr;
+Engine* current = new Engine;
 
-void install_fork_handlers() {
-  // Handlers prepare in reverse order, and a running kernel may need the allocator's lock.
-  host_memory();
-  pthread_atfork(
-      [] {
-        // A kernel that polls is at rest, and may be waiting for an interpreter's lock that we
-        // hold.
-        std::unique_lock guard(current->lock);
-        ++current->callers_waiting;
-        current->changed.wait(
-            guard, [] { return !current->running || current->polling != std::thread::id(); });
-        --current->callers_waiting;
-        guard.release();
-      },
-      [] {
-        current->lock.unlock();
-        current->changed.notify_all();
-        current->work.notify_one();
-      },
-      [] {
-        // The child has no background thread. What was queued is simply not evaluated yet.
-        for (const Arrays& job : current->queue) {
-          for (const array& output : job) output.node()->queued = 0;
-        }
-        current = new Engine;
-      });
+void rest_before_fork() {
+  // A kernel that polls is at rest, and may be waiting for an interpreter's lock that we hold.
+  std::unique_lock guard(current->lock);
+  ++current->callers_waiting;
+  current->changed.wait(guard,
+                        [] { return !current->running || current->polling != std::thread::id(); });
+  --current->callers_waiting;
+  guard.release();
 }
+
+void resume_in_parent() {
+  current->lock.unlock();
+  current->changed.notify_all();
+  current->work.notify_one();
+}
+
+/// The child has no background thread. What was queued is simply not evaluated yet.
+void start_over_in_child() {
+  for (const Arrays& job : current->queue) {
+    for (const array& output : job) output.node()->queued = 0;
+  }
+  current = new Engine;
+}
+
+const RegisterForkHandlers kFork(ForkRank::executors,
+                                 {rest_before_fork, resume_in_parent, start_over_in_child});
 
 }  // namespace
 
 // Never destroyed, since its thread outlives static destructors.
-Engine& engine() {
-  [[maybe_unused]] static const bool started = [] {
-    current = new Engine;
-    install_fork_handlers();
-    return true;
-  }();
-  return *current;
-}
+Engine& engine() { return *current; }
 
 Visit::Visit() : hooks_(hooks), state_(hooks_.enter != nullptr ? hooks_.enter() : nullptr) {}
 

@@ -51,9 +51,9 @@ Node& Task::operand(int index) const {
 
 const Tensor& Task::input(int index) const {
   Node& source = operand(index);
-  // A twin on the host may have been written to.
+  // A mirror on the host may have been written to.
   if (device_of(source.value) == device_ &&
-      (device_ == DeviceType::cpu || source.twin.load(std::memory_order_acquire) == nullptr)) {
+      (device_ == DeviceType::cpu || source.mirror.load(std::memory_order_acquire) == nullptr)) {
     return source.value;
   }
   staged_.resize(operands_.size());

@@ -1,7 +1,5 @@
 #include "cpu/linalg/lapack.h"
 
-#include <pthread.h>
-
 #include <cstdlib>
 #include <mutex>
 #include <string>
@@ -9,6 +7,7 @@
 
 #include "brazen/linalg.h"
 #include "core/error.h"
+#include "core/system/fork.h"
 #include "system/shared_library.h"
 
 namespace brazen::cpu::lapack {
@@ -80,19 +79,15 @@ Library open_library() {
 }
 
 /// Held by each session, and for good by the thread that ends the process.
-std::recursive_mutex& in_use() {
-  static std::recursive_mutex* mutex = [] {
-    pthread_atfork(nullptr, nullptr, [] { mutex = new std::recursive_mutex; });
-    return new std::recursive_mutex;
-  }();
-  return *mutex;
-}
+std::recursive_mutex* in_use = new std::recursive_mutex;
+const RegisterForkHandlers kFork(ForkRank::lapack,
+                                 {.child = [] { in_use = new std::recursive_mutex; }});
 
 const Library& library() {
   static const Library& opened = *[] {
     const auto* found = new Library(open_library());  // Never destroyed, like the setting.
     // This runs before OpenBLAS frees the buffers that another thread may be working in.
-    std::atexit([] { in_use().lock(); });
+    std::atexit([] { in_use->lock(); });
     return found;
   }();
   return opened;
@@ -100,7 +95,7 @@ const Library& library() {
 
 }  // namespace
 
-Session::Session() : in_use_(in_use()) {
+Session::Session() : in_use_(*in_use) {
   if (library().get_threads == nullptr || library().set_threads == nullptr) return;
   threads_ = library().get_threads();
   if (threads_ > 1) library().set_threads(1);

@@ -1,11 +1,10 @@
 #include "cuda/device/gpu.h"
 
-#include <pthread.h>
-
 #include <atomic>
 
 #include "core/error.h"
 #include "core/runtime/timeline.h"
+#include "core/system/fork.h"
 #include "cuda/device/activity.h"
 #include "cuda/device/driver.h"
 #include "cuda/launch/compiler.h"
@@ -17,6 +16,12 @@ constexpr int kOldestArchitecture = 75;
 
 enum class State : uint8_t { idle, started, forked };
 constinit std::atomic<State> state{State::idle};
+
+void disown() {
+  if (state == State::started) state = State::forked;
+}
+
+const RegisterForkHandlers kFork(ForkRank::gpu, {.child = disown});
 
 std::string describe(CUresult result) {
   const char* name = "an unknown error";
@@ -76,7 +81,6 @@ struct Attempt {
     try {
       gpu = start();
       state = State::started;
-      pthread_atfork(nullptr, nullptr, [] { state = State::forked; });
     } catch (const std::runtime_error& error) {
       obstacle = error.what();
     }

@@ -1,13 +1,12 @@
 // Keys, each thread's own key, and the bits that every distribution is made from.
 
-#include <pthread.h>
-
 #include <random>
 
 #include "brazen/elementwise.h"
 #include "brazen/indexing.h"
 #include "brazen/random.h"
 #include "core/ops/random.h"
+#include "core/system/fork.h"
 #include "core/threefry.h"
 #include "ops/random/random_parts.h"
 #include "ops/rules.h"
@@ -25,10 +24,12 @@ void require_key(std::string_view op, const array& key) {
 enum class Origin { none, entropy, seed };
 constinit thread_local Origin key_origin = Origin::none;
 
-// A forked child goes on with a seed's numbers, but must not repeat its parent's unseeded ones.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+/// A forked child goes on with a seed's numbers, but must not repeat its parent's unseeded ones.
+void forget_unseeded_key() {
   if (key_origin == Origin::entropy) key_origin = Origin::none;
-});
+}
+
+const RegisterForkHandlers kFork(ForkRank::random_key, {.child = forget_unseeded_key});
 
 /// Until it is seeded, each thread has numbers of its own.
 array& thread_key() {
