@@ -1,4 +1,4 @@
-// Lends an array's memory to other libraries: the buffer protocol, NumPy, DLPack and pickle.
+// Exports an array's memory to other libraries: the buffer protocol, NumPy, DLPack and pickle.
 //
 // Every export holds an `array` handle of its own. So it keeps its values when the Python object is
 // repointed, as by `x += 1`, and no later op reuses its memory. Consumers do not say whether they
@@ -70,16 +70,16 @@ class Claim {
 
 /// An export of an object's memory on the host.
 struct HostExport {
-  explicit HostExport(PyObject* object) : claim(object), loan(claim.value()) {}
+  explicit HostExport(PyObject* object) : claim(object), writes(claim.value()) {}
 
   Claim claim;
-  HostLoan loan;
+  HostLoan writes;
 };
 
 /// What a Py_buffer points to.
-struct LentBuffer {
-  explicit LentBuffer(PyObject* object)
-      : lent(object), shape(value.shape()), steps(value.strides()) {
+struct ExportedBuffer {
+  explicit ExportedBuffer(PyObject* object)
+      : host(object), shape(value.shape()), steps(value.strides()) {
     for (int64_t& step : steps) step *= value.itemsize();
   }
 
@@ -95,8 +95,8 @@ struct LentBuffer {
     view.suboffsets = nullptr;
   }
 
-  HostExport lent;
-  const array& value = lent.claim.value();
+  HostExport host;
+  const array& value = host.claim.value();
   Shape shape;
   Strides steps;  ///< In bytes.
 };
@@ -105,14 +105,14 @@ int fill_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   return guarded(-1, [&] {
     const auto asks = [flags](int request) { return (flags & request) == request; };
-    auto lent = std::make_unique<LentBuffer>(self);
-    lent->describe(*view);
+    auto exported = std::make_unique<ExportedBuffer>(self);
+    exported->describe(*view);
 
     const bool needs_rows = !asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS);
     if ((needs_rows || asks(PyBUF_ANY_CONTIGUOUS)) &&
         PyBuffer_IsContiguous(view, needs_rows ? 'C' : 'A') == 0) {
-      lent = std::make_unique<LentBuffer>(nb::cast(evaluated_copy(lent->value)).ptr());
-      lent->describe(*view);
+      exported = std::make_unique<ExportedBuffer>(nb::cast(evaluated_copy(exported->value)).ptr());
+      exported->describe(*view);
       view->readonly = 1;  // A write to the copy would be lost.
     }
     if (asks(PyBUF_F_CONTIGUOUS) && PyBuffer_IsContiguous(view, 'F') == 0) {
@@ -127,7 +127,7 @@ int fill_buffer(PyObject* self, Py_buffer* view, int flags) {
       view->ndim = 1;
       view->shape = nullptr;
     }
-    view->internal = lent.release();
+    view->internal = exported.release();
     view->obj = Py_NewRef(self);
     return 0;
   });
@@ -157,7 +157,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 }
 
 void release_buffer(PyObject* /*self*/, Py_buffer* view) {
-  delete static_cast<LentBuffer*>(view->internal);
+  delete static_cast<ExportedBuffer*>(view->internal);
 }
 
 nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {

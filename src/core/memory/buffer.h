@@ -21,6 +21,8 @@ class Buffer {
     std::atomic<int32_t> references{1};
     DeviceType device = DeviceType::cpu;
     bool borrowed = false;  ///< Someone else owns the memory, so it is never written.
+    /// A device's memory that was exported, and that another library may write until it is freed.
+    std::atomic<bool> exported{false};
     /// No batch of an accelerator after this one writes to the memory. 0 if that is not known.
     std::atomic<uint64_t> last_writer{0};
   };
@@ -50,6 +52,8 @@ class Buffer {
   int64_t bytes() const { return block_->bytes; }
   DeviceType device() const { return block_->device; }
   bool is_borrowed() const { return block_->borrowed; }
+  bool is_exported() const { return block_->exported.load(std::memory_order_acquire); }
+  void mark_exported() const { block_->exported.store(true, std::memory_order_release); }
   /// Whether this is the only reference, to memory that may be written.
   bool is_exclusive() const {
     return !block_->borrowed && block_->references.load(std::memory_order_acquire) == 1;

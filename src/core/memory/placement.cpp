@@ -1,15 +1,14 @@
 #include "core/memory/placement.h"
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <numeric>
-#include <string_view>
+#include <optional>
+#include <span>
 #include <thread>
-#include <unordered_set>
 
 #include "core/runtime/backend.h"
 #include "core/runtime/engine.h"
@@ -22,20 +21,9 @@ namespace {
 // `item` is often called again on one array, such as a token.
 constexpr int64_t kSmallBytes = 4096;
 
-/// Guards every mirror. Host memory is never allocated or freed under it.
+/// Guards every mirror. No transfer runs under it.
 constinit std::mutex mirrors_lock;
-/// Comes after `mirrors_lock`, since dropping a mirror can free a block.
-constinit std::mutex exposed_lock;
-constinit std::atomic<std::unordered_set<const std::byte*>*> exposed_blocks{nullptr};
-
-const RegisterForkHandlers kForkMirrors(ForkRank::mirrors, mirrors_lock);
-const RegisterForkHandlers kForkExposed(ForkRank::exposed_blocks, exposed_lock);
-
-bool is_exposed(const Tensor& tensor) {
-  if (exposed_blocks == nullptr) return false;
-  const std::lock_guard guard(exposed_lock);
-  return exposed_blocks.load()->contains(tensor.buffer.data());
-}
+const RegisterForkHandlers kFork(ForkRank::mirrors, mirrors_lock);
 
 /// A node's mirror, locked.
 class LockedMirror {
@@ -114,66 +102,116 @@ Tensor transferred(Tensor tensor, uint64_t batch) {
   return tensor;
 }
 
-Tensor uploaded(Node& node) {
-  if (node.value.buffer && node.value.buffer.is_borrowed()) return transferred(node.value, 0);
-  {
-    const LockedMirror mirror(node);
-    if (std::exchange(mirror->was_lent, mirror->loans > 0)) mirror->copy = {};
-    if (mirror->copy.buffer && !is_exposed(mirror->copy)) return mirror->copy;
-  }
-  // A loan that begins meanwhile sets `was_lent` again.
-  Tensor copy = transferred(node.value, 0);
-  return LockedMirror(node)->copy = std::move(copy);
+std::span<const std::byte> bytes_of(const Tensor& tensor) {
+  const Extent extent(tensor);
+  return {tensor.data - extent.before_first, static_cast<size_t>(extent.bytes)};
 }
 
-size_t digest_of(const Tensor& copy) {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(copy.buffer.data()),
-                                        static_cast<size_t>(copy.buffer.bytes())});
+Buffer snapshot_of(const Tensor& host) {
+  const std::span<const std::byte> bytes = bytes_of(host);
+  Buffer snapshot = Buffer::allocate(std::ssize(bytes));
+  std::ranges::copy(bytes, snapshot.data());
+  return snapshot;
 }
 
-/// Whether the mirror on the host has writes that the accelerator lacks.
-bool is_written(const Node& node, const Mirror& mirror) {
-  return mirror.was_lent && !node.value.buffer.is_borrowed() &&
-         digest_of(mirror.copy) != mirror.digest;
+bool matches(const Tensor& host, const Buffer& snapshot) {
+  return snapshot.bytes() == 0 ||
+         std::memcmp(bytes_of(host).data(), snapshot.data(), snapshot.bytes()) == 0;
+}
+
+/// Whether the memory is another library's, or the accelerator's and was exported to one.
+bool is_foreign_writable(const Tensor& tensor) {
+  return tensor.buffer && (tensor.buffer.is_borrowed() || tensor.buffer.is_exported());
 }
 
 const Tensor& accelerator_side(const Node& node, const Mirror& mirror) {
   return mirror.replacement.buffer ? mirror.replacement : node.value;
 }
 
-/// Whether the accelerator's side may have changed since the mirror on the host was made.
-bool may_be_stale(const Node& node, const Mirror& mirror) {
-  return (node.value.buffer.is_borrowed() || is_exposed(accelerator_side(node, mirror))) &&
-         !is_written(node, mirror);
+/// For when an export ends or a write-back has been queued.
+void drop_spent_snapshot(const Node& node, Mirror& mirror) {
+  if (mirror.exports > 0 || !mirror.snapshot) return;
+  if (device_of(node.value) == DeviceType::cpu) {
+    if (!matches(node.value, mirror.snapshot)) mirror.copy = {};
+    mirror.snapshot = {};
+  } else if (matches(mirror.copy, mirror.snapshot)) {
+    mirror.snapshot = {};
+  }
+}
+
+/// A value on the host, on the accelerator. While it is borrowed or exported, it crosses each time.
+Tensor uploaded(Node& node) {
+  if (node.value.buffer && node.value.buffer.is_borrowed()) return transferred(node.value, 0);
+  std::optional<uint64_t> version;
+  {
+    const LockedMirror mirror(node);
+    if (mirror->exports > 0) {
+      mirror->copy = {};
+      mirror->snapshot = {};
+    } else if (mirror->copy.buffer && !is_foreign_writable(mirror->copy)) {
+      return mirror->copy;
+    } else {
+      version = mirror->version;
+    }
+  }
+  Tensor copy = transferred(node.value, 0);
+  if (const LockedMirror mirror(node); mirror->version == version) mirror->copy = copy;
+  return copy;
+}
+
+/// Brings into a mirror on the host what another library has written on the accelerator. An element
+/// that was written on both sides keeps the host's value.
+void merge(const Tensor& downloaded, Mirror& mirror) {
+  const std::byte* const fresh = downloaded.buffer.data();
+  std::byte* const host = mirror.copy.buffer.data();
+  const int64_t bytes = mirror.copy.buffer.bytes(), size = mirror.copy.itemsize();
+  if (!mirror.snapshot) {
+    std::memcpy(host, fresh, bytes);
+    return;
+  }
+  if (matches(downloaded, mirror.snapshot)) return;
+  const std::byte* const agreed = mirror.snapshot.data();
+  for (int64_t at = 0; at < bytes; at += size) {
+    const auto is_unwritten = [&](const std::byte* side) {
+      return std::memcmp(side + at, agreed + at, size) == 0;
+    };
+    if (!is_unwritten(fresh) && is_unwritten(host)) std::memcpy(host + at, fresh + at, size);
+  }
+  mirror.snapshot = downloaded.buffer;
 }
 
 /// A value on the accelerator, with whatever was written to its mirror.
-Tensor refreshed(Node& node) {
-  Tensor value, written;
+Tensor written_back(Node& node) {
+  {
+    const LockedMirror mirror(node);
+    if (!mirror->snapshot || matches(mirror->copy, mirror->snapshot)) {
+      return accelerator_side(node, *mirror);
+    }
+  }
+  // This merges the writes of the other side. An export may go on writing, so a snapshot is sent.
+  Tensor sent = host_value(node), value;
   bool in_place = false;
   {
     const LockedMirror mirror(node);
+    sent.buffer = snapshot_of(sent);
+    sent.data = sent.buffer.data() + Extent(sent).before_first;
     const Tensor& current = accelerator_side(node, *mirror);
-    if (!is_written(node, *mirror)) {
-      mirror->was_lent = mirror->loans > 0;
-      return current;
-    }
     // Other arrays in this memory may have mirrors of their own, which must go on being true.
-    in_place = current.buffer.is_exclusive() || is_exposed(current);
+    in_place = current.buffer.is_exclusive() || current.buffer.is_exported();
     value = current;
-    written = mirror->copy;
   }
-  const size_t digest = digest_of(written);
   if (in_place) {
-    accelerator().copy(transferred(distinct_part(written), 0), distinct_part(value));
+    accelerator().copy(transferred(distinct_part(sent), 0), distinct_part(value));
     value.buffer.expect_writes();
   } else {
-    value = transferred(written, 0);
+    value = transferred(sent, 0);
   }
   const LockedMirror mirror(node);
   if (!in_place) mirror->replacement = value;
-  mirror->digest = digest;
   mirror->batch = accelerator().open_batch();
+  mirror->snapshot = sent.buffer;
+  ++mirror->version;
+  drop_spent_snapshot(node, *mirror);
   return value;
 }
 
@@ -185,28 +223,32 @@ bool is_host_scalar(const Tensor& tensor) {
 
 Tensor value_on(Node& node, DeviceType device) {
   if (device == DeviceType::cpu) return host_value(node);
-  return device_of(node.value) == DeviceType::cpu ? uploaded(node) : refreshed(node);
+  return device_of(node.value) == DeviceType::cpu ? uploaded(node) : written_back(node);
 }
 
 const Tensor& host_value(Node& node) {
   if (device_of(node.value) == DeviceType::cpu) return node.value;
-  Tensor value;
-  uint64_t batch = 0;
-  {
+  while (true) {
+    Tensor value;
+    uint64_t batch = 0, version = 0;
+    {
+      const LockedMirror mirror(node);
+      const Tensor& current = accelerator_side(node, *mirror);
+      if (mirror->copy.buffer && !is_foreign_writable(current)) return mirror->copy;
+      value = current;
+      batch = std::max(node.batch, mirror->batch);
+      version = mirror->version;
+    }
+    Tensor downloaded = transferred(value, batch);
     const LockedMirror mirror(node);
-    if (mirror->copy.buffer && !may_be_stale(node, *mirror)) return mirror->copy;
-    value = accelerator_side(node, *mirror);
-    batch = std::max(node.batch, mirror->batch);
+    if (mirror->version != version) continue;
+    if (!mirror->copy.buffer) {
+      mirror->copy = std::move(downloaded);
+    } else if (is_foreign_writable(value)) {
+      merge(downloaded, *mirror);
+    }
+    return mirror->copy;
   }
-  Tensor copy = transferred(value, batch);
-  const LockedMirror mirror(node);
-  if (!mirror->copy.buffer) {
-    mirror->copy = std::move(copy);
-  } else if (may_be_stale(node, *mirror)) {
-    std::memcpy(mirror->copy.buffer.data(), copy.buffer.data(), copy.buffer.bytes());
-    if (mirror->was_lent) mirror->digest = digest_of(mirror->copy);
-  }
-  return mirror->copy;
 }
 
 const Strides& host_strides(Node& node) {
@@ -249,11 +291,10 @@ bool shares_memory(Node& node) {
 }
 
 bool is_open_to_writes(Node& node) {
-  const Buffer& buffer = node.value.buffer;
-  if (buffer && (buffer.is_borrowed() || is_exposed(node.value))) return true;
+  if (is_foreign_writable(node.value)) return true;
   if (node.mirror.load() == nullptr) return false;
   const LockedMirror mirror(node);
-  return mirror->loans > 0 || (mirror->replacement.buffer && is_exposed(mirror->replacement));
+  return mirror->exports > 0 || is_foreign_writable(mirror->replacement);
 }
 
 void copy_value(Node& source, Node& target) {
@@ -262,33 +303,27 @@ void copy_value(Node& source, Node& target) {
     return;
   }
   with_graph_at_rest([&] {
-    target.value = packed(refreshed(source));
+    target.value = packed(written_back(source));
     target.batch = accelerator().open_batch();
   });
 }
 
-void expose(const Buffer& buffer) {
-  const std::lock_guard guard(exposed_lock);
-  if (exposed_blocks == nullptr) exposed_blocks = new std::unordered_set<const std::byte*>;
-  exposed_blocks.load()->insert(buffer.data());
-}
-
-void forget_exposure(const std::byte* block) noexcept {
-  if (exposed_blocks == nullptr) return;
-  const std::lock_guard guard(exposed_lock);
-  exposed_blocks.load()->erase(block);
-}
-
 void begin_export(Node& node) {
-  host_value(node);
+  const Tensor& host = host_value(node);
   const LockedMirror mirror(node);
-  ++mirror->loans;
-  if (!std::exchange(mirror->was_lent, true) && device_of(node.value) != DeviceType::cpu) {
-    mirror->digest = digest_of(mirror->copy);
-  }
+  // Borrowed memory goes out read-only.
+  const bool is_borrowed = node.value.buffer && node.value.buffer.is_borrowed();
+  if (mirror->copy.buffer && !mirror->snapshot && !is_borrowed)
+    mirror->snapshot = snapshot_of(host);
+  ++mirror->exports;
+  ++mirror->version;
 }
 
-void end_export(Node& node) noexcept { --LockedMirror(node)->loans; }
+void end_export(Node& node) noexcept {
+  const LockedMirror mirror(node);
+  --mirror->exports;
+  drop_spent_snapshot(node, *mirror);
+}
 
 bool is_ready(uint64_t batch) { return batch == 0 || accelerator().has_finished(batch); }
 

@@ -3,8 +3,11 @@
 // Brings evaluated values to the device that needs them.
 //
 // A node's `value` stays where it was made. Its copy on the other device is its mirror, which lives
-// as long as the node, so weights cross the bus once. Host memory that others may write, because it
-// is borrowed or on loan, crosses each time that it is used.
+// as long as the node, so weights cross the bus once.
+//
+// Other libraries may write to either side, through an export, and never say so. NumPy even takes a
+// writable export just to copy an array. So an export of the host's side takes a snapshot of the
+// bytes that both sides share, and what differs from it later is the host's writes.
 
 #include <cstdint>
 #include <functional>
@@ -14,17 +17,20 @@
 namespace brazen {
 
 struct Mirror {
-  Tensor copy;            ///< Has no buffer until it is made. One on the host never changes place.
-  int loans = 0;          ///< Of the host's side.
-  bool was_lent = false;  ///< Since the accelerator's side was last known to equal it.
+  Tensor copy;      ///< Has no buffer until it is made. One on the host never changes place.
+  int exports = 0;  ///< Of the host's side, and still alive.
+  /// The host's bytes when the sides last agreed. It goes once there is no export, and no write
+  /// that the accelerator lacks.
+  Buffer snapshot;
+  /// Counts exports and write-backs, either of which outdates a transfer that is under way.
+  uint64_t version = 0;
 
   // The rest is for a value on the accelerator.
-  size_t digest = 0;   ///< Of `copy` before it was lent. Most borrowers only read.
   Tensor replacement;  ///< Stands for a value that was written to, but shares its memory.
   uint64_t batch = 0;  ///< That carries the last write to the accelerator.
 };
 
-/// For the thread that is running kernels.
+/// For the thread that has the eval lock of `device`.
 Tensor value_on(Node& node, DeviceType device);
 
 /// The value in host memory that lives as long as the node.
@@ -48,12 +54,6 @@ void copy_value(Node& source, Node& target);
 /// Between these, the memory of `host_value` may be written.
 void begin_export(Node& node);
 void end_export(Node& node) noexcept;
-
-/// Another library may write to this memory of the accelerator's, so until it is freed, no copy of
-/// any array in it is trusted.
-void expose(const Buffer& buffer);
-/// For the accelerator's allocator, with each block that it frees.
-void forget_exposure(const std::byte* block) noexcept;
 
 /// Set by a thread whose exceptions nobody sees. An error that a kernel on the accelerator found is
 /// then thrown again by the next wait.

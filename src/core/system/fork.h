@@ -13,7 +13,6 @@ enum class ForkRank : uint8_t {
   executors,  ///< Waits for running kernels, which may take any of the locks below.
   traces,
   mirrors,
-  exposed_blocks,
   timeline,
   host_memory,
   // These take no lock, and only start over in the child.

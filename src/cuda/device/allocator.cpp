@@ -9,7 +9,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/memory/placement.h"
 #include "cuda/device/deferred_trim.h"
 #include "cuda/device/driver.h"
 #include "cuda/device/driver_memory.h"
@@ -52,6 +51,7 @@ class Allocator final : public MemoryPool {
     if (block == nullptr) block = take_fresh(capacity);
     block->bytes = bytes;
     block->references.store(1, std::memory_order_relaxed);
+    block->exported.store(false, std::memory_order_relaxed);
     block->last_writer.store(0, std::memory_order_relaxed);
     active_ += bytes;
     peak_ = std::max(peak_, active_);
@@ -122,7 +122,6 @@ class Allocator final : public MemoryPool {
 
   static void destroy(Buffer::Block* block) noexcept {
     if (!is_started()) return;  // A forked child's memory is its parent's.
-    forget_exposure(block->data);
     try {
       instance().release(static_cast<DeviceBlock*>(block));
     } catch (...) {  // NOLINT(bugprone-empty-catch): the next call says why, if there is one

@@ -58,7 +58,7 @@ SharedMemory share(const array& a, bool copied) {
     if (copied) {
       value = copy_of(value);
     } else {
-      expose(value.buffer);
+      value.buffer.mark_exported();
     }
   });
   wait_outside_host(finish_queue);
