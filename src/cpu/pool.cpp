@@ -211,8 +211,8 @@ class Pool {
   alignas(64) Placement placement_;
 };
 
-constinit Pool* current =
-    nullptr;  // Never destroyed, since its threads outlive static destructors.
+// Never destroyed, since its threads outlive static destructors.
+constinit Pool* current = nullptr;
 
 Pool& pool() {
   [[maybe_unused]] static const Pool* const first = current = new Pool;

@@ -4,6 +4,8 @@ import ctypes
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import brazen.core as mx
 from core.test_interchange import COPIED, dlpack_facts
@@ -43,13 +45,49 @@ def test_a_copy_to_numpy_does_not_undo_a_foreign_write():
         assert read(x) == [value, 2]
 
 
-def test_numpy_and_another_library_take_turns():
+def test_numpy_and_another_library_write_one_after_the_other():
     x = on_gpu([1.0, 2.0])
     write, view = foreign_writer(x), np.asarray(x)
     view[1] = 3
     assert read(x) == [1, 3]
     write(7)
     assert read(x) == view.tolist() == [7, 3]
+
+
+@pytest.mark.parametrize("first_read", [mx.array.tolist, lambda x: (x + 0).tolist()])
+@pytest.mark.parametrize("view_ends", [False, True])
+def test_writes_to_both_sides_are_merged(view_ends, first_read):
+    x = on_gpu([1.0, 2.0, 3.0])
+    write, view = foreign_writer(x), np.asarray(x)
+    view[1] = 5
+    write(7)
+    if view_ends:
+        del view
+    assert first_read(x) == read(x) == [7, 5, 3]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([mx.array, on_gpu]),
+    st.lists(st.tuples(st.sampled_from("+-wwcgh"), st.integers(0, 2)), max_size=12),
+)
+def test_any_order_of_exports_writes_and_reads(make, steps):
+    expected, views = [0.0] * 3, []
+    x = make(expected)
+    for step, number in steps:
+        if step == "+":
+            views.append(np.asarray(x))
+        elif step == "-":
+            views = views[1:]
+        elif step == "w" and views:
+            # So few values that a write often undoes an earlier one.
+            views[-1][number] = expected[number] = 1 - expected[number]
+        elif step == "c":
+            assert np.array(x).tolist() == expected
+        else:
+            assert (x + 0 if step == "g" else x).tolist() == expected
+    views.clear()
+    assert (x + 0).tolist() == read(x) == expected
 
 
 def test_a_foreign_write_reaches_its_own_array_only():
