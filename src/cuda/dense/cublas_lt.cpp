@@ -8,8 +8,7 @@
 
 #include "core/error.h"
 #include "cuda/api/cublasLt.h"
-#include "cuda/device/allocator.h"
-#include "cuda/device/gpu.h"
+#include "cuda/device/device.h"
 #include "cuda/device/library.h"
 
 namespace brazen::cuda {
@@ -193,8 +192,8 @@ bool run_in_library(const BlasProduct& product) {
     cublasLtHandle_t handle = nullptr;
     std::map<Key, Plan> plans;
   };
-  static State& state = *new State;  // Never destroyed: the driver may be gone by then.
   queue();
+  auto& state = device().library_handles<State>();
   const std::lock_guard guard(state.lock);
   if (state.handle == nullptr) BRAZEN_BLAS(cublasLtCreate, &state.handle);
   if (state.plans.size() > kMaxPlans) state.plans.clear();

@@ -8,7 +8,7 @@
 
 #include "core/runtime/backend.h"
 #include "cuda/api/cufft.h"
-#include "cuda/device/allocator.h"
+#include "cuda/device/device.h"
 #include "cuda/device/library.h"
 #include "cuda/kernels/dense/transform_args.h"
 #include "cuda/launch/launch.h"
@@ -87,12 +87,12 @@ void run_in_library(const Tensor& from, const Tensor& to, int64_t n, bool is_inv
     std::mutex lock;
     std::list<Plan> plans;  ///< The most recently used is first.
   };
-  static State& state = *new State;  // Never destroyed: the driver may be gone by then.
   const Rows rows{from.dtype == float32 ? CUFFT_R2C
                   : to.dtype == float32 ? CUFFT_C2R
                                         : CUFFT_C2C,
                   n, from.size() / from.dim(-1)};
   queue();
+  auto& state = device().library_handles<State>();
   const std::lock_guard guard(state.lock);
   std::list<Plan>& plans = state.plans;
   if (const auto found = std::ranges::find(plans, rows, &Plan::rows); found != plans.end()) {

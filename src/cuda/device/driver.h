@@ -14,6 +14,12 @@ const Library& driver();
 /// Throws std::runtime_error unless the call succeeded.
 void check(CUresult result, const char* call);
 
+/// Starts the driver and the first GPU. Throws std::runtime_error with the obstacle.
+Gpu start_gpu();
+
+/// The bytes that nobody holds of the GPU that this thread has activated.
+int64_t free_memory();
+
 inline CUdeviceptr address_of(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 
 }  // namespace brazen::cuda

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "cuda/device/driver.h"
+#include "cuda/device/device.h"
 
 namespace brazen::cuda {
 namespace {
@@ -17,7 +17,7 @@ std::byte* taken(CUresult result, CUdeviceptr address, const char* call) {
 
 class StreamOrderedPool final : public DriverMemory {
  public:
-  StreamOrderedPool() {
+  explicit StreamOrderedPool(GpuDevice& device) : device_(device) {
     CUmemPoolProps properties = {};
     properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -29,13 +29,13 @@ class StreamOrderedPool final : public DriverMemory {
   std::byte* take(int64_t bytes) override {
     CUdeviceptr address = 0;
     // Not `queue()`: launches that are held back cannot be using this memory.
-    const CUresult result =
-        BRAZEN_SYMBOL(driver(), cuMemAllocFromPoolAsync)(&address, bytes, pool_, gpu().queue);
+    const CUresult result = BRAZEN_SYMBOL(driver(), cuMemAllocFromPoolAsync)(
+        &address, bytes, pool_, device_.properties().queue);
     return taken(result, address, "cuMemAllocFromPoolAsync");
   }
 
   void release(std::byte* data) override {
-    BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), queue());
+    BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), device_.queue());
   }
 
   void trim_to(int64_t bytes) override { BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, bytes); }
@@ -47,6 +47,7 @@ class StreamOrderedPool final : public DriverMemory {
   }
 
  private:
+  GpuDevice& device_;
   CUmemoryPool pool_ = nullptr;
 };
 
@@ -54,6 +55,8 @@ class StreamOrderedPool final : public DriverMemory {
 /// queue, so the next user of a block need not wait.
 class CachedAllocations final : public DriverMemory {
  public:
+  explicit CachedAllocations(GpuDevice& device) : device_(device) {}
+
   std::byte* take(int64_t bytes) override {
     std::byte* data = nullptr;
     if (const auto fit = unused_.lower_bound(bytes);
@@ -82,7 +85,7 @@ class CachedAllocations final : public DriverMemory {
   }
 
   void trim_to(int64_t bytes) override {
-    finish_queue();
+    device_.finish_queue();
     while (reserved_ > bytes && !unused_.empty()) {
       const auto smallest = unused_.extract(unused_.begin());
       reserved_ -= smallest.key();
@@ -93,6 +96,7 @@ class CachedAllocations final : public DriverMemory {
   int64_t reserved() const override { return reserved_; }
 
  private:
+  GpuDevice& device_;
   std::unordered_map<std::byte*, int64_t> in_use_;
   std::multimap<int64_t, std::byte*> unused_;
   int64_t reserved_ = 0, used_ = 0, peak_ = 0;
@@ -100,9 +104,9 @@ class CachedAllocations final : public DriverMemory {
 
 }  // namespace
 
-std::unique_ptr<DriverMemory> DriverMemory::create() {
-  if (gpu().has_memory_pools) return std::make_unique<StreamOrderedPool>();
-  return std::make_unique<CachedAllocations>();
+std::unique_ptr<DriverMemory> DriverMemory::create(GpuDevice& device) {
+  if (device.properties().has_memory_pools) return std::make_unique<StreamOrderedPool>(device);
+  return std::make_unique<CachedAllocations>(device);
 }
 
 }  // namespace brazen::cuda

@@ -8,11 +8,13 @@
 
 namespace brazen::cuda {
 
+class GpuDevice;
+
 class DriverMemory {
  public:
   /// The driver's stream-ordered pool or, on a device without one (many virtual GPUs), plain
   /// allocations with a cache of their own.
-  static std::unique_ptr<DriverMemory> create();
+  static std::unique_ptr<DriverMemory> create(GpuDevice& device);
   virtual ~DriverMemory() = default;
 
   /// Null if the device is out of memory.

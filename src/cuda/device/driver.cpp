@@ -1,27 +1,12 @@
-#include "cuda/device/gpu.h"
-
-#include <atomic>
+#include "cuda/device/driver.h"
 
 #include "core/error.h"
-#include "core/runtime/timeline.h"
-#include "core/system/fork.h"
-#include "cuda/device/activity.h"
-#include "cuda/device/driver.h"
 #include "cuda/launch/compiler.h"
 
 namespace brazen::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 75;
-
-enum class State : uint8_t { idle, started, forked };
-constinit std::atomic<State> state{State::idle};
-
-void disown() {
-  if (state == State::started) state = State::forked;
-}
-
-const RegisterForkHandlers kFork(ForkRank::gpu, {.child = disown});
 
 std::string describe(CUresult result) {
   const char* name = "an unknown error";
@@ -31,8 +16,9 @@ std::string describe(CUresult result) {
   return name != nullptr && text != nullptr ? cat(text, ", ", name) : cat("error ", int{result});
 }
 
-/// Throws the obstacle.
-Gpu start() {
+}  // namespace
+
+Gpu start_gpu() {
   const auto require = [](CUresult result) {
     if (result == CUDA_SUCCESS) return;
     throw std::runtime_error(cat("the driver cannot start a GPU (", describe(result), ")"));
@@ -72,30 +58,8 @@ Gpu start() {
   size_t free_bytes = 0, total_bytes = 0;
   require(BRAZEN_SYMBOL(driver(), cuMemGetInfo)(&free_bytes, &total_bytes));
   found.memory_bytes = static_cast<int64_t>(total_bytes);
-  if (timeline::is_on()) trace_activity();
   return found;
 }
-
-struct Attempt {
-  Attempt() {
-    try {
-      gpu = start();
-      state = State::started;
-    } catch (const std::runtime_error& error) {
-      obstacle = error.what();
-    }
-  }
-
-  Gpu gpu;
-  std::string obstacle;
-};
-
-const Attempt& attempt() {
-  static const Attempt& instance = *new Attempt;  // Never destroyed: threads may outlive main.
-  return instance;
-}
-
-}  // namespace
 
 const Library& driver() {
   static const Library& library = *new Library("libcuda.so.1");
@@ -107,26 +71,10 @@ void check(CUresult result, const char* call) {
     fail<std::runtime_error>("cuda", call, " failed: ", describe(result), ".");
 }
 
-std::string_view obstacle() {
-  if (state.load(std::memory_order_relaxed) == State::forked) {
-    return "this process was forked after its parent had started the GPU; use the spawn method";
-  }
-  return attempt().obstacle;
-}
-
-bool is_started() { return state.load(std::memory_order_acquire) == State::started; }
-
-const Gpu& gpu() {
-  if (!obstacle().empty())
-    fail<std::runtime_error>("cuda", "Cannot use the GPU: ", obstacle(), ".");
-  return attempt().gpu;
-}
-
-void activate() {
-  const Gpu& own = gpu();
-  CUcontext current = nullptr;
-  BRAZEN_DRIVER(cuCtxGetCurrent, &current);
-  if (current != own.context) BRAZEN_DRIVER(cuCtxSetCurrent, own.context);
+int64_t free_memory() {
+  size_t free_bytes = 0, total_bytes = 0;
+  BRAZEN_DRIVER(cuMemGetInfo, &free_bytes, &total_bytes);
+  return static_cast<int64_t>(free_bytes);
 }
 
 }  // namespace brazen::cuda
