@@ -1,7 +1,7 @@
 # libbrazen_comm, the collectives. It opens UCX, Open MPI and NCCL at run time, so building it needs
 # none of them.
 
-file(GLOB comm_sources CONFIGURE_DEPENDS src/comm/*.cpp)
+file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS src/comm/*.cpp)
 add_library(brazen_comm SHARED ${comm_sources})
 add_library(brazen::comm ALIAS brazen_comm)
 set_target_properties(brazen_comm PROPERTIES EXPORT_NAME comm)

@@ -44,7 +44,7 @@ foreach(format safetensors gguf numpy)
 endforeach()
 
 add_executable(fuzz_ranks EXCLUDE_FROM_ALL
-  tests/fuzz/ranks.cpp src/comm/environment.cpp src/comm/socket.cpp src/io/text.cpp)
+  tests/fuzz/ranks.cpp src/comm/bootstrap/environment.cpp src/comm/bootstrap/socket.cpp src/io/text.cpp)
 target_link_libraries(fuzz_ranks PRIVATE fuzz_options nlohmann_json::nlohmann_json)
 target_compile_options(fuzz_ranks PRIVATE -fsanitize=fuzzer-no-link)
 

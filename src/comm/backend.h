@@ -21,7 +21,7 @@ struct Buffers {
   std::optional<void*> stream;
 };
 
-/// One rank's end of a group. `Group` checks the arguments and holds `turn` around each call.
+/// One rank's end of a group. `Group` checks the arguments and holds `mutex` around each call.
 class Backend {
  public:
   Backend(std::string name, int rank, int size) : name(std::move(name)), rank(rank), size(size) {}
@@ -32,7 +32,7 @@ class Backend {
   virtual std::shared_ptr<Backend> subgroup(const std::vector<int>& ranks) = 0;
   /// Lets go of the caller's buffers and tells the peers. No call follows.
   virtual void abandon(const std::string& reason) = 0;
-  /// Whether `abandon` ended calls that had been queued on a stream. It needs no turn.
+  /// Whether `abandon` ended calls that had been queued on a stream. It needs no lock.
   virtual bool has_cut_calls_short() const { return false; }
   /// Before a clean exit, sees that what was sent arrives.
   virtual void linger() {}
@@ -43,7 +43,7 @@ class Backend {
   const std::string name;
   const int rank, size;
   const pid_t owner = getpid();
-  std::mutex turn;
+  std::mutex mutex;
   std::string failure;
 };
 
@@ -59,7 +59,7 @@ std::shared_ptr<Backend> make_backend(Args&&... args) {
 void at_clean_exit(std::function<void()> work);
 
 /// What a collective comes to in a group of one.
-void run_alone(const Call& call, const Buffers& buffers);
+void run_singleton(const Call& call, const Buffers& buffers);
 
 std::shared_ptr<Backend> join_ring(const Config& config);
 std::shared_ptr<Backend> join_jaccl(const Config& config);

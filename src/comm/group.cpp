@@ -28,12 +28,12 @@ std::shared_ptr<Backend> adopt(Backend* backend) {
   at_clean_exit([weak = std::weak_ptr(shared)] {
     const auto alive = weak.lock();
     if (!alive) return;
-    if (const std::unique_lock lock(alive->turn, std::try_to_lock); lock) alive->linger();
+    if (const std::unique_lock lock(alive->mutex, std::try_to_lock); lock) alive->linger();
   });
   return shared;
 }
 
-void run_alone(const Call& call, const Buffers& buffers) {
+void run_singleton(const Call& call, const Buffers& buffers) {
   if (call.bytes != 0 && buffers.in != buffers.out) {
     std::memmove(buffers.out, buffers.in, call.bytes);
   }
@@ -41,23 +41,24 @@ void run_alone(const Call& call, const Buffers& buffers) {
 
 namespace {
 
-struct Alone final : Backend {
-  Alone() : Backend("", 0, 1) {}
-  void run(const Call& call, const Buffers& buffers) override { run_alone(call, buffers); }
+struct Singleton final : Backend {
+  Singleton() : Backend("", 0, 1) {}
+  void run(const Call& call, const Buffers& buffers) override { run_singleton(call, buffers); }
   std::shared_ptr<Backend> subgroup(const std::vector<int>&) override {
-    return std::make_shared<Alone>();
+    return std::make_shared<Singleton>();
   }
   void abandon(const std::string&) override {}
 };
 
-/// Runs `work` in turn. After any exception the ranks are out of step, so the group ends.
+/// Runs `work` under the group's lock. After any exception the ranks are out of step, so the group
+/// ends.
 template <class Work>
-void in_turn(Backend& backend, Kind kind, const Work& work) {
+void run_locked(Backend& backend, Kind kind, const Work& work) {
   const char* op = name_of(kind);
   if (backend.size > 1 && getpid() != backend.owner) {
     fail<std::runtime_error>(op, "A forked process cannot use its parent's group.");
   }
-  const std::lock_guard lock(backend.turn);
+  const std::lock_guard lock(backend.mutex);
   if (!backend.failure.empty()) {
     fail<std::runtime_error>(op, "The group failed earlier. ", backend.failure);
   }
@@ -120,12 +121,12 @@ void run(Backend& backend, const Call& call, const void* in, void* out,
   check_peer(backend, call);
   check_size(backend, call);
   check_buffers(backend, call, buffers);
-  in_turn(backend, call.kind, [&] { backend.run(call, buffers); });
+  run_locked(backend, call.kind, [&] { backend.run(call, buffers); });
 }
 
 }  // namespace
 
-Group::Group() : backend_(std::make_shared<Alone>()) {}
+Group::Group() : backend_(std::make_shared<Singleton>()) {}
 Group::Group(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
 int Group::rank() const { return backend_->rank; }
@@ -185,7 +186,7 @@ Group Group::split(int color, int key) const {
   const Choice own{color, key < 0 ? rank() : key};
   std::vector<Choice> choices(size());
   std::shared_ptr<Backend> part;
-  in_turn(*backend_, Kind::split, [&] {
+  run_locked(*backend_, Kind::split, [&] {
     backend_->run({Kind::split, uint8, 0, 0, sizeof own},
                   {reinterpret_cast<const Byte*>(&own), reinterpret_cast<Byte*>(choices.data())});
     std::vector<int> ranks;

@@ -43,12 +43,12 @@ void poll_interrupts() {
   poll_function();
 }
 
-void doze(double waited) {
+void back_off(double waited) {
   const timespec time{0, static_cast<long>(std::clamp(waited / 16, 20e-6, 5e-3) * 1e9)};
   nanosleep(&time, nullptr);
 }
 
-bool Stall::should_sleep(bool progressed) {
+bool StallTimer::should_sleep(bool progressed) {
   if (progressed) {
     *this = {};
     return false;

@@ -11,10 +11,10 @@ double now();
 void poll_interrupts();
 
 /// For waits that nothing can wake: sleeps for a small share of the time waited so far.
-void doze(double waited);
+void back_off(double waited);
 
 /// The time since a wait last saw progress.
-class Stall {
+class StallTimer {
  public:
   /// Notes one look at what is awaited. Gives whether it is time to sleep before the next.
   bool should_sleep(bool progressed);

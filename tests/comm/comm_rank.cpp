@@ -12,9 +12,9 @@
 #include <memory>
 
 #include "brazen/comm.h"
+#include "comm/bootstrap/handshake.h"
 #include "comm/error.h"
-#include "comm/handshake.h"
-#include "comm/nccl_api.h"
+#include "comm/nccl/api.h"
 #include "comm/wait.h"
 
 namespace {
@@ -131,6 +131,7 @@ class Rank {
         {"leave", [&] { leave(); }},
         {"repeat", [&] { repeat(group, number()); }},
         {"sleep", [&] { usleep(number() * 1000); }},
+        {"hold", [] { std::getchar(); }},  // Until the test closes its input.
         {"signal", [&] { std::raise(static_cast<int>(number())); }},
         {"interrupt", [&] { interrupt(group); }},
         {"orphan", leave_orphan},

@@ -137,10 +137,11 @@ class Job(contextlib.ExitStack):
         path = self.folder / f"{rank}.log"
         return path.read_text().splitlines() if path.exists() else []
 
-    def wait_for_steps(self, count):
-        """Until every rank has been through that many."""
+    def wait_for_steps(self, *counts):
+        """Until every rank has been through that many: one number for all, or one for each."""
+        counts = counts * (self.size // len(counts))
         deadline = time.monotonic() + TIMEOUT_S
-        while any(len(self._log(rank)) < count for rank in range(self.size)):
+        while any(len(self._log(rank)) < count for rank, count in enumerate(counts)):
             assert time.monotonic() < deadline
             assert all(process.poll() is None for process in self.processes.values())
             time.sleep(0.01)

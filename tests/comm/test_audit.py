@@ -28,7 +28,13 @@ def add_agreed_calls(job, count):
 def test_ranks_that_agree(tmp_path, mocks):
     with Job(tmp_path, "nccl", 3, LD_LIBRARY_PATH=mocks) as job:
         add_agreed_calls(job, 201)
-        job.run()
+        # The mock lets a rank run far ahead, and it must not be gone while others still call.
+        job.add_to_all("hold")
+        job.start_all()
+        job.wait_for_steps(*(len(script) - 1 for script in job.scripts))
+        for process in job.processes.values():
+            process.stdin.close()
+        assert not any(job.finish())
         job.assert_all_ok()
 
 

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "brazen/comm.h"
-#include "comm/socket.h"
+#include "comm/bootstrap/socket.h"
 #include "harness.h"
 
 using namespace brazen;
