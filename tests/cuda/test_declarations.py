@@ -1,17 +1,16 @@
-"""The declarations in src/cuda/api against NVIDIA's headers, where a toolkit has them."""
+"""What src/cuda and the simulator declare of NVIDIA's libraries, against NVIDIA's headers."""
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
 from cli.commands import call
+from cuda.simulator.driver import FOLDER
+from support.headers import ROOT, output_of, real_header, untrue
 
 pytestmark = pytest.mark.no_gpu
 
-API = Path(__file__).parents[2] / "src/cuda/api"
-TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+API = ROOT / "src/cuda/api"
 LAYOUTS = {
     "cublasLt.h": [
         "sizeof(cublasLtMatmulAlgo_t)",
@@ -24,9 +23,9 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("ours", sorted(API.glob("*.h")), ids=lambda path: path.name)
 def test_the_binary_interface_is_nvidias(ours, tmp_path):
-    theirs = TOOLKIT / ours.name
-    if not theirs.exists() or "CUDA_VERSION 13" not in (TOOLKIT / "cuda.h").read_text():
-        pytest.skip("needs a CUDA 13 toolkit")
+    theirs = real_header(ours.name)
+    if "CUDA_VERSION 13" not in theirs.with_name("cuda.h").read_text():
+        pytest.skip("needs the headers of CUDA 13")
     code = re.sub("//.*", "", ours.read_text())
     facts = [
         *re.findall(r"\b([A-Z][A-Z0-9_]+) =", code),
@@ -35,11 +34,23 @@ def test_the_binary_interface_is_nvidias(ours, tmp_path):
         *LAYOUTS.get(ours.name, []),
     ]
     lines = "".join(f'std::cout << "{fact}: " << {fact} << "\\n";' for fact in facts)
+    assert len(facts) > 10
+    assert output_of([ours], lines, tmp_path) == output_of([theirs], lines, tmp_path)
 
-    def printed(header):
-        source = f"#include <iostream>\n#include <typeinfo>\nint main() {{ {lines} }}"
-        flags = ["-isystem", TOOLKIT, "-include", header, "-o", tmp_path / "facts"]
-        call("c++", *flags, "-x", "c++", "-", input=source)
-        return call(tmp_path / "facts").stdout.splitlines()
 
-    assert len(facts) > 10 and printed(ours) == printed(theirs)
+def test_the_kernels_tensor_map_is_the_drivers(tmp_path):
+    """NVRTC has no cuda.h. The driver documents an alignment of 64 bytes as enough."""
+    texts = [path.read_text() for path in (ROOT / "src/cuda/kernels").rglob("*.*")]
+    (ours,) = re.findall(r"struct [^;{]*\bTensorMap {.*?\n};", "".join(texts), re.DOTALL)
+    facts = ["sizeof(TensorMap) == sizeof(CUtensorMap)", "alignof(TensorMap) % 64 == 0"]
+    assert untrue([real_header("cuda.h")], facts, tmp_path, ours) == []
+
+
+@pytest.mark.parametrize("name", ["cuda.so.1", "nvrtc.so.13", "cublasLt.so.13", "cufft.so.12"])
+def test_the_simulator_defines_the_functions_of_the_headers(name):
+    """A definition whose signature is not the header's is an overload, with C++ linkage."""
+    if not (FOLDER / f"lib{name}").exists():
+        pytest.skip("no simulator")
+    listing = call("nm", "--dynamic", "--defined-only", "--demangle", FOLDER / f"lib{name}").stdout
+    entries = re.findall(r" T (?:\S*::)?((?:cu(?:blasLt|fft)?|nvrtc)[A-Z].*)", listing)
+    assert len(entries) > 3 and [entry for entry in entries if "(" in entry] == []
