@@ -129,11 +129,12 @@ __forceinline__ Pack<T, kCount> narrow_pack(const Pack<From, kCount>& wide) {
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) pairs[i] = narrow_pair<T>(wide[2 * i], wide[2 * i + 1]);
     return bit_cast<Pack<T, kCount>>(pairs);
-  }
-  Pack<T, kCount> pack;
+  } else {
+    Pack<T, kCount> pack;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) pack[i] = narrow<T>(wide[i]);
-  return pack;
+    for (int i = 0; i < kCount; ++i) pack[i] = narrow<T>(wide[i]);
+    return pack;
+  }
 }
 
 template <int kBytes>

@@ -30,6 +30,17 @@ struct Routing {
   /// An index out of range raises this, and counts as 0. If it has no flag, negative indices count
   /// from the end, and those still out of range go to one more expert, after the last.
   Fault fault;
+
+#ifdef __CUDACC__
+  bool is_strict() const { return fault.flag != nullptr; }
+  int64_t expert_of(int64_t product) const {
+    int64_t index = indices[batch.offset(product, steps)];
+    if (index < 0 && !is_strict()) index += experts;
+    if (index >= 0 && index < experts) return index;
+    if (is_strict()) fault.raise();
+    return is_strict() ? 0 : experts;
+  }
+#endif
 };
 
 inline constexpr int kExpertSortThreads = 1024, kSharedCounters = 2048;

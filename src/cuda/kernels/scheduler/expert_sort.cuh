@@ -10,16 +10,6 @@ namespace brazen::cuda {
 
 inline constexpr int kRoutedAtOnce = 4;
 
-/// See Routing::fault.
-__forceinline__ int expert_of(const Routing& routing, int64_t product) {
-  int64_t index = routing.indices[routing.batch.offset(product, routing.steps)];
-  const bool is_strict = routing.fault.flag != nullptr;
-  if (index < 0 && !is_strict) index += routing.experts;
-  if (index >= 0 && index < routing.experts) return index;
-  if (is_strict) routing.fault.raise();
-  return is_strict ? 0 : routing.experts;
-}
-
 /// The experts of every kExpertSortThreads-th product from `first` on, or -1 past the last.
 __forceinline__ void load_experts(const Routing& routing, int64_t first,
                                   int (&experts)[kRoutedAtOnce]) {
@@ -34,7 +24,7 @@ __forceinline__ void load_experts(const Routing& routing, int64_t first,
   for (int i = 0; i < kRoutedAtOnce; ++i) {
     const int64_t product = first + i * kExpertSortThreads;
     if (product < routing.products && static_cast<uint32_t>(experts[i]) >= routing.experts)
-      experts[i] = expert_of(routing, product);
+      experts[i] = routing.expert_of(product);
   }
 }
 
@@ -73,7 +63,7 @@ __global__ void __launch_bounds__(kExpertSortThreads)
     sort_by_expert(const __grid_constant__ ExpertSortArgs args) {
   __shared__ int32_t nearby[kSharedCounters];
   const Routing& routing = args.routing;
-  const int64_t groups = routing.experts + (routing.fault.flag == nullptr);
+  const int64_t groups = routing.experts + !routing.is_strict();
   int32_t* const counters = args.counters != nullptr ? args.counters : nearby;
 
   await_inputs();

@@ -17,31 +17,53 @@ __forceinline__ uint2 banded_tile(uint32_t block, uint32_t row_tiles, uint32_t c
   return {within / height, band + within % height};
 }
 
-/// Each count wraps to zero as its last block arrives, so nothing has to clear them for a launch.
-/// Each instance of a kernel has its own.
-__device__ uint32_t split_arrivals[kMaxSplitTiles];
+/// A part of k, the axis that is summed over.
+struct KStep {
+  int64_t begin;
+  int length;  ///< Zero after the last.
+  float scale;
+};
 
-/// Whether the tile's other blocks have all been here. If so, `__ldcg` reads what they wrote. The
+struct KRange {
+  KStep next(int most) {
+    most -= begin & 7;  // Then the later steps are aligned.
+    const int length = end - begin < most ? end - begin : most;
+    begin += length;
+    return {begin - length, length, 1};
+  }
+
+  int64_t begin, end;
+};
+
+/// Whether the tile's other blocks have all been here. If so, what they wrote can be read. The
 /// whole block calls it, after `await_inputs`.
 __forceinline__ bool is_last_split(int tile, uint32_t splits) {
+  // Each instance of a kernel has its own counts. One wraps to zero as its last block arrives, so
+  // nothing has to clear them for a launch.
+  static uint32_t arrivals[kMaxSplitTiles];
   __syncthreads();
   return __syncthreads_or(threadIdx.x == 0 &&
-                          atomic_inc_acq_rel(&split_arrivals[tile], splits - 1) == splits - 1);
+                          atomic_inc_acq_rel(&arrivals[tile], splits - 1) == splits - 1);
 }
 
-/// Adds the parts that lie `stride` floats apart, with kAtOnce parts' loads in flight. A thread has
-/// kCount packs of each, which lie kThreads packs apart.
-template <int kThreads, int kAtOnce, int kCount>
-__forceinline__ void sum_splits(float (&sums)[kCount][4], const float* parts, int64_t stride,
+/// Adds the parts that lie `stride` elements apart, with kAtOnce parts' loads in flight. A thread
+/// has kCount packs of each, which lie kThreads packs apart.
+template <int kThreads, int kAtOnce, class Sum, int kCount, int kWidth>
+__forceinline__ void sum_splits(Sum (&sums)[kCount][kWidth], const Sum* parts, int64_t stride,
                                 int splits) {
   memset(sums, 0, sizeof(sums));
-#pragma unroll kAtOnce
-  for (int split = 0; split < splits; ++split) {
+#pragma unroll 1
+  for (; splits > 0; splits -= kAtOnce, parts += kAtOnce * stride) {
+    Pack<Sum, kWidth> terms[kAtOnce * kCount] = {};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float4 part =
-          __ldcg(reinterpret_cast<const float4*>(parts + split * stride) + i * kThreads);
-      sums[i][0] += part.x, sums[i][1] += part.y, sums[i][2] += part.z, sums[i][3] += part.w;
+    for (int i = 0; i < kAtOnce * kCount; ++i) {
+      if (i / kCount < splits)
+        terms[i] = load_pack<kWidth>(parts + i / kCount * stride + i % kCount * kThreads * kWidth);
+    }
+#pragma unroll
+    for (int at = 0; at < kAtOnce * kCount * kWidth; ++at) {
+      Sum& sum = sums[at / kWidth % kCount][at % kWidth];
+      sum = sum + terms[at / kWidth][at % kWidth];
     }
   }
 }
