@@ -21,16 +21,17 @@ constexpr uint64_t kMaxElements = uint64_t{1} << 56;
 constinit Op load_op{"Load"};
 
 struct LoadPayload : Payload {
-  LoadPayload(SharedSource from, Fill how) : source(std::move(from)), fill(std::move(how)) {}
+  LoadPayload(SharedSource from, Specs what, Fill how)
+      : source(std::move(from)), outputs(std::move(what)), fill(std::move(how)) {}
 
   SharedSource source;  ///< Keeps the file open until the last of its arrays is evaluated.
+  Specs outputs;
   Fill fill;
 };
 
+Specs load_infer(const Inference& in) { return in.params.payload_as<LoadPayload>().outputs; }
+
 void load_kernel(Task& task) {
-  // An exported function can name this op, but cannot bring a payload.
-  const auto* payload = dynamic_cast<const LoadPayload*>(task.params().payload.get());
-  if (payload == nullptr) fail<std::runtime_error>("load", "There is no file to read.");
   const bool on_host = &task.backend() == backend_for(DeviceType::cpu);
   std::vector<Tensor> host;
   host.reserve(task.output_count());
@@ -38,14 +39,16 @@ void load_kernel(Task& task) {
     const Tensor& output = task.allocate(i);
     host.push_back(on_host ? output : Tensor::empty(output.shape, output.dtype));
   }
-  payload->fill(*payload->source, host);
+  const auto& payload = task.params().payload_as<LoadPayload>();
+  payload.fill(*payload.source, host);
   for (int i = 0; i < task.output_count() && !on_host; ++i) {
     accelerator().upload(host[i].data, task.output(i).data, host[i].nbytes());
   }
 }
 
 const RegisterKernel kLoadKernel(load_op, load_kernel);
-const RegisterRules kLoadRules(load_op, {.zero_derivative = true});
+const RegisterRules kLoadRules(
+    load_op, {.infer = load_infer, .arity = {0}, .zero_derivative = true, .has_payload = true});
 
 }  // namespace
 
@@ -61,9 +64,9 @@ Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, F
     return arrays;
   }
   Params params;
-  params.payload = std::make_shared<LoadPayload>(source, std::move(fill));
-  if (outputs.size() > 1) return make_tuple(load_op, outputs, {}, std::move(params));
-  return {make_node(load_op, outputs[0].shape, outputs[0].dtype, {}, std::move(params))};
+  params.payload =
+      std::make_shared<LoadPayload>(source, Specs(outputs.begin(), outputs.end()), std::move(fill));
+  return apply_tuple("load", load_op, {}, std::move(params));
 }
 
 array load_plain(const SharedSource& source, int64_t offset, const Spec& spec) {

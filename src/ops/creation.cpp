@@ -12,13 +12,17 @@
 namespace brazen {
 namespace {
 
+Specs arange_infer(const Inference& in) {
+  in.params.as<op::ArangeParams>();
+  if (in.requested.dtype == bool_) fail(in.name, "A range cannot have dtype bool.");
+  return {{checked_size(in.name, in.requested.shape)}, in.requested.dtype};
+}
+
 // It has no inputs, so no transform ever asks about it.
-const RegisterRules kArange(op::kArange, {});
+const RegisterRules kArange(op::kArange, {.infer = arange_infer, .arity = {0}});
 
 array make_range(int64_t count, const op::ArangeParams& range, Dtype dtype) {
-  if (dtype == bool_) fail("arange", "A range cannot have dtype bool.");
-  checked_size("arange", {count});
-  return make_node(op::kArange, {count}, dtype, {}, Params::of(range));
+  return apply_op("arange", op::kArange, {}, Params::of(range), {{count}, dtype});
 }
 
 /// The row and column numbers of an n by m matrix, with diagonal k moved onto the main one.

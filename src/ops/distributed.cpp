@@ -31,13 +31,14 @@ Group wait_for_peers(const std::function<Group()>& join) {
   return group;
 }
 
-Shape collective_shape(const Params& params, std::span<const array> inputs) {
-  const int ranks = op::group_of(params).size();
-  const Exchange exchange = params.as<CollectiveParams>().exchange;
-  Shape shape = free_shape(inputs[0]);
-  if (ranks == 1) return shape;
+Specs collective_infer(const Inference& in) {
+  const int ranks = op::group_of(in.params).size();
+  const Exchange exchange = in.params.as<CollectiveParams>().exchange;
+  if (exchange == Exchange::recv) return {in.requested};
+  if (ranks == 1) return like_first_input(in);
+  Shape shape = in.shape(0);
   if (exchange == Exchange::all_gather) {
-    if (shape.empty()) return {ranks};
+    if (shape.empty()) shape = {1};
     shape[0] = checked_size("all_gather", {shape[0], ranks});
   } else if (exchange == Exchange::sum_scatter) {
     if (shape.empty() || shape[0] % ranks != 0) {
@@ -46,11 +47,11 @@ Shape collective_shape(const Params& params, std::span<const array> inputs) {
     }
     shape[0] /= ranks;
   }
-  return shape;
+  return {shape, in.dtype(0)};
 }
 
-array apply(const Params& params, const array& x) {
-  return make_node(op::kCollective, collective_shape(params, {&x, 1}), x.dtype(), {x}, params);
+array apply(Params params, const array& x) {
+  return apply_op("distributed", op::kCollective, {x}, std::move(params));
 }
 
 array collective(Exchange exchange, const array& x, const OptionalGroup& given) {
@@ -112,10 +113,12 @@ Arrays collective_vmap(const Call& call, const Batch& batch) {
   return {swapaxes(apply(call.params, rows), 0, 1)};
 }
 
-const RegisterRules kRules(op::kCollective, {.vjp = collective_vjp,
+const RegisterRules kRules(op::kCollective, {.infer = collective_infer,
+                                             .arity = {0, 1},
+                                             .vjp = collective_vjp,
                                              .jvp = collective_jvp,
                                              .vmap = collective_vmap,
-                                             .shape = collective_shape});
+                                             .has_payload = true});
 
 }  // namespace
 
@@ -165,8 +168,8 @@ array send(const array& x, int destination, const OptionalGroup& group) {
 }
 
 array recv(const Shape& shape, Dtype dtype, int source, const OptionalGroup& group) {
-  return make_node(op::kCollective, shape, dtype, {},
-                   with_peer("recv", Exchange::recv, source, group));
+  return apply_op("recv", op::kCollective, {}, with_peer("recv", Exchange::recv, source, group),
+                  {shape, dtype});
 }
 
 array recv_like(const array& x, int source, const OptionalGroup& group) {

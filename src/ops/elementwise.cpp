@@ -3,8 +3,8 @@
 #include "ops/elementwise.h"
 
 #include "brazen/elementwise.h"
-#include "core/graph/node.h"
 #include "core/ops/graph.h"
+#include "ops/infer.h"
 
 namespace brazen {
 
@@ -12,19 +12,16 @@ using scalar::Function;
 
 namespace {
 
-array make_elementwise(Function function, Dtype dtype, Inputs inputs) {
-  Shape shape = free_shape(inputs[0]);
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    const Shape& other = free_shape(inputs[i]);
-    if (other.empty() || other == shape) continue;
-    shape = broadcast_shapes(scalar::signature_of(function).name, shape, other);
-  }
-  return make_node(op::kElementwise, std::move(shape), dtype, std::move(inputs),
-                   Params::of(op::ElementwiseParams{static_cast<int64_t>(function)}));
+/// Only `astype` needs its result's dtype to be given.
+array make_elementwise(Function function, Inputs&& inputs, Dtype converted = {}) {
+  return apply_op(scalar::signature_of(function).name, op::kElementwise, std::move(inputs),
+                  Params::of(op::ElementwiseParams{static_cast<int64_t>(function)}),
+                  {{}, converted});
 }
 
 /// The dtype in which a function takes operands that promote to `dtype`.
-Dtype operand_dtype(const scalar::Signature& signature, Dtype dtype) {
+Dtype operand_dtype(Function function, Dtype dtype) {
+  const scalar::Signature& signature = scalar::signature_of(function);
   const scalar::TypeRule& rule = signature.rule;
   if (rule.takes.has(dtype)) return dtype;
   if (rule.converts.has(dtype)) return rule.substitute;
@@ -39,18 +36,15 @@ Dtype operand_dtype(const scalar::Signature& signature, Dtype dtype) {
 }  // namespace
 
 array apply_scalar(Function function, const array& a) {
-  const scalar::Signature& signature = scalar::signature_of(function);
-  const Dtype dtype = operand_dtype(signature, a.dtype());
-  return make_elementwise(function, signature.rule.result_for(dtype), {astype(a, dtype)});
+  return make_elementwise(function, {astype(a, operand_dtype(function, a.dtype()))});
 }
 
 array apply_scalar(Function function, const array& a, const array& b) {
-  const scalar::Signature& signature = scalar::signature_of(function);
-  const Dtype dtype = operand_dtype(signature, promote_types(a.dtype(), b.dtype()));
+  const Dtype dtype = operand_dtype(function, promote_types(a.dtype(), b.dtype()));
   Inputs inputs;
   inputs.push_back(astype(a, dtype));
   inputs.push_back(astype(b, dtype));
-  return make_elementwise(function, signature.rule.result_for(dtype), std::move(inputs));
+  return make_elementwise(function, std::move(inputs));
 }
 
 #define BRAZEN_BUILDER_PUBLIC_1(name) \
@@ -63,15 +57,15 @@ array apply_scalar(Function function, const array& a, const array& b) {
 #include "core/scalar/table.inc"
 #undef BRAZEN_SCALAR
 
-array materialize(const array& a) { return make_elementwise(Function::astype, a.dtype(), {a}); }
+array materialize(const array& a) { return make_elementwise(Function::astype, {a}, a.dtype()); }
 
 array astype(const array& a, Dtype dtype) {
-  return a.dtype() == dtype ? a : make_elementwise(Function::astype, dtype, {a});
+  return a.dtype() == dtype ? a : make_elementwise(Function::astype, {a}, dtype);
 }
 
 array where(const array& condition, const array& x, const array& y) {
   const Dtype dtype = promote_types(x.dtype(), y.dtype());
-  return make_elementwise(Function::where, dtype,
+  return make_elementwise(Function::where,
                           {astype(condition, bool_), astype(x, dtype), astype(y, dtype)});
 }
 

@@ -60,9 +60,6 @@ constexpr Partials kPartials[] = {
 /// `g` times the derivative of a call with respect to one operand.
 OptionalArray partial(const Call& call, size_t operand, const array& g) {
   const int64_t function = call.params.as<op::ElementwiseParams>().function;
-  if (function < 0 || function >= scalar::kFunctionCount) {
-    fail("elementwise", "There is no scalar function number ", function, ".");
-  }
   const Dtype dtype = call.output().dtype();
   const bool truncates = is_inexact(call.inputs.back().dtype()) && !is_inexact(dtype);
   if (dtype == bool_ || truncates) return kZero;
@@ -95,12 +92,30 @@ Derivatives elementwise_jvp(const Call& call, const Derivatives& tangents) {
   return {total};
 }
 
-Shape elementwise_shape(const Params& /*params*/, std::span<const array> inputs) {
-  Shape shape;
-  for (const array& input : inputs) {
-    shape = broadcast_shapes("elementwise", shape, free_shape(input));
+Dtype result_dtype(const Inference& in, scalar::Function function) {
+  if (function == scalar::Function::astype) return in.requested.dtype;
+  const scalar::TypeRule& rule = scalar::signature_of(function).rule;
+  const Dtype dtype = in.dtype(in.count() - 1);
+  if (!rule.takes.has(dtype)) fail(in.name, "Cannot be applied to ", dtype, ".");
+  const int conditions = function == scalar::Function::where ? 1 : 0;
+  if (conditions > 0) require_dtype(in, 0, conditions, bool_);
+  require_dtype(in, conditions, in.count() - 1, dtype);
+  return rule.result_for(dtype);
+}
+
+Specs elementwise_infer(const Inference& in) {
+  const int64_t row = in.params.as<op::ElementwiseParams>().function;
+  if (row < 0 || row >= scalar::kFunctionCount) {
+    fail(in.name, "There is no scalar function number ", row, ".");
   }
-  return shape;
+  require_count(in, scalar::kSignatures[row].arity);
+  Specs results(in.shape(0), result_dtype(in, static_cast<scalar::Function>(row)));
+  Shape& shape = results[0].shape;
+  for (int i = 1; i < in.count(); ++i) {
+    const Shape& other = in.shape(i);
+    if (!other.empty() && other != shape) shape = broadcast_shapes(in.name, shape, other);
+  }
+  return results;
 }
 
 Arrays elementwise_vmap(const Call& call, const Batch& batch) {
@@ -108,14 +123,14 @@ Arrays elementwise_vmap(const Call& call, const Batch& batch) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (batch.batched[i]) inputs[i] = batch.aligned(static_cast<int>(i), call.output().ndim());
   }
-  Shape shape = elementwise_shape(call.params, inputs);
-  return {call.reapply(std::move(inputs), std::move(shape))};
+  return {call.reapply(std::move(inputs))};
 }
 
-const RegisterRules kElementwise(op::kElementwise, {.vjp = elementwise_vjp,
+const RegisterRules kElementwise(op::kElementwise, {.infer = elementwise_infer,
+                                                    .arity = {1, 3},
+                                                    .vjp = elementwise_vjp,
                                                     .jvp = elementwise_jvp,
-                                                    .vmap = elementwise_vmap,
-                                                    .shape = elementwise_shape});
+                                                    .vmap = elementwise_vmap});
 
 }  // namespace
 }  // namespace brazen

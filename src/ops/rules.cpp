@@ -22,6 +22,11 @@ const Op* RegisterRules::find(std::string_view name) {
   return nullptr;
 }
 
+array Call::reapply(Inputs new_inputs) const {
+  return apply_op(op.name, op, std::move(new_inputs), Params(params),
+                  {free_shape(output()), output().dtype()});
+}
+
 array Batch::full(int index) const {
   const array& input = inputs[index];
   return batched[index] ? input : broadcast_to(input, join({size}, input.shape()));
@@ -43,8 +48,9 @@ bool Batch::only(int index) const {
   return true;
 }
 
-Shape shape_of_first_input(const Params& /*params*/, std::span<const array> inputs) {
-  return free_shape(inputs[0]);
+Arrays leading_axes_vmap(const Call& call, const Batch& batch) {
+  return {apply_op(call.op.name, call.op, {batch.inputs[0]}, Params(call.params),
+                   {join({batch.size}, call.output().shape()), call.output().dtype()})};
 }
 
 array sum_to_shape(const array& a, const Shape& shape) {

@@ -1,13 +1,13 @@
 #pragma once
 
-// How each op behaves under the transforms.
+// Each op's types, and how it behaves under the transforms.
 
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "core/graph/node.h"
+#include "ops/infer.h"
 
 namespace brazen {
 
@@ -19,10 +19,8 @@ struct Call {
   std::span<const array> outputs;
 
   const array& output() const { return outputs[0]; }
-  /// The same op and parameters on other inputs, with one output of this call's dtype.
-  array reapply(Inputs new_inputs, Shape shape) const {
-    return make_node(op, std::move(shape), output().dtype(), std::move(new_inputs), params);
-  }
+  /// The same op and parameters on other inputs, with this call's output as the request.
+  array reapply(Inputs new_inputs) const;
 };
 
 /// One entry for each input or output. An empty entry is a zero.
@@ -45,8 +43,19 @@ struct Batch {
   bool only(int index) const;
 };
 
-/// Every rule is optional; the comments say what stands in for one that is missing.
+inline constexpr int kVariadic = INT32_MAX;
+
+/// Every rule but the first is optional; the comments say what stands in for one that is missing.
 struct Rules {
+  /// Gives the shape and dtype of each result, or throws an error that says why the op cannot take
+  /// these parameters and inputs. It is a reference so that rules without it do not compile.
+  Specs (&infer)(const Inference&);
+
+  /// How many inputs the op may have.
+  struct {
+    int min = 1, max = min;
+  } arity;
+
   /// Gives the cotangent of each wanted input, from one cotangent for each output. The caller sums
   /// each over axes that the input was broadcast along, and converts it to the input's dtype.
   /// Default: through `composite`, or else an error.
@@ -64,22 +73,25 @@ struct Rules {
   /// The same outputs, from simpler ops on `inputs`, which stand for `call.inputs`.
   Arrays (*composite)(const Call& call, const Arrays& inputs) = nullptr;
 
-  /// The shape of the only output for inputs of other shapes (read with `free_shape`), with the
-  /// same checks as the builder's. Default: a shapeless `compile` traces again for each shape.
-  Shape (*shape)(const Params&, std::span<const array> inputs) = nullptr;
-
   /// Bit i is set if the op is linear in those inputs jointly, and the others (indices, say) have
   /// no derivative. Its jvp is then the op itself. Inputs past 63 follow bit 63.
   uint64_t linear_inputs = 0;
 
   /// The outputs are piecewise constant, so every derivative is zero.
   bool zero_derivative = false;
+
+  /// The parameters or the requested shape were worked out from the inputs' lengths, as a slice's
+  /// are. A shapeless `compile` then traces again for each shape.
+  bool fixes_lengths = false;
+
+  /// The parameters have a Payload, so no function file can hold the op.
+  bool has_payload = false;
 };
 
 inline constexpr uint64_t kAllInputs = ~uint64_t{0};
 
 /// Fills in an op's rules when the library loads. Every op needs one of these, to be known by name:
-/// `const RegisterRules kSort(op::kSort, {.vjp = sort_vjp, .vmap = sort_vmap});`
+/// `const RegisterRules kScan(op::kScan, {.infer = scan_infer, .vjp = scan_vjp});`
 class RegisterRules {
  public:
   RegisterRules(Op& op, const Rules& rules) noexcept;
@@ -93,8 +105,8 @@ class RegisterRules {
   const RegisterRules* next_;
 };
 
-/// The shape rule of an op whose output is shaped like its first input.
-Shape shape_of_first_input(const Params& params, std::span<const array> inputs);
+/// The vmap of an op of one input that takes any leading axes as a batch.
+Arrays leading_axes_vmap(const Call& call, const Batch& batch);
 
 /// Sums `a` over the axes along which an array of shape `shape` would be broadcast to match it.
 array sum_to_shape(const array& a, const Shape& shape);

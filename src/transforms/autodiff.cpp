@@ -101,7 +101,7 @@ Derivatives push_forward(const RecordedCall& step, const Derivatives& tangents,
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (is_linear_in(rules, i)) inputs[i] = or_zeros(tangents[i], inputs[i]);
     }
-    return {call.reapply(std::move(inputs), call.output().shape())};
+    return {call.reapply(std::move(inputs))};
   }
 
   Arrays given;

@@ -95,7 +95,7 @@ Staged stage(const Function& function, const Arrays& examples) {
   const bool read_shapes = traced_shape_reads() != reads_before;
 
   Tape tape = record(trace, inputs, outputs, Invariants::recorded).tape;
-  const bool serves_any_shape = !read_shapes && tape.has_shape_rules();
+  const bool serves_any_shape = !read_shapes && !tape.fixes_lengths();
   const bool is_closed = std::ranges::none_of(tape.constants, [](const Tape::Constant& constant) {
     return constant.value.node()->is_traced();
   });
@@ -112,7 +112,7 @@ CompileCache::Result CompileCache::call(const std::function<Result(const Arrays&
   const std::string general_key = key_without_lengths(inputs, key);
   if (const auto graph = state_->shapeless ? state_->find(general_key) : nullptr) {
     try {
-      return {graph->tape.replay(inputs, true), graph->notes};
+      return {graph->tape.replay(inputs), graph->notes};
     } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch)
       // The function may do something else for these shapes, or will say what is wrong with them.
     }

@@ -11,7 +11,8 @@
 namespace brazen {
 namespace {
 
-/// Its inputs are the function's arguments and then its results, which are its outputs.
+/// Its inputs are the function's arguments and then its results, which are its outputs. Its
+/// parameter is the number of results.
 constinit Op kCustom{"Custom"};
 
 struct Custom : Payload {
@@ -34,14 +35,18 @@ Arrays attach(const std::shared_ptr<Custom>& custom, const Arrays& arguments,
               const Arrays& results) {
   if (results.empty()) return {};
   Inputs inputs(arguments.begin(), arguments.end());
-  std::vector<Spec> specs;
-  for (const array& result : without_derivatives(results)) {
-    inputs.push_back(result);
-    specs.push_back({result.shape(), result.dtype()});
-  }
-  Params params;
+  for (const array& result : results) inputs.push_back(stop_gradient(result));
+  Params params = Params::of(std::ssize(results));
   params.payload = custom;
-  return brazen::make_tuple(kCustom, specs, std::move(inputs), std::move(params));
+  return apply_tuple("custom_function", kCustom, std::move(inputs), std::move(params));
+}
+
+Specs custom_infer(const Inference& in) {
+  Specs results;
+  for (int i = in.count() - static_cast<int>(in.params.as<int64_t>()); i < in.count(); ++i) {
+    results.push_back(in.spec(i));
+  }
+  return results;
 }
 
 const Custom& custom_of(const Call& call) { return call.params.payload_as<Custom>(); }
@@ -200,10 +205,13 @@ void custom_kernel(Task& task) {
   for (int i = 0; i < task.output_count(); ++i) task.alias(task.input(first_result + i), i);
 }
 
-const RegisterRules kRules(kCustom, {.vjp = custom_vjp,
+const RegisterRules kRules(kCustom, {.infer = custom_infer,
+                                     .arity = {1, kVariadic},
+                                     .vjp = custom_vjp,
                                      .jvp = custom_jvp,
                                      .vmap = custom_vmap,
-                                     .composite = custom_composite});
+                                     .composite = custom_composite,
+                                     .has_payload = true});
 const RegisterKernel kKernel(kCustom, custom_kernel);
 
 bool sends_or_receives(const Tape::Instruction& instruction) {

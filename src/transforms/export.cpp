@@ -130,7 +130,7 @@ Arrays ImportedFunction::operator()(const Arrays& args, const NamedArrays& kwarg
     if (arguments.suit(graph, graph.serves_any_shape)) {
       Tape tape = graph.tape;
       for (Tape::Instruction& instruction : tape.code) instruction.stream = current_stream();
-      return tape.replay(arguments.all, graph.serves_any_shape);
+      return tape.replay(arguments.all);
     }
     choices += "\n  " + signature_of(graph.inputs, graph.keywords);
     if (graph.wanted_shapeless && !graph.serves_any_shape) {

@@ -5,16 +5,15 @@
 #include <unordered_map>
 
 #include "brazen/elementwise.h"
+#include "core/ops/shape.h"
 #include "io/sink.h"
 #include "io/source.h"
 #include "io/text.h"
-#include "transforms/contracts.h"
 
 namespace brazen {
 namespace {
 
 constexpr std::string_view kMagic = "BRAZENFN";
-// Version 1 is the same but for the checksum of the constants, which it lacks.
 constexpr int64_t kVersion = 2;
 
 struct Header {
@@ -96,7 +95,7 @@ class Encoder {
     put_list(instruction.operands);
     put(instruction.first_result);
     put_list(instruction.results);
-    put(instruction.is_tuple);
+    put(instruction.results.size() > 1);
   }
   void put(const FunctionFile::Graph& graph) {
     put_list(graph.keywords);
@@ -112,24 +111,33 @@ class Encoder {
   std::unordered_map<const Node*, int64_t> places_;
 };
 
+std::string text_of(std::span<const Spec> specs) {
+  constexpr size_t kShown = 8;
+  std::string text;
+  for (size_t i = 0; i < std::min(specs.size(), kShown); ++i) {
+    text += cat(i > 0 ? ", " : "", specs[i].dtype, " ", specs[i].shape);
+  }
+  return cat("[", text, specs.size() > kShown ? ", ...]" : "]");
+}
+
 /// Reads what Encoder wrote, checking that each value is defined once and before it is used, and
-/// that each instruction keeps its op's contract.
+/// that each instruction has the results that its op's rule gives.
 class Decoder {
  public:
   Decoder(const io::Source& source, std::string_view description)
       : source_(source), rest_(description) {}
 
-  FunctionFile read_file(int64_t data_offset, bool has_checksum) {
+  FunctionFile read_file(int64_t data_offset) {
     FunctionFile file;
     file.metadata = text();
-    read_constants(data_offset, has_checksum);
+    read_constants(data_offset);
     file.graphs = list<std::vector<FunctionFile::Graph>>(&Decoder::graph);
     expect(rest_.empty());
     return file;
   }
 
  private:
-  void read_constants(int64_t offset, bool has_checksum) {
+  void read_constants(int64_t offset) {
     DataChecksum checksum;
     for (const Spec& spec : list<std::vector<Spec>>(&Decoder::spec)) {
       const int64_t bytes = product(spec.shape) * size_of(spec.dtype);
@@ -138,12 +146,12 @@ class Decoder {
       const array constant =
           array::uninitialized(spec.shape, spec.dtype == bool_ ? uint8 : spec.dtype);
       source_.read(offset, bytes, constant.data());
-      if (has_checksum) checksum.add(constant.data(), bytes);
+      checksum.add(constant.data(), bytes);
       offset += bytes;
       constants_.push_back(astype(constant, spec.dtype));
     }
     io::Cursor end(source_, "the constants' checksum", offset);
-    if (has_checksum && end.read<uint64_t>() != checksum.value) {
+    if (end.read<uint64_t>() != checksum.value) {
       source_.reject("It is damaged: the checksum of its constants is wrong.");
     }
     if (end.position() != source_.size()) {
@@ -191,19 +199,17 @@ class Decoder {
     return result;
   }
 
-  struct Value {
-    OptionalArray stand_in;  ///< Has a shape and a dtype, and no data. Empty until it is defined.
-    bool varies = false;
-  };
+  enum class State : uint8_t { undefined, fixed, varies };
 
   int32_t define(int64_t number, const Spec& spec, bool varies) {
-    expect(number < std::ssize(values_) && !values_[number].stand_in);
-    values_[number] = {make_leaf({spec.dtype, spec.shape}), varies};
+    expect(number < std::ssize(states_) && states_[number] == State::undefined);
+    states_[number] = varies ? State::varies : State::fixed;
+    values_[number] = spec;
     return static_cast<int32_t>(number);
   }
   int32_t defined_value() {
     const int64_t number = number_below(std::ssize(values_));
-    expect(values_[number].stand_in.has_value());
+    expect(states_[number] != State::undefined);
     return static_cast<int32_t>(number);
   }
 
@@ -213,19 +219,33 @@ class Decoder {
     return {define(number, {value.shape(), value.dtype()}, false), value};
   }
 
-  void check_contract(const Tape::Instruction& instruction) const {
-    Inputs inputs;
-    for (const int32_t operand : instruction.operands) inputs.push_back(*values_[operand].stand_in);
-    if (keeps_contract(*instruction.op, instruction.params, inputs, instruction.results)) return;
-    constexpr size_t kShown = 8;
-    std::string given;
-    for (size_t i = 0; i < std::min(inputs.size(), kShown); ++i) {
-      given += cat(i > 0 ? ", " : "", inputs[i].dtype(), " ", inputs[i].shape());
+  /// Why an instruction is not one that a builder makes, or nothing if it is.
+  std::string fault_of(const Tape::Instruction& instruction) const {
+    // As with constants, only 0 and 1 are valid booleans.
+    if (instruction.op == &op::kView && instruction.results[0].dtype == bool_) {
+      return "A file cannot view bytes as booleans.";
     }
-    const Spec& result = instruction.results[0];
+    try {
+      const Specs results = instruction.infer(values_);
+      const bool agree = std::ranges::equal(
+          results, instruction.results,
+          [](const Spec& a, const Spec& b) { return a.shape == b.shape && a.dtype == b.dtype; });
+      return agree ? "" : cat("It gives ", text_of(results), ".");
+    } catch (const std::logic_error& error) {
+      return error.what();
+    } catch (const std::runtime_error& error) {
+      return error.what();
+    }
+  }
+
+  void check(const Tape::Instruction& instruction) const {
+    const std::string fault = fault_of(instruction);
+    if (fault.empty()) return;
+    Specs inputs;
+    for (const int32_t operand : instruction.operands) inputs.push_back(values_[operand]);
     source_.reject("Its graph is not valid: ", instruction.op->name, " with the parameters ",
-                   dims(instruction.params.list(), 0), " cannot make ", result.dtype, " ",
-                   result.shape, " from [", given, inputs.size() > kShown ? ", ...]." : "].");
+                   dims(instruction.params.words, 0), " cannot make ", text_of(instruction.results),
+                   " from ", text_of(inputs), ". ", fault);
   }
 
   Tape::Instruction instruction() {
@@ -234,17 +254,17 @@ class Decoder {
     if (result.op == nullptr) {
       source_.reject("It uses the op ", io::quote(name), ", which this version of Brazen lacks.");
     }
-    if (!has_contract(*result.op))
+    if (result.op->rules->has_payload)
       source_.reject("It uses the op ", name, ", which no file can hold.");
     result.params = Params::list_of(list<Shape>(&Decoder::number));
     result.operands = list<decltype(result.operands)>(&Decoder::defined_value);
-    result.varies = std::ranges::any_of(result.operands,
-                                        [this](int32_t value) { return values_[value].varies; });
+    result.varies = std::ranges::any_of(
+        result.operands, [this](int32_t value) { return states_[value] == State::varies; });
     result.first_result = static_cast<int32_t>(number_below(std::ssize(values_)));
     result.results = list<std::vector<Spec>>(&Decoder::spec);
-    result.is_tuple = number() != 0;
-    expect(result.is_tuple ? result.results.size() > 1 : result.results.size() == 1);
-    check_contract(result);
+    const bool is_tuple = number() != 0;
+    expect(is_tuple ? result.results.size() > 1 : result.results.size() == 1);
+    check(result);
     for (int64_t i = 0; i < std::ssize(result.results); ++i) {
       define(result.first_result + i, result.results[i], result.varies);
     }
@@ -263,20 +283,23 @@ class Decoder {
     tape.value_count = static_cast<int32_t>(
         number_below(std::min<int64_t>(tape.input_count + std::ssize(rest_), INT32_MAX)));
     values_.assign(tape.value_count, {});
+    states_.assign(tape.value_count, State::undefined);
     for (int32_t input = 0; input < tape.input_count; ++input)
       define(input, result.inputs[input], true);
     tape.constants = list<std::vector<Tape::Constant>>(&Decoder::constant);
     tape.code = list<std::vector<Tape::Instruction>>(&Decoder::instruction);
     tape.outputs = list<std::vector<int32_t>>(&Decoder::defined_value);
     expect(result.keywords.size() <= result.inputs.size() &&
-           (!result.serves_any_shape || tape.has_shape_rules()));
+           !(result.serves_any_shape && tape.fixes_lengths()));
     return result;
   }
 
   const io::Source& source_;
   std::string_view rest_;
   Arrays constants_;
-  std::vector<Value> values_;  // Of the graph being read.
+  // For each value of the graph being read.
+  std::vector<Spec> values_;
+  std::vector<State> states_;
 };
 
 }  // namespace
@@ -302,17 +325,16 @@ FunctionFile read_function_file(const InputFile& file) {
   const io::Source source("import_function", file);
   source.require_magic(kMagic, "Brazen function");
   const auto header = io::Cursor(source, "the header").read<Header>();
-  if (header.version < 1 || header.version > kVersion) {
+  if (header.version != kVersion) {
     source.reject("Its format has version ", header.version,
-                  ", and this Brazen reads versions 1 to ", kVersion, ".");
+                  ", and this Brazen reads only version ", kVersion, ".");
   }
   const std::string description =
       source.read_string(sizeof(Header), header.description_bytes, "the description");
   if (checksum(description) != header.description_checksum)
     source.reject("It is damaged: its checksum is wrong.");
   return Decoder(source, description)
-      .read_file(static_cast<int64_t>(sizeof(Header)) + header.description_bytes,
-                 header.version > 1);
+      .read_file(static_cast<int64_t>(sizeof(Header)) + header.description_bytes);
 }
 
 }  // namespace brazen

@@ -94,16 +94,13 @@ class Recorder {
   }
 
   int32_t add_instruction(Node& node, bool varies) {
-    Tape::Instruction instruction{.op = node.op,
-                                  .params = node.params,
-                                  .stream = node.stream,
-                                  .is_tuple = !node.tuple.empty(),
-                                  .varies = varies};
+    Tape::Instruction instruction{
+        .op = node.op, .params = node.params, .stream = node.stream, .varies = varies};
     for (const array& input : node.inputs) instruction.operands.push_back(number_of(input));
     instruction.first_result = result_.tape.value_count;
     // Rules need all of a tuple's outputs, even those that the function dropped.
     const array handle = array::share(&node);
-    for (const array& output : instruction.is_tuple ? project(handle) : Arrays{handle}) {
+    for (const array& output : node.tuple.empty() ? Arrays{handle} : project(handle)) {
       instruction.results.push_back({free_shape(output), output.dtype()});
       add_value(output);
     }
@@ -152,19 +149,19 @@ Recording record(const Trace& trace, const Arrays& inputs, const Arrays& outputs
 }
 
 void apply(const Tape::Instruction& instruction, Inputs operands,
-           std::vector<OptionalArray>& values, bool reshaped) {
+           std::vector<OptionalArray>& values) {
   const StreamScope scope(instruction.stream);
   const Op& op = *instruction.op;
-  if (instruction.is_tuple) {
-    std::ranges::move(make_tuple(op, instruction.results, std::move(operands), instruction.params),
-                      values.begin() + instruction.first_result);
+  const std::string_view name = label_of(op, instruction.params);
+  const Spec& requested = instruction.results[0];
+  if (instruction.results.size() == 1) {
+    values[instruction.first_result] =
+        apply_op(name, op, std::move(operands), Params(instruction.params), requested);
     return;
   }
-  const Spec& spec = instruction.results[0];
-  Shape shape =
-      reshaped && instruction.varies ? op.rules->shape(instruction.params, operands) : spec.shape;
-  values[instruction.first_result] =
-      make_node(op, std::move(shape), spec.dtype, std::move(operands), instruction.params);
+  std::ranges::move(
+      apply_tuple(name, op, std::move(operands), Params(instruction.params), requested),
+      values.begin() + instruction.first_result);
 }
 
 std::string_view label_of(const Op& op, const Params& params) {
@@ -181,18 +178,37 @@ std::vector<OptionalArray> Tape::initial_values(const Arrays& inputs) const {
   return values;
 }
 
-Arrays Tape::replay(const Arrays& inputs, bool reshaped) const {
+Arrays Tape::replay(const Arrays& inputs) const {
   std::vector<OptionalArray> values = initial_values(inputs);
   for (const Instruction& instruction : code) {
-    apply(instruction, pick<Inputs>(values, instruction.operands), values, reshaped);
+    apply(instruction, pick<Inputs>(values, instruction.operands), values);
   }
   return pick<Arrays>(values, outputs);
 }
 
-bool Tape::has_shape_rules() const {
-  return std::ranges::all_of(code, [](const Instruction& instruction) {
-    return !instruction.varies ||
-           (!instruction.is_tuple && instruction.op->rules->shape != nullptr);
+Specs Tape::Instruction::infer(std::span<const Spec> values) const {
+  SmallVector<const Spec*, 8> inputs;
+  for (const int32_t operand : operands) inputs.push_back(&values[operand]);
+  return brazen::infer({InputSpecs(inputs), label_of(*op, params), *op, params, results[0]});
+}
+
+Tape Tape::with_shapes(std::span<const Spec> inputs) const {
+  std::vector<Spec> values(inputs.begin(), inputs.end());
+  values.resize(value_count);
+  for (const auto& [number, value] : constants) values[number] = {free_shape(value), value.dtype()};
+  Tape tape = *this;
+  for (Instruction& instruction : tape.code) {
+    const Specs results = instruction.infer(values);
+    for (const Spec& result : results) checked_size(instruction.op->name, result.shape);
+    std::ranges::copy(results, instruction.results.begin());
+    std::ranges::copy(results, values.begin() + instruction.first_result);
+  }
+  return tape;
+}
+
+bool Tape::fixes_lengths() const {
+  return std::ranges::any_of(code, [](const Instruction& instruction) {
+    return instruction.varies && instruction.op->rules->fixes_lengths;
   });
 }
 

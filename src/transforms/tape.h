@@ -18,8 +18,10 @@ struct Tape {
     SmallVector<int32_t, 4> operands;
     int32_t first_result;
     std::vector<Spec> results;
-    bool is_tuple;
     bool varies;  ///< It depends on an input.
+
+    /// The results that the op's rule gives, from the spec of each of the tape's values.
+    Specs infer(std::span<const Spec> values) const;
   };
   /// A value that does not depend on the inputs.
   struct Constant {
@@ -36,11 +38,15 @@ struct Tape {
   /// A slot for each value, with the inputs and constants filled in.
   std::vector<OptionalArray> initial_values(const Arrays& inputs) const;
 
-  /// Builds the graph again on other inputs. If `reshaped`, shapes come from the ops' shape rules.
-  Arrays replay(const Arrays& inputs, bool reshaped = false) const;
+  /// Builds the graph again on other inputs. Each op's rule checks them and gives its shapes.
+  Arrays replay(const Arrays& inputs) const;
 
-  /// Whether `replay` can serve inputs of other shapes.
-  bool has_shape_rules() const;
+  /// The tape that `replay` would follow for such inputs, found without making nodes. Like it, this
+  /// throws std::invalid_argument if an op cannot take their lengths.
+  Tape with_shapes(std::span<const Spec> inputs) const;
+
+  /// Whether an op that depends on the inputs holds for their recorded lengths alone.
+  bool fixes_lengths() const;
 };
 
 /// A tape, with the array that each of its values was when the function ran.
@@ -61,7 +67,7 @@ Recording record(const Trace& trace, const Arrays& inputs, const Arrays& outputs
 
 /// Makes the nodes of one instruction from `operands`, and stores them in `values`.
 void apply(const Tape::Instruction& instruction, Inputs operands,
-           std::vector<OptionalArray>& values, bool reshaped = false);
+           std::vector<OptionalArray>& values);
 
 /// An op's name for people: for an elementwise op, its scalar function's.
 std::string_view label_of(const Op& op, const Params& params);

@@ -8,7 +8,7 @@ import brazen.core as mx
 from brazen import nn
 from support.mlx_wheel import assert_matches_wheel
 
-STORED = Path(__file__).parent / "version1.brazenfn"
+STORED = Path(__file__).parent / "version2.brazenfn"
 
 
 @pytest.fixture
@@ -70,12 +70,18 @@ def test_a_model_round_trips_and_its_graphs_share_constants(path):
     assert sizes[1] < 1.9 * sizes[0]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_stored_files_still_open(version):
-    """Each was written from `small_model` when its format was new, and is never regenerated."""
+def test_a_stored_model_still_opens():
+    """It was written from `small_model` when its format was new, and is never regenerated."""
     tokens = mx.array([4, 0, 8])
-    stored = mx.import_function(STORED.with_stem(f"version{version}"))
+    stored = mx.import_function(STORED)
     np.testing.assert_allclose(stored(tokens)[0], small_model()(tokens), 1e-5)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_other_versions_are_refused(version):
+    whole = STORED.read_bytes()
+    with pytest.raises(RuntimeError, match=f"has version {version}, .* reads only version 2"):
+        mx.import_function(io.BytesIO(whole[:8] + bytes([version]) + whole[9:]))
 
 
 def test_an_imported_function_can_be_transformed(path):
@@ -99,7 +105,7 @@ def test_damage_is_an_error(path):
     mx.export_function(path, lambda x: x * mx.array([1.0, 2.0]), mx.zeros(2))
     whole = Path(path).read_bytes()
     damaged = [whole[:length] for length in range(len(whole))]
-    damaged += [whole + b"\n", whole[:8] + b"\1" + whole[9:], STORED.read_bytes() + b"\n"]
+    damaged += [whole + b"\n"]
     for at in range(len(whole)):
         damaged.append(whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :])
     for data in damaged:

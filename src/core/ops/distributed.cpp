@@ -36,12 +36,7 @@ Params collective_params(const CollectiveParams& head, const comm::Group& group)
   return params;
 }
 
-const comm::Group& group_of(const Params& params) {
-  // An exported function can name this op, but cannot bring a payload.
-  const auto* ranks = dynamic_cast<const Ranks*>(params.payload.get());
-  if (ranks == nullptr) fail<std::runtime_error>("distributed", "A collective has no group.");
-  return ranks->group;
-}
+const comm::Group& group_of(const Params& params) { return params.payload_as<Ranks>().group; }
 
 // No input is donated: a peer can fail half way, and the input must survive that.
 void run_collective(Task& task, comm::Group (*to_call)(const comm::Group&)) {

@@ -17,6 +17,31 @@ Shape in_blocks(const Shape& shape, int64_t block) {
               {ceil_div(shape[shape.size() - 2], block), ceil_div(shape.back(), block)});
 }
 
+void require_block_size(int64_t block) {
+  if (block != 32 && block != 64) fail(kName, "block_size must be 32 or 64, but is ", block, ".");
+}
+
+Specs block_masked_mm_infer(const Inference& in) {
+  const int64_t block = in.params.as<op::BlockMaskedMmParams>().block_size;
+  require_block_size(block);
+  const Shape shape = product_shape(in.name, in.shape(kLeft), in.shape(kRight));
+  const Dtype dtype = in.dtype(kLeft);
+  require_factors(in, 2, dtype, DtypeCategory::floating);
+  require_narrow_float(in.name, "The inputs", dtype);
+  const auto require_mask = [&](Input mask, const Shape& matrices) {
+    const Shape blocks = in_blocks(join(dims(shape, 0, -2), dims(matrices, -2)), block);
+    if (in.dtype(mask) != bool_) require_dtype(in, mask, mask + 1, dtype);
+    if (dims(in.shape(mask), -2) != dims(blocks, -2) || !broadcasts_to(in.shape(mask), blocks)) {
+      fail(in.name, "A mask of shape ", in.shape(mask), " does not suit the blocks' shape ", blocks,
+           ".");
+    }
+  };
+  require_mask(kOutMask, shape);
+  require_mask(kLeftMask, in.shape(kLeft));
+  require_mask(kRightMask, in.shape(kRight));
+  return {shape, dtype};
+}
+
 /// A mask with its last two axes spelled out for the blocks of `matrices`, or one that is all on.
 array fitted(std::string_view what, const OptionalArray& mask, const Shape& matrices, int64_t block,
              Dtype dtype) {
@@ -83,7 +108,9 @@ Derivatives block_masked_mm_vjp(const Call& call, std::span<const array> cotange
   return result;
 }
 
-const RegisterRules kBlockMaskedMm(op::kBlockMaskedMm, {.vjp = block_masked_mm_vjp,
+const RegisterRules kBlockMaskedMm(op::kBlockMaskedMm, {.infer = block_masked_mm_infer,
+                                                        .arity = {5},
+                                                        .vjp = block_masked_mm_vjp,
                                                         .jvp = multilinear_jvp,
                                                         .vmap = batched_product_vmap});
 
@@ -92,11 +119,9 @@ const RegisterRules kBlockMaskedMm(op::kBlockMaskedMm, {.vjp = block_masked_mm_v
 array block_masked_mm(const array& a, const array& b, int block_size, const OptionalArray& mask_out,
                       const OptionalArray& mask_lhs, const OptionalArray& mask_rhs) {
   if (!mask_out && !mask_lhs && !mask_rhs) return matmul(a, b);
-  if (block_size != 32 && block_size != 64) {
-    fail(kName, "block_size must be 32 or 64, but is ", block_size, ".");
-  }
+  require_block_size(block_size);
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  const Factors factors(kName, a, b, dtype, DtypeCategory::floating);
+  const Factors factors(kName, a, b, dtype);
   const Shape shape = product_shape(kName, factors.a.shape(), factors.b.shape());
   const auto batch_of = [&](const array& factor) {
     return join(dims(shape, 0, -2), dims(factor.shape(), -2));
@@ -109,9 +134,9 @@ array block_masked_mm(const array& a, const array& b, int block_size, const Opti
                                  scaled_by_blocks(factors.b, right, block_size));
     return factors.restore(scaled_by_blocks(product, out, block_size));
   }
-  return factors.restore(make_node(op::kBlockMaskedMm, shape, dtype,
-                                   {factors.a, factors.b, out, left, right},
-                                   Params::of(op::BlockMaskedMmParams{block_size})));
+  return factors.restore(apply_op(kName, op::kBlockMaskedMm,
+                                  {factors.a, factors.b, out, left, right},
+                                  Params::of(op::BlockMaskedMmParams{block_size})));
 }
 
 }  // namespace brazen

@@ -14,8 +14,7 @@ using op::ConvAxis;
 using op::ConvGeometry;
 
 array make_conv(std::string_view op, const array& x, const array& w, const ConvGeometry& geometry) {
-  return make_node(op::kConv, geometry.output_shape(op, free_shape(x), free_shape(w)), x.dtype(),
-                   {x, w}, geometry.params());
+  return apply_op(op, op::kConv, {x, w}, geometry.params());
 }
 
 /// A convolution whose far padding is whatever gives it these spatial lengths.
@@ -100,13 +99,16 @@ Arrays conv_vmap(const Call& call, const Batch& batch) {
   return {moveaxis(split_off(out, -1, batch.size), -2, 0)};
 }
 
-Shape conv_shape(const Params& params, std::span<const array> inputs) {
-  return ConvGeometry::of(params).output_shape("conv", free_shape(inputs[0]),
-                                               free_shape(inputs[1]));
+Specs conv_infer(const Inference& in) {
+  require_factors(in, 2, in.dtype(0), DtypeCategory::inexact);
+  return {ConvGeometry::of(in.params).output_shape(in.name, in.shape(0), in.shape(1)), in.dtype(0)};
 }
 
-const RegisterRules kConv(
-    op::kConv, {.vjp = conv_vjp, .jvp = multilinear_jvp, .vmap = conv_vmap, .shape = conv_shape});
+const RegisterRules kConv(op::kConv, {.infer = conv_infer,
+                                      .arity = {2},
+                                      .vjp = conv_vjp,
+                                      .jvp = multilinear_jvp,
+                                      .vmap = conv_vmap});
 
 /// One call of a public function: its checked operands, and its settings for each axis.
 class Convolution {

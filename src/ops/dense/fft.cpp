@@ -16,13 +16,25 @@ using op::FftKind;
 using op::FftParams;
 using enum FftKind;
 
+Specs fft_infer(const Inference& in) {
+  const auto params = in.params.as<FftParams>();
+  require_choice(in, "The kind of transform", params.kind, forward, real_inverse);
+  require_dtype(in, 0, 1, params.input_dtype());
+  Shape shape = in.shape(0);
+  if (params.axis >= 0 || params.axis < -in.ndim(0) || params.n < 1 ||
+      shape.end()[params.axis] != params.input_length()) {
+    fail(in.name, "A transform of length ", params.n, " does not suit axis ", params.axis,
+         " of shape ", shape, ".");
+  }
+  shape.end()[params.axis] = params.output_length();
+  checked_size(in.name, shape);
+  return {shape, params.output_dtype()};
+}
+
 array make_fft(const array& a, const FftParams& params) {
   const int axis = normalize_axis("fft", params.axis, a.ndim());
   const array input = with_length(astype(a, params.input_dtype()), axis, params.input_length());
-  Shape shape = input.shape();
-  shape[axis] = params.output_length();
-  checked_size("fft", shape);
-  return make_node(op::kFft, std::move(shape), params.output_dtype(), {input}, Params::of(params));
+  return apply_op("fft", op::kFft, {input}, Params::of(params));
 }
 
 /// How many terms of the whole spectrum each term of a half spectrum stands for.
@@ -48,11 +60,11 @@ Derivatives fft_vjp(const Call& call, std::span<const array> cotangents, const I
   return {make_fft(cotangents[0], params)};
 }
 
-Arrays fft_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply(batch.inputs, join({batch.size}, call.output().shape()))};
-}
-
-const RegisterRules kFft(op::kFft, {.vjp = fft_vjp, .vmap = fft_vmap, .linear_inputs = 1});
+const RegisterRules kFft(op::kFft, {.infer = fft_infer,
+                                    .vjp = fft_vjp,
+                                    .vmap = leading_axes_vmap,
+                                    .linear_inputs = 1,
+                                    .fixes_lengths = true});
 
 /// The power of the length that multiplies a transform.
 double norm_exponent(std::string_view op, std::string_view norm, bool is_inverse) {

@@ -13,18 +13,39 @@
 namespace brazen {
 namespace {
 
-void require_integers(std::string_view op, std::string_view what, const array& a) {
-  if (!is_integer(a.dtype())) fail(op, what, " must be integers, but have dtype ", a.dtype(), ".");
+/// What the two ops ask of their factors, which have `ndim` axes. Gives one product's shape.
+Shape matrix_shape(const Inference& in, int ndim) {
+  const Shape &a = in.shape(0), &b = in.shape(1);
+  if (in.ndim(0) != ndim || in.ndim(1) != ndim) {
+    fail(in.name, "Both inputs must be ", ndim == 2 ? "" : "stacks of ",
+         "matrices, but their shapes are ", a, " and ", b, ".");
+  }
+  Shape shape = product_shape(in.name, dims(a, -2), dims(b, -2));
+  require_factors(in, 2, in.dtype(0), DtypeCategory::floating);
+  return shape;
+}
+
+Specs gather_mm_infer(const Inference& in) {
+  const Shape matrix = matrix_shape(in, 3);
+  for (const int input : {2, 3}) require_integers(in.name, "The indices", in.dtype(input));
+  return {join(broadcast_shapes(in.name, in.shape(2), in.shape(3)), matrix), in.dtype(0)};
+}
+
+Specs segmented_mm_infer(const Inference& in) {
+  const Shape matrix = matrix_shape(in, 2);
+  const Shape& segments = in.shape(2);
+  require_integers(in.name, "The segments", in.dtype(2));
+  if (segments.empty() || segments.back() != 2) {
+    fail(in.name, "The segments must have shape (..., 2), but have ", segments, ".");
+  }
+  return {join(dims(segments, 0, -1), matrix), in.dtype(0)};
 }
 
 /// The matrices of `a` along one axis.
 array as_stack(const array& a) { return a.ndim() == 2 ? expand_dims(a, 0) : flatten(a, 0, -3); }
 
 array indices_or_all(const OptionalArray& indices, const array& a) {
-  if (indices) {
-    require_integers("gather_mm", "The indices", *indices);
-    return *indices;
-  }
+  if (indices) return *indices;
   const Shape batch = dims(a.shape(), 0, -2);
   return reshape(arange(product(batch), int64), batch);
 }
@@ -85,9 +106,14 @@ Derivatives segmented_mm_vjp(const Call& call, std::span<const array> cotangents
   return result;
 }
 
-const RegisterRules kGatherMm(op::kGatherMm, {.vjp = gather_mm_vjp, .jvp = multilinear_jvp});
-const RegisterRules kSegmentedMm(op::kSegmentedMm,
-                                 {.vjp = segmented_mm_vjp, .jvp = multilinear_jvp});
+const RegisterRules kGatherMm(op::kGatherMm, {.infer = gather_mm_infer,
+                                              .arity = {4},
+                                              .vjp = gather_mm_vjp,
+                                              .jvp = multilinear_jvp});
+const RegisterRules kSegmentedMm(op::kSegmentedMm, {.infer = segmented_mm_infer,
+                                                    .arity = {3},
+                                                    .vjp = segmented_mm_vjp,
+                                                    .jvp = multilinear_jvp});
 
 }  // namespace
 
@@ -95,28 +121,16 @@ array gather_mm(const array& a, const array& b, const OptionalArray& lhs_indices
                 const OptionalArray& rhs_indices, bool /*sorted_indices*/) {
   if (!lhs_indices && !rhs_indices) return matmul(a, b);
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  const Factors factors("gather_mm", a, b, dtype, DtypeCategory::floating);
+  const Factors factors("gather_mm", a, b, dtype);
   const array lefts = indices_or_all(lhs_indices, factors.a);
   const array rights = indices_or_all(rhs_indices, factors.b);
-  const Shape shape = join(broadcast_shapes("gather_mm", lefts.shape(), rights.shape()),
-                           {factors.a.shape(-2), factors.b.shape(-1)});
-  return factors.restore(make_node(op::kGatherMm, shape, dtype,
-                                   {as_stack(factors.a), as_stack(factors.b), lefts, rights}));
+  return factors.restore(apply_op("gather_mm", op::kGatherMm,
+                                  {as_stack(factors.a), as_stack(factors.b), lefts, rights}));
 }
 
 array segmented_mm(const array& a, const array& b, const array& segments) {
-  if (a.ndim() != 2 || b.ndim() != 2) {
-    fail("segmented_mm", "Both inputs must be matrices, but their shapes are ", a.shape(), " and ",
-         b.shape(), ".");
-  }
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  const Factors factors("segmented_mm", a, b, dtype, DtypeCategory::floating);
-  require_integers("segmented_mm", "The segments", segments);
-  if (segments.ndim() == 0 || segments.shape(-1) != 2) {
-    fail("segmented_mm", "The segments must have shape (..., 2), but have ", segments.shape(), ".");
-  }
-  return make_node(op::kSegmentedMm, join(dims(segments.shape(), 0, -1), {a.shape(0), b.shape(1)}),
-                   dtype, {factors.a, factors.b, segments});
+  return apply_op("segmented_mm", op::kSegmentedMm, {astype(a, dtype), astype(b, dtype), segments});
 }
 
 }  // namespace brazen

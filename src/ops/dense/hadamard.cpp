@@ -13,20 +13,29 @@
 namespace brazen {
 namespace {
 
+constexpr std::string_view kName = "hadamard_transform";
+
+Specs hadamard_infer(const Inference& in) {
+  in.params.as<op::HadamardParams>();
+  require_float_rows(in);
+  if (!std::has_single_bit(static_cast<uint64_t>(in.shape(0).back()))) {
+    fail(in.name, "The last axis of shape ", in.shape(0), " is not a power of two.");
+  }
+  return like_first_input(in);
+}
+
 /// The matrix is symmetric, so the op is its own transpose.
 Derivatives hadamard_vjp(const Call& call, std::span<const array> cotangents, const InputMask&) {
-  return {call.reapply({cotangents[0]}, cotangents[0].shape())};
+  return {call.reapply({cotangents[0]})};
 }
 
-Arrays hadamard_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply(batch.inputs, batch.inputs[0].shape())};
-}
-
-const RegisterRules kHadamard(op::kHadamard,
-                              {.vjp = hadamard_vjp, .vmap = hadamard_vmap, .linear_inputs = 1});
+const RegisterRules kHadamard(op::kHadamard, {.infer = hadamard_infer,
+                                              .vjp = hadamard_vjp,
+                                              .vmap = leading_axes_vmap,
+                                              .linear_inputs = 1});
 
 array walsh(const array& a, double scale) {
-  return make_node(op::kHadamard, a.shape(), a.dtype(), {a}, Params::of(op::HadamardParams{scale}));
+  return apply_op(kName, op::kHadamard, {a}, Params::of(op::HadamardParams{scale}));
 }
 
 /// Paley's second construction, from the squares modulo 5.
@@ -68,7 +77,6 @@ array small_matrix(int64_t order) {
 }  // namespace
 
 array hadamard_transform(const array& a, std::optional<double> scale) {
-  constexpr std::string_view kName = "hadamard_transform";
   if (a.size() == 0) fail(kName, "The input must not be empty, but its shape is ", a.shape(), ".");
   if (a.itemsize() == 8 && is_inexact(a.dtype())) {
     fail(kName, "Cannot transform ", a.dtype(), "; convert the input to float32.");

@@ -9,9 +9,16 @@
 #include "ops/dense/matmul.h"
 
 namespace brazen {
+namespace {
+
+[[noreturn]] void refuse_shapes(std::string_view op, const Shape& a, const Shape& b) {
+  fail(op, "Cannot multiply shapes ", a, " and ", b, ": the inner lengths differ.");
+}
+
+}  // namespace
 
 Factors::Factors(std::string_view op, const array& left, const array& right, Dtype dtype,
-                 DtypeCategory category, bool reads_halves)
+                 bool reads_halves)
     : a(left), b(right), left_is_vector(left.ndim() == 1), right_is_vector(right.ndim() == 1) {
   const Shape& first = free_shape(left);
   const Shape& second = free_shape(right);
@@ -19,11 +26,10 @@ Factors::Factors(std::string_view op, const array& left, const array& right, Dty
     fail(op, "Both inputs need at least one axis, but their shapes are ", first, " and ", second,
          ".");
   }
-  if (first.back() != second[right_is_vector ? 0 : second.size() - 2]) {
-    fail(op, "Cannot multiply shapes ", first, " and ", second, ": the inner lengths differ.");
-  }
-  if (!issubdtype(dtype, category)) {
-    fail(op, "Cannot multiply in ", dtype, "; convert the inputs to a floating dtype.");
+  // The op's rule would show a vector as the matrix that stands for it.
+  if ((left_is_vector || right_is_vector) &&
+      first.back() != second[right_is_vector ? 0 : second.size() - 2]) {
+    refuse_shapes(op, first, second);
   }
   const auto promoted = [&](const array& factor) {
     const bool as_it_is = reads_halves && dtype == float32 && is_half(factor.dtype());
@@ -39,13 +45,18 @@ array Factors::restore(const array& result) const {
 }
 
 Shape product_shape(std::string_view op, const Shape& a, const Shape& b) {
-  if (a.size() < 2 || b.size() < 2 || a.back() != b[b.size() - 2]) {
-    fail(op, "Cannot multiply shapes ", a, " and ", b, ": the inner lengths differ.");
-  }
+  if (a.size() < 2 || b.size() < 2 || a.back() != b[b.size() - 2]) refuse_shapes(op, a, b);
   Shape shape = broadcast_shapes(op, dims(a, 0, -2), dims(b, 0, -2));
   shape.push_back(a[a.size() - 2]);
   shape.push_back(b.back());
   return shape;
+}
+
+void require_factors(const Inference& in, int count, Dtype dtype, DtypeCategory category) {
+  if (!issubdtype(dtype, category)) {
+    fail(in.name, "Cannot multiply in ", dtype, "; convert the inputs to a floating dtype.");
+  }
+  require_dtype(in, 0, count, dtype);
 }
 
 Derivatives multilinear_jvp(const Call& call, const Derivatives& tangents) {
@@ -54,7 +65,7 @@ Derivatives multilinear_jvp(const Call& call, const Derivatives& tangents) {
     if (!tangents[i] || !is_inexact(call.inputs[i].dtype())) continue;
     Inputs inputs(call.inputs.begin(), call.inputs.end());
     inputs[i] = *tangents[i];
-    const array term = call.reapply(std::move(inputs), call.output().shape());
+    const array term = call.reapply(std::move(inputs));
     total = total ? *total + term : term;
   }
   return {total};
@@ -68,26 +79,32 @@ Arrays batched_product_vmap(const Call& call, const Batch& batch) {
   if (!batch.batched[0] && !batch.batched[1]) {
     inputs[0] = broadcast_to(inputs[0], join({batch.size}, dims(inputs[0].shape(), 1)));
   }
-  return {call.reapply(std::move(inputs), join({batch.size}, call.output().shape()))};
+  return {call.reapply(std::move(inputs))};
 }
 
 namespace {
 
-Shape matmul_shape(const Params& /*params*/, std::span<const array> inputs) {
-  const bool adds = inputs.size() > 2;
-  Shape shape =
-      product_shape(adds ? "addmm" : "matmul", free_shape(inputs[0]), free_shape(inputs[1]));
-  if (adds && !broadcasts_to(free_shape(inputs[2]), shape)) {
-    fail("addmm", "Cannot broadcast c, of shape ", free_shape(inputs[2]),
-         ", to the product's shape ", shape, ".");
+void require_addend(std::string_view op, const Shape& c, const Shape& product) {
+  if (!broadcasts_to(c, product)) {
+    fail(op, "Cannot broadcast c, of shape ", c, ", to the product's shape ", product, ".");
   }
-  return shape;
 }
 
-array make_matmul(Inputs inputs, Dtype dtype, double alpha, double beta = 0) {
-  Shape shape = matmul_shape({}, inputs);
-  return make_node(op::kMatmul, std::move(shape), dtype, std::move(inputs),
-                   Params::of(op::MatmulParams{alpha, beta}));
+Specs matmul_infer(const Inference& in) {
+  in.params.as<op::MatmulParams>();
+  const Dtype dtype = in.requested.dtype;
+  Specs results(product_shape(in.name, in.shape(0), in.shape(1)), dtype);
+  bool mixes = is_narrow_float(dtype);
+  for (int i = 0; i < in.count(); ++i) mixes &= is_narrow_float(in.dtype(i));
+  if (!mixes) require_factors(in, in.count(), dtype, DtypeCategory::inexact);
+  if (in.count() > 2) require_addend(in.name, in.shape(2), results[0].shape);
+  return results;
+}
+
+array make_matmul(Inputs&& inputs, Dtype dtype, double alpha, double beta = 0,
+                  std::string_view op = "matmul") {
+  return apply_op(op, op::kMatmul, std::move(inputs), Params::of(op::MatmulParams{alpha, beta}),
+                  {{}, dtype});
 }
 
 array adjoint(const array& a) {
@@ -144,10 +161,11 @@ Derivatives matmul_jvp(const Call& call, const Derivatives& tangents) {
   return {total};
 }
 
-const RegisterRules kMatmul(op::kMatmul, {.vjp = matmul_vjp,
+const RegisterRules kMatmul(op::kMatmul, {.infer = matmul_infer,
+                                          .arity = {2, 3},
+                                          .vjp = matmul_vjp,
                                           .jvp = matmul_jvp,
-                                          .vmap = batched_product_vmap,
-                                          .shape = matmul_shape});
+                                          .vmap = batched_product_vmap});
 
 /// The axes of `a` that are not in `summed`, and then those that are, each of them normalised.
 std::pair<Axes, Axes> split_axes(const array& a, const Axes& summed) {
@@ -186,23 +204,22 @@ array as_matrix(const array& a, const Axes& down, const Axes& across) {
 
 array matmul(const array& a, const array& b) {
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
-  const Factors factors("matmul", a, b, dtype, DtypeCategory::inexact, true);
+  const Factors factors("matmul", a, b, dtype, true);
   return factors.restore(make_matmul({factors.a, factors.b}, dtype, 1));
 }
 
 array addmm(const array& c, const array& a, const array& b, float alpha, float beta) {
   const Dtype dtype = promote_types(c.dtype(), promote_types(a.dtype(), b.dtype()));
-  const Factors factors("addmm", a, b, dtype, DtypeCategory::inexact, true);
+  const Factors factors("addmm", a, b, dtype, true);
   array addend = astype(c, dtype);
   if (factors.right_is_vector) addend = expand_dims(addend, -1);
   if (factors.left_is_vector && addend.ndim() > 0) addend = expand_dims(addend, -2);
-  Inputs inputs{factors.a, factors.b, addend};
-  if (beta == 0) {
-    // As in BLAS, c is then not read, so a NaN in it does no harm.
-    matmul_shape({}, inputs);
-    inputs.pop_back();
-  }
-  return factors.restore(make_matmul(std::move(inputs), dtype, alpha, beta));
+  // As in BLAS, c is not read if beta is zero, so a NaN in it does no harm.
+  Inputs inputs{factors.a, factors.b};
+  if (beta != 0) inputs.push_back(addend);
+  const array product = make_matmul(std::move(inputs), dtype, alpha, beta, "addmm");
+  if (beta == 0) require_addend("addmm", free_shape(addend), free_shape(product));
+  return factors.restore(product);
 }
 
 array inner(const array& a, const array& b) {

@@ -17,29 +17,57 @@ constexpr int kMaskInput = 3;
 
 int sinks_input(const op::AttentionParams& params) { return params.has_mask != 0 ? 4 : 3; }
 
-Shape attention_shape(const Params& words, std::span<const array> inputs) {
-  const auto params = words.as<op::AttentionParams>();
-  const Shape& q = free_shape(inputs[0]);
-  const Shape& k = free_shape(inputs[1]);
-  const Shape& v = free_shape(inputs[2]);
+/// How many inputs kAttention has.
+int input_count(const op::AttentionParams& params) {
+  return sinks_input(params) + int{params.has_sinks != 0};
+}
+
+/// Checks kAttention's inputs, which may have others after them, and gives its output's shape.
+Shape output_shape(const Inference& in, const op::AttentionParams& params) {
+  require_narrow_float(in.name, "The inputs", in.dtype(0));
+  require_dtype(in, 1, kMaskInput, in.dtype(0));
+  const bool hides = params.has_mask != 0 && in.dtype(kMaskInput) == bool_;
+  require_dtype(in, kMaskInput + int{hides}, in.count(), in.dtype(0));
+  if ((params.window <= 0 && params.window != -1) || params.window > INT32_MAX) {
+    fail(in.name, "window_size must be positive, or -1 for none, but is ", params.window, ".");
+  }
+  const Shape &q = in.shape(0), &k = in.shape(1), &v = in.shape(2);
   const auto require = [&](bool holds, std::string_view rule) {
-    if (!holds) fail(kName, rule, ", but the shapes are q ", q, ", k ", k, " and v ", v, ".");
+    if (!holds) fail(in.name, rule, ", but the shapes are q ", q, ", k ", k, " and v ", v, ".");
   };
   require(q.size() == 4 && k.size() == 4 && v.size() == 4, "Each input needs 4 axes");
   require(q[0] == k[0] && q[0] == v[0], "The batch sizes must agree");
   require(k[1] == v[1] && k[2] == v[2], "Keys and values must agree in heads and positions");
   require(q[3] == k[3], "Queries and keys must be equally wide");
   require(k[1] > 0 && q[1] % k[1] == 0, "The key heads must divide the query heads");
-  const Shape scores{q[0], q[1], q[2], k[2]};
-  if (params.has_mask != 0 && !broadcasts_to(free_shape(inputs[kMaskInput]), scores)) {
-    fail(kName, "Cannot broadcast a mask of shape ", free_shape(inputs[kMaskInput]),
-         " to the scores' shape ", scores, ".");
+  if (params.has_mask != 0) {
+    const Shape scores{q[0], q[1], q[2], k[2]};
+    if (!broadcasts_to(in.shape(kMaskInput), scores)) {
+      fail(in.name, "Cannot broadcast a mask of shape ", in.shape(kMaskInput),
+           " to the scores' shape ", scores, ".");
+    }
   }
-  if (params.has_sinks != 0 && !(free_shape(inputs[sinks_input(params)]) == Shape{q[1]})) {
-    fail(kName, "The sinks must have shape (", q[1], ",), but have ",
-         free_shape(inputs[sinks_input(params)]), ".");
+  if (params.has_sinks != 0 && in.shape(sinks_input(params)) != Shape{q[1]}) {
+    fail(in.name, "The sinks must have shape (", q[1], ",), but have ",
+         in.shape(sinks_input(params)), ".");
   }
   return {q[0], q[1], q[2], v[3]};
+}
+
+Specs attention_infer(const Inference& in) {
+  const auto params = in.params.as<op::AttentionParams>();
+  require_count(in, input_count(params));
+  return {output_shape(in, params), in.dtype(0)};
+}
+
+Specs attention_backward_infer(const Inference& in) {
+  const auto params = in.params.as<op::AttentionParams>();
+  const int own = input_count(params);
+  const bool has_output = in.count() > own + 1;
+  require_count(in, own + 1 + int{has_output});
+  const Shape output = output_shape(in, params);
+  for (int i = own; i < in.count(); ++i) require_spec(in, i, output, in.dtype(0));
+  return {in.spec(0), in.spec(1), in.spec(2), {dims(output, 0, 3), float32}};
 }
 
 /// Attention from simple ops, with the whole matrix of probabilities.
@@ -140,13 +168,7 @@ Derivatives attention_vjp(const Call& call, std::span<const array> cotangents,
     parts = {of.q, of.k, of.v, of.sink_shares};
     result[kMaskInput] = of.scores;
   } else {
-    const Dtype dtype = call.output().dtype();
-    parts = make_tuple(op::kAttentionBackward,
-                       {{inputs[0].shape(), dtype},
-                        {inputs[1].shape(), dtype},
-                        {inputs[2].shape(), dtype},
-                        {dims(inputs[0].shape(), 0, 3), float32}},
-                       inputs, call.params);
+    parts = apply_tuple(kName, op::kAttentionBackward, std::move(inputs), Params::of(params));
   }
   for (int i = 0; i < 3; ++i) {
     if (wanted[i]) result[i] = parts[i];
@@ -155,11 +177,14 @@ Derivatives attention_vjp(const Call& call, std::span<const array> cotangents,
   return result;
 }
 
-const RegisterRules kAttention(op::kAttention, {.vjp = attention_vjp,
-                                                .composite = attention_composite,
-                                                .shape = attention_shape});
+const RegisterRules kAttention(op::kAttention, {.infer = attention_infer,
+                                                .arity = {3, 5},
+                                                .vjp = attention_vjp,
+                                                .composite = attention_composite});
 const RegisterRules kAttentionBackward(op::kAttentionBackward,
-                                       {.composite = attention_backward_composite});
+                                       {.infer = attention_backward_infer,
+                                        .arity = {4, 7},
+                                        .composite = attention_backward_composite});
 
 /// A mask or the sinks as `dtype`, which they must not widen.
 array as_scores(std::string_view what, const array& a, Dtype dtype) {
@@ -176,10 +201,6 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
                                    int window_size, const AttentionMask& mask,
                                    const OptionalArray& sinks, bool /*force_fused*/) {
   const Dtype dtype = promote_types(q.dtype(), promote_types(k.dtype(), v.dtype()));
-  require_floating(kName, dtype);
-  if (window_size <= 0 && window_size != -1) {
-    fail(kName, "window_size must be positive, or -1 for none, but is ", window_size, ".");
-  }
   const array* mask_array = std::get_if<array>(&mask);
   const op::AttentionParams params{scale, std::holds_alternative<Causal>(mask), window_size,
                                    mask_array != nullptr, sinks.has_value()};
@@ -189,10 +210,11 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
                                                   : as_scores("mask", *mask_array, dtype));
   }
   if (sinks) inputs.push_back(as_scores("sinks", *sinks, dtype));
-  Params words = Params::of(params);
-  Shape shape = attention_shape(words, inputs);
-  if (dtype == float64) return Composed(params, inputs).output();
-  return make_node(op::kAttention, std::move(shape), dtype, std::move(inputs), std::move(words));
+  if (dtype == float64) {
+    check_as_float32(kName, op::kAttention, inputs, Params::of(params));
+    return Composed(params, inputs).output();
+  }
+  return apply_op(kName, op::kAttention, std::move(inputs), Params::of(params));
 }
 
 }  // namespace brazen::fast

@@ -12,17 +12,26 @@
 namespace brazen::fast {
 namespace {
 
-Shape cross_entropy_shape(const Params& /*params*/, std::span<const array> inputs) {
-  const Shape& logits = free_shape(inputs[0]);
-  const Shape& targets = free_shape(inputs[1]);
+constexpr std::string_view kName = "cross_entropy";
+
+Specs cross_entropy_infer(const Inference& in) {
+  require_narrow_float(in.name, "The logits", in.dtype(0));
+  require_integers(in.name, "The targets", in.dtype(1));
+  const Shape &logits = in.shape(0), &targets = in.shape(1);
   if (logits.empty() || logits.back() == 0) {
-    fail("cross_entropy", "Logits of shape ", logits, " have no classes.");
+    fail(in.name, "Logits of shape ", logits, " have no classes.");
   }
-  if (!(dims(logits, 0, -1) == targets)) {
-    fail("cross_entropy", "Logits of shape ", logits, " need targets of shape ",
-         dims(logits, 0, -1), ", but got ", targets, ".");
+  if (dims(logits, 0, -1) != targets) {
+    fail(in.name, "Logits of shape ", logits, " need targets of shape ", dims(logits, 0, -1),
+         ", but got ", targets, ".");
   }
-  return targets;
+  return {targets, float32};
+}
+
+Specs cross_entropy_backward_infer(const Inference& in) {
+  const Spec losses = cross_entropy_infer(in)[0];
+  require_spec(in, 2, losses.shape, losses.dtype);
+  return like_first_input(in);
 }
 
 /// `values` in the rows that are not ignored, and zero in the others.
@@ -51,8 +60,7 @@ Derivatives cross_entropy_vjp(const Call& call, std::span<const array> cotangent
                               const InputMask& /*wanted*/) {
   const array& logits = call.inputs[0];
   const auto backward = [&](const array& cotangent) {
-    return make_node(op::kCrossEntropyBackward, logits.shape(), logits.dtype(),
-                     {logits, call.inputs[1], cotangent});
+    return apply_op(kName, op::kCrossEntropyBackward, {logits, call.inputs[1], cotangent});
   };
   if (!needs_small_gradients(logits)) return {backward(cotangents[0]), std::nullopt};
   // Slopes lie within 1 of zero, so these fill float16's range. The product is never stored.
@@ -69,23 +77,23 @@ Arrays cross_entropy_backward_composite(const Call& /*call*/, const Arrays& inpu
   return {astype(multiply_no_nan(slopes, cotangent), inputs[0].dtype())};
 }
 
-const RegisterRules kCrossEntropy(op::kCrossEntropy, {.vjp = cross_entropy_vjp,
-                                                      .composite = cross_entropy_composite,
-                                                      .shape = cross_entropy_shape});
+const RegisterRules kCrossEntropy(op::kCrossEntropy, {.infer = cross_entropy_infer,
+                                                      .arity = {2},
+                                                      .vjp = cross_entropy_vjp,
+                                                      .composite = cross_entropy_composite});
 const RegisterRules kCrossEntropyBackward(op::kCrossEntropyBackward,
-                                          {.composite = cross_entropy_backward_composite});
+                                          {.infer = cross_entropy_backward_infer,
+                                           .arity = {3},
+                                           .composite = cross_entropy_backward_composite});
 
 }  // namespace
 
 array cross_entropy(const array& logits, const array& targets) {
-  require_floating("cross_entropy", logits.dtype());
-  if (!is_integer(targets.dtype())) {
-    fail("cross_entropy", "The targets must be integers, but have dtype ", targets.dtype(), ".");
+  if (logits.dtype() == float64) {
+    check_as_float32(kName, op::kCrossEntropy, Inputs{logits, targets});
+    return composed_cross_entropy(logits, targets);
   }
-  Inputs inputs{logits, targets};
-  Shape shape = cross_entropy_shape({}, inputs);
-  if (logits.dtype() == float64) return composed_cross_entropy(logits, targets);
-  return make_node(op::kCrossEntropy, std::move(shape), float32, std::move(inputs));
+  return apply_op(kName, op::kCrossEntropy, {logits, targets});
 }
 
 }  // namespace brazen::fast

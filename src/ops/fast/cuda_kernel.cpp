@@ -13,7 +13,20 @@ namespace {
 
 constexpr std::string_view kOp = "cuda_kernel";
 
-const RegisterRules kRules(op::kUserKernel, {});
+Specs user_kernel_infer(const Inference& in) {
+  const KernelLaunch& launch = in.params.payload_as<op::UserKernel>().launch;
+  Specs results;
+  for (const Shape& shape : launch.output_shapes) {
+    checked_size(in.name, shape);
+    results.push_back({shape, launch.output_dtypes[results.size()]});
+  }
+  return results;
+}
+
+const RegisterRules kRules(op::kUserKernel, {.infer = user_kernel_infer,
+                                             .arity = {0, kVariadic},
+                                             .fixes_lengths = true,
+                                             .has_payload = true});
 
 bool is_word_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
@@ -83,15 +96,9 @@ void check(const std::string& name, const KernelLaunch& launch) {
 }
 
 Arrays outputs_of(op::UserKernel kernel, const Arrays& inputs) {
-  std::vector<Spec> outputs;
-  for (const Shape& shape : kernel.launch.output_shapes) {
-    checked_size(kOp, shape);
-    outputs.push_back({shape, kernel.launch.output_dtypes[outputs.size()]});
-  }
   Params params;
   params.payload = std::make_shared<op::UserKernel>(std::move(kernel));
-  return brazen::make_tuple(op::kUserKernel, outputs, Inputs(inputs.begin(), inputs.end()),
-                            std::move(params));
+  return apply_tuple(kOp, op::kUserKernel, Inputs(inputs.begin(), inputs.end()), std::move(params));
 }
 
 op::UserKernel written(const KernelDefinition& definition, const Arrays& inputs,

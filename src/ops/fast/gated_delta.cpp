@@ -11,6 +11,28 @@ namespace {
 
 constexpr std::string_view kName = "gated_delta_update";
 
+/// The shape of the state, or an error if these are not queries, keys and values.
+Shape state_shape(const Shape& q, const Shape& k, const Shape& v) {
+  if (q.size() != 4 || v.size() != 4 || q != k || q[0] != v[0] || q[1] != v[1] || q[2] == 0 ||
+      v[2] % q[2] != 0) {
+    fail(kName, "Expected q and k of one shape (B, T, Hk, Dk), and v of shape (B, T, H, Dv) where ",
+         "Hk divides H, but got ", q, ", ", k, " and ", v, ".");
+  }
+  return {v[0], v[2], v[3], k[3]};
+}
+
+Specs gated_delta_infer(const Inference& in) {
+  require_dtype(in, 0, 3, float32);
+  const Shape state = state_shape(in.shape(0), in.shape(1), in.shape(2));
+  const Shape gates = dims(in.shape(2), 0, 3);
+  const bool gates_channels = dims(in.shape(3), 3) != Shape{1};
+  require_spec(in, 3, join(gates, {gates_channels ? state.back() : 1}), float32);
+  require_spec(in, 4, gates, float32);
+  require_spec(in, 5, state, float32);
+  require_spec(in, 6, dims(gates, 0, 2), bool_);
+  return {in.spec(2), in.spec(5)};
+}
+
 /// The recurrence, unrolled over time, on kGatedDelta's inputs.
 Arrays composed_gated_delta(std::span<const array> inputs) {
   const array& v = inputs[2];
@@ -43,7 +65,9 @@ Arrays gated_delta_composite(const Call& /*call*/, const Arrays& inputs) {
   return composed_gated_delta(inputs);
 }
 
-const RegisterRules kGatedDelta(op::kGatedDelta, {.composite = gated_delta_composite});
+const RegisterRules kGatedDelta(op::kGatedDelta, {.infer = gated_delta_infer,
+                                                  .arity = {7},
+                                                  .composite = gated_delta_composite});
 
 array fitted(std::string_view what, const array& a, const Shape& shape, Dtype dtype) {
   if (a.ndim() != std::ssize(shape) || !broadcasts_to(a.shape(), shape)) {
@@ -58,15 +82,10 @@ Arrays gated_delta_update(const array& q, const array& k, const array& v, const 
                           const array& beta, const OptionalArray& initial_state,
                           const OptionalArray& mask) {
   const Dtype dtype = at_least_float(promote_types(q.dtype(), promote_types(k.dtype(), v.dtype())));
-  require_floating(kName, dtype);
-  if (q.ndim() != 4 || v.ndim() != 4 || !(q.shape() == k.shape()) || q.shape(0) != v.shape(0) ||
-      q.shape(1) != v.shape(1) || q.shape(2) == 0 || v.shape(2) % q.shape(2) != 0) {
-    fail(kName, "Expected q and k of one shape (B, T, Hk, Dk), and v of shape (B, T, H, Dv) where ",
-         "Hk divides H, but got ", q.shape(), ", ", k.shape(), " and ", v.shape(), ".");
-  }
+  require_floating(kName, "The inputs", dtype);
+  const Shape state = state_shape(q.shape(), k.shape(), v.shape());
   const Dtype wide = dtype == float64 ? float64 : float32;
   const Shape gates = dims(v.shape(), 0, 3);
-  const Shape state{v.shape(0), v.shape(2), v.shape(3), k.shape(3)};
   Inputs inputs{
       astype(q, wide),
       astype(k, wide),
@@ -76,10 +95,8 @@ Arrays gated_delta_update(const array& q, const array& k, const array& v, const 
       fitted("beta", beta, gates, wide),
       initial_state ? fitted("a state", *initial_state, state, wide) : zeros(state, wide),
       mask ? fitted("a mask", *mask, dims(gates, 0, 2), bool_) : ones(dims(gates, 0, 2), bool_)};
-  const Arrays results =
-      wide == float64
-          ? composed_gated_delta(inputs)
-          : make_tuple(op::kGatedDelta, {{v.shape(), wide}, {state, wide}}, std::move(inputs));
+  const Arrays results = wide == float64 ? composed_gated_delta(inputs)
+                                         : apply_tuple(kName, op::kGatedDelta, std::move(inputs));
   return {astype(results[0], dtype), results[1]};
 }
 

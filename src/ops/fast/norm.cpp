@@ -14,18 +14,32 @@ std::string_view name_for(const op::NormParams& params) {
   return params.centered != 0 ? "layer_norm" : "rms_norm";
 }
 
-Shape norm_shape(const Params& words, std::span<const array> inputs) {
-  const auto params = words.as<op::NormParams>();
-  const Shape& shape = free_shape(inputs[0]);
-  if (shape.empty()) fail(name_for(params), "The input needs at least one axis.");
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    const Shape& row = free_shape(inputs[i]);
-    if (row.size() != 1 || row[0] != shape.back()) {
-      fail(name_for(params), i == 1 && params.has_weight != 0 ? "The weight" : "The bias",
-           " must have shape (", shape.back(), ",), but has ", row, ".");
-    }
+/// Checks x and the `count - 1` vectors that follow it.
+void require_rows(const Inference& in, int count) {
+  require_float_rows(in);
+  require_dtype(in, 1, count, in.dtype(0));
+  const int64_t width = in.shape(0).back();
+  for (int i = 1; i < count; ++i) {
+    const Shape& row = in.shape(i);
+    if (row.size() == 1 && row[0] == width) continue;
+    const bool is_weight = i == 1 && in.params.as<op::NormParams>().has_weight != 0;
+    fail(in.name, is_weight ? "The weight" : "The bias", " must have shape (", width,
+         ",), but has ", row, ".");
   }
-  return shape;
+}
+
+Specs norm_infer(const Inference& in) {
+  const auto params = in.params.as<op::NormParams>();
+  require_count(in, 1 + int{params.has_weight != 0} + int{params.has_bias != 0});
+  require_rows(in, in.count());
+  return like_first_input(in);
+}
+
+Specs norm_backward_infer(const Inference& in) {
+  require_count(in, 2 + int{in.params.as<op::NormParams>().has_weight != 0});
+  require_rows(in, in.count() - 1);
+  require_spec(in, in.count() - 1, in.shape(0), in.dtype(0));
+  return like_first_input(in);
 }
 
 /// Rows with no weight or bias applied, and what each was multiplied by.
@@ -56,15 +70,15 @@ array make_norm(const array& x, const OptionalArray& weight, const OptionalArray
   // As in MLX, a bias takes part in promotion only beside a weight.
   Dtype dtype = weight ? promote_types(x.dtype(), weight->dtype()) : x.dtype();
   if (weight && bias) dtype = promote_types(dtype, bias->dtype());
-  require_floating(name_for(params), dtype);
 
   Inputs inputs{astype(x, dtype)};
   if (weight) inputs.push_back(astype(*weight, dtype));
   if (bias) inputs.push_back(astype(*bias, dtype));
-  Params words = Params::of(params);
-  Shape shape = norm_shape(words, inputs);
-  if (dtype == float64) return composed_norm(params, inputs);
-  return make_node(op::kNorm, std::move(shape), dtype, std::move(inputs), std::move(words));
+  if (dtype == float64) {
+    check_as_float32(name_for(params), op::kNorm, inputs, Params::of(params));
+    return composed_norm(params, inputs);
+  }
+  return apply_op(name_for(params), op::kNorm, std::move(inputs), Params::of(params));
 }
 
 Arrays norm_composite(const Call& call, const Arrays& inputs) {
@@ -80,7 +94,8 @@ Derivatives norm_vjp(const Call& call, std::span<const array> cotangents, const 
     Inputs inputs{x};
     if (params.has_weight != 0) inputs.push_back(call.inputs[1]);
     inputs.push_back(cotangent);
-    result[0] = make_node(op::kNormBackward, x.shape(), x.dtype(), std::move(inputs), call.params);
+    result[0] =
+        apply_op(name_for(params), op::kNormBackward, std::move(inputs), Params::of(params));
   }
   if (params.has_weight != 0 && wanted[1]) {
     result[1] =
@@ -100,9 +115,13 @@ Arrays norm_backward_composite(const Call& call, const Arrays& inputs) {
   return {astype(result * scale, inputs[0].dtype())};
 }
 
-const RegisterRules kNorm(op::kNorm,
-                          {.vjp = norm_vjp, .composite = norm_composite, .shape = norm_shape});
-const RegisterRules kNormBackward(op::kNormBackward, {.composite = norm_backward_composite});
+const RegisterRules kNorm(op::kNorm, {.infer = norm_infer,
+                                      .arity = {1, 3},
+                                      .vjp = norm_vjp,
+                                      .composite = norm_composite});
+const RegisterRules kNormBackward(op::kNormBackward, {.infer = norm_backward_infer,
+                                                      .arity = {2, 3},
+                                                      .composite = norm_backward_composite});
 
 }  // namespace
 

@@ -8,23 +8,31 @@
 namespace brazen::fast {
 namespace {
 
-Shape rope_shape(const Params& params, std::span<const array> inputs) {
-  const int64_t turned = params.as<op::RopeParams>().dims;
-  const Shape& shape = free_shape(inputs[0]);
-  if (shape.size() < 3) fail("rope", "The input needs at least 3 axes, but has shape ", shape, ".");
-  if (turned <= 0 || turned % 2 != 0 || turned > shape.back()) {
-    fail("rope", "dims must be even, positive and at most the ", shape.back(), " features, but is ",
-         turned, ".");
+Specs rope_infer(const Inference& in) {
+  const int64_t turned = in.params.as<op::RopeParams>().dims;
+  require_narrow_float(in.name, "The input", in.dtype(0));
+  if (!is_integer(in.dtype(1))) {
+    fail(in.name, "The offset must be an integer, but has dtype ", in.dtype(1), ".");
   }
-  const Shape& offsets = free_shape(inputs[1]);
+  const Shape& shape = in.shape(0);
+  if (shape.size() < 3)
+    fail(in.name, "The input needs at least 3 axes, but has shape ", shape, ".");
+  if (turned <= 0 || turned % 2 != 0 || turned > shape.back()) {
+    fail(in.name, "dims must be even, positive and at most the ", shape.back(),
+         " features, but is ", turned, ".");
+  }
+  const Shape& offsets = in.shape(1);
   if (offsets.size() > 1 || (product(offsets) != 1 && offsets[0] != shape[0])) {
-    fail("rope", "Expected one offset, or one for each of the batch's ", shape[0],
+    fail(in.name, "Expected one offset, or one for each of the batch's ", shape[0],
          " entries, but got shape ", offsets, ".");
   }
-  if (inputs.size() > 2 && !(free_shape(inputs[2]) == Shape{turned / 2})) {
-    fail("rope", "freqs must have shape (", turned / 2, ",), but has ", free_shape(inputs[2]), ".");
+  if (in.count() > 2) {
+    require_dtype(in, 2, 3, float32);
+    if (in.shape(2) != Shape{turned / 2}) {
+      fail(in.name, "freqs must have shape (", turned / 2, ",), but has ", in.shape(2), ".");
+    }
   }
-  return shape;
+  return like_first_input(in);
 }
 
 /// The angle of each pair, in float64 since float32 would blur late positions.
@@ -77,8 +85,7 @@ Derivatives rope_vjp(const Call& call, std::span<const array> cotangents, const 
     inverse.scale = -params.scale;
     Inputs inputs(call.inputs.begin(), call.inputs.end());
     inputs[0] = cotangent;
-    result[0] = make_node(op::kRope, cotangent.shape(), cotangent.dtype(), std::move(inputs),
-                          Params::of(inverse));
+    result[0] = apply_op("rope", op::kRope, std::move(inputs), Params::of(inverse));
   }
   if (result.size() > 2 && wanted[2]) {
     // A turning pair moves at right angles to itself, and an angle falls as its period grows.
@@ -90,25 +97,24 @@ Derivatives rope_vjp(const Call& call, std::span<const array> cotangents, const 
   return result;
 }
 
-const RegisterRules kRope(op::kRope,
-                          {.vjp = rope_vjp, .composite = rope_composite, .shape = rope_shape});
+const RegisterRules kRope(op::kRope, {.infer = rope_infer,
+                                      .arity = {2, 3},
+                                      .vjp = rope_vjp,
+                                      .composite = rope_composite});
 
 }  // namespace
 
 array rope(const array& a, int dims, bool traditional, std::optional<float> base, float scale,
            const array& offset, const OptionalArray& freqs) {
-  require_floating("rope", a.dtype());
   if (base.has_value() == freqs.has_value()) fail("rope", "Give exactly one of base and freqs.");
-  if (!is_integer(offset.dtype())) {
-    fail("rope", "The offset must be an integer, but has dtype ", offset.dtype(), ".");
-  }
   const op::RopeParams params{dims, traditional, base.value_or(1), scale};
   Inputs inputs{a, offset};
   if (freqs) inputs.push_back(astype(*freqs, a.dtype() == float64 ? float64 : float32));
-  Params words = Params::of(params);
-  Shape shape = rope_shape(words, inputs);
-  if (a.dtype() == float64) return composed_rope(params, inputs);
-  return make_node(op::kRope, std::move(shape), a.dtype(), std::move(inputs), std::move(words));
+  if (a.dtype() == float64) {
+    check_as_float32("rope", op::kRope, inputs, Params::of(params));
+    return composed_rope(params, inputs);
+  }
+  return apply_op("rope", op::kRope, std::move(inputs), Params::of(params));
 }
 
 array rope(const array& a, int dims, bool traditional, std::optional<float> base, float scale,

@@ -23,22 +23,30 @@ Inputs inputs_of(Inputs operands, const Addressing& addressing) {
   return operands;
 }
 
-Shape domain_of(const Op& op, const Params& params, std::span<const array> inputs) {
+Shape domain_of(const Op& op, const Params& params, const InputSpecs& inputs) {
   SmallVector<Shape, 4> shapes;
-  for (const array& input : inputs) shapes.push_back(free_shape(input));
+  for (int i = 0; i < inputs.count(); ++i) shapes.push_back(inputs.shape(i));
   return op::indexing_domain(op, params, shapes);
 }
 
-Shape gather_shape(const Params& params, std::span<const array> inputs) {
-  return domain_of(op::kGather, params, inputs);
+Shape domain_of(const Call& call) {
+  return domain_of(call.op, call.params, InputSpecs(call.inputs));
 }
 
-Shape scatter_shape(const Params& params, std::span<const array> inputs) {
-  domain_of(op::kScatter, params, inputs);
-  return free_shape(inputs[0]);
-}
+int first_index_input(const Op& op) { return &op == &op::kScatter ? 2 : 1; }
 
-int first_index_input(const Call& call) { return &call.op == &op::kScatter ? 2 : 1; }
+Specs indexing_infer(const Inference& in) {
+  const int first_index = first_index_input(in.op);
+  require_choice(in, "The mode", in.params.as<op::IndexingParams>().mode, ScatterMode::assign,
+                 ScatterMode::min);
+  require_dtype(in, 1, first_index, in.dtype(0));
+  for (int i = first_index; i < in.count(); ++i) {
+    require_integers(in.name, "The indices", in.dtype(i));
+  }
+  const Shape domain = domain_of(in.op, in.params, in);
+  checked_size(in.name, domain);
+  return {&in.op == &op::kScatter ? in.shape(0) : domain, in.dtype(0)};
+}
 
 ScatterMode mode_of(const Call& call) { return call.params.as<op::IndexingParams>().mode; }
 
@@ -46,7 +54,7 @@ Addressing addressing_of(const Call& call) {
   const auto params = call.params.as<op::IndexingParams>();
   return {params.ndim,
           call.params.list_after<op::IndexingParams>(),
-          {call.inputs.begin() + first_index_input(call), call.inputs.end()},
+          {call.inputs.begin() + first_index_input(call.op), call.inputs.end()},
           params.out_of_range};
 }
 
@@ -55,7 +63,7 @@ Addressing batched_addressing(const Call& call, const Batch& batch, bool table_i
   Addressing result = addressing_of(call);
   for (int64_t& source : result.sources) source += source == op::kIndexed ? 0 : 1;
   if (table_is_batched) result.sources.insert(result.sources.begin(), 0);
-  int input = first_index_input(call);
+  int input = first_index_input(call.op);
   for (array& index : result.indices) index = batch.aligned(input++, result.ndim);
   ++result.ndim;
   return result;
@@ -86,7 +94,7 @@ array final_assignments(const Call& call) {
     index_shape = broadcast_shapes(index_shape, index.shape());
   }
   Shape table_shape = call.inputs[0].shape();
-  Shape domain = domain_of(op::kScatter, call.params, call.inputs);
+  Shape domain = domain_of(call);
   for (size_t axis = 0; axis < table_shape.size(); ++axis) {
     const int64_t source = addressing.sources[axis];
     if (source != op::kIndexed && index_shape[source] == 1 && table_shape[axis] != 1) {
@@ -156,8 +164,7 @@ Derivatives scatter_vjp(const Call& call, std::span<const array> cotangents,
   array rest = cotangents[0];
   if (wanted[1]) {
     const array part = addressing_of(call).read(rest);
-    result[1] = broadcast_to(through_updates(call, part, true),
-                             domain_of(op::kScatter, call.params, call.inputs));
+    result[1] = broadcast_to(through_updates(call, part, true), domain_of(call));
     // With the part read first, the rest can change in place. Else n writes cost n tables.
     if (wanted[0]) rest = depends({rest}, {part})[0];
   }
@@ -177,14 +184,16 @@ Derivatives scatter_jvp(const Call& call, const Derivatives& tangents) {
   return {addressing.write(kept, through_updates(call, *tangents[1], false), ScatterMode::add)};
 }
 
-const RegisterRules kGather(op::kGather, {.vjp = gather_vjp,
+const RegisterRules kGather(op::kGather, {.infer = indexing_infer,
+                                          .arity = {1, kVariadic},
+                                          .vjp = gather_vjp,
                                           .vmap = gather_vmap,
-                                          .shape = gather_shape,
                                           .linear_inputs = 1});
-const RegisterRules kScatter(op::kScatter, {.vjp = scatter_vjp,
+const RegisterRules kScatter(op::kScatter, {.infer = indexing_infer,
+                                            .arity = {2, kVariadic},
+                                            .vjp = scatter_vjp,
                                             .jvp = scatter_jvp,
-                                            .vmap = scatter_vmap,
-                                            .shape = scatter_shape});
+                                            .vmap = scatter_vmap});
 
 }  // namespace
 
@@ -193,24 +202,18 @@ array add_gather_vjp(const Call& call, const array& cotangent, const array& tota
 }
 
 array Addressing::read(const array& table) const {
-  Params params = params_of(*this);
-  Inputs inputs = inputs_of({table}, *this);
-  Shape shape = gather_shape(params, inputs);
-  checked_size("gather", shape);
-  return make_node(op::kGather, std::move(shape), table.dtype(), std::move(inputs),
-                   std::move(params));
+  return apply_op("gather", op::kGather, inputs_of({table}, *this), params_of(*this));
 }
 
 array Addressing::write(const array& table, const array& updates, ScatterMode mode) const {
-  Params params = params_of(*this, mode);
-  Inputs inputs = inputs_of({table, astype(updates, table.dtype())}, *this);
-  Shape shape = scatter_shape(params, inputs);
-  return make_node(op::kScatter, std::move(shape), table.dtype(), std::move(inputs),
-                   std::move(params));
+  return apply_op("scatter", op::kScatter,
+                  inputs_of({table, astype(updates, table.dtype())}, *this),
+                  params_of(*this, mode));
 }
 
 Shape Addressing::domain(const array& table) const {
-  return gather_shape(params_of(*this), inputs_of({table}, *this));
+  const Inputs inputs = inputs_of({table}, *this);
+  return domain_of(op::kGather, params_of(*this), InputSpecs(inputs));
 }
 
 }  // namespace brazen

@@ -12,16 +12,24 @@ namespace {
 
 /// Numbers the true elements, of which there may be `limit`, in row-major order.
 array mask_ranks(const array& mask, int64_t limit) {
-  const int64_t size = mask.size();
-  return make_node(op::kMaskRanks, {size}, index_dtype_for(size), {flatten(mask)},
-                   Params::of(op::MaskRanksParams{limit}));
+  return apply_op("masked_scatter", op::kMaskRanks, {flatten(mask)},
+                  Params::of(op::MaskRanksParams{limit}), {{}, index_dtype_for(mask.size())});
 }
 
-Arrays mask_ranks_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply(batch.inputs, batch.inputs[0].shape())};
+Specs mask_ranks_infer(const Inference& in) {
+  const int64_t limit = in.params.as<op::MaskRanksParams>().limit;
+  const Dtype dtype = in.requested.dtype;
+  if (limit < 0 || in.ndim(0) == 0 || in.dtype(0) != bool_ || (dtype != int32 && dtype != int64)) {
+    fail(in.name, "Cannot rank ", limit, " elements of a ", in.dtype(0), " mask of shape ",
+         in.shape(0), " in ", dtype, ".");
+  }
+  return {in.shape(0), dtype};
 }
 
-const RegisterRules kMaskRanks(op::kMaskRanks, {.vmap = mask_ranks_vmap, .zero_derivative = true});
+const RegisterRules kMaskRanks(op::kMaskRanks, {.infer = mask_ranks_infer,
+                                                .vmap = leading_axes_vmap,
+                                                .zero_derivative = true,
+                                                .fixes_lengths = true});
 
 }  // namespace
 

@@ -12,7 +12,6 @@
 #include "brazen/matrix.h"
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
-#include "core/graph/node.h"
 #include "ops/reduce/reduce.h"
 
 namespace brazen::linalg {
@@ -32,15 +31,41 @@ void require_countable(std::string_view name, const Shape& shape) {
 
 }  // namespace
 
-Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params) {
-  const std::vector<Spec> outputs =
-      op::factorization_outputs(name, op, params, a.shape(), a.dtype());
-  require_countable(name, a.shape());
-  for (const Spec& output : outputs) {
-    if (std::ssize(output.shape) == a.ndim()) require_countable(name, output.shape);
+Specs factorization_infer(const Inference& in) {
+  if (&in.op == &op::kSvd || &in.op == &op::kEigh || &in.op == &op::kEig) {
+    require_choice(in, "The choice of vectors", in.params.as<Vectors>(), Vectors::none,
+                   Vectors::full);
   }
-  if (outputs.size() > 1) return make_tuple(op, outputs, {a}, params);
-  return {make_node(op, outputs[0].shape, outputs[0].dtype, {a}, params)};
+  const std::vector<Spec> outputs =
+      op::factorization_outputs(in.name, in.op, in.params, in.shape(0), in.dtype(0));
+  require_countable(in.name, in.shape(0));
+  for (const Spec& output : outputs) {
+    if (std::ssize(output.shape) == in.ndim(0)) require_countable(in.name, output.shape);
+  }
+  return {outputs.begin(), outputs.end()};
+}
+
+Specs solve_infer(const Inference& in) {
+  const Shape &a = in.shape(0), &b = in.shape(1);
+  require_choice(in, "The part", in.params.as<MatrixPart>(), MatrixPart::whole, MatrixPart::upper);
+  op::check_system(in.name, a, b, in.dtype(0));
+  require_spec(in, 1, join(dims(a, 0, -2), dims(b, -2)), in.dtype(0));
+  for (const Shape& matrices : {a, b}) require_countable(in.name, matrices);
+  return {b, in.dtype(0)};
+}
+
+Specs pseudo_inverse_infer(const Inference& in) {
+  Shape turned = in.shape(0);
+  if (turned.size() < 2 || (in.dtype(0) != float32 && in.dtype(0) != float64)) {
+    fail(in.name, "Cannot invert ", in.dtype(0), " of shape ", turned, ".");
+  }
+  std::swap(turned.back(), turned[turned.size() - 2]);
+  require_spec(in, 1, turned, in.dtype(0));
+  return {turned, in.dtype(0)};
+}
+
+Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params) {
+  return apply_tuple(name, op, {a}, Params(params));
 }
 
 array solve_part(std::string_view name, const array& a, const array& b, MatrixPart part) {
@@ -49,9 +74,7 @@ array solve_part(std::string_view name, const array& a, const array& b, MatrixPa
   const auto spread = [&](const array& x) {
     return broadcast_to(x, join(batch, dims(x.shape(), -2)));
   };
-  const array right = spread(b);
-  for (const array& matrices : {a, right}) require_countable(name, matrices.shape());
-  return make_node(op::kSolve, right.shape(), a.dtype(), {spread(a), right}, Params::of(part));
+  return apply_op(name, op::kSolve, {spread(a), spread(b)}, Params::of(part));
 }
 
 namespace {
@@ -157,7 +180,7 @@ array pinv(const array& a) {
       where(values > slice_axis(values, -1, 0, 1) * cutoff, reciprocal(values), scalar_like(0, a));
   const array inverse =
       matmul(matrix_transpose(factors[2]) * inverted, matrix_transpose(factors[1]));
-  return make_node(op::kPseudoInverse, inverse.shape(), a.dtype(), {a, inverse});
+  return apply_op(kName, op::kPseudoInverse, {a, inverse});
 }
 
 array cholesky(const array& a, bool upper) {

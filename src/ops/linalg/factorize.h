@@ -3,8 +3,13 @@
 // What the builders and the rules of linear algebra share.
 
 #include "core/ops/linalg.h"
+#include "ops/infer.h"
 
 namespace brazen::linalg {
+
+Specs factorization_infer(const Inference& in);
+Specs solve_infer(const Inference& in);
+Specs pseudo_inverse_infer(const Inference& in);
 
 /// Applies one of the factorisations. Errors name `name`.
 Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params = {});

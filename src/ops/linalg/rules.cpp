@@ -191,18 +191,20 @@ Arrays factorization_vmap(const Call& call, const Batch& batch) {
 }
 
 Arrays pair_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply({batch.full(0), batch.full(1)}, join({batch.size}, call.output().shape()))};
+  return {call.reapply({batch.full(0), batch.full(1)})};
 }
 
 const RegisterRules kRules[] = {
-    {op::kSolve, {.vjp = solve_vjp, .vmap = pair_vmap}},
-    {op::kPseudoInverse, {.vjp = pseudo_inverse_vjp, .vmap = pair_vmap}},
-    {op::kCholesky, {.vjp = cholesky_vjp, .vmap = factorization_vmap}},
-    {op::kLu, {.vjp = lu_vjp, .vmap = factorization_vmap}},
-    {op::kQr, {.vjp = qr_vjp, .vmap = factorization_vmap}},
-    {op::kSvd, {.vjp = svd_vjp, .vmap = factorization_vmap}},
-    {op::kEigh, {.vjp = eigh_vjp, .vmap = factorization_vmap}},
-    {op::kEig, {.vmap = factorization_vmap}},
+    {op::kSolve, {.infer = solve_infer, .arity = {2}, .vjp = solve_vjp, .vmap = pair_vmap}},
+    {op::kPseudoInverse,
+     {.infer = pseudo_inverse_infer, .arity = {2}, .vjp = pseudo_inverse_vjp, .vmap = pair_vmap}},
+    {op::kCholesky,
+     {.infer = factorization_infer, .vjp = cholesky_vjp, .vmap = factorization_vmap}},
+    {op::kLu, {.infer = factorization_infer, .vjp = lu_vjp, .vmap = factorization_vmap}},
+    {op::kQr, {.infer = factorization_infer, .vjp = qr_vjp, .vmap = factorization_vmap}},
+    {op::kSvd, {.infer = factorization_infer, .vjp = svd_vjp, .vmap = factorization_vmap}},
+    {op::kEigh, {.infer = factorization_infer, .vjp = eigh_vjp, .vmap = factorization_vmap}},
+    {op::kEig, {.infer = factorization_infer, .vmap = factorization_vmap}},
 };
 
 }  // namespace

@@ -13,12 +13,12 @@ namespace {
 
 using quant::Weights;
 
-Weights weights_in(const Params& params, std::span<const array> parts) {
-  return {quant::format_with_id("dequantize", params.as<op::DequantizeParams>().format), parts};
-}
+constexpr std::string_view kEmbeddingOp = "quantized_embedding";
 
-Shape dequantize_shape(const Params& params, std::span<const array> inputs) {
-  return weights_in(params, inputs).checked_shape("dequantize");
+Specs dequantize_infer(const Inference& in) {
+  Specs results(quant::unpacked_shape(in, 0), in.requested.dtype);
+  require_narrow_float(in.name, "The dtype", in.requested.dtype);
+  return results;
 }
 
 Derivatives dequantize_vjp(const Call& call, std::span<const array> cotangents,
@@ -43,32 +43,34 @@ Arrays dequantize_vmap(const Call& call, const Batch& batch) {
 array decode_with_global_scale(const Weights& weights, const array& global_scale) {
   constexpr uint8_t kE4m3One = 0x38;
   const array& scales = weights.parts()[1];
-  const Inputs unscaled{weights.packed(), broadcast_to(array(kE4m3One), scales.shape())};
+  const Inputs unscaled{weights.packed(),
+                        broadcast_to(array(kE4m3One, scales.dtype()), scales.shape())};
   const array elements = Weights(weights.format(), unscaled).decode(float32);
   const array factors = from_fp8(scales, float32) * quant::global_factor(global_scale);
   return reshape(in_groups(elements, weights.format()) * expand_dims(factors, -1), weights.shape());
 }
 
-Shape embedding_shape(const Params& params, std::span<const array> inputs) {
-  const Shape matrix = weights_in(params, inputs.subspan(1)).checked_shape("quantized_embedding");
+Specs embedding_infer(const Inference& in) {
+  const Shape matrix = quant::unpacked_shape(in, 1);
   if (matrix.size() != 2) {
-    fail("quantized_embedding", "The weight must have two axes, but has shape ",
-         free_shape(inputs[1]), ".");
+    fail(in.name, "The weight must have two axes, but has shape ", in.shape(1), ".");
   }
-  return join(free_shape(inputs[0]), {matrix[1]});
+  require_narrow_float(in.name, "The dtype", in.requested.dtype);
+  require_integers(in.name, "The indices", in.dtype(0));
+  return {join(in.shape(0), {matrix[1]}), in.requested.dtype};
 }
 
 array look_up(const array& ids, const Weights& weights, Dtype dtype) {
   Inputs inputs = weights.after({ids});
   Params params = Params::of(op::DequantizeParams{weights.format().id});
-  Shape shape = embedding_shape(params, inputs);
   if (dtype == float64 || weights.has_float64_scales()) {
+    const Shape shape = check_as_float32(kEmbeddingOp, op::kQuantizedEmbedding, inputs, params);
     const array flat = flatten(atleast_1d(ids));
     const Weights rows = weights.map([&](const array& part) { return embedding(flat, part); });
-    return reshape(rows.decode(dtype), shape);
+    return reshape(rows.decode(dtype), join(ids.shape(), {shape.back()}));
   }
-  return make_node(op::kQuantizedEmbedding, std::move(shape), dtype, std::move(inputs),
-                   std::move(params));
+  return apply_op(kEmbeddingOp, op::kQuantizedEmbedding, std::move(inputs), std::move(params),
+                  {{}, dtype});
 }
 
 /// Decodes only the rows that were looked up.
@@ -107,14 +109,16 @@ Arrays embedding_vmap(const Call& call, const Batch& batch) {
   return {reshape(rows.decode(dtype), join({batch.size}, call.output().shape()))};
 }
 
-const RegisterRules kDequantize(op::kDequantize, {.vjp = dequantize_vjp,
+const RegisterRules kDequantize(op::kDequantize, {.infer = dequantize_infer,
+                                                  .arity = {1, 3},
+                                                  .vjp = dequantize_vjp,
                                                   .jvp = dequantize_jvp,
-                                                  .vmap = dequantize_vmap,
-                                                  .shape = dequantize_shape});
-const RegisterRules kEmbedding(op::kQuantizedEmbedding, {.vjp = embedding_vjp,
+                                                  .vmap = dequantize_vmap});
+const RegisterRules kEmbedding(op::kQuantizedEmbedding, {.infer = embedding_infer,
+                                                         .arity = {2, 4},
+                                                         .vjp = embedding_vjp,
                                                          .jvp = embedding_jvp,
-                                                         .vmap = embedding_vmap,
-                                                         .shape = embedding_shape});
+                                                         .vmap = embedding_vmap});
 
 }  // namespace
 
@@ -123,7 +127,7 @@ array dequantize(const array& w, const OptionalArray& scales, const OptionalArra
                  const OptionalArray& global_scale, std::optional<Dtype> dtype) {
   constexpr std::string_view kOp = "dequantize";
   const Weights weights(kOp, quant::resolve_format(kOp, mode, group_size, bits), w, scales, biases);
-  if (dtype) quant::require_floating(kOp, "The dtype", *dtype);
+  if (dtype) require_floating(kOp, "The dtype", *dtype);
   if (!global_scale) return weights.decode(dtype.value_or(weights.dtype()));
   const array scalar = scalar_global_scale(kOp, weights.format(), *global_scale);
   return astype(decode_with_global_scale(weights, scalar), dtype.value_or(float32));
@@ -133,12 +137,9 @@ array quantized_embedding(const array& indices, const array& w, const OptionalAr
                           const OptionalArray& biases, std::optional<int> group_size,
                           std::optional<int> bits, std::string_view mode,
                           std::optional<Dtype> dtype) {
-  constexpr std::string_view kOp = "quantized_embedding";
+  constexpr std::string_view kOp = kEmbeddingOp;
   const Weights weights(kOp, quant::resolve_format(kOp, mode, group_size, bits), w, scales, biases);
-  if (dtype) quant::require_floating(kOp, "The dtype", *dtype);
-  if (!is_integer(indices.dtype())) {
-    fail(kOp, "The indices must be integers, not ", indices.dtype(), ".");
-  }
+  if (dtype) require_floating(kOp, "The dtype", *dtype);
   return look_up(indices, weights, dtype.value_or(weights.dtype()));
 }
 

@@ -23,18 +23,14 @@ array as_matrices(const array& a) {
   return reshape(a, join({matrix_count(a.shape())}, dims(a.shape(), -2)));
 }
 
-Shape product_shape(std::string_view op, std::span<const array> inputs, const Format& format,
-                    Use use) {
-  const Shape& x = free_shape(inputs[0]);
-  if (x.size() < 2) fail(op, "x needs two axes or more, but has shape ", x, ".");
-  const Shape values = Weights(format, inputs.subspan(kFirstWeight)).checked_shape(op);
-  return join(broadcast_shapes(op, free_shape(inputs[1]), free_shape(inputs[2])),
-              {x[x.size() - 2], output_width(op, x, values, use)});
-}
-
-Shape gather_shape(const Params& params, std::span<const array> inputs) {
-  const Format& format = format_with_id(kOp, params.as<op::QuantizedMatmulParams>().format);
-  return product_shape(kOp, inputs, format, Use::of(params));
+Specs gather_infer(const Inference& in) {
+  const Shape values = unpacked_shape(in, kFirstWeight);
+  const Shape& x = in.shape(0);
+  require_narrow_float(in.name, "x", in.dtype(0));
+  if (x.size() < 2) fail(in.name, "x needs two axes or more, but has shape ", x, ".");
+  for (const int input : {1, 2}) require_integers(in.name, "The indices", in.dtype(input));
+  const Shape matrix{x[x.size() - 2], output_width(in.name, x, values, Use::of(in.params))};
+  return {join(broadcast_shapes(in.name, in.shape(1), in.shape(2)), matrix), in.dtype(0)};
 }
 
 /// The cotangent of the values that the weights stand for. With the products sorted by the weight
@@ -111,30 +107,32 @@ Arrays gather_vmap(const Call& call, const Batch& batch) {
   return {gathered_product(kOp, batch.inputs[0], lhs, rhs, weights, Use::of(call.params))};
 }
 
-const RegisterRules kGather(op::kGatherQMM, {.vjp = gather_vjp,
+const RegisterRules kGather(op::kGatherQMM, {.infer = gather_infer,
+                                             .arity = {4, 6},
+                                             .vjp = gather_vjp,
                                              .jvp = gather_jvp,
-                                             .vmap = gather_vmap,
-                                             .shape = gather_shape});
+                                             .vmap = gather_vmap});
 
 }  // namespace
 
-array matrix_indices(std::string_view op, const OptionalArray& indices, const Shape& shape) {
-  if (shape.size() < 2)
-    fail(op, "Each operand needs two axes or more, but one has shape ", shape, ".");
-  if (!indices) return reshape(arange(matrix_count(shape), int64), dims(shape, 0, -2));
-  if (!is_integer(indices->dtype())) {
-    fail(op, "The indices must be integers, not ", indices->dtype(), ".");
+array matrix_indices(std::string_view op, const OptionalArray& indices, const array& a) {
+  if (a.ndim() < 2) {
+    fail(op, "Each operand needs two axes or more, but one has shape ", a.shape(), ".");
   }
+  if (!indices) return reshape(arange(matrix_count(a.shape()), int64), dims(a.shape(), 0, -2));
+  require_integers(op, "The indices", indices->dtype());
   return *indices;
 }
 
 array gathered_product(std::string_view op, const array& x, const array& lhs, const array& rhs,
                        const Weights& weights, Use use) {
   Inputs inputs = weights.after({x, lhs, rhs});
-  Shape shape = product_shape(op, inputs, weights.format(), use);
-  if (x.dtype() == float64) return gather_mm(x, dense_operand(weights, use, float64), lhs, rhs);
-  return make_node(op::kGatherQMM, std::move(shape), x.dtype(), std::move(inputs),
-                   use.params(weights.format()));
+  Params params = use.params(weights.format());
+  if (x.dtype() == float64) {
+    check_as_float32(op, op::kGatherQMM, inputs, params);
+    return gather_mm(x, dense_operand(weights, use, float64), lhs, rhs);
+  }
+  return apply_op(op, op::kGatherQMM, std::move(inputs), std::move(params));
 }
 
 array gathered_factors(std::string_view op, const array& global_scales, const Shape& matrices,
@@ -157,15 +155,15 @@ array gather_qmm(const array& x, const array& w, const OptionalArray& scales,
                  bool /*sorted_indices*/) {
   using namespace quant;
   const Weights weights(kOp, resolve_format(kOp, mode, group_size, bits), w, scales, biases);
-  const array input = promoted_input(kOp, x, weights);
+  const array input = promoted_input(x, weights);
   const Use use{transpose, int8_activations()};
-  if (global_scale) check_global_scale(kOp, weights.format(), *global_scale);
+  if (global_scale) check_global_scale(kOp, weights.format(), global_scale->dtype());
   if (!lhs_indices && !rhs_indices) {
     if (global_scale) fail(kOp, "A global scale needs lhs_indices or rhs_indices.");
     return packed_product(kOp, input, weights, use);
   }
-  const array lhs = matrix_indices(kOp, lhs_indices, x.shape());
-  const array rhs = matrix_indices(kOp, rhs_indices, w.shape());
+  const array lhs = matrix_indices(kOp, lhs_indices, x);
+  const array rhs = matrix_indices(kOp, rhs_indices, w);
   if (!global_scale) return gathered_product(kOp, input, lhs, rhs, weights, use);
 
   // Before their global scale, weights reach 2688, and sums of them would overflow float16.

@@ -11,18 +11,19 @@ namespace {
 
 constexpr std::string_view kOp = "quantized_matmul";
 
-Shape product_shape(std::string_view op, const array& x, const Weights& weights, Use use) {
-  const Shape values = weights.checked_shape(op);
-  Shape shape = free_shape(x);
-  const int64_t width = output_width(op, shape, values, use);
+Specs matmul_infer(const Inference& in) {
+  const Shape values = unpacked_shape(in, 1);
+  require_narrow_float(in.name, "x", in.dtype(0));
+  const int64_t width = output_width(in.name, in.shape(0), values, Use::of(in.params));
+  Specs results = like_first_input(in);
+  Shape& shape = results[0].shape;
   shape.back() = width;
-  if (values.size() == 2) return shape;
-  return join(broadcast_shapes(op, dims(shape, 0, -2), dims(values, 0, -2)), dims(shape, -2));
-}
-
-Shape matmul_shape(const Params& params, std::span<const array> inputs) {
-  const Format& format = format_with_id(kOp, params.as<op::QuantizedMatmulParams>().format);
-  return product_shape(kOp, inputs[0], {format, inputs.subspan(1)}, Use::of(params));
+  if (values.size() > 2) {
+    if (shape.size() == 1) fail(in.name, "A vector cannot multiply a batch of shape ", values, ".");
+    shape =
+        join(broadcast_shapes(in.name, dims(shape, 0, -2), dims(values, 0, -2)), dims(shape, -2));
+  }
+  return results;
 }
 
 /// The cotangent of the values that the weights stand for.
@@ -70,10 +71,11 @@ Arrays matmul_vmap(const Call& call, const Batch& batch) {
   return {reshape(product, join({batch.size}, call.output().shape()))};
 }
 
-const RegisterRules kMatmul(op::kQuantizedMatmul, {.vjp = matmul_vjp,
+const RegisterRules kMatmul(op::kQuantizedMatmul, {.infer = matmul_infer,
+                                                   .arity = {2, 4},
+                                                   .vjp = matmul_vjp,
                                                    .jvp = matmul_jvp,
-                                                   .vmap = matmul_vmap,
-                                                   .shape = matmul_shape});
+                                                   .vmap = matmul_vmap});
 
 std::atomic<bool>& int8_switch() {
   static std::atomic<bool> enabled = [] {
@@ -89,11 +91,8 @@ std::atomic<bool>& int8_switch() {
 
 }  // namespace
 
-array promoted_input(std::string_view op, const array& x, const Weights& weights) {
-  const Dtype dtype =
-      weights.format().has_biases() ? promote_types(x.dtype(), weights.dtype()) : x.dtype();
-  if (!is_floating(dtype)) require_floating(op, "x", x.dtype());
-  return astype(x, dtype);
+array promoted_input(const array& x, const Weights& weights) {
+  return weights.format().has_biases() ? astype(x, promote_types(x.dtype(), weights.dtype())) : x;
 }
 
 int64_t output_width(std::string_view op, const Shape& x, const Shape& values, Use use) {
@@ -132,10 +131,13 @@ array packed_product(std::string_view op, const array& x, const Weights& weights
   if (x.ndim() == 1 && weights.packed().ndim() > 2) {
     return squeeze(packed_product(op, expand_dims(x, 0), weights, use), -2);
   }
-  Shape shape = product_shape(op, x, weights, use);
-  if (x.dtype() == float64) return matmul(x, dense_operand(weights, use, float64));
-  return make_node(op::kQuantizedMatmul, std::move(shape), x.dtype(), weights.after({x}),
-                   use.params(weights.format()));
+  Inputs inputs = weights.after({x});
+  Params params = use.params(weights.format());
+  if (x.dtype() == float64) {
+    check_as_float32(op, op::kQuantizedMatmul, inputs, params);
+    return matmul(x, dense_operand(weights, use, float64));
+  }
+  return apply_op(op, op::kQuantizedMatmul, std::move(inputs), std::move(params));
 }
 
 }  // namespace brazen::quant
@@ -151,8 +153,7 @@ array quantized_matmul(const array& x, const array& w, const OptionalArray& scal
                        std::optional<int> bits, std::string_view mode) {
   using namespace quant;
   const Weights weights(kOp, resolve_format(kOp, mode, group_size, bits), w, scales, biases);
-  return packed_product(kOp, promoted_input(kOp, x, weights), weights,
-                        {transpose, int8_activations()});
+  return packed_product(kOp, promoted_input(x, weights), weights, {transpose, int8_activations()});
 }
 
 }  // namespace brazen

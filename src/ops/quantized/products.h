@@ -25,7 +25,7 @@ struct Use {
 };
 
 /// `x` in the dtype of its product with the weights.
-array promoted_input(std::string_view op, const array& x, const Weights& weights);
+array promoted_input(const array& x, const Weights& weights);
 
 /// The length of the product's last axis, or an error if `x` does not fit values of that shape.
 int64_t output_width(std::string_view op, const Shape& x, const Shape& values, Use use);
@@ -53,8 +53,8 @@ Derivatives product_jvp(const Call& call, const Weights& weights, const Derivati
 /// As `quantized_matmul`, for a promoted `x`.
 array packed_product(std::string_view op, const array& x, const Weights& weights, Use use);
 
-/// An index for each matrix of an array of this shape, or else the caller's, checked.
-array matrix_indices(std::string_view op, const OptionalArray& indices, const Shape& shape);
+/// The caller's indices, checked, or else an index for each matrix of `a`.
+array matrix_indices(std::string_view op, const OptionalArray& indices, const array& a);
 
 /// As `gather_qmm`, for a promoted `x` and indices from `matrix_indices`.
 array gathered_product(std::string_view op, const array& x, const array& lhs, const array& rhs,

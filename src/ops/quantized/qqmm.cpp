@@ -10,18 +10,28 @@
 namespace brazen::quant {
 namespace {
 
-void require_narrow_float(std::string_view op, std::string_view what, Dtype dtype) {
-  if (dtype != float32 && !is_half(dtype)) {
-    fail(op, what, " must be float32, float16 or bfloat16, not ", dtype, ".");
+void require_float_mode(std::string_view op, const Format& format) {
+  if (!format.has_scales() || format.has_biases()) {
+    fail(op, "The mode must be nvfp4, mxfp4 or mxfp8, not '", format.mode, "'.");
   }
+}
+
+Specs qqmm_infer(const Inference& in) {
+  require_float_mode(in.name, format_of(in.name, in.params));
+  require_count(in, in.count() > 3 ? 5 : 3);
+  require_global_scales(in, 3);
+  const Shape &x = in.shape(1), &w = in.shape(2);
+  if (x.size() != 2 || w.size() != 2 || x[1] != w[1] || in.shape(0) != Shape{x[0], w[0]}) {
+    fail(in.name, "Shape ", in.shape(0), " is not that of the product of ", x,
+         " and the transpose of ", w, ".");
+  }
+  return like_first_input(in);
 }
 
 void check_arguments(std::string_view op, const Format& format, const array& x, const array& w,
                      const OptionalArray& scales, const OptionalArray& global_scale_x,
                      const OptionalArray& global_scale_w) {
-  if (!format.has_scales() || format.has_biases()) {
-    fail(op, "The mode must be nvfp4, mxfp4 or mxfp8, not '", format.mode, "'.");
-  }
+  require_float_mode(op, format);
   require_narrow_float(op, "x", x.dtype());
   if (w.dtype() != uint32) require_narrow_float(op, "A weight that is not packed", w.dtype());
   if (w.dtype() != uint32 && scales) fail(op, "A weight that is not packed takes no scales.");
@@ -32,7 +42,7 @@ void check_arguments(std::string_view op, const Format& format, const array& x, 
   if (global_scale_x.has_value() != global_scale_w.has_value()) {
     fail(op, "Give both global_scale_x and global_scale_w, or neither.");
   }
-  if (global_scale_w) check_global_scale(op, format, *global_scale_w);
+  if (global_scale_w) check_global_scale(op, format, global_scale_w->dtype());
 }
 
 OptionalArray as_scalar(std::string_view op, const Format& format, const OptionalArray& scale) {
@@ -70,15 +80,14 @@ array product_with_plain(const Format& format, const array& x, const array& w,
     inputs.push_back(*scale_x);
     inputs.push_back(*scale_w);
   }
-  return make_node(op::kQQMM, product.shape(), product.dtype(), std::move(inputs),
-                   Params::of(op::QuantizeParams{format.id}));
+  return apply_op("qqmm", op::kQQMM, std::move(inputs), Params::of(op::QuantizeParams{format.id}));
 }
 
 /// `a` times the transpose of `b`, inside a derivative of `call`. Where the call has global scales,
 /// an operand that has none gets its largest magnitude.
 array derived_product(const Call& call, const array& a, OptionalArray scale_a, const array& b,
                       OptionalArray scale_b) {
-  const Format& format = format_with_id("qqmm", call.params.as<op::QuantizeParams>().format);
+  const Format& format = format_of("qqmm", call.params);
   const auto largest = [](const array& values) {
     return values.size() == 0 ? array(0.0F) : stop_gradient(astype(max(abs(values)), float32));
   };
@@ -122,7 +131,8 @@ Derivatives qqmm_jvp(const Call& call, const Derivatives& tangents) {
   return {total};
 }
 
-const RegisterRules kQQMM(op::kQQMM, {.vjp = qqmm_vjp, .jvp = qqmm_jvp});
+const RegisterRules kQQMM(op::kQQMM,
+                          {.infer = qqmm_infer, .arity = {3, 5}, .vjp = qqmm_vjp, .jvp = qqmm_jvp});
 
 /// `rounded` with a global scale for each matrix.
 array rounded_matrices(const Format& format, const array& w, const array& global_scales) {
@@ -167,8 +177,8 @@ array gather_qqmm(const array& x, const array& w, const OptionalArray& scales,
   constexpr std::string_view kOp = "gather_qqmm";
   const Format& format = resolve_format(kOp, mode, group_size, bits);
   check_arguments(kOp, format, x, w, scales, global_scale_x, global_scale_w);
-  const array lhs = matrix_indices(kOp, lhs_indices, x.shape());
-  const array rhs = matrix_indices(kOp, rhs_indices, w.shape());
+  const array lhs = matrix_indices(kOp, lhs_indices, x);
+  const array rhs = matrix_indices(kOp, rhs_indices, w);
   const array input = rounded(format, x, as_scalar(kOp, format, global_scale_x));
 
   // The weight has one global scale, or one for each matrix.

@@ -12,23 +12,31 @@ namespace {
 
 using quant::Format;
 
-const Format& format_of(const Call& call) {
-  return quant::format_with_id("quantize", call.params.as<op::QuantizeParams>().format);
+constexpr std::string_view kOp = "quantize";
+
+Specs quantize_infer(const Inference& in) {
+  const Format& format = quant::format_of(in.name, in.params);
+  const Shape& w = in.shape(0);
+  require_narrow_float(in.name, "The weight", in.dtype(0));
+  if (w.size() < 2) fail(in.name, "The weight needs two axes or more, but has shape ", w, ".");
+  if (w.back() % format.group_size != 0) {
+    fail(in.name, "The last axis of shape ", w, " is not a multiple of the group size, ",
+         format.group_size, ", of mode '", format.mode, "'.");
+  }
+  quant::require_global_scales(in, 1);
+  const Shape rows = dims(w, 0, -1);
+  const Shape groups = join(rows, {w.back() / format.group_size});
+  Specs results(join(rows, {format.packed_length(w.back())}), format.packed_dtype());
+  if (format.has_scales()) results.push_back({groups, format.has_biases() ? in.dtype(0) : uint8});
+  if (format.has_biases()) results.push_back({groups, in.dtype(0)});
+  return results;
 }
 
 Arrays encode(const Format& format, const array& w, const OptionalArray& global_scale) {
   Inputs inputs{w};
   if (global_scale) inputs.push_back(*global_scale);
-  const Params params = Params::of(op::QuantizeParams{format.id});
-  const Shape rows = dims(w.shape(), 0, -1);
-  const Shape packed = join(rows, {format.packed_length(w.shape(-1))});
-  if (!format.has_scales()) return {make_node(op::kQuantize, packed, uint8, inputs, params)};
-
-  std::vector<Spec> outputs{{packed, uint32}};
-  const Spec scales{join(rows, {w.shape(-1) / format.group_size}),
-                    format.has_biases() ? w.dtype() : uint8};
-  outputs.insert(outputs.end(), format.has_biases() ? 2 : 1, scales);
-  return brazen::make_tuple(op::kQuantize, outputs, inputs, params);
+  return apply_tuple(kOp, op::kQuantize, std::move(inputs),
+                     Params::of(op::QuantizeParams{format.id}));
 }
 
 /// Shares `cotangent` among the values of each group that equal `extreme`.
@@ -40,7 +48,7 @@ array spread_over(const array& groups, const array& extreme, const array& cotang
 /// Codes are piecewise constant. Affine scales and biases follow a group's extremes.
 Derivatives quantize_vjp(const Call& call, std::span<const array> cotangents,
                          const InputMask& /*wanted*/) {
-  const Format& format = format_of(call);
+  const Format& format = quant::format_of(kOp, call.params);
   if (!format.has_biases()) return Derivatives(call.inputs.size());
   const array groups = in_groups(call.inputs[0], format);
   const array low = min(groups, -1, true);
@@ -64,7 +72,7 @@ Derivatives quantize_vjp(const Call& call, std::span<const array> cotangents,
 }
 
 Arrays quantize_vmap(const Call& call, const Batch& batch) {
-  const Format& format = format_of(call);
+  const Format& format = quant::format_of(kOp, call.params);
   if (batch.inputs.size() == 1) return encode(format, batch.inputs[0], std::nullopt);
   if (batch.only(0)) return encode(format, batch.inputs[0], batch.inputs[1]);
   if (batch.size == 0) return encode(format, batch.full(0), std::nullopt);
@@ -82,20 +90,16 @@ Arrays quantize_vmap(const Call& call, const Batch& batch) {
   return {stack(packed), stack(scales)};
 }
 
-const RegisterRules kQuantize(op::kQuantize, {.vjp = quantize_vjp, .vmap = quantize_vmap});
+const RegisterRules kQuantize(op::kQuantize, {.infer = quantize_infer,
+                                              .arity = {1, 2},
+                                              .vjp = quantize_vjp,
+                                              .vmap = quantize_vmap});
 
 }  // namespace
 
 Arrays quantize(const array& w, std::optional<int> group_size, std::optional<int> bits,
                 std::string_view mode, const OptionalArray& global_scale) {
-  constexpr std::string_view kOp = "quantize";
   const Format& format = quant::resolve_format(kOp, mode, group_size, bits);
-  quant::require_floating(kOp, "The weight", w.dtype());
-  if (w.ndim() < 2) fail(kOp, "The weight needs two axes or more, but has shape ", w.shape(), ".");
-  if (w.shape(-1) % format.group_size != 0) {
-    fail(kOp, "The last axis of shape ", w.shape(), " is not a multiple of the group size, ",
-         format.group_size, ", of mode '", mode, "'.");
-  }
   OptionalArray scalar;
   if (global_scale) scalar = scalar_global_scale(kOp, format, *global_scale);
 

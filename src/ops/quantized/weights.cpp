@@ -30,6 +30,39 @@ std::string choices(Field Format::* field, std::string_view mode = {}) {
   return text;
 }
 
+/// Checks all of the weights but the dtype of affine scales and biases.
+Shape checked_shape(std::string_view op, const Format& format, const InputSpecs& inputs,
+                    int first) {
+  if (inputs.dtype(first) != format.packed_dtype()) {
+    fail(op, "A weight packed in mode '", format.mode, "' must be ", format.packed_dtype(),
+         ", not ", inputs.dtype(first), ".");
+  }
+  if (format.has_scales() && !format.has_biases() && inputs.dtype(first + 1) != uint8) {
+    fail(op, "The scales of mode '", format.mode, "' must be uint8, not ", inputs.dtype(first + 1),
+         ".");
+  }
+  const Shape& stored = inputs.shape(first);
+  if (stored.size() < 2) fail(op, "The weight needs two axes or more, but has shape ", stored, ".");
+  const int64_t block_length = format.block_length();
+  if (stored.back() % block_length != 0) {
+    fail(op, "The rows of a weight of shape ", stored, " are not whole groups: in mode '",
+         format.mode, "', ", format.group_size, " values of ", format.bits, " bits take ",
+         block_length, " elements.");
+  }
+  Shape shape = stored;
+  shape.back() /= block_length;
+  for (int i = first + 1; i < inputs.count(); ++i) {
+    if (inputs.shape(i) == shape) continue;
+    fail(op, "A weight of shape ", stored, " with group_size ", format.group_size, " and bits ",
+         format.bits, " needs ", i == first + 1 ? "scales" : "biases", " of shape ", shape,
+         ", not ", inputs.shape(i), ".");
+  }
+  if (__builtin_mul_overflow(shape.back(), format.group_size, &shape.back())) {
+    fail<std::overflow_error>(op, "The rows of a weight of shape ", stored, " are too long.");
+  }
+  return shape;
+}
+
 void check_width_carrier(std::string_view op, const Format& format, const Shape& values,
                          const array& scales) {
   const Shape& shape = free_shape(scales);
@@ -60,21 +93,36 @@ const Format& resolve_format(std::string_view op, std::string_view mode,
   return *format;
 }
 
-void require_floating(std::string_view op, std::string_view what, Dtype dtype) {
-  if (!is_floating(dtype)) fail(op, what, " must be real and floating, not ", dtype, ".");
+const Format& format_of(std::string_view op, const Params& params) {
+  return format_with_id(op, params.as<op::DequantizeParams>().format);
 }
 
-void check_global_scale(std::string_view op, const Format& format, const array& global_scale) {
+Shape unpacked_shape(const Inference& in, int first) {
+  const Format& format = format_of(in.name, in.params);
+  require_count(in, first + 1 + int{format.has_scales()} + int{format.has_biases()});
+  if (format.has_biases()) {
+    require_narrow_float(in.name, "The scales and biases", in.dtype(first + 1));
+    require_dtype(in, first + 2, first + 3, in.dtype(first + 1));
+  }
+  return checked_shape(in.name, format, in, first);
+}
+
+void require_global_scales(const Inference& in, int first) {
+  for (int i = first; i < in.count(); ++i) {
+    check_global_scale(in.name, format_of(in.name, in.params), in.dtype(i));
+    require_spec(in, i, {}, float32);
+  }
+}
+
+void check_global_scale(std::string_view op, const Format& format, Dtype dtype) {
   if (!format.takes_global_scale()) {
     fail(op, "Only mode 'nvfp4' takes a global scale, but the mode is '", format.mode, "'.");
   }
-  if (global_scale.dtype() != float32) {
-    fail(op, "A global scale must be float32, not ", global_scale.dtype(), ".");
-  }
+  if (dtype != float32) fail(op, "A global scale must be float32, not ", dtype, ".");
 }
 
 array scalar_global_scale(std::string_view op, const Format& format, const array& global_scale) {
-  check_global_scale(op, format, global_scale);
+  check_global_scale(op, format, global_scale.dtype());
   if (global_scale.size() != 1) {
     fail(op, "A global scale must have one element, but has shape ", global_scale.shape(), ".");
   }
@@ -91,10 +139,6 @@ array in_groups(const array& values, const Format& format) {
 Weights::Weights(std::string_view op, const Format& format, const array& w,
                  const OptionalArray& scales, const OptionalArray& biases)
     : format_(&format), parts_{w} {
-  if (w.dtype() != format.packed_dtype()) {
-    fail(op, "A weight packed in mode '", format.mode, "' must be ", format.packed_dtype(),
-         ", not ", w.dtype(), ".");
-  }
   if (format.has_scales() && !scales) fail(op, "Mode '", format.mode, "' needs scales.");
   if (format.has_biases() != biases.has_value()) {
     fail(op, "Mode '", format.mode, biases ? "' takes no biases." : "' needs biases.");
@@ -102,48 +146,19 @@ Weights::Weights(std::string_view op, const Format& format, const array& w,
 
   if (format.has_biases()) {
     dtype_ = promote_types(scales->dtype(), biases->dtype());
-    require_floating(op, "The scales and biases", dtype_);
     parts_.push_back(astype(*scales, dtype_));
     parts_.push_back(astype(*biases, dtype_));
   } else if (format.has_scales()) {
-    if (scales->dtype() != uint8) {
-      fail(op, "The scales of mode '", format.mode, "' must be uint8, not ", scales->dtype(), ".");
-    }
     dtype_ = bfloat16;
     parts_.push_back(*scales);
-  }
-  const Shape values = checked_shape(op);
-  if (!format.has_scales() && scales) {
-    check_width_carrier(op, format, values, *scales);
+  } else if (scales) {
+    check_width_carrier(op, format, checked_shape(op, format, InputSpecs(parts_), 0), *scales);
     dtype_ = scales->dtype();
   }
 }
 
 Weights::Weights(const Call& call, int first)
-    : Weights(format_with_id(call.op.name, call.params.as<op::DequantizeParams>().format),
-              call.inputs.subspan(first)) {}
-
-Shape Weights::checked_shape(std::string_view op) const {
-  const Shape& stored = free_shape(packed());
-  if (stored.size() < 2) fail(op, "The weight needs two axes or more, but has shape ", stored, ".");
-  if (stored.back() % format_->block_length() != 0) {
-    fail(op, "The rows of a weight of shape ", stored, " are not whole groups: in mode '",
-         format_->mode, "', ", format_->group_size, " values of ", format_->bits, " bits take ",
-         format_->block_length(), " elements.");
-  }
-  Shape shape = stored;
-  shape.back() /= format_->block_length();
-  for (size_t i = 1; i < parts_.size(); ++i) {
-    if (free_shape(parts_[i]) == shape) continue;
-    fail(op, "A weight of shape ", stored, " with group_size ", format_->group_size, " and bits ",
-         format_->bits, " needs ", i == 1 ? "scales" : "biases", " of shape ", shape, ", not ",
-         free_shape(parts_[i]), ".");
-  }
-  if (__builtin_mul_overflow(shape.back(), format_->group_size, &shape.back())) {
-    fail<std::overflow_error>(op, "The rows of a weight of shape ", stored, " are too long.");
-  }
-  return shape;
-}
+    : Weights(format_of(call.op.name, call.params), call.inputs.subspan(first)) {}
 
 Shape Weights::shape() const {
   Shape shape = packed().shape();
@@ -158,13 +173,14 @@ Inputs Weights::after(Inputs front) const {
 
 array Weights::decode(Dtype dtype) const {
   if (has_float64_scales()) {
+    checked_shape("dequantize", *format_, InputSpecs(parts_), 0);
     const array values =
         grouped_codes(float64) * expand_dims(parts_[1], -1) + expand_dims(parts_[2], -1);
     return astype(reshape(values, shape()), dtype);
   }
   if (dtype == float64) return astype(decode(float32), float64);
-  return make_node(op::kDequantize, checked_shape("dequantize"), dtype, parts_,
-                   Params::of(op::DequantizeParams{format_->id}));
+  return apply_op("dequantize", op::kDequantize, Inputs(parts_),
+                  Params::of(op::DequantizeParams{format_->id}), {{}, dtype});
 }
 
 array Weights::grouped_codes(Dtype dtype) const {

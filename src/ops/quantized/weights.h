@@ -13,11 +13,18 @@ namespace brazen::quant {
 const Format& resolve_format(std::string_view op, std::string_view mode,
                              std::optional<int> group_size, std::optional<int> bits);
 
-/// Fails unless `dtype` is real and floating. `what` starts the sentence.
-void require_floating(std::string_view op, std::string_view what, Dtype dtype);
+/// The format of one of the quantized ops, whose parameters all begin with it.
+const Format& format_of(std::string_view op, const Params& params);
+
+/// For rules: checks the weights that the inputs end with, from `first` on, and gives the shape of
+/// their values.
+Shape unpacked_shape(const Inference& in, int first);
+
+/// For rules: fails unless the inputs from `first` on are global scales with no axes.
+void require_global_scales(const Inference& in, int first);
 
 /// Fails unless the format takes a global scale and this one is float32.
-void check_global_scale(std::string_view op, const Format& format, const array& global_scale);
+void check_global_scale(std::string_view op, const Format& format, Dtype dtype);
 /// The same for a global scale that must have one element. Gives it with no axes.
 array scalar_global_scale(std::string_view op, const Format& format, const array& global_scale);
 /// What a global scale multiplies the decoded values by.
@@ -26,13 +33,13 @@ array global_factor(const array& global_scale);
 /// The inputs that the ops of core/ops/quantized.h end with.
 class Weights {
  public:
-  /// Checks a caller's arrays, and gives affine scales and biases one dtype.
+  /// Checks that a caller gave the arrays that the format has, and gives affine scales and biases
+  /// one dtype. The rule of the op that takes them checks the rest.
   Weights(std::string_view op, const Format& format, const array& w, const OptionalArray& scales,
           const OptionalArray& biases);
   Weights(const Format& format, std::span<const array> parts)
       : format_(&format), parts_(parts.begin(), parts.end()) {}
-  /// The weights of a call, which start at input `first`. Every op's parameters begin with the
-  /// format.
+  /// The weights of a call, which start at input `first`.
   Weights(const Call& call, int first);
 
   const Format& format() const { return *format_; }
@@ -43,9 +50,7 @@ class Weights {
   /// Kernels stop at float32, so such weights go through composites.
   bool has_float64_scales() const { return format_->has_biases() && parts_[1].dtype() == float64; }
 
-  /// The shape of the values, or an error if the parts disagree. It reads with `free_shape`.
-  Shape checked_shape(std::string_view op) const;
-  /// The same for a builder or rule whose graph depends on it.
+  /// The shape of the values, for a builder or rule whose graph depends on it.
   Shape shape() const;
 
   /// `front`, and then the parts.

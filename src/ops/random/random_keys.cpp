@@ -61,11 +61,17 @@ array next_key() {
   return {given, {2}};
 }
 
-Arrays bits_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply(batch.inputs, join({batch.size}, call.output().shape()))};
+Specs bits_infer(const Inference& in) {
+  const auto& [shape, dtype] = in.requested;
+  checked_size(in.name, shape);
+  require_spec(in, 0, join(dims(shape, 0, in.ndim(0) - 1), {2}), uint32);
+  if (!is_unsigned(dtype) || dtype == uint64) fail(in.name, "Cannot give bits as ", dtype, ".");
+  return {shape, dtype};
 }
 
-const RegisterRules kRandomBits(op::kRandomBits, {.vmap = bits_vmap, .zero_derivative = true});
+const RegisterRules kRandomBits(op::kRandomBits, {.infer = bits_infer,
+                                                  .vmap = leading_axes_vmap,
+                                                  .zero_derivative = true});
 
 }  // namespace
 
@@ -108,9 +114,9 @@ array bits(const Shape& shape, int width, const OptionalArray& key) {
   if (width != 1 && width != 2 && width != 4) {
     fail("bits", "The width must be 1, 2 or 4 bytes, not ", width, ".");
   }
-  checked_size("random", shape);
+  checked_size("random", shape);  // Before a key is used up.
   const Dtype dtype = width == 4 ? uint32 : width == 2 ? uint16 : uint8;
-  return make_node(op::kRandomBits, shape, dtype, {key_or_next(key)});
+  return apply_op("random", op::kRandomBits, {key_or_next(key)}, {}, {shape, dtype});
 }
 
 }  // namespace brazen::random

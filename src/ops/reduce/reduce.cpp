@@ -25,25 +25,25 @@ Axes axes_of(const Params& params) {
   return {list.begin(), list.end()};
 }
 
-Shape reduced_shape(const Params& params, std::span<const array> inputs) {
-  const auto [combine, keepdims] = params.as<ReduceParams>();
-  const Axes axes = axes_of(params);
-  const Shape& shape = free_shape(inputs[0]);
-  Shape result;
-  for (int axis = 0; axis < static_cast<int>(shape.size()); ++axis) {
-    if (std::ranges::find(axes, axis) == axes.end()) {
-      result.push_back(shape[axis]);
-    } else if (keepdims != 0) {
-      result.push_back(1);
-    }
+/// What is left of the input without the axes in the list, which must be its own and sorted.
+Shape reduced_shape(const Inference& in) {
+  const Shape axes = in.params.list_after<ReduceParams>();
+  const bool keepdims = in.params.as<ReduceParams>().keepdims != 0;
+  Shape shape;
+  size_t found = 0;
+  for (int axis = 0; axis < in.ndim(0); ++axis) {
+    const bool goes = found < axes.size() && axes[found] == axis;
+    found += goes ? 1 : 0;
+    if (!goes || keepdims) shape.push_back(goes ? 1 : in.shape(0)[axis]);
   }
-  return result;
+  if (found != axes.size()) fail(in.name, axes, " are not sorted axes of shape ", in.shape(0), ".");
+  return shape;
 }
 
-void require_elements(std::string_view op, const array& a, const Axes& axes) {
+void require_extremes(std::string_view op, const Shape& shape, const Axes& axes) {
   for (const int axis : axes) {
-    if (free_shape(a)[axis] == 0) {
-      fail(op, "Axis ", axis, " of shape ", free_shape(a), " is empty, so it has no extreme.");
+    if (shape[axis] == 0) {
+      fail(op, "Axis ", axis, " of shape ", shape, " is empty, so it has no extreme.");
     }
   }
 }
@@ -56,40 +56,44 @@ int64_t safe_count(Dtype dtype) {
   return is_unsigned(dtype) ? UINT32_MAX / ((int64_t{1} << bits) - 1) : int64_t{1} << (32 - bits);
 }
 
-bool sum_may_overflow(const array& a, const Axes& axes) {
+bool sum_may_overflow(const Shape& shape, Dtype dtype, const Axes& axes) {
   int64_t count = 1;
-  for (const int axis : axes) count *= free_shape(a)[axis];
-  return count > safe_count(a.dtype());
+  for (const int axis : axes) count *= shape[axis];
+  return count > safe_count(dtype);
 }
 
-Shape reduce_shape(const Params& params, std::span<const array> inputs) {
-  const Combine combine = params.as<ReduceParams>().combine;
-  const Axes axes = reduction_axes("reduce", axes_of(params), inputs[0]);
-  if (combine == Combine::sum && sum_may_overflow(inputs[0], axes)) {
-    fail("sum", "A sum over shape ", free_shape(inputs[0]), " may not fit in 32 bits.");
+Specs reduce_infer(const Inference& in) {
+  const Combine combine = in.params.as<ReduceParams>().combine;
+  Specs results(reduced_shape(in), in.requested.dtype);
+  const Axes axes = axes_of(in.params);
+  if (combine != Combine::mean) {
+    require_choice(in, "The reduction", combine, Combine::sum, Combine::min);
+  } else if (!is_inexact(in.dtype(0))) {
+    fail(in.name, "Cannot take the mean of ", in.dtype(0), ".");
+  }
+  if (combine == Combine::sum && sum_may_overflow(in.shape(0), in.dtype(0), axes)) {
+    fail(in.name, "A sum over shape ", in.shape(0), " may not fit in 32 bits.");
   }
   // On booleans these are `any` and `all`, which have an identity.
-  if ((combine == Combine::max || combine == Combine::min) && inputs[0].dtype() != bool_) {
-    require_elements(combine == Combine::max ? "max" : "min", inputs[0], axes);
+  if ((combine == Combine::max || combine == Combine::min) && in.dtype(0) != bool_) {
+    require_extremes(in.name, in.shape(0), axes);
   }
-  return reduced_shape(params, inputs);
+  return results;
 }
 
-void require_any_element(std::string_view op, const array& a) {
-  if (product(free_shape(a)) == 0) fail(op, "An array of shape ", free_shape(a), " is empty.");
-}
-
-Shape arg_reduce_shape(const Params& params, std::span<const array> inputs) {
-  const char* name = params.as<ReduceParams>().combine == Combine::max ? "argmax" : "argmin";
-  const Shape& shape = free_shape(inputs[0]);
-  require_any_element(name, inputs[0]);
-  for (const int axis : reduction_axes(name, axes_of(params), inputs[0])) {
-    if (shape[axis] - 1 > int64_t{UINT32_MAX}) {
-      fail<std::overflow_error>(name, "An axis of length ", shape[axis],
-                                " is too long for uint32.");
-    }
+Specs arg_reduce_infer(const Inference& in) {
+  require_choice(in, "The reduction", in.params.as<ReduceParams>().combine, Combine::max,
+                 Combine::min);
+  Specs results(reduced_shape(in), uint32);
+  const Axes axes = axes_of(in.params);
+  if (axes.size() != 1) fail(in.name, "Needs one axis, not ", axes, ".");
+  require_elements(in);
+  require_extremes(in.name, in.shape(0), axes);
+  const int64_t length = in.shape(0)[axes[0]];
+  if (length - 1 > int64_t{UINT32_MAX}) {
+    fail<std::overflow_error>(in.name, "An axis of length ", length, " is too long for uint32.");
   }
-  return reduced_shape(params, inputs);
+  return results;
 }
 
 /// Sums in runs that fit in 32 bits, so that only their totals are widened.
@@ -110,7 +114,9 @@ array accumulate(std::string_view op, Combine combine, const array& a, const Axi
                  bool keepdims) {
   const Axes listed = reduction_axes(op, axes, a);
   if (listed.empty()) return a;
-  if (combine == Combine::sum && sum_may_overflow(a, listed)) return long_sum(a, listed, keepdims);
+  if (combine == Combine::sum && sum_may_overflow(free_shape(a), a.dtype(), listed)) {
+    return long_sum(a, listed, keepdims);
+  }
   Dtype dtype = a.dtype();
   if (!is_inexact(dtype) && size_of(dtype) < 4) dtype = is_unsigned(dtype) ? uint32 : int32;
   return reduce(combine, a, listed, keepdims, dtype);
@@ -119,7 +125,7 @@ array accumulate(std::string_view op, Combine combine, const array& a, const Axi
 array extreme(std::string_view op, Combine combine, const array& a, const AxisSet& axes,
               bool keepdims) {
   const Axes listed = reduction_axes(op, axes, a);
-  require_elements(op, a, listed);
+  if (a.dtype() == bool_) require_extremes(op, free_shape(a), listed);  // Unlike `any` and `all`.
   return reduce(combine, a, listed, keepdims, a.dtype());
 }
 
@@ -129,10 +135,9 @@ array locate(std::string_view op, Combine combine, const array& a, std::optional
     const array index = locate(op, combine, flatten(a), 0, false);
     return keepdims ? reshape(index, Shape(a.ndim(), 1)) : index;
   }
-  require_any_element(op, a);  // Before the axis, whose error is of another type.
-  Params params = params_for({combine, keepdims}, {reduction_axis(op, *axis, a)});
-  Shape shape = arg_reduce_shape(params, {&a, 1});
-  return make_node(op::kArgReduce, std::move(shape), uint32, {a}, std::move(params));
+  // An empty array's error comes before the axis's, which is of another type.
+  const int along = product(free_shape(a)) == 0 ? 0 : reduction_axis(op, *axis, a);
+  return apply_op(op, op::kArgReduce, {a}, params_for({combine, keepdims}, {along}));
 }
 
 /// For each element, the product of the others. It does not divide, so zeros are no special case.
@@ -178,23 +183,22 @@ Derivatives reduce_jvp(const Call& call, const Derivatives& tangents) {
     const array index = locate("jvp", combine, merge_to_end(a, axes), -1, true);
     return {reshape(take_along_axis(merge_to_end(tangent, axes), index), call.output().shape())};
   }
-  return {call.reapply({tangent}, free_shape(call.output()))};
+  return {call.reapply({tangent})};
 }
 
 Arrays reduce_vmap(const Call& call, const Batch& batch) {
   Axes axes = axes_of(call.params);
   for (int& axis : axes) ++axis;
-  Params params = params_for(call.params.as<ReduceParams>(), axes);
-  Shape shape = reduced_shape(params, batch.inputs);
-  return {make_node(call.op, std::move(shape), call.output().dtype(), batch.inputs, params)};
+  const Params params = params_for(call.params.as<ReduceParams>(), axes);
+  return leading_axes_vmap({call.op, params, call.inputs, call.outputs}, batch);
 }
 
-const RegisterRules kReduce(op::kReduce, {.vjp = reduce_vjp,
+const RegisterRules kReduce(op::kReduce, {.infer = reduce_infer,
+                                          .vjp = reduce_vjp,
                                           .jvp = reduce_jvp,
-                                          .vmap = reduce_vmap,
-                                          .shape = reduce_shape});
-const RegisterRules kArgReduce(op::kArgReduce, {.vmap = reduce_vmap,
-                                                .shape = arg_reduce_shape,
+                                          .vmap = reduce_vmap});
+const RegisterRules kArgReduce(op::kArgReduce, {.infer = arg_reduce_infer,
+                                                .vmap = reduce_vmap,
                                                 .zero_derivative = true});
 
 }  // namespace
@@ -216,9 +220,9 @@ Axes reduction_axes(std::string_view op, const AxisSet& axes, const array& a) {
 
 array reduce(Combine combine, const array& a, const Axes& axes, bool keepdims, Dtype dtype) {
   if (axes.empty()) return astype(a, dtype);
-  Params params = params_for({combine, keepdims}, axes);
-  Shape shape = reduced_shape(params, {&a, 1});
-  return make_node(op::kReduce, std::move(shape), dtype, {a}, std::move(params));
+  constexpr std::string_view kNames[] = {"sum", "prod", "max", "min", "logsumexp", "mean"};
+  return apply_op(kNames[static_cast<int>(combine)], op::kReduce, {a},
+                  params_for({combine, keepdims}, axes), {{}, dtype});
 }
 
 int64_t reduced_count(const array& a, const Axes& axes) {

@@ -16,8 +16,18 @@ namespace {
 using op::Combine;
 using op::ScanParams;
 
+Specs scan_infer(const Inference& in) {
+  const auto params = in.params.as<ScanParams>();
+  require_choice(in, "The scan", params.combine, Combine::sum, Combine::logsumexp);
+  if (params.combine == Combine::logsumexp && !is_inexact(in.dtype(0))) {
+    fail(in.name, "Cannot take logarithms of ", in.dtype(0), ".");
+  }
+  require_axis(in, params.axis);
+  return like_first_input(in);
+}
+
 array scan(const array& a, const ScanParams& params) {
-  return make_node(op::kScan, free_shape(a), a.dtype(), {a}, Params::of(params));
+  return apply_op("scan", op::kScan, {a}, Params::of(params));
 }
 
 array scan(std::string_view op, Combine combine, const array& a, std::optional<int> axis,
@@ -107,8 +117,7 @@ Arrays scan_vmap(const Call& call, const Batch& batch) {
   return {scan(batch.inputs[0], params)};
 }
 
-const RegisterRules kScan(op::kScan,
-                          {.vjp = scan_vjp, .vmap = scan_vmap, .shape = shape_of_first_input});
+const RegisterRules kScan(op::kScan, {.infer = scan_infer, .vjp = scan_vjp, .vmap = scan_vmap});
 
 }  // namespace
 

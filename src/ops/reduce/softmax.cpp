@@ -12,7 +12,7 @@ namespace brazen {
 namespace {
 
 bool is_fused(const array& a, const Axes& axes) {
-  return axes == Axes{a.ndim() - 1} && (a.dtype() == float32 || is_half(a.dtype()));
+  return axes == Axes{a.ndim() - 1} && is_narrow_float(a.dtype());
 }
 
 /// What to subtract so that no exponential overflows. It cancels, so it needs no derivative.
@@ -32,6 +32,11 @@ array composite_logsumexp(const array& a, const Axes& axes, bool keepdims) {
   return keepdims ? result : squeeze(result, axes);
 }
 
+Specs softmax_infer(const Inference& in) {
+  require_float_rows(in);
+  return like_first_input(in);
+}
+
 /// The Jacobian is symmetric, so this serves both directions.
 array softmax_derivative(const Call& call, const array& g) {
   const array& y = call.output();
@@ -49,25 +54,19 @@ Derivatives softmax_jvp(const Call& call, const Derivatives& tangents) {
   return {softmax_derivative(call, *tangents[0])};
 }
 
-Arrays softmax_vmap(const Call& /*call*/, const Batch& batch) {
-  return {softmax(batch.inputs[0], -1)};
-}
-
 Arrays softmax_composite(const Call& /*call*/, const Arrays& inputs) {
   return {composite_softmax(inputs[0], {inputs[0].ndim() - 1})};
 }
 
 bool keeps_dims(const Params& params) { return params.as<op::LogSumExpParams>().keepdims != 0; }
 
-void require_elements(const array& a) {
-  if (product(free_shape(a)) == 0) fail("logsumexp", "Shape ", free_shape(a), " is empty.");
-}
-
-Shape logsumexp_shape(const Params& params, std::span<const array> inputs) {
-  require_elements(inputs[0]);
-  Shape shape = dims(free_shape(inputs[0]), 0, -1);
-  if (keeps_dims(params)) shape.push_back(1);
-  return shape;
+Specs logsumexp_infer(const Inference& in) {
+  require_float_rows(in);
+  require_elements(in);
+  if (in.shape(0).back() == 0) fail(in.name, "The rows of shape ", in.shape(0), " are empty.");
+  Shape shape = dims(in.shape(0), 0, -1);
+  if (keeps_dims(in.params)) shape.push_back(1);
+  return {shape, in.dtype(0)};
 }
 
 Derivatives logsumexp_vjp(const Call& call, std::span<const array> cotangents,
@@ -82,24 +81,20 @@ Derivatives logsumexp_jvp(const Call& call, const Derivatives& tangents) {
       sum(multiply_no_nan(*tangents[0], softmax(call.inputs[0], -1)), -1, keeps_dims(call.params))};
 }
 
-Arrays logsumexp_vmap(const Call& call, const Batch& batch) {
-  return {call.reapply(batch.inputs, join({batch.size}, call.output().shape()))};
-}
-
 Arrays logsumexp_composite(const Call& call, const Arrays& inputs) {
   return {composite_logsumexp(inputs[0], {inputs[0].ndim() - 1}, keeps_dims(call.params))};
 }
 
-const RegisterRules kSoftmax(op::kSoftmax, {.vjp = softmax_vjp,
+const RegisterRules kSoftmax(op::kSoftmax, {.infer = softmax_infer,
+                                            .vjp = softmax_vjp,
                                             .jvp = softmax_jvp,
-                                            .vmap = softmax_vmap,
-                                            .composite = softmax_composite,
-                                            .shape = shape_of_first_input});
-const RegisterRules kLogSumExp(op::kLogSumExp, {.vjp = logsumexp_vjp,
+                                            .vmap = leading_axes_vmap,
+                                            .composite = softmax_composite});
+const RegisterRules kLogSumExp(op::kLogSumExp, {.infer = logsumexp_infer,
+                                                .vjp = logsumexp_vjp,
                                                 .jvp = logsumexp_jvp,
-                                                .vmap = logsumexp_vmap,
-                                                .composite = logsumexp_composite,
-                                                .shape = logsumexp_shape});
+                                                .vmap = leading_axes_vmap,
+                                                .composite = logsumexp_composite});
 
 }  // namespace
 
@@ -109,16 +104,14 @@ array softmax(const array& a, const AxisSet& axes, bool /*precise*/) {
   }
   const Axes listed = reduction_axes("softmax", axes, a);
   array values = astype(a, at_least_float(a.dtype()));
-  if (is_fused(values, listed)) {
-    return make_node(op::kSoftmax, free_shape(a), values.dtype(), {values});
-  }
+  if (is_fused(values, listed)) return apply_op("softmax", op::kSoftmax, {values});
   // Reading the size tells a shapeless trace that it holds for empty arrays only.
   if (product(free_shape(a)) == 0 && a.size() == 0) return values;
   return composite_softmax(values, listed);
 }
 
 array logsumexp(const array& a, const AxisSet& axes, bool keepdims) {
-  require_elements(a);
+  if (product(free_shape(a)) == 0) fail("logsumexp", "Shape ", free_shape(a), " is empty.");
   if (a.ndim() == 0 && axes.listed && !axes.listed->empty()) {
     fail("logsumexp", "A scalar has no axes, but ", *axes.listed, " were given.");
   }
@@ -126,9 +119,7 @@ array logsumexp(const array& a, const AxisSet& axes, bool keepdims) {
   array values = astype(a, at_least_float(a.dtype()));
   if (listed.empty()) return values;
   if (!is_fused(values, listed)) return composite_logsumexp(values, listed, keepdims);
-  const Params params = Params::of(op::LogSumExpParams{keepdims});
-  return make_node(op::kLogSumExp, logsumexp_shape(params, {&a, 1}), values.dtype(), {values},
-                   params);
+  return apply_op("logsumexp", op::kLogSumExp, {values}, Params::of(op::LogSumExpParams{keepdims}));
 }
 
 }  // namespace brazen

@@ -18,44 +18,59 @@ void require_uint32_indices(std::string_view op, int64_t length) {
     fail(op, "An axis of length ", length, " is too long for uint32 indices.");
 }
 
+void require_kth(std::string_view op, const Shape& shape, int axis, int64_t kth, int64_t lowest) {
+  if (kth < lowest || kth >= shape[axis]) {
+    fail(op, "kth is ", kth, ", which is out of range for axis ", axis, " of shape ", shape, ".");
+  }
+}
+
+Specs argsort_infer(const Inference& in) {
+  const auto params = in.params.as<op::ArgSortParams>();
+  const int axis = require_axis(in, params.axis);
+  require_uint32_indices(in.name, in.shape(0)[axis]);
+  require_kth(in.name, in.shape(0), axis, params.kth, op::kWholeOrder);
+  return {in.shape(0), uint32};
+}
+
 /// The indices that sort an axis, or that partition it at `kth`.
 array order(std::string_view op, const array& a, int given_axis, std::optional<int64_t> kth) {
   const int axis = normalize_axis(op, given_axis, a.ndim());
-  require_uint32_indices(op, free_shape(a)[axis]);
-  if (kth) {
-    const int64_t length = a.shape(axis);
-    if (*kth < -length || *kth >= length) {
-      fail(op, "kth is ", *kth, ", which is out of range for axis ", axis, " of shape ", a.shape(),
-           ".");
-    }
-    if (*kth < 0) *kth += length;
+  if (kth && *kth < 0) {
+    require_kth(op, a.shape(), axis, *kth, -a.shape(axis));
+    *kth += a.shape(axis);
   }
-  return make_node(op::kArgSort, free_shape(a), uint32, {a},
-                   Params::of(op::ArgSortParams{axis, kth.value_or(op::kWholeOrder)}));
+  return apply_op(op, op::kArgSort, {a},
+                  Params::of(op::ArgSortParams{axis, kth.value_or(op::kWholeOrder)}));
 }
 
 Arrays argsort_vmap(const Call& call, const Batch& batch) {
   auto params = call.params.as<op::ArgSortParams>();
   ++params.axis;
-  return {make_node(op::kArgSort, free_shape(batch.inputs[0]), uint32, batch.inputs,
-                    Params::of(params))};
+  return {apply_op("argsort", op::kArgSort, {batch.inputs[0]}, Params::of(params))};
 }
 
-Shape searchsorted_shape(const Params& /*params*/, std::span<const array> inputs) {
-  return free_shape(inputs[1]);
+Specs searchsorted_infer(const Inference& in) {
+  in.params.as<op::SearchSortedParams>();
+  const Shape &sequences = in.shape(0), &values = in.shape(1);
+  if (sequences.empty() || dims(sequences, 0, -1) != dims(values, 0, in.ndim(0) - 1)) {
+    fail(in.name, "Cannot search shape ", sequences, " for shape ", values, ".");
+  }
+  require_uint32_indices(in.name, sequences.back());
+  require_dtype(in, 1, 2, in.dtype(0));
+  return {values, uint32};
 }
 
 Arrays searchsorted_vmap(const Call& call, const Batch& batch) {
   const bool is_shared = !batch.batched[0] && call.inputs[0].ndim() == 1;
-  const array values = batch.full(1);
-  return {call.reapply({is_shared ? batch.inputs[0] : batch.full(0), values}, values.shape())};
+  return {call.reapply({is_shared ? batch.inputs[0] : batch.full(0), batch.full(1)})};
 }
 
-const RegisterRules kArgSort(op::kArgSort, {.vmap = argsort_vmap,
-                                            .shape = shape_of_first_input,
+const RegisterRules kArgSort(op::kArgSort, {.infer = argsort_infer,
+                                            .vmap = argsort_vmap,
                                             .zero_derivative = true});
-const RegisterRules kSearchSorted(op::kSearchSorted, {.vmap = searchsorted_vmap,
-                                                      .shape = searchsorted_shape,
+const RegisterRules kSearchSorted(op::kSearchSorted, {.infer = searchsorted_infer,
+                                                      .arity = {2},
+                                                      .vmap = searchsorted_vmap,
                                                       .zero_derivative = true});
 
 /// `size` copies of `initial`, with `values` combined in at `places`, some of which may lie past
@@ -137,11 +152,9 @@ array searchsorted(const array& sorted_sequence, const array& values, std::strin
   if (sorted_sequence.ndim() != 1) {
     fail(kOp, "The sequence must be a vector, but has shape ", sorted_sequence.shape(), ".");
   }
-  require_uint32_indices(kOp, free_shape(sorted_sequence)[0]);
   const Dtype dtype = promote_types(sorted_sequence.dtype(), values.dtype());
-  return make_node(op::kSearchSorted, free_shape(values), uint32,
-                   {astype(sorted_sequence, dtype), astype(values, dtype)},
-                   Params::of(op::SearchSortedParams{side == "right" ? 1 : 0}));
+  return apply_op(kOp, op::kSearchSorted, {astype(sorted_sequence, dtype), astype(values, dtype)},
+                  Params::of(op::SearchSortedParams{side == "right" ? 1 : 0}));
 }
 
 Arrays unique(const array& a, std::optional<int64_t> size, bool return_index, bool return_inverse,

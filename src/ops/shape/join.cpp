@@ -16,21 +16,22 @@ int axis_of(const Params& params) {
   return static_cast<int>(params.as<op::ConcatenateParams>().axis);
 }
 
-Shape concatenated_shape(const Params& params, std::span<const array> inputs) {
-  Shape shape = free_shape(inputs[0]);
-  const int axis = normalize_axis("concatenate", axis_of(params), inputs[0].ndim());
-  for (const array& input : inputs.subspan(1)) {
-    Shape other = free_shape(input);
+Specs concatenate_infer(const Inference& in) {
+  const int axis = require_axis(in, in.params.as<op::ConcatenateParams>().axis);
+  require_dtype(in, 1, in.count(), in.dtype(0));
+  Shape shape = in.shape(0);
+  for (int i = 1; i < in.count(); ++i) {
+    Shape other = in.shape(i);
     const int64_t length =
         other.size() == shape.size() ? std::exchange(other[axis], shape[axis]) : 0;
     if (other != shape) {
-      fail("concatenate", "Shapes ", free_shape(inputs[0]), " and ", free_shape(input),
-           " must agree on every axis but ", axis, ".");
+      fail(in.name, "Shapes ", in.shape(0), " and ", in.shape(i), " must agree on every axis but ",
+           axis, ".");
     }
     shape[axis] += length;
-    checked_size("concatenate", shape);
+    checked_size(in.name, shape);
   }
-  return shape;
+  return {shape, in.dtype(0)};
 }
 
 Derivatives concatenate_vjp(const Call& call, std::span<const array> cotangents,
@@ -52,9 +53,11 @@ Arrays concatenate_vmap(const Call& call, const Batch& batch) {
   return {concatenate(parts, axis_of(call.params) + 1)};
 }
 
-const RegisterRules kConcatenate(op::kConcatenate, {.vjp = concatenate_vjp,
+const RegisterRules kConcatenate(op::kConcatenate, {.infer = concatenate_infer,
+                                                    .arity = {1, kVariadic},
+                                                    .vjp = concatenate_vjp,
                                                     .vmap = concatenate_vmap,
-                                                    .shape = concatenated_shape,
+
                                                     .linear_inputs = kAllInputs});
 
 /// Repeats the whole of an axis (`outside`), or each of its elements.
@@ -86,13 +89,12 @@ array concatenate(const Arrays& arrays, int axis) {
   if (arrays.empty()) fail("concatenate", "There are no arrays to join.");
   axis = normalize_axis("concatenate", axis, arrays[0].ndim());
   if (arrays.size() == 1) return arrays[0];
-  Params params = Params::of(op::ConcatenateParams{axis});
-  Shape shape = concatenated_shape(params, arrays);
   Dtype dtype = bool_;
   for (const array& a : arrays) dtype = promote_types(dtype, a.dtype());
   Inputs inputs;
   for (const array& a : arrays) inputs.push_back(astype(a, dtype));
-  return make_node(op::kConcatenate, std::move(shape), dtype, std::move(inputs), std::move(params));
+  return apply_op("concatenate", op::kConcatenate, std::move(inputs),
+                  Params::of(op::ConcatenateParams{axis}));
 }
 
 array stack(const Arrays& arrays, int axis) {

@@ -16,7 +16,8 @@ constexpr int64_t kRunBase = kMaxDims + 1;
 
 int64_t run_of(int first, int count = 1) { return -2 - (first * kRunBase + count); }
 
-Shape resolve(std::string_view op, const Shape& from, Shape words) {
+/// Turns a list's words into lengths.
+void resolve(std::string_view op, const Shape& from, Shape& words) {
   const int64_t size = product(from);
   int64_t* inferred = nullptr;
   for (int64_t& word : words) {
@@ -26,8 +27,9 @@ Shape resolve(std::string_view op, const Shape& from, Shape words) {
       word = 1;
     } else if (word < 0) {
       const int64_t code = -(word + 2);
-      const auto first = static_cast<int>(std::min<int64_t>(code / kRunBase, kMaxDims));
-      word = product(dims(from, first, first + static_cast<int>(code % kRunBase)));
+      const int64_t first = std::min(code / kRunBase, std::ssize(from));
+      const int64_t count = std::min(code % kRunBase, std::ssize(from) - first);
+      word = product({from.begin() + first, from.begin() + first + count});
     }
   }
   const int64_t known = checked_size(op, words);
@@ -36,12 +38,16 @@ Shape resolve(std::string_view op, const Shape& from, Shape words) {
     fail(op, "Cannot fit ", size, " elements into shape ", words, ".");
   }
   if (inferred != nullptr) *inferred = size / known;
-  return words;
+}
+
+Specs reshape_infer(const Inference& in) {
+  Specs results(in.params.words, in.dtype(0));
+  resolve(in.name, in.shape(0), results[0].shape);
+  return results;
 }
 
 array apply(std::string_view op, const array& a, const Shape& words) {
-  return make_node(op::kReshape, resolve(op, free_shape(a), words), a.dtype(), {a},
-                   Params::list_of(words));
+  return apply_op(op, op::kReshape, {a}, Params::list_of(words));
 }
 
 void require_lengths(std::string_view op, const Shape& shape) {
@@ -57,17 +63,14 @@ void keep(Shape& words, int first, int last) {
 
 const RegisterRules kReshape(
     op::kReshape,
-    {.vjp =
+    {.infer = reshape_infer,
+     .vjp =
          [](const Call& call, std::span<const array> cotangents, const InputMask&) {
            return Derivatives{reshape(cotangents[0], call.inputs[0].shape())};
          },
      .vmap =
          [](const Call& call, const Batch& batch) {
            return Arrays{reshape(batch.inputs[0], join({batch.size}, call.output().shape()))};
-         },
-     .shape =
-         [](const Params& params, std::span<const array> inputs) {
-           return resolve("reshape", free_shape(inputs[0]), params.list());
          },
      .linear_inputs = 1});
 
@@ -102,7 +105,8 @@ array unflatten(const array& a, int axis, const Shape& shape) {
   axis = normalize_axis("unflatten", axis, a.ndim());
   require_lengths("unflatten", shape);
   // Resolved against the axis alone, since in an empty array the total size says nothing.
-  const Shape parts = resolve("unflatten", {free_shape(a)[axis]}, shape);
+  Shape parts = shape;
+  resolve("unflatten", {free_shape(a)[axis]}, parts);
   Shape words;
   keep(words, 0, axis);
   words = join(words, product(free_shape(a)) == 0 && a.size() == 0 ? parts : shape);

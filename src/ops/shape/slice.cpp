@@ -45,12 +45,40 @@ Region region_of(std::string_view op, const Shape& whole, const Shape& starts, c
   return region;
 }
 
-array read(const array& a, const Params& params, const Shape& shape) {
-  return make_node(op::kSlice, shape, a.dtype(), {a}, params);
+/// Fails unless the parameters pick a part of this shape from the first input.
+void require_inside(const Inference& in, const Shape& part) {
+  const Shape& whole = in.shape(0);
+  const auto& words = in.params.words;
+  bool inside = part.size() == whole.size() && words.size() == 2 * whole.size();
+  for (size_t axis = 0; inside && axis < whole.size(); ++axis) {
+    const int64_t start = words[2 * axis], step = words[2 * axis + 1];
+    const __int128_t last = start + static_cast<__int128_t>(step) * (part[axis] - 1);
+    inside = step != 0 && (part[axis] == 0 ||
+                           (start >= 0 && start < whole[axis] && last >= 0 && last < whole[axis]));
+  }
+  if (!inside) {
+    fail(in.name, "The starts and steps ", words, " do not pick shape ", part, " from shape ",
+         whole, ".");
+  }
 }
 
-array write(const array& a, const array& update, const Params& params) {
-  return make_node(op::kSliceUpdate, a.shape(), a.dtype(), {a, update}, params);
+Specs slice_infer(const Inference& in) {
+  require_inside(in, in.requested.shape);
+  return {in.requested.shape, in.dtype(0)};
+}
+
+Specs slice_update_infer(const Inference& in) {
+  require_dtype(in, 1, 2, in.dtype(0));
+  require_inside(in, in.shape(1));
+  return like_first_input(in);
+}
+
+array read(const array& a, Params params, const Shape& shape) {
+  return apply_op("slice", op::kSlice, {a}, std::move(params), {shape});
+}
+
+array write(const array& a, const array& update, Params params) {
+  return apply_op("slice_update", op::kSliceUpdate, {a, update}, std::move(params));
 }
 
 Params with_batch_axis(const Params& params) {
@@ -91,9 +119,19 @@ Arrays slice_update_vmap(const Call& call, const Batch& batch) {
 }
 
 const RegisterRules kRules[] = {
-    {op::kSlice, {.vjp = slice_vjp, .vmap = slice_vmap, .linear_inputs = 1}},
+    {op::kSlice,
+     {.infer = slice_infer,
+      .vjp = slice_vjp,
+      .vmap = slice_vmap,
+      .linear_inputs = 1,
+      .fixes_lengths = true}},
     {op::kSliceUpdate,
-     {.vjp = slice_update_vjp, .vmap = slice_update_vmap, .linear_inputs = kAllInputs}},
+     {.infer = slice_update_infer,
+      .arity = {2},
+      .vjp = slice_update_vjp,
+      .vmap = slice_update_vmap,
+      .linear_inputs = kAllInputs,
+      .fixes_lengths = true}},
 };
 
 }  // namespace
@@ -105,7 +143,7 @@ array add_slice_vjp(const Call& call, const array& cotangent, const array& total
 array slice(const array& a, const Shape& starts, const Shape& stops, const Shape& steps) {
   Region region = region_of("slice", a.shape(), starts, stops, steps);
   if (region.is_whole) return a;
-  return make_node(op::kSlice, std::move(region.shape), a.dtype(), {a}, std::move(region.params));
+  return apply_op("slice", op::kSlice, {a}, std::move(region.params), {std::move(region.shape)});
 }
 
 array slice_axis(const array& a, int axis, int64_t start, int64_t stop, int64_t step) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
@@ -20,20 +21,65 @@ Axes in_order(int ndim) {
   return axes;
 }
 
-Shape transposed_shape(const Params& params, std::span<const array> inputs) {
-  const Shape& from = free_shape(inputs[0]);
-  Shape shape;
-  for (const int64_t axis : params.words) {
-    shape.push_back(from[normalize_axis("transpose", axis, inputs[0].ndim())]);
+Specs transpose_infer(const Inference& in) {
+  const auto& order = in.params.words;
+  if (std::ssize(order) != in.ndim(0)) {
+    fail(in.name, "The axes ", order, " do not cover an array with ", in.ndim(0), " dimensions.");
   }
-  return shape;
+  static_assert(kMaxDims <= 64);
+  uint64_t seen = 0;
+  Specs results({}, in.dtype(0));
+  for (const int64_t axis : order) {
+    const uint64_t bit = uint64_t{1} << require_axis(in, axis);
+    if ((seen & bit) != 0) fail(in.name, "An axis is repeated in ", order, ".");
+    seen |= bit;
+    results[0].shape.push_back(in.shape(0)[axis]);
+  }
+  return results;
+}
+
+Specs broadcast_infer(const Inference& in) {
+  const Shape& shape = in.requested.shape;
+  if (!broadcasts_to(in.shape(0), shape)) {
+    fail(in.name, "Cannot broadcast shape ", in.shape(0), " to shape ", shape, ".");
+  }
+  checked_size(in.name, shape);
+  return {shape, in.dtype(0)};
+}
+
+Specs as_strided_infer(const Inference& in) {
+  const Shape& shape = in.requested.shape;
+  const Strides strides = in.params.list_after<op::AsStridedParams>();
+  const int64_t offset = in.params.as<op::AsStridedParams>().offset;
+  checked_size(in.name, shape);
+  if (!stays_inside(shape, strides, offset, product(in.shape(0)))) {
+    fail(in.name, "Shape ", shape, " with strides ", strides, " at offset ", offset,
+         " does not lie within ", product(in.shape(0)), " elements.");
+  }
+  return {shape, in.dtype(0)};
+}
+
+Specs view_infer(const Inference& in) {
+  const Dtype from = in.dtype(0), to = in.requested.dtype;
+  Shape shape = in.shape(0);
+  if (size_of(from) != size_of(to)) {
+    if (shape.empty() || shape.back() * size_of(from) % size_of(to) != 0) {
+      fail(in.name, "The last axis of ", from, " shape ", shape, " is not a whole number of ", to,
+           " elements.");
+    }
+    shape.back() = shape.back() * size_of(from) / size_of(to);
+  }
+  return {shape, to};
+}
+
+Specs contiguous_infer(const Inference& in) {
+  in.params.as<op::ContiguousParams>();
+  return like_first_input(in);
 }
 
 Derivatives transpose_vjp(const Call& call, std::span<const array> cotangents, const InputMask&) {
   Axes inverse(call.params.words.size());
-  for (int axis = 0; axis < std::ssize(inverse); ++axis) {
-    inverse[normalize_axis("transpose", call.params.words[axis], call.output().ndim())] = axis;
-  }
+  for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[call.params.words[axis]] = axis;
   return {transpose(cotangents[0], inverse)};
 }
 
@@ -75,7 +121,7 @@ Derivatives pass_forward(const Call&, const Derivatives& tangents) { return {tan
 Arrays pass_batch(const Call& call, const Batch& batch) {
   Inputs inputs = batch.inputs;
   inputs[0] = batch.full(0);
-  return {call.reapply(inputs, inputs[0].shape())};
+  return {call.reapply(std::move(inputs))};
 }
 
 /// Reading bits has no derivative, except between a complex number and its two float32 parts.
@@ -101,44 +147,50 @@ Derivatives view_jvp(const Call& call, const Derivatives& tangents) {
   if (!view_is_differentiated(call)) return {std::nullopt};
   return {view(*tangents[0], call.output().dtype())};
 }
-Arrays view_vmap(const Call& call, const Batch& batch) {
-  return {view(batch.inputs[0], call.output().dtype())};
-}
-
-constexpr Rules kPassThrough = {
-    .vjp = pass_back, .jvp = pass_forward, .vmap = pass_batch, .shape = shape_of_first_input};
 
 const RegisterRules kRules[] = {
     {op::kTranspose,
-     {.vjp = transpose_vjp, .vmap = transpose_vmap, .shape = transposed_shape, .linear_inputs = 1}},
-    {op::kBroadcast, {.vjp = pass_back, .jvp = pass_forward, .vmap = broadcast_vmap}},
-    {op::kAsStrided, {.vjp = as_strided_vjp, .vmap = as_strided_vmap, .linear_inputs = 1}},
-    {op::kView, {.vjp = view_vjp, .jvp = view_jvp, .vmap = view_vmap}},
-    {op::kIdentity, kPassThrough},
-    {op::kContiguous, kPassThrough},
-    {op::kStopGradient,
-     {.vmap = pass_batch, .shape = shape_of_first_input, .zero_derivative = true}},
+     {.infer = transpose_infer, .vjp = transpose_vjp, .vmap = transpose_vmap, .linear_inputs = 1}},
+    {op::kBroadcast,
+     {.infer = broadcast_infer,
+      .vjp = pass_back,
+      .jvp = pass_forward,
+      .vmap = broadcast_vmap,
+      .fixes_lengths = true}},
+    {op::kAsStrided,
+     {.infer = as_strided_infer,
+      .vjp = as_strided_vjp,
+      .vmap = as_strided_vmap,
+      .linear_inputs = 1,
+      .fixes_lengths = true}},
+    {op::kView, {.infer = view_infer, .vjp = view_vjp, .jvp = view_jvp, .vmap = leading_axes_vmap}},
+    {op::kIdentity,
+     {.infer = like_first_input,
+      .arity = {1, kVariadic},
+      .vjp = pass_back,
+      .jvp = pass_forward,
+      .vmap = pass_batch}},
+    {op::kContiguous,
+     {.infer = contiguous_infer, .vjp = pass_back, .jvp = pass_forward, .vmap = pass_batch}},
+    {op::kStopGradient, {.infer = like_first_input, .vmap = pass_batch, .zero_derivative = true}},
 };
 
 }  // namespace
 
 array transpose(const array& a, const AxisSet& axes) {
-  Axes order = in_order(a.ndim());
-  if (!axes.listed) {
-    std::ranges::reverse(order);
-  } else if (axes.listed->size() != order.size()) {
-    fail("transpose", "The axes ", *axes.listed, " do not cover an array with ", a.ndim(),
-         " dimensions.");
-  } else {
-    normalize_axes("transpose", axes, a.ndim());  // Each must be in range, and appear once.
-    std::ranges::transform(*axes.listed, order.begin(),
-                           [&](int axis) { return axis < 0 ? axis + a.ndim() : axis; });
-  }
-  if (std::ranges::is_sorted(order)) return a;
+  const int ndim = a.ndim();
   Params params;
-  params.words.append(order.begin(), order.end());
-  Shape shape = transposed_shape(params, {&a, 1});
-  return make_node(op::kTranspose, std::move(shape), a.dtype(), {a}, std::move(params));
+  auto& order = params.words;
+  if (!axes.listed) {
+    for (int axis = ndim; axis-- > 0;) order.push_back(axis);
+  } else if (std::ssize(*axes.listed) != ndim) {
+    order.append(axes.listed->begin(),
+                 axes.listed->end());  // The rule's error shows them as given.
+  } else {
+    for (const int axis : *axes.listed) order.push_back(normalize_axis("transpose", axis, ndim));
+  }
+  if (std::ranges::equal(order, std::views::iota(0, ndim))) return a;
+  return apply_op("transpose", op::kTranspose, {a}, std::move(params));
 }
 
 array swapaxes(const array& a, int axis1, int axis2) {
@@ -164,11 +216,7 @@ array matrix_transpose(const array& a) {
 
 array broadcast_to(const array& a, const Shape& shape) {
   if (a.shape() == shape) return a;
-  if (!broadcasts_to(a.shape(), shape)) {
-    fail("broadcast_to", "Cannot broadcast shape ", a.shape(), " to shape ", shape, ".");
-  }
-  checked_size("broadcast_to", shape);
-  return make_node(op::kBroadcast, shape, a.dtype(), {a});
+  return apply_op("broadcast_to", op::kBroadcast, {a}, {}, {shape});
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
@@ -185,41 +233,25 @@ Arrays broadcast_arrays(const Arrays& arrays) {
 }
 
 array as_strided(const array& a, const Shape& shape, const Strides& strides, int64_t offset) {
-  checked_size("as_strided", shape);
-  if (!stays_inside(shape, strides, offset, a.size())) {
-    fail("as_strided", "Shape ", shape, " with strides ", strides, " at offset ", offset,
-         " does not lie within ", a.size(), " elements.");
-  }
-  return make_node(op::kAsStrided, shape, a.dtype(), {a},
-                   Params::of(op::AsStridedParams{offset}, strides));
+  return apply_op("as_strided", op::kAsStrided, {a},
+                  Params::of(op::AsStridedParams{offset}, strides), {shape});
 }
 
 array view(const array& a, Dtype dtype) {
   if (a.dtype() == dtype) return a;
-  Shape shape = a.shape();
-  if (a.itemsize() != size_of(dtype)) {
-    if (shape.empty() || shape.back() * a.itemsize() % size_of(dtype) != 0) {
-      fail("view", "The last axis of ", a.dtype(), " shape ", shape, " is not a whole number of ",
-           dtype, " elements.");
-    }
-    shape.back() = shape.back() * a.itemsize() / size_of(dtype);
-  }
-  return make_node(op::kView, std::move(shape), dtype, {a});
+  return apply_op("view", op::kView, {a}, {}, {{}, dtype});
 }
 
 array contiguous(const array& a, bool allow_col_major) {
-  return make_node(op::kContiguous, free_shape(a), a.dtype(), {a},
-                   Params::of(op::ContiguousParams{allow_col_major}));
+  return apply_op("contiguous", op::kContiguous, {a},
+                  Params::of(op::ContiguousParams{allow_col_major}));
 }
 
-array stop_gradient(const array& a) {
-  return make_node(op::kStopGradient, free_shape(a), a.dtype(), {a});
-}
+array stop_gradient(const array& a) { return apply_op("stop_gradient", op::kStopGradient, {a}); }
 
 Arrays depends(const Arrays& inputs, const Arrays& dependencies) {
   const auto first_of = [](Inputs all) {
-    const array first = all[0];
-    return make_node(op::kIdentity, free_shape(first), first.dtype(), std::move(all));
+    return apply_op("depends", op::kIdentity, std::move(all));
   };
   Inputs awaited(dependencies.begin(), dependencies.end());
   // Through one node, so that the edges are the sum of the two counts and not their product.

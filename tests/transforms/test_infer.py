@@ -71,7 +71,7 @@ def specs(text):
 
 
 def forged(op, params, inputs, results):
-    """A file of version 1 with one instruction, and a checksum that is right."""
+    """A file with one instruction, and checksums that are right."""
     first, count = (len([item for item in text.split(",") if item]) for text in (inputs, results))
     instruction = words(len(op)) + op.encode() + listed(params) + listed(range(first))
     instruction += words(first) + specs(results) + words(count > 1)
@@ -80,9 +80,8 @@ def forged(op, params, inputs, results):
     checksum = 0xCBF29CE484222325
     for byte in description:
         checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
-    return io.BytesIO(
-        b"BRAZENFN" + struct.pack("<2qQ", 1, len(description), checksum) + description
-    )
+    header = b"BRAZENFN" + struct.pack("<2qQ", 2, len(description), checksum)
+    return io.BytesIO(header + description + words(0))
 
 
 ONE = struct.unpack("<q", struct.pack("<d", 1))[0]
