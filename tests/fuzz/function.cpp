@@ -1,6 +1,7 @@
 // A function file must either be refused with a clear error, or be safe to call, differentiate and
 // map, whatever it says. So the checksums are mended, as someone who meant harm would mend them.
 
+#include <bit>
 #include <random>
 
 #include "brazen/brazen.h"
@@ -28,8 +29,8 @@ void set_word(uint8_t* data, size_t at, int64_t word) {
   std::memcpy(data + at, &word, sizeof(word));
 }
 
-/// The bytes that a description's constants take, or nothing if that is unclear or large.
-std::optional<int64_t> constant_bytes(std::span<const uint8_t> description) {
+/// The bytes that each of a description's constants takes, or nothing if that is unclear or large.
+std::optional<std::vector<int64_t>> constant_bytes(std::span<const uint8_t> description) {
   size_t at = 0;
   bool clear = true;
   const auto below = [&](int64_t limit) {
@@ -40,16 +41,34 @@ std::optional<int64_t> constant_bytes(std::span<const uint8_t> description) {
   };
   const int64_t metadata_bytes = below(4096);
   at += metadata_bytes;
+  std::vector<int64_t> sizes;
   int64_t total = 0;
   for (int64_t count = below(64); count > 0; --count) {
     int64_t bytes = size_of(static_cast<Dtype>(below(kDtypeCount)));
     for (int64_t ndim = below(5); ndim > 0; --ndim) bytes *= below(1024);
+    sizes.push_back(bytes);
     total += bytes;
   }
-  return clear && total < 8 * kMostElements ? std::optional(total) : std::nullopt;
+  return clear && total < 8 * kMostElements ? std::optional(sizes) : std::nullopt;
 }
 
-/// As version 1, whose constants have no checksum, and with as much data as they take.
+/// Cuts or pads what follows the description to the constants' sizes, and adds their checksum.
+void mend_constants(std::vector<uint8_t>& bytes, size_t at, const std::vector<int64_t>& sizes) {
+  uint64_t checksum = 0;
+  for (const int64_t size : sizes) {
+    const size_t end = at + size;
+    if (bytes.size() < end) bytes.resize(end, 1);
+    for (; at < end; at = std::min(at + 8, end)) {
+      uint64_t word = 0;
+      std::memcpy(&word, bytes.data() + at, std::min<size_t>(8, end - at));
+      checksum = std::rotl((checksum + word + 1) * 0x9e3779b97f4a7c15, 31);
+    }
+  }
+  bytes.resize(at + 8);
+  set_word(bytes.data(), at, static_cast<int64_t>(checksum));
+}
+
+/// With the right version, sizes and checksums.
 std::optional<MemoryFile> mended(std::vector<uint8_t> bytes) {
   if (bytes.size() < kDescriptionAt) return std::nullopt;
   const size_t size =
@@ -57,10 +76,12 @@ std::optional<MemoryFile> mended(std::vector<uint8_t> bytes) {
   const std::span description(bytes.data() + kDescriptionAt, size);
   uint64_t checksum = 0xcbf29ce484222325;
   for (const uint8_t byte : description) checksum = (checksum ^ byte) * 0x100000001b3;
-  set_word(bytes.data(), kVersionAt, 1);
+  set_word(bytes.data(), kVersionAt, 2);
   set_word(bytes.data(), kSizeAt, static_cast<int64_t>(size));
   set_word(bytes.data(), kChecksumAt, static_cast<int64_t>(checksum));
-  if (const auto data = constant_bytes(description)) bytes.resize(kDescriptionAt + size + *data, 1);
+  if (const auto sizes = constant_bytes(description)) {
+    mend_constants(bytes, kDescriptionAt + size, *sizes);
+  }
   return MemoryFile(bytes.data(), bytes.size());
 }
 

@@ -97,6 +97,65 @@ def test_shapeless_graph_serves_other_shapes():
         f(mx.zeros((2, 3)), mx.zeros((2, 4)))
 
 
+STACK = mx.arange(3 * 64 * 64).reshape(3, 64, 64).astype(mx.float32) % 7
+PACKED = mx.quantize(STACK)
+PICKS = {"lhs_indices": mx.array([0, 0]), "rhs_indices": mx.array([2, 1])}
+FOR_ANY_ROWS = {
+    "quantize": mx.quantize,
+    "view": lambda x: [x.view(mx.uint16)],
+    "qr": lambda x: mx.linalg.qr(x, stream=mx.cpu),
+    "svd": lambda x: mx.linalg.svd(x, stream=mx.cpu),
+    "partition": lambda x: [mx.partition(x, 1, axis=0)],
+    "gather_mm": lambda x: [mx.gather_mm(x, STACK, **PICKS)],
+    "gather_qmm": lambda x: [mx.gather_qmm(x, *PACKED, **PICKS)],
+    "segmented_mm": lambda x: [mx.segmented_mm(x, STACK[0], mx.array([[0, 9], [5, 64]]))],
+    "custom_function": mx.custom_function(lambda x: (mx.sin(x), x.sum(1))),
+    "checkpoint": mx.checkpoint(lambda x: [mx.sin(x).T]),
+}
+
+
+@pytest.mark.parametrize("name", FOR_ANY_ROWS)
+def test_shapeless_ops_trace_once(name, tmp_path):
+    function = FOR_ANY_ROWS[name]
+    compiled, runs = counted(function, shapeless=True)
+    path = str(tmp_path / "function.brazenfn")
+    mx.export_function(path, function, mx.zeros((2, 64)), shapeless=True)
+    for rows in (2, 5, 3):
+        x = mx.random.normal((rows, 64), key=mx.random.key(rows))
+        wanted = [a.tolist() for a in function(x)]
+        assert [a.tolist() for a in compiled(x)] == wanted
+        assert [a.tolist() for a in mx.import_function(path)(x)] == wanted
+    assert len(runs) == 1
+
+
+def test_shapeless_rules_run_at_the_new_lengths():
+    doubled = mx.custom_function(mx.sin)
+    doubled.vjp(lambda x, cotangent, output: cotangent * mx.full(x.shape, 2.0))
+    f, runs = counted(
+        lambda x: mx.checkpoint(mx.square)(x).sum() + doubled(x).sum(), shapeless=True
+    )
+    f(mx.zeros(2))
+    assert mx.grad(f)(mx.array([1.0, 2.0, 3.0])).tolist() == [4, 6, 8]
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("reduction", [mx.argmax, mx.logsumexp])
+def test_shapeless_refuses_an_empty_array_as_the_function_does(reduction):
+    f = mx.compile(lambda x: reduction(x, -1), shapeless=True)
+    f(mx.zeros((2, 3)))
+    with pytest.raises(ValueError, match="empty"):
+        f(mx.zeros((0, 3)))
+    assert mx.vmap(f)(mx.zeros((0, 2, 3))).shape == (0, 2)
+
+
+@pytest.mark.cpu
+def test_shapeless_float64_embedding_follows_its_ids():
+    table = [part[0] for part in PACKED]
+    f = mx.compile(lambda i: mx.quantized_embedding(i, *table, dtype=mx.float64), shapeless=True)
+    for shape in [(2, 3), (3, 2)]:
+        assert f(mx.zeros(shape, mx.int32)).shape == (*shape, 64)
+
+
 @pytest.mark.parametrize(
     "f",
     [

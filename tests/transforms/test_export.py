@@ -1,3 +1,4 @@
+import collections
 import io
 from pathlib import Path
 
@@ -75,6 +76,24 @@ def test_a_stored_model_still_opens():
     tokens = mx.array([4, 0, 8])
     stored = mx.import_function(STORED)
     np.testing.assert_allclose(stored(tokens)[0], small_model()(tokens), 1e-5)
+
+
+def test_every_stored_op_still_gives_its_results():
+    """The first release wrote graphs that between them have every op, and what they gave.
+
+    Neither file is ever regenerated. An array's name is its graph's, "in" or "out", and a number.
+    """
+    function = mx.import_function(STORED.with_name("version2_ops.brazenfn"))
+    graphs = collections.defaultdict(lambda: {"in": {}, "out": {}})
+    with np.load(STORED.with_name("version2_ops.npz")) as arrays:
+        for key, value in arrays.items():
+            name, side, _ = key.rsplit("/", 2)
+            graphs[name][side][key] = value
+    assert len(graphs) > 100
+    for name, graph in graphs.items():
+        results = function(**{key: mx.array(value) for key, value in graph["in"].items()})
+        for found, wanted in zip(results, graph["out"].values(), strict=True):
+            np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("version", [1, 3])

@@ -1,4 +1,4 @@
-"""The reader takes each node that a builder or a rule makes, and no node that a kernel cannot."""
+"""`infer` takes each node that a builder or a rule makes, and no node that a kernel cannot."""
 
 import ast
 import io
@@ -14,8 +14,9 @@ from harness.inputs import widened
 from transforms.exported import CASES, forms
 
 SOURCE = Path(__file__).parents[2] / "src"
-# These need a payload, or are parts of a graph that a file has no instruction for.
-NEVER_STORED = {"Collective", "UserKernel", "Placeholder", "Projection"}
+# Parts of a graph that no tape has an instruction for, so they have no rules.
+NEVER_RECORDED = {"Placeholder", "Projection"}
+WITH_PAYLOAD = ["Collective", "Custom", "Load", "UserKernel"]
 
 
 def check_round_trips(case, dtype, trial, path):
@@ -85,6 +86,8 @@ def forged(op, params, inputs, results):
 
 
 ONE = struct.unpack("<q", struct.pack("<d", 1))[0]
+ROWS = re.findall(r"^BRAZEN_SCALAR\((\w+)", (SOURCE / "core/scalar/table.inc").read_text(), re.M)
+ADD = ROWS.index("add")
 ATTENDED = "f32 1 2 3 8, f32 1 1 5 8, f32 1 1 5 4"
 DELTA = "f32 1 2 1 3, f32 1 2 1 3, f32 1 2 2 4, f32 1 2 2 1, f32 1 2 2, f32 1 2 4 3, bool 1 2"
 
@@ -134,6 +137,27 @@ INSTRUCTIONS = [
     ("QuantizedMatmul", [25, 1, 0], "f32 1 32, u8 3 34", "f32 1 3", ["34>33", "[25>[0"]),
     ("PseudoInverse", [], "f32 2 3, f32 3 2", "f32 3 2", ["3 2>9 2"]),
     ("Softmax", [], "f32 3", "f32 3", [" 3> -3", f" 3> {2**62}", "f32>f64"]),
+    ("LogSumExp", [0], "f32 2 3", "f32 2", ["2 3>2 0", "[0]>[1]", "f32>i32"]),
+    ("Elementwise", [ADD], "f32 2 1, f32 3", "f32 2 3", ["2 1>2 2", "f32 3>f16 3", ", f32 3>"]),
+    ("Elementwise", [ADD], "f32 3, f32 3", "f32 3", [f"[{ADD}]>[-1]", f"[{ADD}]>[9999]"]),
+    ("Reshape", [3, -1], "f32 2 3", "f32 3 2", ["[3>[4", "3 2>2 3", "[3>[-1", "f32 3>i32 3"]),
+    ("Transpose", [1, 0], "f32 2 2", "f32 2 2", ["[1>[0", "[1>[2", "[1>[-1", "1, 0>0"]),
+    ("Broadcast", [], "f32 1 3", "f32 2 3", ["1 3>4 3", "f32 2>f64 2"]),
+    ("SliceUpdate", [1, 2], "f32 5, f32 2", "f32 5", ["[1>[3", "f32 2>f16 2", "f32 2>f32 2 1"]),
+    ("AsStrided", [1, 2], "f32 6", "f32 3", ["[1>[2", "2]>-1]", "2]>2, 2]"]),
+    ("Concatenate", [0], "f32 2 3, f32 1 3", "f32 3 3", ["1 3>1 4", "[0>[2", "f32 1>u8 1"]),
+    ("Contiguous", [0], "f32 2", "f32 2", ["[0]>[]", "2']>3']"]),
+    ("Scatter", [1, 0, -1], "f32 5, f32 3, i32 3", "f32 5", ["f32 3>f16 3", "0, -1>9, -1"]),
+    ("MaskRanks", [2], "bool 5", "i32 5", ["bool>u8", "i32>u8", "[2>[-1"]),
+    ("Scan", [0, 0, 0, 1], "i32 5", "i32 5", ["[0>[4", "[0>[5", "[0, 0>[0, 1"]),
+    ("ArgSort", [0, -1], "f32 5", "u32 5", ["-1>5", "-1>-2", "[0>[1", "u32>u8"]),
+    ("SearchSorted", [0], "f32 2 5, f32 2 3", "u32 2 3", ["2 5>3 5", "f32 2 5>f16 2 5"]),
+    ("Fft", [2, -1, 6, ONE], "f32 6", "c64 4", ["6,>8,", "-1>-2", "-1>0", "[2>[4", "f32>f16"]),
+    ("Solve", [0], "f32 2 2, f32 2 3", "f32 2 3", ["f32 2 2>f32 3 3", "[0>[3", "f32 2 2>f64 2 2"]),
+    ("Svd", [1], "f32 2 3", "f32 2, f32 2 2, f32 2 3", ["[1>[2", "[1>[0", "[1>[3"]),
+    ("Dequantize", [1], "u32 2 4, f16 2 1, f16 2 1", "f32 2 32", ["1, f16>1, f32", "f32>f64"]),
+    ("QuantizedEmbedding", [25], "i32 5, u8 3 34", "f32 5 32", ["i32>f32", "u8 3>u8 1 3"]),
+    ("GatherQMM", [25, 1, 0], "f32 1 32, i32 2, u8 2, u8 3 34", "f32 2 1 3", ["u8 2>u8 3"]),
 ]
 
 
@@ -149,15 +173,17 @@ def test_an_instruction_must_fit_its_op(row):
             mx.import_function(forged(op, *changed))
 
 
-@pytest.mark.parametrize("op", ["Collective", "UserKernel", "Custom"])
+@pytest.mark.parametrize("op", WITH_PAYLOAD)
 def test_an_op_that_needs_a_payload_is_refused(op):
     with pytest.raises(RuntimeError, match=f"{op}, which no file can hold"):
         mx.import_function(forged(op, [0, 0], "f32 2", "f32 2"))
 
 
-def test_every_other_op_has_a_contract():
-    headers = "".join(header.read_text() for header in (SOURCE / "core/ops").glob("*.h"))
-    ops = set(re.findall(r'constinit Op k\w+\{"(\w+)"\}', headers)) - NEVER_STORED
+def test_every_other_op_has_an_infer_rule():
+    """The reader finds an op by its registered rules, which do not compile without `infer`."""
+    files = [path for path in SOURCE.rglob("*") if path.suffix in (".h", ".cpp")]
+    declared = re.findall(r'\bOp \w+\{"(\w+)"\}', "".join(path.read_text() for path in files))
+    ops = set(declared) - NEVER_RECORDED - set(WITH_PAYLOAD)
     assert len(ops) > 50
     for op in ops:
         with pytest.raises(RuntimeError, match=f"valid: {op} "):

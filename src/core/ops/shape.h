@@ -6,7 +6,7 @@
 
 namespace brazen::op {
 
-/// Its list describes the output's axes; only the shape rule reads it.
+/// Its list describes the output's axes; only its `infer` rule reads it.
 inline constinit Op kReshape{"Reshape"};
 
 /// Its list gives the input axis for each output axis.
