@@ -14,16 +14,19 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
-PYTEST = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/pytest -q -n $(JOBS) --dist loadfile
+PYTEST = $(MLX) $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 INSTRUCTION_SETS = $(BIN)/python -c 'import brazen.core as mx; print(mx.device_info(mx.cpu)["instruction_sets"])'
 EMULATED_TESTS ?= tests/ops/test_vector_math.py tests/quant/test_matmul.py tests/quant/test_tuning.py
-CHARTS = $(BIN)/python bench/charts.py
+DEVICE ?= cpu
+MLX = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python
+TORCH = BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python)
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
 .PHONY: demo install test test-skipped test-slow test-arm sanitize lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
+.PHONY: bench-quick bench-report
 .NOTPARALLEL:
 
 demo: install
@@ -33,7 +36,7 @@ demo: install
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
-		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-quick bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
 
 # The C++ examples, and the tests that need GoogleTest or SIMDe if those were found.
 define cpp_and_emulated_tests
@@ -76,7 +79,7 @@ sanitize: $(VENV)/.build
 	tests/sanitize.sh
 
 test-gpu: install $(VENV)/.test $(REFERENCE)/.ready
-	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python tests/cuda/run.sh test $(JOBS)
+	$(MLX) tests/cuda/run.sh test $(JOBS)
 
 sanitize-gpu: install $(VENV)/.test
 	tests/cuda/run.sh sanitize $(JOBS)
@@ -108,29 +111,31 @@ format: $(VENV)/.lint
 # Run these on an idle machine, one at a time.
 bench: bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 
-bench-lm: install $(VENV)/.test $(VENV)/.charts $(REFERENCE)/.ready
+bench-lm: install $(VENV)/.test $(REFERENCE)/.ready
 	$(BIN)/python bench/lm.py --long
 	$(BIN)/python bench/lm_overheads.py
-	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/python bench/lm_wheel.py
-	$(CHARTS)
+	$(MLX) $(BIN)/python bench/lm_wheel.py
 
-bench-formats bench-files: bench-%: install $(VENV)/.test $(VENV)/.charts
+bench-formats bench-files: bench-%: install $(VENV)/.test
 	$(BIN)/python bench/$*.py
-	$(CHARTS)
 
-bench-collectives: install $(VENV)/.charts $(REFERENCE)/.ready
-	BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python $(BIN)/python bench/collectives.py
-	$(CHARTS)
+bench-collectives: install $(REFERENCE)/.ready
+	$(MLX) $(BIN)/python bench/collectives.py
 
-bench-ops bench-lora: bench-%: install $(VENV)/.test $(VENV)/.charts $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
-	BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python) \
-		$(BIN)/python bench/$*.py
-	$(CHARTS)
+bench-ops bench-lora: bench-%: install $(VENV)/.test $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready)
+	$(TORCH) $(BIN)/python bench/$*.py
 
 # PyTorch shares the process here.
-bench-gpu: install $(VENV)/.test $(VENV)/.torch $(VENV)/.charts
+bench-gpu: install $(VENV)/.test $(VENV)/.torch
 	$(BIN)/python bench/gpu
-	$(CHARTS)
+
+# The time limit is for a machine that has made the models and llama.cpp before, so it is lifted.
+bench-quick: install $(VENV)/.test $(if $(filter gpu,$(DEVICE)),$(VENV)/.torch,$(REFERENCE)/.ready $(if $(BRAZEN_TORCH_PYTHON),,build/torch/.ready))
+	$(MLX) $(TORCH) $(BIN)/python bench/quick.py $(DEVICE) --seconds 7200 $(if $(MACHINE),--machine "$$MACHINE")
+
+bench-report: $(VENV)/.charts
+	mkdir -p build/bench
+	$(BIN)/python bench/report.py build/bench
 
 # Builds llama.cpp, after which `make test` compares with it too.
 peers: $(VENV)/.build

@@ -50,15 +50,16 @@ def mpirun(command: list, ranks: int) -> str:
     return output_of(["mpirun", *flags, "--mca", "btl", "self,vader", "-n", ranks, *command])
 
 
-def compare(sides: dict[str, Measure], repeats: int) -> None:
+def compare(group: str, sides: dict[str, Measure], repeats: int) -> None:
     """The last side is the peer, and the ratio is its time over the first's."""
     rows = []
     for label, size in SIZES.items():
         rounds = [[measure(size) * 1e6 for measure in sides.values()] for _ in range(repeats)]
         times = [list(side) for side in zip(*rounds, strict=True)]
         cells = [best_and_median(side, digits=1 if size < 1 << 20 else 0) for side in times]
-        ours, *_, peer = sides
-        results.record(f"{ours}, {label}", times[0], peer, times[-1], "µs")
+        *own, peer = sides
+        for name, micros in zip(own, times, strict=False):
+            results.record(f"`{name}`, {label}", micros, peer, times[-1], "µs", group)
         rows.append([label, *cells, speedup(times[0], times[-1])])
     print_table(["Size", *(f"{name}, us" for name in sides), f"Speed of {next(iter(sides))}"], rows)
 
@@ -74,11 +75,13 @@ def compare_in_python(ranks: int, repeats: int) -> None:
 
     # -I drops PYTHONPATH, through which Brazen's alias could stand in for the wheel.
     sides = {"ring": side([sys.executable], "brazen"), "MLX's ring": side([reference, "-I"], "mlx")}
-    compare(sides, repeats)
+    compare("collectives from Python", sides, repeats)
 
 
 def compare_natively(ranks: int, repeats: int) -> None:
-    program = HERE.parent / "build/wheel/allreduce_bench"
+    program = Path(
+        os.environ.get("BRAZEN_BUILD_DIR") or HERE.parent / "build/wheel", "allreduce_bench"
+    )
     if not program.exists():
         raise SystemExit("allreduce_bench has not been built. Use `make bench-collectives`.")
     if not shutil.which("mpicc"):
@@ -96,9 +99,10 @@ def compare_natively(ranks: int, repeats: int) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         peer = Path(folder, "open_mpi")
-        output_of(["mpicc", "-O2", HERE / "open_mpi.c", "-o", peer])
+        output_of(["mpicc", "-O2", HERE / "native/open_mpi.c", "-o", peer])
         sides = {backend: side(backend) for backend in ("jaccl", "ring", "mpi")}
-        compare(sides | {"MPI_Allreduce": lambda size: float(mpirun([peer, size], ranks))}, repeats)
+        sides["MPI_Allreduce"] = lambda size: float(mpirun([peer, size], ranks))
+        compare("collectives from C++", sides, repeats)
 
 
 def main() -> None:
@@ -106,11 +110,14 @@ def main() -> None:
     parser.add_argument("--ranks", type=count, default=2)
     parser.add_argument("--only", choices=["python", "native"])
     options = parser.parse_args()
-    if options.only != "native":
-        compare_in_python(options.ranks, options.repeats)
-    if options.only != "python":
-        compare_natively(options.ranks, options.repeats)
-    results.save("collectives", f"all_sum of float32 among {options.ranks} ranks on one machine")
+    about = f"all_sum of float32 among {options.ranks} ranks on one machine"
+    try:
+        if options.only != "native":
+            compare_in_python(options.ranks, options.repeats)
+        if options.only != "python":
+            compare_natively(options.ranks, options.repeats)
+    finally:
+        results.save("collectives", about)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ def read_ceiling(threads: int) -> float:
     with tempfile.TemporaryDirectory(dir=PEERS) as folder:
         program = Path(folder, "read_ceiling")
         flags = ["-std=c++20", "-O3", "-march=native", "-pthread"]
-        output_of([os.environ.get("CXX", "c++"), *flags, HERE / "read_ceiling.cpp", "-o", program])
+        output_of(
+            [os.environ.get("CXX", "c++"), *flags, HERE / "native/read_ceiling.cpp", "-o", program]
+        )
         return float(output_of([program, threads]))
 
 

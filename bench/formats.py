@@ -149,7 +149,7 @@ def main() -> None:
     ]
     print_table(header, rows)
     for name, (matvec, _) in measured.items():
-        results.record(f"Matvec, {name}", matvec, "a plain read", [ceiling], "GB/s")
+        results.record(name, matvec, "a plain read", [ceiling], "GB/s", "gemv in each format")
     results.save("formats", f"{describe_brazen()}, {options.threads} threads")
 
 

@@ -79,8 +79,11 @@ def main() -> None:
     if options.peer:
         memory = f"{peaks['brazen'] / peaks['torch']:.2f}x"
         rows.append(["Ratio", speedup(seconds["brazen"], seconds["torch"]), memory])
-        results.record("LoRA step", seconds["brazen"], LABELS["torch"], seconds["torch"], "s")
-        results.save("lora", setting, peak_resident_bytes=peaks)
+        work = f"LoRA step, {options.batch} x {options.tokens} tokens"
+        results.record(work, seconds["brazen"], LABELS["torch"], seconds["torch"], "s")
+        results.save(
+            "lora", setting, peak_resident_bytes=peaks, rank=options.rank, layers=options.layers
+        )
     print_table(["LoRA step", "Tokens/s", "Peak resident, MB"], rows)
 
 

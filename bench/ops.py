@@ -82,7 +82,9 @@ def main() -> None:
         header = [f"Three quarters of the {BLOCK} x {BLOCK} blocks off", "`block_masked_mm`"]
         header += ["Mask expanded, Brazen", "Speed-up", "Mask expanded, PyTorch", "Speed-up"]
         print_table(header, masked_rows)
-    results.save("ops", f"{about}; {options.threads} threads")
+    results.save(
+        "ops", f"{about}; {options.threads} threads", shape=options.shape, matrix=options.matrix
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Keeps a benchmark's comparisons, and writes them to build/bench/NAME.json for charts.py."""
+"""Keeps a benchmark's comparisons, and writes them to build/bench/NAME.json for report.py."""
 
 import json
 import statistics
@@ -8,6 +8,22 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench"
 
 _comparisons: list[dict] = []
+_other_figures: dict[str, object] = {}
+
+
+def device_of(name: str) -> str:
+    return "gpu" if name.startswith("gpu_") else "cpu"
+
+
+def figure(values: Sequence[float]) -> str:
+    """The median, to three digits or as a whole number."""
+    value = statistics.median(values)
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def caption(comparison: dict) -> str:
+    ours, theirs = figure(comparison["brazen"]), figure(comparison["theirs"])
+    return f"{comparison['speedup']:.2f}x   {ours} against {theirs} {comparison['unit']}"
 
 
 def median_and_range(values: list[float], digits: int = 1) -> str:
@@ -15,8 +31,13 @@ def median_and_range(values: list[float], digits: int = 1) -> str:
     return f"{statistics.median(values):.{digits}f}{spread}"
 
 
-def record(work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], unit: str) -> None:
-    """Note both sides' samples. A unit such as tok/s is a rate, and any other is a time."""
+def record(
+    work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], unit: str, group: str = ""
+) -> None:
+    """Note both sides' samples. A unit such as tok/s is a rate, and any other is a time.
+
+    The page sums up the comparisons of a group, or else those of the whole benchmark, in one row.
+    """
     ratio = statistics.median(ours) / statistics.median(theirs)
     _comparisons.append(
         {
@@ -26,13 +47,20 @@ def record(work: str, ours: Sequence[float], peer: str, theirs: Sequence[float],
             "peer": peer,
             "theirs": list(theirs),
             "speedup": ratio if unit.endswith("/s") else 1 / ratio,
+            **({"group": group} if group else {}),
         }
     )
+
+
+def note(**other_figures: object) -> None:
+    """Keep figures that have no peer, for the next `save`."""
+    _other_figures.update(other_figures)
 
 
 def save(name: str, about: str, **other_figures: object) -> None:
     """Write what was recorded since the last call."""
     FOLDER.mkdir(parents=True, exist_ok=True)
-    report = {"about": about, "comparisons": _comparisons, **other_figures}
+    report = {"about": about, "comparisons": _comparisons, **_other_figures, **other_figures}
     (FOLDER / f"{name}.json").write_text(json.dumps(report, indent=1) + "\n")
     _comparisons.clear()
+    _other_figures.clear()

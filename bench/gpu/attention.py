@@ -108,9 +108,9 @@ def training() -> None:
 
 
 def main(*names: str) -> None:
-    timing.heading("Norms, RoPE and attention, bfloat16, 32 heads and 8 key heads of 128")
-    for section in (rows, decode, prefill, training):
+    for section in timing.cases((rows, decode, prefill, training)):
         if not names or section.__name__ in names:
+            timing.heading("norms, RoPE and loss" if section is rows else "attention")
             section()
 
 

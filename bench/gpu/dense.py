@@ -35,14 +35,14 @@ def compare(
 
 
 def products() -> None:
-    timing.heading("Dense products, N = K = 4096")
+    timing.heading("dense GEMM, N = K = 4096")
     for dtype, rows in (("bfloat16", 1), ("bfloat16", SIZE), ("float32", SIZE)):
         inputs = [normal(dtype, (rows, SIZE), (SIZE, SIZE)) for _ in range(4 if rows == 1 else 2)]
         compare(f"{dtype}, M = {rows}", "matmul", lambda x, w: x @ w.T, functional.linear, inputs)
 
 
 def adapters() -> None:
-    timing.heading("A float32 adapter of rank 8, on 4096 x 4096")
+    timing.heading("a float32 adapter of rank 8")
     for dtype in DTYPES:
         inputs = []
         for _ in range(4):
@@ -76,7 +76,7 @@ def masked_case(dtype: str, block: int, which: str) -> None:
 
 
 def masked_products() -> None:
-    timing.heading("block_masked_mm at 4096, with three quarters of the blocks off")
+    timing.heading("`block_masked_mm` at 4096, a quarter live")
     for dtype in DTYPES:
         for block in (64, 32):
             for which in ("mask_out", "mask_lhs", "mask_rhs"):
@@ -109,10 +109,10 @@ def convolution_case(dtype: str, side: int, channels: int, groups: int) -> None:
 
 
 def others() -> None:
-    timing.heading("gather_mm over 32 experts of 2048 x 2048, in bfloat16")
+    timing.heading("`gather_mm`, 32 experts of 2048 x 2048")
     for rows in (8, 512, 16384):
         experts_case(rows)
-    timing.heading("3 x 3 convolution, and the FFT")
+    timing.heading("3 x 3 convolution and FFT")
     torch.backends.cudnn.allow_tf32 = False
     for case in (
         ("bfloat16", 56, 64, 1),
@@ -127,10 +127,8 @@ def others() -> None:
 
 
 def main() -> None:
-    products()
-    adapters()
-    masked_products()
-    others()
+    for section in timing.cases((products, adapters, masked_products, others)):
+        section()
 
 
 if __name__ == "__main__":

@@ -24,9 +24,9 @@ PROMPT = 2048
 LORA_BATCH, LORA_TOKENS, LORA_RANK = 4, 1024, 8
 
 
-def ours(cache: str, *flags: str, **settings: str) -> dict:
+def ours(*flags: str, **settings: str) -> dict:
     command = [sys.executable, Path(__file__).with_name("lm_worker.py"), *flags]
-    environment = os.environ | {"BRAZEN_CACHE_DIR": cache, "BRAZEN_DEVICE": "gpu"} | settings
+    environment = os.environ | {"BRAZEN_DEVICE": "gpu"} | settings
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 
@@ -48,12 +48,15 @@ def row(work: str, speeds: list[float], peer: str, theirs: list[float]) -> None:
 def main() -> None:
     import lm_host
     import lm_peer
+    import timing
 
-    with tempfile.TemporaryDirectory() as cache:
-        cold = ours(cache, "--first-token")
-        warm = ours(cache)
-        trace = Path(cache, "trace.json")
-        ours(cache, "--decode", BRAZEN_TRACE=str(trace), BRAZEN_CUDA_TRACE="0")
+    if timing.shard:
+        lm_peer.decode_speeds()  # It compiles the layers.
+        return
+    warm = ours()
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.json")
+        ours("--decode", BRAZEN_TRACE=str(trace), BRAZEN_CUDA_TRACE="0")
         lm_host.report(warm, trace)
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")
@@ -70,12 +73,6 @@ def main() -> None:
     speeds, peak = lm_peer.lora_speeds_and_peak(model)
     work = f"LoRA step, {LORA_BATCH} x {LORA_TOKENS}, in {warm['lora bytes'] / 1e9:.1f} GB"
     row(work, warm["lora"], f"PEFT, bfloat16, in {peak / 1e9:.1f} GB", speeds)
-    print(
-        f"\nStarting the driver takes {warm['driver start']:.2f} s. The first token of a"
-        f" {CONTEXT}-token prompt then takes {cold['first token']:.1f} s on an empty kernel cache,"
-        f" {warm['first token']:.2f} s on a warm one, and {warm['later first token']:.2f} s for a"
-        " later prompt."
-    )
 
 
 if __name__ == "__main__":

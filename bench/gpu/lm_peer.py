@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import peft
 import timing
 import torch
 import transformers
@@ -98,6 +97,8 @@ def prefill_speeds(model: torch.nn.Module) -> list[float]:
 
 def lora_speeds_and_peak(model: torch.nn.Module) -> tuple[list[float], int]:
     """The adapters stay bfloat16, which is faster and smaller than PEFT's default of float32."""
+    import peft
+
     settings = peft.LoraConfig(r=LORA_RANK, target_modules="all-linear")
     model = peft.get_peft_model(model, settings, autocast_adapter_dtype=False)
     optimizer = torch.optim.Adam([part for part in model.parameters() if part.requires_grad], 1e-5)

@@ -1,7 +1,8 @@
 """Brazen's side of lm.py: Llama-3.1-8B's shapes through mlx-lm, in a process of its own.
 
 It prints its figures as JSON. With `--first-token` it stops after the start-up figures, and with
-`--decode` after some decoding.
+`--decode` after some decoding. With `--warm-up` the model has two layers, which need the
+same kernels.
 """
 
 import json
@@ -119,6 +120,8 @@ def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, object]:
 
 def main() -> None:
     figures: dict[str, object] = {"driver start": DRIVER_SECONDS}
+    if "--warm-up" in sys.argv:
+        CONFIG["num_hidden_layers"] = 2
     model = random_model()
     figures["first token"] = generate(model, CONTEXT)[0]
     figures["later first token"] = generate(model, CONTEXT)[0]
@@ -127,7 +130,7 @@ def main() -> None:
         rounds = 2 if "--decode" in sys.argv else 5
         runs = [generate(model, CONTEXT - DECODED // 2, DECODED)[1] for _ in range(rounds)]
         figures["decode"] = [DECODED / seconds for seconds in runs]
-    if len(sys.argv) == 1:
+    if sys.argv[1:] in ([], ["--warm-up"]):
         figures |= building_seconds(model)
         generate(model, PROMPT)
         figures["prefill"] = [PROMPT / generate(model, PROMPT)[0] for _ in range(5)]

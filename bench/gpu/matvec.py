@@ -40,23 +40,26 @@ def read_ceiling() -> float:
 
 
 def main() -> None:
-    timing.heading("Quantized matvec: 4 bits in groups of 64, bfloat16")
-    for n, k in SHAPES:
+    timing.heading("4-bit gemv")
+    for n, k in timing.cases(SHAPES):
         sets = copies((n, k))
         for tokens in (1, 2, 4, 8) if (n, k) == (N, K) else (1,):
             ours = product_micros(activations(tokens, k), sets)
-            timing.row(f"N={n}, K={k}, M={tokens}", ours, "int4", int4_micros(tokens, n, k))
+            timing.row(f"4 bits, N={n}, K={k}, M={tokens}", ours, "int4", int4_micros(tokens, n, k))
 
     ceiling = read_ceiling()
     print(f"\n### Each format at N={N}, K={K}, M=1. The read ceiling is {ceiling / 1e3:.0f} GB/s\n")
     print("| Format | x @ W.T, µs | Of the ceiling | x @ W, µs | Of the ceiling |")
     print("|---|---|---|---|---|")
-    for mode, bits in FORMATS:
+    for mode, bits in timing.cases(FORMATS):
         sets = copies((N, K), mode, bits)
         floor = sum(part.nbytes for part in sets[0]) / ceiling
         cells = [mode if bits is None else f"{mode}, {bits} bits"]
-        for width in (K, N):
+        for width, kernel in ((K, "gemv"), (N, "transposed gemv")):
             x = activations(1, width)
             ours = product_micros(x, sets, mode=mode, bits=bits, transpose=width == K)
+            results.record(
+                cells[0], ours, "a plain read", [floor], "µs", f"{kernel} in each format"
+            )
             cells += [results.median_and_range(ours), f"{floor / statistics.median(ours):.0%}"]
         print("|", " | ".join(cells), "|", flush=True)

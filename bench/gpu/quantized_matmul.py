@@ -12,6 +12,15 @@ N, K = 14336, 4096
 # Several times the L2 cache.
 ROTATED_BYTES = 200_000_000
 EXPERTS, CHOSEN, EXPERT_ROWS = 64, 8, 2048
+# The arguments of `products`.
+PRODUCTS = [
+    ("4 bits", (16, 64, 256, 2048)),
+    ("q4_k", (16, 64, 256, 2048), "q4_k"),
+    ("8 bits", (16, 256), "affine", 8),
+    ("mxfp4", (16, 256, 2048), "mxfp4"),
+    ("q6_k", (16, 256, 2048), "q6_k"),
+    ("4 bits, x @ W", (16, 256, 2048), "affine", 4, False),
+]
 
 
 def copies(
@@ -80,14 +89,12 @@ def experts(tokens: int) -> None:
 
 
 def main() -> None:
-    timing.heading(f"Quantized matmul, N={N}, K={K}, bfloat16")
-    products("4 bits", (16, 64, 256, 2048))
-    products("q4_k", (16, 64, 256, 2048), "q4_k")
-    products("8 bits", (16, 256), bits=8)
-    for mode in ("mxfp4", "q6_k"):
-        products(mode, (16, 256, 2048), mode)
-    products("4 bits, x @ W", (16, 256, 2048), transpose=False)
-    experts(2048)
+    timing.heading("quantized GEMM")
+    for case in timing.cases(PRODUCTS):
+        products(*case)
+    timing.heading("quantized GEMM over experts")
+    for tokens in timing.cases([2048]):
+        experts(tokens)
 
 
 if __name__ == "__main__":

@@ -72,9 +72,9 @@ def compare(op: str, dtype: str, shape: tuple[int, ...], axis: int) -> None:
 
 
 def main() -> None:
-    timing.heading("Reductions, scans and sorts")
+    timing.heading("reductions, scans and sorts")
     for ops, dtypes, shapes in TABLE:
-        for op in ops.split():
+        for op in timing.cases(ops.split()):
             for dtype in dtypes.split():
                 for shape, axis in shapes:
                     compare(op, dtype, shape, axis)

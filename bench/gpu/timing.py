@@ -6,9 +6,11 @@ cost. Ours go through `eval` as a user's would, by the host's clock, with the gr
 beforehand. They run one after another, as if each needed the last one's result.
 """
 
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import results
 
@@ -17,6 +19,16 @@ import brazen.core as mx
 ROUNDS = 9
 # Long enough that starting and finishing a round is under one percent of it.
 ROUND_SECONDS = 4e-3
+
+# If set, this is process I of N that only compile the kernels, and nothing is timed.
+shard: list[int] | None = None
+_cases = itertools.count()
+_group = ""
+
+
+def cases(everything: Iterable) -> Iterator:
+    """Those that fall to this process."""
+    return (case for case in everything if not shard or next(_cases) % shard[1] == shard[0])
 
 
 def our_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
@@ -31,6 +43,8 @@ def our_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
         return (time.perf_counter() - start) / (repeats * len(calls))
 
     seconds(1)
+    if shard:
+        return [math.nan]
     repeats = max(1, round(ROUND_SECONDS / (seconds(1) * len(calls))))
     return [seconds(repeats) * 1e6 for _ in range(ROUNDS)]
 
@@ -41,6 +55,8 @@ def torch_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
     for call in calls:
         call()
     torch.cuda.synchronize()
+    if shard:
+        return [math.nan]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for call in calls:
@@ -58,13 +74,16 @@ def torch_micros(calls: Sequence[Callable[[], object]]) -> list[float]:
 
 
 def heading(title: str) -> None:
+    """It also names the group of the rows that follow."""
+    global _group
+    _group = title
     print(
         f"\n### {title}\n\n| Work | Brazen, µs | Peer | Peer, µs | Ratio |\n|---|---|---|---|---|"
     )
 
 
 def row(work: str, ours: list[float], peer: str, theirs: list[float]) -> None:
-    results.record(work, ours, peer, theirs, "µs")
+    results.record(work, ours, peer, theirs, "µs", _group)
     ratio = statistics.median(theirs) / statistics.median(ours)
     cells = [
         work,

@@ -1,8 +1,5 @@
-"""Draws each benchmark's JSON as an SVG beside it: a bar for each speed-up over the peer."""
+"""Draws a benchmark as an SVG: a bar for each speed-up over the peer."""
 
-import argparse
-import json
-import statistics
 import textwrap
 from pathlib import Path
 
@@ -11,15 +8,6 @@ import results
 from matplotlib.figure import Figure
 
 AHEAD, BEHIND = "#b5762a", "#8a8f98"
-
-
-def figures_of(comparison: dict) -> str:
-    def median(side: str) -> str:
-        value = statistics.median(comparison[side])
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    ours, theirs = median("brazen"), median("theirs")
-    return f"{comparison['speedup']:.2f}x   {ours} against {theirs} {comparison['unit']}"
 
 
 def draw(report: dict) -> Figure:
@@ -34,7 +22,7 @@ def draw(report: dict) -> Figure:
     bars = axes.barh(range(len(labels)), speedups, height=0.7, color=colours)
     axes.set_yticks(range(len(labels)), [label.replace("`", "") for label in labels])
     backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
-    axes.bar_label(bars, [figures_of(c) for c in comparisons], padding=4, bbox=backing)
+    axes.bar_label(bars, [results.caption(c) for c in comparisons], padding=4, bbox=backing)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
     axes.set_xlim(0, 1.5 * max(*speedups, 1))
     axes.set_ylim(len(labels) - 0.4, -0.6)
@@ -44,18 +32,7 @@ def draw(report: dict) -> Figure:
     return figure
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("reports", nargs="*", type=Path, help="default: all in build/bench")
+def save_chart(report: dict, path: Path) -> None:
     # Text stays text, and the same figures give the same file.
     mpl.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "brazen"})
-    for path in parser.parse_args().reports or sorted(results.FOLDER.glob("*.json")):
-        report = json.loads(path.read_text())
-        if report["comparisons"]:
-            chart = path.with_suffix(".svg")
-            draw(report).savefig(chart, bbox_inches="tight", metadata={"Date": None})
-            print(chart)
-
-
-if __name__ == "__main__":
-    main()
+    draw(report).savefig(path, bbox_inches="tight", metadata={"Date": None})

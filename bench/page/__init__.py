@@ -1,0 +1,1 @@
+"""What report.py makes the pages of: templates, tables and charts."""

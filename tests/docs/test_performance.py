@@ -1,0 +1,78 @@
+"""The manual's figures are those of the benchmarks' published JSON."""
+
+import html
+import json
+import sys
+import tarfile
+
+import pytest
+
+from docs.pages import ROOT
+
+STALE = "run `make bench-report`"
+
+
+@pytest.fixture(scope="module")
+def report():
+    """The benchmarks are scripts, which import each other by their bare names."""
+    pytest.importorskip("jinja2")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "bench")
+        import report
+    yield report
+    for name in ("report", "results", "page", "page.tables"):
+        del sys.modules[name]
+
+
+@pytest.fixture(scope="module")
+def published(report):
+    return report.load(report.PUBLISHED)
+
+
+def test_the_pages_are_what_the_script_makes(report, published):
+    for path, text in report.pages(published).items():
+        if "bench/report.py" in path.read_text():  # It says so in what it has made.
+            assert path.read_text() == text, STALE
+
+
+def test_the_page_is_short():
+    assert len((ROOT / "docs/performance.md").read_text().splitlines()) < 200
+
+
+def test_the_charts_show_the_published_figures(report, published):
+    charts = report.charts(published)
+    assert set(charts) == set(ROOT.glob("docs/charts/*")), STALE
+    for path, drawn in charts.items():
+        text = html.unescape(path.read_text())
+        assert all(report.results.caption(each) in text for each in drawn["comparisons"]), STALE
+
+
+def test_any_benchmark_may_be_missing(report, published):
+    for missing in published:
+        rest = {name: each for name, each in published.items() if name != missing}
+        assert report.render("performance.md.jinja", rest).count("\n# Performance\n") == 1
+        assert "docs/performance.md" in report.render("readme.md.jinja", rest)
+    assert "##" not in report.render("performance.md.jinja", {})
+
+
+def test_a_new_benchmark_is_shown_and_so_are_its_losses(report, tmp_path, monkeypatch):
+    made, taken, results = tmp_path / "made", tmp_path / "taken", report.results
+    monkeypatch.setattr(results, "FOLDER", made)
+    monkeypatch.setattr(report, "PUBLISHED", taken)
+    results.save("gpu_machine", "a card")
+    results.record("a time", [4, 5, 60], "one peer", [1], "ms")
+    results.record("a rate", [3000], "one peer", [1000], "tok/s")
+    results.record("a bound", [9], "a plain read", [1], "ms", "reading")
+    results.save("gpu_new_work", "")
+    with tarfile.open(tmp_path / "figures.tar.gz", "w:gz") as archive:
+        archive.add(made, "../anywhere")
+    taken.mkdir()
+    report.take(tmp_path / "figures.tar.gz")
+    assert json.loads((taken / "gpu_machine.json").read_text())["about"] == "a card"
+
+    text = report.render("performance.md.jinja", report.load(taken))
+    losses = text.partition("## Where Brazen is slower")[2].partition("##")[0]
+    assert losses.strip().splitlines()[2:] == [
+        "| GPU | new work | 1 of 2 | a time (0.20x of one peer) |"
+    ]
+    assert "| new work | 2 | 1.60x | 3.00x | 0.20x: a time, 5.00 ms against 1.00 for" in text
