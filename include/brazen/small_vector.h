@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <iterator>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 namespace brazen {
@@ -24,14 +26,14 @@ class SmallVector {
   SmallVector(It first, It last) {
     append(first, last);
   }
-  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(const SmallVector& other) { copy(other); }
   SmallVector(SmallVector&& other) noexcept { take(other); }
   ~SmallVector() { release(); }
 
   SmallVector& operator=(const SmallVector& other) {
     if (this != &other) {
       clear();
-      append(other.begin(), other.end());
+      copy(other);
     }
     return *this;
   }
@@ -67,6 +69,7 @@ class SmallVector {
   }
   void pop_back() { data_[--size_].~T(); }
   void clear() {
+    if constexpr (kIsPlain) size_ = 0;
     while (size_ > 0) pop_back();
   }
   void resize(size_t count, const T& value = T()) {
@@ -122,18 +125,34 @@ class SmallVector {
     capacity_ = N;
   }
 
+  /// These two fill an empty vector.
+  void copy(const SmallVector& other) {
+    if constexpr (kIsPlain) {
+      if (other.size_ <= N) {
+        std::memcpy(static_cast<void*>(data_), other.data_, N * kItemBytes);
+        size_ = other.size_;
+        return;
+      }
+    }
+    append(other.begin(), other.end());
+  }
   void take(SmallVector& other) {
-    if (other.data_ == other.inline_data()) {
-      for (T& value : other) new (data_ + size_++) T(std::move(value));
-      other.clear();
-    } else {
+    if (other.data_ != other.inline_data()) {
       data_ = std::exchange(other.data_, other.inline_data());
       size_ = std::exchange(other.size_, 0);
       capacity_ = std::exchange(other.capacity_, N);
+    } else if constexpr (kIsPlain) {
+      std::memcpy(storage_, other.storage_, sizeof(storage_));
+      size_ = std::exchange(other.size_, 0);
+    } else {
+      for (T& value : other) new (data_ + size_++) T(std::move(value));
+      other.clear();
     }
   }
 
   static constexpr size_t kItemBytes = sizeof(T[1]);
+  /// Such a vector is copied whole, used or not, which takes a few instructions and no loop.
+  static constexpr bool kIsPlain = std::is_arithmetic_v<T> && N * kItemBytes <= 64;
 
   T* data_ = inline_data();
   uint32_t size_ = 0;

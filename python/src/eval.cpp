@@ -1,5 +1,7 @@
 #include "brazen/eval.h"
 
+#include "brazen/random.h"
+#include "ops/random_state.h"
 #include "tree.h"
 
 namespace brazen::python {
@@ -8,14 +10,14 @@ namespace {
 Arrays arrays_in(const nb::args& trees) {
   Arrays arrays;
   arrays.reserve(trees.size());
-  for (const nb::handle tree : trees) {
-    if (const array* bare = as_array(tree)) {
-      arrays.push_back(*bare);
-    } else {
-      const TreeSlots slots(tree);
-      arrays.insert(arrays.end(), slots.arrays().begin(), slots.arrays().end());
+  const TreeVisitor visitor{.leaf = [&](nb::handle leaf, nb::handle, nb::handle) {
+    if (const array* a = as_array(leaf)) {
+      arrays.push_back(*a);
+    } else if (nb::isinstance<RandomState>(leaf)) {
+      arrays.push_back(random::state());
     }
-  }
+  }};
+  for (const nb::handle tree : trees) walk_tree(tree, visitor);
   return arrays;
 }
 

@@ -230,13 +230,18 @@ void WorkingCopy::write_back() const {
   }
 }
 
-TreeSlots::TreeSlots(nb::handle tree) {
-  walk_tree(tree, {.leaf = [this](nb::handle leaf, nb::handle parent, nb::handle key) {
-              const array* a = as_array(leaf);
-              if (a == nullptr && !nb::isinstance<RandomState>(leaf)) return;
-              arrays_.push_back(a != nullptr ? *a : random::state());
-              slots_.push_back({nb::borrow(leaf), nb::borrow(parent), nb::borrow(key)});
-            }});
+TreeSlots::TreeSlots(nb::handle tree, const TreeVisitor& observer) {
+  constexpr size_t kUsualCount = 32;
+  slots_.reserve(kUsualCount);
+  arrays_.reserve(kUsualCount);
+  const auto on_leaf = [&](nb::handle leaf, nb::handle parent, nb::handle key) {
+    if (observer.leaf) observer.leaf(leaf, parent, key);
+    const array* a = as_array(leaf);
+    if (a == nullptr && !nb::isinstance<RandomState>(leaf)) return;
+    arrays_.push_back(a != nullptr ? *a : random::state());
+    slots_.push_back({nb::borrow(leaf), nb::borrow(parent), nb::borrow(key)});
+  };
+  walk_tree(tree, {.leaf = on_leaf, .container = observer.container});
 }
 
 bool TreeSlots::is_assignable(const Slot& slot) {

@@ -63,7 +63,8 @@ class WorkingCopy {
 /// place.
 class TreeSlots {
  public:
-  explicit TreeSlots(nb::handle tree);
+  /// `observer` sees the walk that finds them.
+  explicit TreeSlots(nb::handle tree, const TreeVisitor& observer = {});
 
   size_t size() const { return slots_.size(); }
   /// What the places held when they were found.

@@ -32,22 +32,22 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kStreamingBytes = int64_t{1} << 20;
 
 constexpr int kMaxValues = Program::kMaxInputs + Program::kMaxInstructions;
-/// The slot that stands for the output's memory. Inputs have the first slots.
+/// The first of the slots that stand for the outputs' memory. Inputs have the first slots.
 constexpr int kOutputSlot = kMaxValues;
 
 /// A program as calls of loops on numbered slots.
 class Steps {
  public:
-  Steps(const Program& program, Sources inputs, Dtype result) {
+  Steps(const Program& program, Sources inputs) {
     const int first = static_cast<int>(inputs.size());
     const int end = first + static_cast<int>(program.code.size());
     for (int i = 0; i < first; ++i) define(i, inputs[i]->dtype, i);
-    program.check({dtypes_, inputs.size()}, result);
     int last_use[kMaxValues];
     for (int value = first; value < end; ++value) {
       const Program::Instruction& instruction = program.code[value - first];
       for (int i = 0; i < instruction.arity; ++i) last_use[instruction.operands[i]] = value;
     }
+    for (const int value : program.more_outputs) last_use[value] = end;
     uint64_t taken = (uint64_t{1} << first) - 1;
     for (int value = first; value < end; ++value) {
       const Program::Instruction& instruction = program.code[value - first];
@@ -60,17 +60,22 @@ class Steps {
         }
       }
     }
+    // These come last, since an output may have the memory of an input.
+    int output = kOutputSlot;
+    for (const int value : program.more_outputs) {
+      add(conversion_loops().store[dtypes_[value]], ++output, slots_[value]);
+    }
   }
 
   int slot_count() const { return slot_count_; }
   /// Bytes in the widest element that a slot holds.
   int64_t width() const { return width_; }
-  int size() const { return count_; }
+  int size() const { return static_cast<int>(steps_.size()); }
 
   /// Calls `between()` before each step.
   template <class Between>
   void run(void* const* slots, int64_t elements, Between between) const {
-    for (const Step& step : std::span(steps_, count_)) {
+    for (const Step& step : steps_) {
       between();
       step.loop(slots[step.out], slots[step.a], slots[step.b], slots[step.c], elements);
     }
@@ -90,7 +95,7 @@ class Steps {
   }
 
   void add(BlockLoop loop, int out, int operand) {
-    steps_[count_++] = {loop, out, operand, operand, operand};
+    steps_.push_back({loop, out, operand, operand, operand});
   }
 
   void translate(const Program::Instruction& instruction, int slot, bool is_last) {
@@ -104,8 +109,8 @@ class Steps {
     const int out = is_last && !is_narrow ? kOutputSlot : slot;
 
     if (function != Function::astype) {
-      steps_[count_++] = {loop_for(function, from), out, slots_[operands[0]],
-                          slots_[operands[instruction.arity / 2]], slots_[last]};
+      steps_.push_back({loop_for(function, from), out, slots_[operands[0]],
+                        slots_[operands[instruction.arity / 2]], slots_[last]});
       // Storing rounds by itself, and tests and choices give values that need no rounding.
       const bool is_exact =
           function == Function::where || scalar::signature_of(function).rule.result.has_value();
@@ -121,8 +126,7 @@ class Steps {
 
   Dtype dtypes_[kMaxValues];
   int slots_[kMaxValues];
-  Step steps_[2 * kMaxValues];
-  int count_ = 0;
+  SmallVector<Step, 16> steps_;
   int slot_count_ = 0;
   int64_t width_ = 4;
 };
@@ -132,9 +136,6 @@ class Tiling {
  public:
   Tiling(Sources inputs, const Tensor& output, int64_t capacity) : shape(output.shape) {
     for (const Tensor* input : inputs) {
-      if (!broadcasts_to(input->shape, shape)) {
-        fail("elementwise", "Shape ", input->shape, " does not broadcast to ", shape, ".");
-      }
       strides.push_back(broadcast_strides(input->shape, input->strides, shape));
     }
     collapse(shape, strides);
@@ -145,13 +146,13 @@ class Tiling {
     if (inner == 1) stretch = round_up(stretch, kTileMultiple);
     stretches = ceil_div(shape[axis], stretch);
     count = stretches * product(std::span(shape.data(), axis));
+    for (const Strides& steps : strides) is_dense.push_back(has_dense_tiles(steps));
   }
 
-  /// Whether an input's elements in a tile are neighbours in memory.
-  bool is_dense(int input) const {
+  bool has_dense_tiles(const Strides& steps) const {
     int64_t expected = 1;
     for (int i = static_cast<int>(shape.size()) - 1; i >= axis; --i) {
-      if (strides[input][i] != expected && shape[i] != 1) return false;
+      if (steps[i] != expected && shape[i] != 1) return false;
       expected *= shape[i];
     }
     return true;
@@ -176,6 +177,8 @@ class Tiling {
 
   Shape shape;
   SmallVector<Strides, Program::kMaxInputs> strides;
+  /// Whether each input's elements in a tile are neighbours in memory.
+  SmallVector<bool, Program::kMaxInputs> is_dense;
   int axis;
   int64_t inner = 1;  ///< Elements in one entry of `axis`.
   int64_t stretch;    ///< Entries of `axis` in a full tile.
@@ -187,8 +190,9 @@ class Tiling {
 /// memory, so without this it would idle while the others compute.
 class Lookahead {
  public:
+  /// With no steps, it asks for nothing.
   Lookahead(int64_t tile_bytes, int steps)
-      : tile_bytes_(tile_bytes), lines_(ceil_div(tile_bytes, kLineBytes * steps)) {}
+      : tile_bytes_(tile_bytes), lines_(steps > 0 ? ceil_div(tile_bytes, kLineBytes * steps) : 0) {}
 
   void follow(const void* tile) { next_ = static_cast<const std::byte*>(tile) + tile_bytes_; }
   void fetch_share() {
@@ -205,12 +209,12 @@ class Lookahead {
 class Reader {
  public:
   Reader(const Tiling& tiling, const Tensor& input, int index, int steps)
-      : lookahead(tiling.is_dense(index) ? tiling.stretch * tiling.inner * input.itemsize() : 0,
+      : lookahead(tiling.is_dense[index] ? tiling.stretch * tiling.inner * input.itemsize() : 0,
                   steps),
         tiling_(&tiling),
         input_(&input),
         strides_(&tiling.strides[index]),
-        is_dense_(tiling.is_dense(index)) {}
+        is_dense_(tiling.is_dense[index]) {}
 
   /// Moves to the start of the tiled axis, at that position of the axes before it.
   void seek(int64_t outer) {
@@ -247,36 +251,37 @@ class Reader {
   int64_t held_length_ = 0;
 };
 
-/// A program that is checked and ready to run, so that nothing can fail after donation.
+/// A program that is ready to run on inputs of given layouts, so that nothing can fail after
+/// donation.
 class Interpreter {
  public:
   Interpreter(const Program& program, Sources inputs, const Tensor& output)
-      : inputs_(inputs),
-        steps_(program, inputs, output.dtype),
+      : steps_(program, inputs),
         capacity_(std::min(kMaxTile, kRegisterBytes / (steps_.slot_count() * steps_.width()) /
                                          kTileMultiple * kTileMultiple)),
-        tiling_(inputs, output, capacity_) {}
+        tiling_(inputs, output, capacity_),
+        grain_(grain_for(tiling_.stretch * tiling_.inner * steps_.size() / 2)),
+        prefetching_steps_(output.nbytes() >= kStreamingBytes && steps_.size() > 1 ? steps_.size()
+                                                                                   : 0) {}
 
-  /// `output` is row-major.
-  void run(const Tensor& output) const {
-    const int64_t cost = tiling_.stretch * tiling_.inner * steps_.size() / 2;
-    parallel_for(tiling_.count, grain_for(cost),
-                 [&](int64_t begin, int64_t end) { run_tiles(output, begin, end); });
+  /// The outputs are row-major.
+  void run(Sources inputs, Sources outputs) const {
+    parallel_for(tiling_.count, grain_,
+                 [&](int64_t begin, int64_t end) { run_tiles(inputs, outputs, begin, end); });
   }
 
  private:
-  void run_tiles(const Tensor& output, int64_t begin, int64_t end) const {
+  void run_tiles(Sources inputs, Sources outputs, int64_t begin, int64_t end) const {
     alignas(64) std::byte registers[kRegisterBytes];
     const int64_t register_bytes = capacity_ * steps_.width();
-    void* slots[kOutputSlot + 1];
+    void* slots[kOutputSlot + Program::kMaxOutputs];
     for (int i = 0; i < steps_.slot_count(); ++i) slots[i] = registers + i * register_bytes;
     SmallVector<Reader, Program::kMaxInputs> readers;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      readers.push_back(Reader(tiling_, *inputs_[i], i, steps_.size()));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      readers.push_back(Reader(tiling_, *inputs[i], i, prefetching_steps_));
     }
-    Lookahead written(tiling_.stretch * tiling_.inner * output.itemsize(), steps_.size());
+    Lookahead written(tiling_.stretch * tiling_.inner * outputs[0]->itemsize(), prefetching_steps_);
 
-    const bool streams = output.nbytes() >= kStreamingBytes && steps_.size() > 1;
     const int64_t axis_length = tiling_.shape[tiling_.axis];
     int64_t start = begin % tiling_.stretches * tiling_.stretch;
     for (int64_t tile = begin, outer = begin / tiling_.stretches; tile < end; ++outer, start = 0) {
@@ -286,11 +291,13 @@ class Interpreter {
         for (size_t i = 0; i < readers.size(); ++i) {
           slots[i] = readers[i].read(start, length, registers + i * register_bytes);
         }
-        slots[kOutputSlot] =
-            output.data + (outer * axis_length + start) * tiling_.inner * output.itemsize();
+        const int64_t first = (outer * axis_length + start) * tiling_.inner;
+        for (size_t i = 0; i < outputs.size(); ++i) {
+          slots[kOutputSlot + i] = outputs[i]->data + first * outputs[i]->itemsize();
+        }
         written.follow(slots[kOutputSlot]);
         steps_.run(slots, length * tiling_.inner, [&] {
-          if (!streams) return;
+          if (prefetching_steps_ == 0) return;
           for (Reader& reader : readers) reader.lookahead.fetch_share();
           written.fetch_share();
         });
@@ -298,10 +305,11 @@ class Interpreter {
     }
   }
 
-  Sources inputs_;
   Steps steps_;
   int64_t capacity_;  ///< Elements in a register.
   Tiling tiling_;
+  int64_t grain_;
+  int prefetching_steps_;
 };
 
 /// Whether a tile would take one element from each of hundreds of cache lines, which a transposing
@@ -312,22 +320,44 @@ bool is_transposed(const Tensor& input) {
          std::ranges::find(input.strides, 1) != input.strides.end();
 }
 
-void elementwise_kernel(Task& task) {
-  const int count = task.input_count();
-  if (count > Program::kMaxInputs) fail("elementwise", "A kernel cannot take ", count, " inputs.");
-  const Tensor* inputs[Program::kMaxInputs];
-  std::forward_list<Tensor> copies;
-  for (int i = 0; i < count; ++i) {
-    const Tensor& input = task.input(i);
-    inputs[i] = is_transposed(input) ? &copies.emplace_front(row_major(input)) : &input;
+/// A task's inputs, with a row-major copy in the place of each that is transposed.
+class KernelInputs {
+ public:
+  KernelInputs(const Task& task, Tensor (*copy)(const Tensor&)) {
+    for (int i = 0; i < task.input_count(); ++i) {
+      const Tensor& input = task.input(i);
+      inputs_.push_back(is_transposed(input) ? &copies_.emplace_front(copy(input)) : &input);
+    }
   }
-  const Interpreter interpreter(task.program(), Sources(inputs, count), task.output());
-  bool donated = false;
-  for (int i = 0; i < count && !donated; ++i) donated = task.donate(i);
-  interpreter.run(donated ? task.output() : task.allocate());
+  Sources all() const { return {inputs_.data(), inputs_.size()}; }
+
+ private:
+  SmallVector<const Tensor*, Program::kMaxInputs> inputs_;
+  std::forward_list<Tensor> copies_;
+};
+
+Tensor layout_of_copy(const Tensor& input) {
+  return Tensor::wrap(nullptr, input.shape, input.dtype);
 }
 
-const RegisterKernel kElementwise(op::kElementwise, DeviceType::cpu, elementwise_kernel);
+class Elementwise final : public PreparedKernel {
+ public:
+  explicit Elementwise(const Task& task)
+      : interpreter_(task.program(), KernelInputs(task, layout_of_copy).all(), task.output()) {}
+
+  void launch(Task& task) override {
+    const KernelInputs inputs(task, [](const Tensor& input) { return row_major(input); });
+    const Tensor* outputs[Program::kMaxOutputs];
+    const int count = task.output_count();
+    for (int i = 0; i < count; ++i) outputs[i] = &task.donate_any_or_allocate(i);
+    interpreter_.run(inputs.all(), Sources(outputs, count));
+  }
+
+ private:
+  Interpreter interpreter_;
+};
+
+const RegisterKernel kElementwise(op::kElementwise, DeviceType::cpu, prepared_kernel<Elementwise>);
 
 }  // namespace
 
@@ -338,7 +368,8 @@ void convert(const Tensor& source, const Tensor& destination) {
   Program program;
   program.code.push_back({static_cast<int64_t>(Function::astype), destination.dtype, 1, {0}});
   const Tensor* const inputs[] = {&source};
-  Interpreter(program, inputs, destination).run(destination);
+  const Tensor* const outputs[] = {&destination};
+  Interpreter(program, inputs, destination).run(inputs, outputs);
 }
 
 Tensor converted(const Tensor& tensor, Dtype dtype) {

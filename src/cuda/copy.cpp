@@ -17,7 +17,8 @@ void run_conversion(const Tensor& source, const Tensor& destination) {
   program.code.push_back(
       {static_cast<int64_t>(scalar::Function::astype), destination.dtype, 1, {0}});
   const Tensor* const inputs[] = {&source};
-  run_program(program, inputs, destination);
+  const Tensor* const outputs[] = {&destination};
+  run_program(program, inputs, outputs);
 }
 
 /// An axis with stride 1 that is long enough to fill half a tile, or -1.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 
 #include "core/ops/graph.h"
 #include "core/runtime/backend.h"
@@ -17,6 +18,7 @@ namespace {
 using scalar::Function;
 using Sources = std::span<const Tensor* const>;
 using Args = ElementwiseArgs<Program::kMaxInputs>;
+static_assert(kElementwiseOutputs == Program::kMaxOutputs);
 
 /// Below this, a thread for each element finishes sooner, and one kernel serves every layout.
 constexpr int64_t kPackedElements = int64_t{1} << 15;
@@ -29,94 +31,111 @@ bool needs_complex_library(const Program::Instruction& instruction) {
   return instruction.dtype == complex64 && (is_transcendental || function == Function::power);
 }
 
-const GpuKernel& kernel_for(const Program& program, Sources inputs, int64_t width) {
-  std::string instance = cat("elementwise<", width, ",Chain<");
-  instance.reserve(256);
+std::string instance_for(const Program& program, Sources inputs, Sources outputs, int64_t width) {
+  std::string text = cat("elementwise<", width, ",Chain<");
   for (const Program::Instruction& step : program.code) {
     const int* operands = step.operands;
-    instance += "Step<row::";
-    instance += scalar::signature_of(static_cast<Function>(step.function)).name;
-    instance +=
-        instance_of("", step.dtype, operands[0], operands[step.arity / 2], operands[step.arity - 1])
-            .replace(0, 1, ",");
-    instance += ',';
+    const auto name = cat("row::", scalar::signature_of(static_cast<Function>(step.function)).name);
+    text += instance_of("Step", name, step.dtype, operands[0], operands[step.arity / 2],
+                        operands[step.arity - 1]) +
+            ',';
   }
-  instance.back() = '>';
-  for (size_t i = 0; i < inputs.size(); ++i) instance += instance_of(",Input", i, inputs[i]->dtype);
-  instance += '>';
-  return find_kernel(std::ranges::any_of(program.code, needs_complex_library)
-                         ? "elementwise_complex.cuh"
-                         : "elementwise.cuh",
-                     instance);
+  text.back() = '>';
+  text +=
+      instance_of(",Outputs<Output", 0, inputs.size() + program.code.size() - 1, outputs[0]->dtype);
+  for (size_t i = 1; i < outputs.size(); ++i) {
+    text += instance_of(",Output", i, program.more_outputs[i - 1], outputs[i]->dtype);
+  }
+  text += '>';
+  for (size_t i = 0; i < inputs.size(); ++i) text += instance_of(",Input", i, inputs[i]->dtype);
+  return text + '>';
+}
+
+const GpuKernel& kernel_for(const Program& program, Sources inputs, Sources outputs,
+                            int64_t width) {
+  KernelKey key;
+  key.add("elementwise", width, inputs.size(), program.code.size());
+  for (const Tensor* input : inputs) key.add(input->dtype);
+  for (const Program::Instruction& step : program.code) {
+    key.add(step.function, step.dtype);
+    for (const int operand : std::span(step.operands, step.arity)) key.add(operand);
+  }
+  for (const int value : program.more_outputs) key.add(value);
+  const auto spell = [&] {
+    const bool is_complex = std::ranges::any_of(program.code, needs_complex_library);
+    return KernelName{is_complex ? "elementwise_complex.cuh" : "elementwise.cuh",
+                      instance_for(program, inputs, outputs, width)};
+  };
+  return find_kernel(key, std::cref(spell));
 }
 
 /// Whether each run of `width` elements along the walk is one aligned access, or one element.
-bool moves_in_packs(const Walk& walk, const Operand& operand, int64_t itemsize, int64_t width) {
-  const int64_t* steps = operand.steps.along;
+bool moves_in_packs(const Walk& walk, const Tensor& tensor, const Steps& along, int64_t width) {
+  const int64_t* steps = along.along;
   return steps[0] == 0 ||
-         (steps[0] == 1 && reinterpret_cast<intptr_t>(operand.data) % (width * itemsize) == 0 &&
+         (steps[0] == 1 &&
+          reinterpret_cast<intptr_t>(tensor.data) % (width * tensor.itemsize()) == 0 &&
           std::all_of(steps + 1, steps + walk.ndim,
                       [=](int64_t step) { return step % width == 0; }));
 }
 
 /// How many elements a thread takes: 16 bytes of the widest operand, if the layouts allow.
-int64_t choose_width(const Args& args, Sources inputs, const Tensor& output) {
+int64_t choose_width(const Args& args, Sources inputs, Sources outputs) {
   if (args.count < kPackedElements) return 1;
-  int64_t widest = output.itemsize();
-  for (const Tensor* input : inputs) widest = std::max(widest, input->itemsize());
+  int64_t widest = 1;
+  for (const Sources tensors : {inputs, outputs}) {
+    for (const Tensor* tensor : tensors) widest = std::max(widest, tensor->itemsize());
+  }
   const int64_t width = 16 / widest;
-  bool fits = (args.walk.ndim == 1 || args.walk.lengths[0].divisor % width == 0) &&
-              moves_in_packs(args.walk, args.output, output.itemsize(), width);
+  bool fits = args.walk.ndim == 1 || args.walk.lengths[0].divisor % width == 0;
+  for (const Tensor* output : outputs) {
+    fits = fits && moves_in_packs(args.walk, *output, args.output_steps, width);
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    fits = fits && moves_in_packs(args.walk, args.inputs[i], inputs[i]->itemsize(), width);
+    fits = fits && moves_in_packs(args.walk, *inputs[i], args.inputs[i].steps, width);
   }
   return fits ? width : 1;
 }
 
 /// For layouts with more axes than a kernel walks.
-void run_in_slices(const Program& program, Sources inputs, const Tensor& output) {
+void run_in_slices(const Program& program, Sources inputs, Sources outputs) {
+  const Shape& whole = outputs[0]->shape;
   const int axis = static_cast<int>(
-      std::ranges::min_element(output.shape, {}, [](int64_t n) { return n > 1 ? n : INT64_MAX; }) -
-      output.shape.begin());
-  Shape shape = output.shape;
+      std::ranges::min_element(whole, {}, [](int64_t n) { return n > 1 ? n : INT64_MAX; }) -
+      whole.begin());
+  Shape shape = whole;
   shape[axis] = 1;
-  for (int64_t index = 0; index < output.shape[axis]; ++index) {
-    const auto slice = [&](const Tensor& whole) {
-      return whole.view(shape, whole.strides, index * whole.strides[axis]);
-    };
-    Tensor slices[Program::kMaxInputs];
-    const Tensor* parts[Program::kMaxInputs] = {};
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      slices[i] = slice(inputs[i]->broadcast_to(output.shape));
-      parts[i] = &slices[i];
+  for (int64_t index = 0; index < whole[axis]; ++index) {
+    std::deque<Tensor> slices;
+    std::vector<const Tensor*> parts;
+    for (const Sources tensors : {inputs, outputs}) {
+      for (const Tensor* tensor : tensors) {
+        const Tensor full = tensor->broadcast_to(whole);
+        parts.push_back(
+            &slices.emplace_back(full.view(shape, full.strides, index * full.strides[axis])));
+      }
     }
-    run_program(program, {parts, inputs.size()}, slice(output));
+    run_program(program, Sources(parts).first(inputs.size()), Sources(parts).last(outputs.size()));
   }
 }
 
 void elementwise_kernel(Task& task) {
-  const Tensor* inputs[Program::kMaxInputs] = {};  // A plan fuses no more.
-  SmallVector<Dtype, Program::kMaxInputs> dtypes;
-  for (int i = 0; i < task.input_count(); ++i) {
-    inputs[i] = &task.input_or_scalar(i);
-    dtypes.push_back(inputs[i]->dtype);
-    if (!broadcasts_to(inputs[i]->shape, task.output().shape)) {
-      fail("elementwise", "Shape ", inputs[i]->shape, " does not broadcast to ",
-           task.output().shape, ".");
-    }
-  }
-  task.program().check({dtypes.data(), dtypes.size()}, task.output().dtype);
-  bool donated = false;
-  for (int i = 0; i < task.input_count() && !donated; ++i) donated = task.donate(i);
-  run_program(task.program(), {inputs, dtypes.size()}, donated ? task.output() : task.allocate());
+  const Tensor *inputs[Program::kMaxInputs], *outputs[Program::kMaxOutputs];
+  for (int i = 0; i < task.input_count(); ++i) inputs[i] = &task.input_or_scalar(i);
+  for (int i = 0; i < task.output_count(); ++i) outputs[i] = &task.donate_any_or_allocate(i);
+  run_program(task.program(), Sources(inputs, task.input_count()),
+              Sources(outputs, task.output_count()));
 }
 
 const RegisterKernel kElementwise(op::kElementwise, DeviceType::gpu, elementwise_kernel);
 
 }  // namespace
 
-void run_program(const Program& program, Sources inputs, const Tensor& output) {
-  Args args = {};  // So that equal launches have equal bytes.
+void run_program(const Program& program, Sources inputs, Sources outputs) {
+  const Tensor& output = *outputs[0];
+  const size_t bytes = offsetof(Args, inputs) + inputs.size() * sizeof(Operand);
+  Args args;
+  std::memset(&args, 0, bytes);  // So that equal launches have equal bytes.
   args.count = output.size();
   if (args.count == 0) return;
   SmallVector<Strides, 4> strides;
@@ -124,20 +143,22 @@ void run_program(const Program& program, Sources inputs, const Tensor& output) {
     strides.push_back(broadcast_strides(input->shape, input->strides, output.shape));
   }
   strides.push_back(output.strides);
-  Steps steps[Program::kMaxInputs + 1] = {};
-  if (!make_walk(output.shape, {strides.data(), strides.size()}, args.walk, steps)) {
-    return run_in_slices(program, inputs, output);
+  SmallVector<Steps, Program::kMaxInputs + 1> steps(strides.size());
+  if (!make_walk(output.shape, {strides.data(), strides.size()}, args.walk,
+                 {steps.data(), steps.size()})) {
+    return run_in_slices(program, inputs, outputs);
   }
-  args.output = {output.data, 0, steps[inputs.size()]};
+  for (size_t i = 0; i < outputs.size(); ++i) args.outputs[i] = outputs[i]->data;
+  args.output_steps = steps.back();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = *inputs[i];
     args.inputs[i] = {input.buffer ? input.data : nullptr, 0, steps[i]};
     if (!input.buffer) std::memcpy(&args.inputs[i].value, input.data, input.itemsize());
   }
-  const int64_t width = choose_width(args, inputs, output);
-  launch_struct(kernel_for(program, inputs, width),
+  const int64_t width = choose_width(args, inputs, outputs);
+  launch_struct(kernel_for(program, inputs, outputs, width),
                 {ceil_div(args.count, width * kElementwiseThreads), kElementwiseThreads, 0, true},
-                &args, offsetof(Args, inputs) + inputs.size() * sizeof(Operand));
+                &args, bytes);
 }
 
 }  // namespace brazen::cuda

@@ -6,9 +6,9 @@
 
 namespace brazen::cuda {
 
-/// Runs a checked program. The inputs broadcast to the output, and may be host scalars. All may
-/// have any strides.
+/// The inputs broadcast to the outputs, and may be host scalars. All may have any strides, but the
+/// outputs all have the same ones.
 void run_program(const Program& program, std::span<const Tensor* const> inputs,
-                 const Tensor& output);
+                 std::span<const Tensor* const> outputs);
 
 }  // namespace brazen::cuda

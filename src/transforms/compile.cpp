@@ -1,21 +1,16 @@
-// `compile` saves running the function, not the kernels' work: a repeated graph is evaluated, and
-// fused, like any other.
+// `compile` saves running the function, building its graph and scheduling it. The kernels are those
+// that any evaluation would run.
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
-#include <unordered_map>
 
 #include "brazen/quantized.h"
+#include "transforms/callable.h"
 #include "transforms/staged.h"
 
 namespace brazen {
 namespace {
-
-// Enough for every padded length of a training run, while a function that meets ever new shapes
-// cannot grow without bound.
-constexpr size_t kMaxGraphs = 256;
 
 std::atomic<bool>& enabled() {
   static std::atomic<bool> flag = std::ranges::none_of(
@@ -26,13 +21,10 @@ std::atomic<bool>& enabled() {
   return flag;
 }
 
-void append_number(std::string& key, int64_t number) {
-  key.append(reinterpret_cast<const char*>(&number), sizeof(number));
-}
-
 /// All that a graph depends on, but for the inputs' lengths.
 std::string key_without_lengths(const Arrays& inputs, std::string_view extra) {
   std::string key;
+  key.reserve(64 + extra.size() + 32 * inputs.size());
   append_number(key, current_stream().index);
   append_number(key, int8_activations());
   append_number(key, std::ssize(extra));
@@ -45,43 +37,11 @@ std::string key_without_lengths(const Arrays& inputs, std::string_view extra) {
   return key;
 }
 
-struct Graph {
-  Tape tape;
-  std::shared_ptr<const void> notes;
-};
-
 }  // namespace
 
 struct CompileCache::State {
-  struct Entry {
-    std::shared_ptr<const Graph> graph;
-    uint64_t last_use;
-  };
-
-  std::shared_ptr<const Graph> find(const std::string& key) {
-    const std::lock_guard guard(lock);
-    const auto found = entries.find(key);
-    if (found == entries.end()) return nullptr;
-    found->second.last_use = ++uses;
-    return found->second.graph;
-  }
-
-  void store(const std::string& key, std::shared_ptr<const Graph> graph) {
-    std::shared_ptr<const Graph> evicted;  // Dropped after the lock, since notes may run any code.
-    const std::lock_guard guard(lock);
-    if (entries.size() >= kMaxGraphs) {
-      const auto oldest = std::ranges::min_element(
-          entries, {}, [](const auto& entry) { return entry.second.last_use; });
-      evicted = std::move(oldest->second.graph);
-      entries.erase(oldest);
-    }
-    entries.try_emplace(key, Entry{std::move(graph), ++uses});
-  }
-
   bool shapeless = false;
-  std::mutex lock;
-  std::unordered_map<std::string, Entry> entries;
-  uint64_t uses = 0;
+  Callables callables;
 };
 
 Staged stage(const Function& function, const Arrays& examples) {
@@ -109,20 +69,31 @@ CompileCache::CompileCache(bool shapeless) : state_(std::make_shared<State>()) {
 CompileCache::Result CompileCache::call(const std::function<Result(const Arrays&)>& function,
                                         const Arrays& inputs, std::string_view key) const {
   if (!compile_enabled()) return function(inputs);
-  const std::string general_key = key_without_lengths(inputs, key);
-  if (const auto graph = state_->shapeless ? state_->find(general_key) : nullptr) {
+  Callables& callables = state_->callables;
+  std::string full_key = key_without_lengths(inputs, key);
+  const size_t general_length = full_key.size();
+  const auto general_key = [&] { return full_key.substr(0, general_length); };
+  // If this fails, the function may do something else for these shapes, or will say what is wrong.
+  const auto with_general = [&](const auto& use) -> std::optional<Result> {
+    const auto general = state_->shapeless ? callables.find(general_key()) : nullptr;
     try {
-      return {graph->tape.replay(inputs), graph->notes};
+      if (general) return Result{use(*general), general->notes()};
     } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch)
-      // The function may do something else for these shapes, or will say what is wrong with them.
     }
-  }
+    return std::nullopt;
+  };
 
-  std::string exact_key = general_key + '=';
-  for (const array& input : inputs) {
-    for (const int64_t length : input.shape()) append_number(exact_key, length);
+  // Reading the lengths would tie an outer shapeless function to them.
+  if (is_any_trace_open()) {
+    const auto replay = [&](const Callable& general) { return general.tape().replay(inputs); };
+    if (std::optional<Result> result = with_general(replay)) return std::move(*result);
   }
-  if (const auto graph = state_->find(exact_key)) return {graph->tape.replay(inputs), graph->notes};
+  append_lengths(full_key, inputs);
+  if (const auto exact = callables.find(full_key)) return {(*exact)(inputs), exact->notes()};
+  const auto specialize = [&](const Callable& general) {
+    return (*callables.store(full_key, general.with_shapes_of(inputs)))(inputs);
+  };
+  if (std::optional<Result> result = with_general(specialize)) return std::move(*result);
 
   Result result;
   Staged staged = stage(
@@ -131,10 +102,11 @@ CompileCache::Result CompileCache::call(const std::function<Result(const Arrays&
         return result.outputs;
       },
       inputs);
-  result.outputs = staged.tape.replay(inputs);
+  Callable callable(std::move(staged.tape), inputs, result.notes);
+  result.outputs = callable(inputs);
   if (result.reusable && staged.is_closed) {
-    state_->store(state_->shapeless && staged.serves_any_shape ? general_key : exact_key,
-                  std::make_shared<Graph>(Graph{std::move(staged.tape), result.notes}));
+    if (state_->shapeless && staged.serves_any_shape) callables.store(general_key(), callable);
+    callables.store(full_key, std::move(callable));
   }
   return result;
 }

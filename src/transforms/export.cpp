@@ -19,12 +19,6 @@ struct Arguments {
     }
   }
 
-  std::vector<Spec> specs() const {
-    std::vector<Spec> result;
-    for (const array& a : all) result.push_back({a.shape(), a.dtype()});
-    return result;
-  }
-
   bool suit(const Graph& graph, bool any_lengths) const {
     return keywords == graph.keywords &&
            std::ranges::equal(all, graph.inputs, [&](const array& a, const Spec& spec) {
@@ -86,8 +80,24 @@ Graph trace_graph(const KeywordFunction& function, const Arguments& arguments, b
     staged = stage([&](const Arrays& inputs) { return replay_as_plain_ops(staged.tape, inputs); },
                    arguments.all);
   }
-  return {arguments.keywords, arguments.specs(), shapeless, serves_any_shape,
+  return {arguments.keywords, specs_of(arguments.all), shapeless, serves_any_shape,
           std::move(staged.tape)};
+}
+
+/// On the current stream, whatever the function used when it was exported.
+Arrays run(const Graph& graph, const Arrays& inputs) {
+  std::string key;
+  append_number(key, current_stream().index);
+  const bool is_traced = is_any_trace_open();
+  if (!is_traced) {
+    append_lengths(key, inputs);
+    if (const auto known = graph.callables->find(key)) return (*known)(inputs);
+  }
+  Tape tape = graph.tape;
+  for (Tape::Instruction& instruction : tape.code) instruction.stream = current_stream();
+  if (is_traced) return tape.replay(inputs);
+  return (*graph.callables->store(key, Callable(tape.with_shapes(specs_of(inputs)), inputs)))(
+      inputs);
 }
 
 }  // namespace
@@ -127,18 +137,15 @@ Arrays ImportedFunction::operator()(const Arrays& args, const NamedArrays& kwarg
   const Arguments arguments(args, kwargs);
   std::string choices;
   for (const Graph& graph : file_->graphs) {
-    if (arguments.suit(graph, graph.serves_any_shape)) {
-      Tape tape = graph.tape;
-      for (Tape::Instruction& instruction : tape.code) instruction.stream = current_stream();
-      return tape.replay(arguments.all);
-    }
+    if (arguments.suit(graph, graph.serves_any_shape)) return run(graph, arguments.all);
     choices += "\n  " + signature_of(graph.inputs, graph.keywords);
     if (graph.wanted_shapeless && !graph.serves_any_shape) {
       choices +=
           ", for these lengths only: the function read a shape, or used an op that fixes one";
     }
   }
-  fail("import_function", "No graph takes ", signature_of(arguments.specs(), arguments.keywords),
+  fail("import_function", "No graph takes ",
+       signature_of(specs_of(arguments.all), arguments.keywords),
        ". The file has graphs for:", choices);
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "brazen/io.h"
-#include "transforms/tape.h"
+#include "transforms/callable.h"
 
 namespace brazen {
 
@@ -16,6 +16,8 @@ struct FunctionFile {
     bool wanted_shapeless;
     bool serves_any_shape;
     Tape tape;
+    /// For each stream and lengths that it has been called with.
+    std::shared_ptr<Callables> callables = std::make_shared<Callables>();
   };
 
   std::string metadata;

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "array/array_object.h"
 #include "brazen/random.h"
 #include "ops/random_state.h"
@@ -10,10 +12,12 @@ namespace {
 /// that different trees never give the same text: 0 is not 0.0, and True is not 1.
 class KeyWriter {
  public:
+  KeyWriter() { text_.reserve(1024); }
+
   /// Constants in captured state are left out: a counter there would need a graph for each call.
-  void add_tree(nb::handle tree, bool with_constants) {
-    const auto on_leaf = [&](nb::handle leaf, nb::handle, nb::handle) {
-      if (as_array(leaf) != nullptr) return add('a', 0);
+  TreeVisitor visitor(bool with_constants) {
+    const auto on_leaf = [this, with_constants](nb::handle leaf, nb::handle, nb::handle) {
+      if (as_array(leaf) != nullptr) return text_.push_back('a');
       if (with_constants && !add_constant(leaf)) {
         refuse("compile",
                std::string(
@@ -21,16 +25,17 @@ class KeyWriter {
                    nb::inst_name(leaf).c_str() + ".");
       }
     };
-    const auto on_container = [&](nb::handle container) {
+    const auto on_container = [this, with_constants](nb::handle container) {
       add_container(container);
       add_attributes(container, with_constants);
     };
-    walk_tree(tree, {.leaf = on_leaf, .container = on_container});
+    return {.leaf = on_leaf, .container = on_container};
   }
 
   void add(char kind, int64_t number) {
-    text_ += kind;
-    text_.append(reinterpret_cast<const char*>(&number), sizeof(number));
+    char item[1 + sizeof(number)] = {kind};
+    std::memcpy(item + 1, &number, sizeof(number));
+    text_.append(item, sizeof(item));
   }
 
   const std::string& text() const { return text_; }
@@ -178,11 +183,15 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
                          const nb::args& args, const nb::kwargs& kwargs) {
   if (!compile_enabled()) return function(*args, **kwargs);
   const nb::tuple arguments = nb::make_tuple(args, kwargs);
-  const TreeSlots state_read(captured[0]);
-  TreeSlots state_written(captured[1]);
   KeyWriter key;
-  key.add_tree(arguments, true);
-  key.add_tree(captured, false);
+  walk_tree(arguments, key.visitor(true));
+  const TreeSlots state_read(captured[0], key.visitor(false));
+  // Most functions read and write the same state.
+  std::optional<TreeSlots> other_state;
+  if (!captured[1].is(captured[0])) other_state.emplace(captured[1], key.visitor(false));
+  const auto state_written = [&]() -> const TreeSlots& {
+    return other_state ? *other_state : state_read;
+  };
 
   Arrays inputs = tree_arrays(arguments);
   const auto argument_count = std::ssize(inputs);
@@ -195,11 +204,12 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
     const RuleKeeper keeper;
     const nb::object result = call_with(function, arguments, placeholders.begin());
     // An optimizer's first step adds to its state, which repeating the graph would not do.
-    const size_t count_before = std::exchange(state_written, TreeSlots(captured[1])).size();
+    const size_t count_before = state_written().size();
+    other_state.emplace(captured[1]);
     CompileCache::Result traced{tree_arrays(result),
                                 graphs.add_notes({tree_outline(result), keeper.kept()}),
-                                state_written.size() == count_before};
-    extend(traced.outputs, state_written.arrays());
+                                state_written().size() == count_before};
+    extend(traced.outputs, state_written().arrays());
     return traced;
   };
   CompileCache::Result result;
@@ -209,7 +219,7 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
     if (before) before->restore();
     throw;
   }
-  state_written.write(result.outputs.end() - static_cast<ptrdiff_t>(state_written.size()));
+  state_written().write(result.outputs.end() - static_cast<ptrdiff_t>(state_written().size()));
   const auto& notes = *static_cast<const Graphs::Notes*>(result.notes.get());
   RuleKeeper::keep(notes.rules);
   return rebuild_tree(notes.result, result.outputs.begin());
@@ -228,8 +238,9 @@ void bind_compile(nb::module_& core) {
       "compile",
       [](const nb::callable& function, nb::handle inputs, nb::handle outputs, bool shapeless) {
         static const nb::handle body = python_function(call_compiled);
+        const nb::object read = with_random_state(inputs);
         return wrap(body, function, Graphs{CompileCache(shapeless)},
-                    nb::make_tuple(with_random_state(inputs), with_random_state(outputs)));
+                    nb::make_tuple(read, outputs.is(inputs) ? read : with_random_state(outputs)));
       },
       "fun"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none(), "shapeless"_a = false,
       "A function that runs `fun` once for each kind of arguments, and then repeats its graph. "

@@ -53,9 +53,9 @@ struct Node {
   /// The value on the other device, once it has been needed there. See placement.h.
   std::atomic<Mirror*> mirror{nullptr};
 
-  /// The scheduler's notes, valid while `visit` is the number of the plan being made.
+  /// The scheduler's notes, valid while `capture` is the number of the one being made.
   struct Marks {
-    uint64_t visit = 0;
+    uint64_t capture = 0;
     union {
       int32_t index = 0;
       Node* next;  ///< Links nodes that are being destroyed or are free.
@@ -71,7 +71,7 @@ struct Node {
   static void operator delete(void* memory) noexcept;
 };
 
-/// Applies an op on the current stream. Builders check and promote the inputs first.
+/// Applies an op on the current stream. Nothing is checked: builders use `apply_op`.
 array make_node(const Op& op, Shape shape, Dtype dtype, Inputs inputs = {}, Params params = {});
 
 /// Applies an op that has several outputs, and gives a projection for each.
@@ -87,7 +87,7 @@ inline bool depends_on_placeholder(const array& a) { return a.node()->symbolic; 
 /// The sequence number that the next node will get.
 uint64_t next_sequence();
 
-/// An array's shape, for a builder whose graph is right for every shape that its ops' shape rules
+/// An array's shape, for a builder whose graph is right for every shape that its ops' infer rules
 /// accept. Any other builder uses `array::shape()`, which tells a shapeless `compile` that the
 /// trace holds for these shapes only.
 inline const Shape& free_shape(const array& a) { return a.node()->value.shape; }

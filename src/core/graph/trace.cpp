@@ -9,6 +9,7 @@ namespace brazen {
 namespace {
 
 constinit std::atomic<uint64_t> next_trace_id{1};
+constinit std::atomic<int64_t> open_traces{0};
 // The background thread may evaluate a traced node just as the trace closes.
 constinit std::mutex closing;
 const RegisterForkHandlers kFork(ForkRank::traces, closing);
@@ -17,6 +18,7 @@ const RegisterForkHandlers kFork(ForkRank::traces, closing);
 
 Trace::Trace() : state_(std::make_shared<TraceState>()), first_sequence_(next_sequence()) {
   state_->id = next_trace_id++;
+  ++open_traces;
 }
 
 Trace::~Trace() {
@@ -26,6 +28,7 @@ Trace::~Trace() {
     state_->open = false;
     evaluated = std::move(state_->evaluated);
   }
+  --open_traces;
   for (const array& value : evaluated) value.node()->detach();
 }
 
@@ -41,6 +44,8 @@ array Trace::placeholder(const Shape& shape, Dtype dtype) const {
   result.node()->trace = state_;
   return result;
 }
+
+bool is_any_trace_open() { return open_traces > 0; }
 
 bool detach_when_trace_closes(Node& node) {
   if (!node.is_traced()) return false;

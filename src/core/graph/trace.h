@@ -31,6 +31,9 @@ class Trace {
   uint64_t first_sequence_;
 };
 
+/// Whether any thread is running a transformed function.
+bool is_any_trace_open();
+
 /// A new projection for each output of a tuple node.
 Arrays project(const array& tuple);
 

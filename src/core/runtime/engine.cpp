@@ -23,8 +23,6 @@
 namespace brazen {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // Callers need only a few jobs of lead, and a loop that never reads its results must not queue
 // graphs without bound.
 constexpr size_t kMaxQueuedJobs = 64;
@@ -34,43 +32,44 @@ constexpr size_t kMaxQueuedJobs = 64;
 constexpr size_t kStepsInBatch = 2048;
 
 /// Keeps the error that is being handled, for `synchronize`.
-void keep_failure(const Node& node) {
+void keep_failure(uint64_t sequence) {
   Engine& state = engine();
   const std::lock_guard guard(state.lock);
   if (state.should_drop_job() || state.failures.size() == kMaxQueuedJobs) return;
-  state.failures[node.sequence] = std::current_exception();
+  state.failures[sequence] = std::current_exception();
   state.has_failures = true;
 }
 
-void forget_failure(const Node& node) {
+void forget_failure(uint64_t sequence) {
   Engine& state = engine();
   if (!state.has_failures.load(std::memory_order_relaxed)) return;
   const std::lock_guard guard(state.lock);
-  state.failures.erase(node.sequence);
+  state.failures.erase(sequence);
   state.has_failures = !state.failures.empty();
 }
 
-void run_step(const Plan& plan, const Plan::Step& step) {
-  Node& node = *step.node;
-  forget_failure(node);
+bool advance(Evaluation& evaluation) {
+  Engine& state = engine();
+  const auto note_step = [&] {
+    forget_failure(evaluation.last_sequence());
+    if (const uint64_t batch = evaluation.last_batch(); batch != 0) {
+      state.last_batch.store(batch, std::memory_order_relaxed);
+    }
+  };
+  bool can_go_on = false;
   try {
-    const timeline::Span span(node.op->name, [&] { return plan.describe(step); });
-    const Interruptible interruptible(node.stream.device.type == DeviceType::cpu);
-    Task(node, plan.operands(step), plan.program(step)).run();
-    if (step.lasts) release_spare_memory(node, step.sibling_bytes);
+    can_go_on = evaluation.advance();
   } catch (...) {
-    node.value.buffer = {};
-    for (Tensor& output : node.tuple) output.buffer = {};
-    if (drops_errors) keep_failure(node);
+    note_step();
+    if (drops_errors) keep_failure(evaluation.last_sequence());
     throw;
   }
-  node.available.store(true, std::memory_order_release);
-  if (node.batch != 0) engine().last_batch.store(node.batch, std::memory_order_relaxed);
-  if (!detach_when_trace_closes(node)) node.detach();
+  note_step();
+  return can_go_on;
 }
 
 /// This thread has the turn. It gives it up now and then. The background thread passes null.
-/// Unless `may_communicate`, it does nothing, and gives false, if the plan has a collective.
+/// Unless `may_communicate`, it does nothing, and gives false, if a step is a collective.
 bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
   uint64_t seen_batch = engine().last_batch, closed_batch = 0;
   const auto close_batch = [&] {
@@ -82,25 +81,28 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
   bool stale = true;
   while (std::exchange(stale, false)) {
     Engine& state = engine();
+    Evaluation& evaluation = state.evaluation;
     const uint64_t number = ++state.plans_made;
-    {
-      const timeline::Span span("plan");
-      state.plan.make(arrays);
-    }
-    if (state.plan.communicates() && !may_communicate) return false;
-    const std::span<const Plan::Step> steps = state.plan.steps();
-    const bool polls = steps.size() > 1;
-    Clock::time_point last_poll = polls ? Clock::now() : Clock::time_point();
-    for (size_t i = 0; i < steps.size() && !stale; ++i) {
-      if (turn == nullptr && state.should_drop_job()) return false;
-      run_step(state.plan, steps[i]);
-      if ((i + 1) % kStepsInBatch == 0 && close_batch())
-        wait_for_batch(std::exchange(closed_batch, seen_batch));
-      const bool may_pause = polls && (turn != nullptr || state.callers_waiting > 0);
-      if (may_pause && Clock::now() - last_poll > kPollInterval) {
+    evaluation.capture(arrays);
+    if (evaluation.communicates() && !may_communicate) return false;
+    std::chrono::nanoseconds last_poll = coarse_time();
+    for (size_t steps = 1; !stale && !evaluation.is_done(); ++steps) {
+      if (turn == nullptr && state.should_drop_job()) return evaluation.suspend(), false;
+      stale = !advance(evaluation);
+      if (stale || evaluation.is_done()) break;
+      try {
+        if (steps % kStepsInBatch == 0 && close_batch())
+          wait_for_batch(std::exchange(closed_batch, seen_batch));
+      } catch (...) {
+        evaluation.suspend();
+        throw;
+      }
+      const bool may_pause = turn != nullptr || state.callers_waiting > 0;
+      if (may_pause && coarse_time() - last_poll > kPollInterval) {
+        const bool can_go_on = evaluation.suspend();
         turn != nullptr ? turn->pause() : state.let_callers_in();
-        last_poll = Clock::now();
-        stale = &engine() != &state || state.plans_made != number;
+        last_poll = coarse_time();
+        stale = !can_go_on || &engine() != &state || state.plans_made != number;
       }
     }
   }
@@ -119,9 +121,9 @@ bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
     bool done = false;
     try {
       done = run(job, nullptr, state.owed.empty());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): `run_step` has kept it
+    } catch (...) {  // NOLINT(bugprone-empty-catch): `advance` has kept it
     }
-    if (!done && state.plan.communicates()) state.owed.push_back(job);
+    if (!done && state.evaluation.communicates()) state.owed.push_back(job);
     for (const array& output : job) --output.node()->queued;
     job.clear();  // Before the next plan, whose donations these handles would prevent.
     guard.lock();

@@ -14,12 +14,6 @@ struct Watch {
 };
 constinit thread_local Watch watch;
 
-std::chrono::nanoseconds coarse_time() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
-
 /// Calls into the host without giving up the turn. Background work has no host to ask.
 void ask_host(void (Visit::*hook)() const) {
   Engine& state = engine();
@@ -43,6 +37,12 @@ void ask_host(void (Visit::*hook)() const) {
 }
 
 }  // namespace
+
+std::chrono::nanoseconds coarse_time() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 Interruptible::Interruptible(bool enabled) { watch = {enabled}; }
 Interruptible::~Interruptible() { forbid_interrupt(); }

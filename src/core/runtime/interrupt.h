@@ -2,7 +2,12 @@
 
 // Stopping a kernel half way, which loses nothing as long as its inputs are whole.
 
+#include <chrono>
+
 namespace brazen {
+
+/// Good to a few milliseconds, and takes a few nanoseconds.
+std::chrono::nanoseconds coarse_time();
 
 /// While this lives, `check_interrupt` may stop the kernel that this thread runs.
 class Interruptible {

@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "brazen/eval.h"
-#include "core/schedule/plan.h"
+#include "core/schedule/evaluation.h"
 
 namespace brazen {
 
@@ -67,13 +67,13 @@ struct Engine {
   const Visit* runner = nullptr;  // Null for the background thread.
   // Background jobs whose collectives did not all run. Peers expect those before any others.
   std::vector<Arrays> owed;
-  Plan plan;
+  Evaluation evaluation;
   uint64_t plans_made = 0;
 
   /// For the background thread, about the job that it has planned.
   bool should_drop_job() const {
     return abandoned.load(std::memory_order_relaxed) > finished ||
-           (unwanted.load(std::memory_order_relaxed) > finished && !plan.communicates());
+           (unwanted.load(std::memory_order_relaxed) > finished && !evaluation.communicates());
   }
 
   /// Lets the host poll during a wait. If it interrupts, so is the work that was being waited for,

@@ -1,3 +1,5 @@
+#include "core/schedule/task.h"
+
 #include <cstring>
 #include <functional>
 
@@ -9,44 +11,44 @@
 
 namespace brazen {
 
-Task::Task(Node& node, std::span<const Operand> operands, const Program* program)
-    : node_(node),
-      operands_(operands),
-      program_(program),
-      device_(node.stream.device.type),
+Task::Task(const Step& step, Node* const* slots, const Params& params,
+           std::unique_ptr<PreparedKernel>* prepared)
+    : step_(step),
+      slots_(slots),
+      params_(params),
+      prepared_(prepared),
+      device_(step.device),
       backend_(backend_for(device_)) {}
 
 void Task::run() {
   bool all_empty = true;
   for (int i = 0; i < output_count(); ++i) all_empty &= output(i).size() == 0;
-  const Kernel kernel = node_.op->kernels[static_cast<int>(device_)];
+  const Kernel kernel = step_.op->kernels[static_cast<int>(device_)];
   if (device_ != DeviceType::cpu && !backend_->obstacle().empty()) {
     fail<std::runtime_error>("eval", "Cannot use the GPU: ", backend_->obstacle(), ".");
   }
-  if (all_empty && node_.op != &op::kCollective) {
+  if (all_empty && step_.op != &op::kCollective) {
     for (int i = 0; i < output_count(); ++i) allocate(i);
   } else if (kernel != nullptr) {
     kernel(*this);
   } else {
     run_on_cpu();
   }
-  if (device_ != DeviceType::cpu) node_.batch = accelerator().open_batch();
 }
 
-void Task::run_on_cpu() {
-  const Kernel kernel = node_.op->kernels[static_cast<int>(DeviceType::cpu)];
-  if (kernel == nullptr) fail<std::runtime_error>("eval", node_.op->name, " has no kernel.");
+void Task::run_on_cpu(std::string_view /*reason*/) {
+  const Kernel kernel = step_.op->kernels[static_cast<int>(DeviceType::cpu)];
+  if (kernel == nullptr) fail<std::runtime_error>("eval", step_.op->name, " has no kernel.");
   device_ = DeviceType::cpu;
   backend_ = backend_for(device_);
+  prepared_ = nullptr;  // That is the GPU kernel's.
   staged_.clear();
   kernel(*this);
 }
 
-const Params& Task::params() const { return node_.params; }
-
 Node& Task::operand(int index) const {
-  if (index < 0 || index >= input_count()) fail(node_.op->name, "Input ", index, " is missing.");
-  return *operands_[index].node;
+  if (index < 0 || index >= input_count()) fail(step_.op->name, "Input ", index, " is missing.");
+  return *slots_[step_.operands[index].slot];
 }
 
 const Tensor& Task::input(int index) const {
@@ -56,37 +58,42 @@ const Tensor& Task::input(int index) const {
       (device_ == DeviceType::cpu || source.mirror.load(std::memory_order_acquire) == nullptr)) {
     return source.value;
   }
-  staged_.resize(operands_.size());
+  staged_.resize(step_.operands.size());
   if (!staged_[index].buffer) staged_[index] = value_on(source, device_);
   return staged_[index];
 }
 
 const Tensor& Task::input_or_scalar(int index) const {
   const Tensor& value = operand(index).value;
-  return is_host_scalar(value) ? value : input(index);
+  return !value.buffer && is_host_scalar(value) ? value : input(index);
 }
 
-const Tensor& Task::projected(int64_t index) const {
-  if (operands_.empty() || index < 0 || index >= std::ssize(operands_[0].node->tuple)) {
-    fail(node_.op->name, "The input has no output ", index, ".");
-  }
-  return operands_[0].node->tuple[index];
-}
+const Tensor& Task::projected(int64_t index) const { return operand(0).tuple[index]; }
 
 int Task::output_count() const {
-  return node_.tuple.empty() ? 1 : static_cast<int>(node_.tuple.size());
+  const std::vector<Tensor>& tuple = slots_[step_.results[0]]->tuple;
+  return static_cast<int>(tuple.empty() ? step_.results.size() : tuple.size());
+}
+
+const Tensor& Task::held_input(int index) const { return operand(index).value; }
+
+bool Task::gives_tuple() const { return !result(0).tuple.empty(); }
+
+Node& Task::result(int output) const {
+  return *slots_[step_.results[step_.results.size() > 1 ? output : 0]];
 }
 
 Tensor& Task::slot(int index) const {
-  if (index < 0 || index >= output_count()) fail(node_.op->name, "Output ", index, " is missing.");
-  return node_.tuple.empty() ? node_.value : node_.tuple[index];
+  Node& node = result(index);
+  return node.tuple.empty() ? node.value : node.tuple[index];
 }
 
 const Tensor& Task::allocate(int output) {
   Tensor& out = slot(output);
   out.strides = row_major_strides(out.shape);
-  if (out.size() <= 1 && node_.tuple.empty() && device_ == DeviceType::cpu) {
-    out.data = node_.scalar;
+  if (Node& node = result(output);
+      device_ == DeviceType::cpu && out.size() <= 1 && node.tuple.empty()) {
+    out.data = node.scalar;
   } else {
     out.buffer = backend_->allocate(out.nbytes());
     out.data = out.buffer.data();
@@ -96,21 +103,26 @@ const Tensor& Task::allocate(int output) {
 
 bool Task::donate(int input_index, int output) {
   const Tensor& in = input_or_scalar(input_index);
-  const Operand& held = operands_[input_index];
+  const int32_t uses = step_.operands[input_index].uses;
   Tensor& out = slot(output);
   // A traced node keeps its inputs for its derivative. A slice must not keep a far larger buffer.
-  const bool free = in.buffer && !node_.is_traced() &&
-                    held.node->references.load(std::memory_order_acquire) == held.uses &&
-                    in.buffer.is_exclusive() && in.buffer.bytes() <= 2 * in.nbytes();
-  if (!free || in.size() != out.size() || in.itemsize() != out.itemsize() || !in.is_row_major()) {
-    return false;
-  }
+  const bool is_granted =
+      in.buffer && operand(input_index).references.load(std::memory_order_acquire) == uses &&
+      !result(0).is_traced() && in.buffer.is_exclusive() && in.size() == out.size() &&
+      in.itemsize() == out.itemsize() && in.buffer.bytes() <= 2 * in.nbytes() && in.is_row_major();
+  donations_.push_back({input_index, output, is_granted});
+  if (!is_granted) return false;
   forbid_interrupt();
   in.buffer.expect_writes();
-  out.strides = row_major_strides(out.shape);
-  out.data = in.data;
-  out.buffer = in.buffer;
+  place(output, in.buffer, in.data, row_major_strides(out.shape));
   return true;
+}
+
+const Tensor& Task::donate_any_or_allocate(int output) {
+  for (int i = 0; i < input_count(); ++i) {
+    if (operand(i).value.buffer && donate(i, output)) return slot(output);
+  }
+  return allocate(output);
 }
 
 const Tensor& Task::donate_or_copy(int input_index, int output) {
@@ -119,24 +131,29 @@ const Tensor& Task::donate_or_copy(int input_index, int output) {
 }
 
 void Task::alias(const Tensor& source, int output) {
-  Tensor& out = slot(output);
-  if (source.buffer) {
-    out.strides = source.strides;
-    out.data = source.data;
-    out.buffer = source.buffer;
-    return;
-  }
+  if (source.buffer) return place(output, source.buffer, source.data, source.strides);
   // The source is held in an input's node, which is about to go.
-  for (const Operand& each : node_.tuple.empty() ? operands_ : std::span<const Operand>()) {
-    const std::byte* held = each.node->scalar;
+  Node& node = result(output);
+  for (int i = 0; i < input_count() && node.tuple.empty(); ++i) {
+    const std::byte* held = operand(i).scalar;
     const std::less<> before;
-    if (before(source.data, held) || !before(source.data, held + sizeof(node_.scalar))) continue;
-    std::memcpy(node_.scalar, held, sizeof(node_.scalar));
-    out.strides = source.strides;
-    out.data = node_.scalar + (source.data - held);
-    return;
+    if (before(source.data, held) || !before(source.data, held + sizeof(node.scalar))) continue;
+    std::memcpy(node.scalar, held, sizeof(node.scalar));
+    return place(output, {}, node.scalar + (source.data - held), source.strides);
   }
   backend_->copy(source, allocate(output));
+}
+
+void Task::place(int output, Buffer buffer, std::byte* data, const Strides& strides) {
+  Tensor& out = slot(output);
+  out.strides = strides;
+  out.data = data;
+  out.buffer = std::move(buffer);
+}
+
+void Task::clear_outputs() {
+  for (int i = 0; i < output_count(); ++i) slot(i).buffer = {};
+  donations_.clear();
 }
 
 }  // namespace brazen

@@ -155,12 +155,19 @@ void concatenate_kernel(Task& task) {
 }
 
 const RegisterKernel kKernels[] = {
-    {op::kIdentity, identity_kernel},     {op::kStopGradient, identity_kernel},
-    {op::kProjection, projection_kernel}, {op::kReshape, reshape_kernel},
-    {op::kTranspose, transpose_kernel},   {op::kBroadcast, broadcast_kernel},
-    {op::kSlice, slice_kernel},           {op::kSliceUpdate, slice_update_kernel},
-    {op::kAsStrided, as_strided_kernel},  {op::kView, view_kernel},
-    {op::kContiguous, contiguous_kernel}, {op::kConcatenate, concatenate_kernel},
+    {op::kIdentity, identity_kernel},
+    {op::kStopGradient, identity_kernel},
+    {op::kProjection, projection_kernel},
+    {op::kReshape, reshape_kernel},
+    {op::kTranspose, transpose_kernel},
+    {op::kBroadcast, broadcast_kernel},
+    {op::kSlice, slice_kernel},
+    {op::kSliceUpdate, slice_update_kernel},
+    {op::kAsStrided, as_strided_kernel},
+    {op::kView, view_kernel},
+    {op::kContiguous, contiguous_kernel},
+    {op::kTransfer, identity_kernel},
+    {op::kConcatenate, concatenate_kernel},
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "cuda/api/cublasLt.h"
 #include "cuda/device/device.h"
 #include "cuda/device/library.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 namespace {
@@ -56,6 +57,10 @@ uint32_t alignment_of(const BlasMatrices& matrices, Dtype dtype) {
   return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(matrices.data) | bytes | 16U);
 }
 
+struct Unsupported : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 /// The library's matrices are column-major, so it is given the transposed product, b' a'.
 class Plan {
  public:
@@ -74,8 +79,11 @@ class Plan {
     is_supported_ = status == CUBLAS_STATUS_SUCCESS && found > 0;
   }
 
-  bool run(cublasLtHandle_t handle, const BlasProduct& product) const {
-    if (!is_supported_) return false;
+  bool is_supported() const { return is_supported_; }
+  int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
+
+  void run(cublasLtHandle_t handle, const BlasProduct& product, void* workspace,
+           CUstream stream) const {
     if (has_bias(product)) set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.addend.data);
     const double beta = product.addend.leading != 0 ? product.beta : 0;
     const std::array<double, 2> doubles = {product.alpha, beta};
@@ -85,14 +93,12 @@ class Plan {
     const auto scalar = [&](size_t i) {
       return product.results == float64 ? static_cast<const void*>(&doubles[i]) : &floats[2 * i];
     };
-    const size_t bytes = choice_.workspaceSize;
-    const Buffer workspace = bytes > 0 ? allocate(static_cast<int64_t>(bytes)) : Buffer();
     const cublasStatus_t status = BRAZEN_SYMBOL(library(), cublasLtMatmul)(
         handle, operation_.get(), scalar(0), product.b.data, first_.get(), product.a.data,
         second_.get(), scalar(1), scaled_by_beta(product).data, addend_.get(), product.out.data,
-        out_.get(), &choice_.algo, bytes > 0 ? workspace.data() : nullptr, bytes, queue());
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmul");
-    return status == CUBLAS_STATUS_SUCCESS;
+        out_.get(), &choice_.algo, workspace, choice_.workspaceSize, stream);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) throw Unsupported("cuBLASLt refused a product.");
+    check(status, "cublasLtMatmul");
   }
 
  private:
@@ -190,15 +196,27 @@ bool run_in_library(const BlasProduct& product) {
   struct State {
     std::mutex lock;
     cublasLtHandle_t handle = nullptr;
-    std::map<Key, Plan> plans;
+    std::map<Key, std::shared_ptr<const Plan>> plans;
   };
-  queue();
+  activate();
   auto& state = device().library_handles<State>();
   const std::lock_guard guard(state.lock);
   if (state.handle == nullptr) BRAZEN_BLAS(cublasLtCreate, &state.handle);
   if (state.plans.size() > kMaxPlans) state.plans.clear();
-  const Plan& plan = state.plans.try_emplace(key_of(product), state.handle, product).first->second;
-  return plan.run(state.handle, product);
+  std::shared_ptr<const Plan>& plan = state.plans[key_of(product)];
+  if (!plan) plan = std::make_shared<Plan>(state.handle, product);
+  if (!plan->is_supported()) return false;
+  const Buffer workspace =
+      plan->workspace_bytes() > 0 ? allocate(plan->workspace_bytes()) : Buffer();
+  try {
+    launch_library([plan, handle = state.handle, product,
+                    scratch = workspace ? workspace.data() : nullptr](CUstream stream) {
+      plan->run(handle, product, scratch, stream);
+    });
+  } catch (const Unsupported&) {
+    return false;
+  }
+  return true;
 }
 
 }  // namespace brazen::cuda

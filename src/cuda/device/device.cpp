@@ -3,6 +3,8 @@
 #include "core/runtime/timeline.h"
 #include "core/system/fork.h"
 #include "cuda/device/activity.h"
+#include "cuda/launch/launch.h"
+#include "cuda/launch/replay.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -59,9 +61,22 @@ void GpuDevice::activate() {
   if (current != own) BRAZEN_DRIVER(cuCtxSetCurrent, own);
 }
 
-CUstream GpuDevice::queue() { return cuda::queue(); }
+CUstream GpuDevice::queue() {
+  activate();
+  never_replay();
+  launches_.flush();
+  return properties_.queue;
+}
 
-void GpuDevice::finish_queue() { cuda::finish_queue(); }
+void GpuDevice::finish_queue() { BRAZEN_DRIVER(cuStreamSynchronize, queue()); }
+
+Buffer GpuDevice::allocate(int64_t bytes) {
+  Buffer buffer = allocator_.allocate(bytes);
+  if (recording != nullptr) recording->allocations.push_back({buffer.data(), bytes});
+  return buffer;
+}
+
+std::unique_ptr<Replay> GpuDevice::make_replay(size_t steps) { return cuda::make_replay(steps); }
 
 void GpuDevice::copy(const Tensor& source, const Tensor& destination) {
   cuda::copy(source, destination);
@@ -136,6 +151,13 @@ const Gpu& gpu() { return kDevice->properties(); }
 std::string_view obstacle() { return kDevice->obstacle(); }
 bool is_started() { return kDevice->is_started(); }
 void activate() { kDevice->activate(); }
-bool is_settled(const Tensor& tensor) { return kDevice->is_settled(tensor.buffer); }
+CUstream queue() { return kDevice->queue(); }
+void finish_queue() { kDevice->finish_queue(); }
+
+bool is_settled(const Tensor& tensor) {
+  const bool answer = kDevice->is_settled(tensor.buffer);
+  if (recording != nullptr) recording->questions.push_back({tensor.buffer.data(), answer});
+  return answer;
+}
 
 }  // namespace brazen::cuda

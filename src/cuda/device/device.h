@@ -15,6 +15,8 @@
 #include "cuda/device/collective.h"
 #include "cuda/device/driver.h"
 #include "cuda/device/faults.h"
+#include "cuda/launch/kernel_cache.h"
+#include "cuda/launch/queue.h"
 
 namespace brazen::cuda {
 
@@ -23,13 +25,14 @@ class GpuDevice final : public Accelerator {
  public:
   std::string_view obstacle() override;
   Allocator& memory() override { return allocator_; }
-  Buffer allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
+  Buffer allocate(int64_t bytes) override;
   void copy(const Tensor& source, const Tensor& destination) override;
   std::map<std::string, std::variant<std::string, int64_t>> info() const override;
 
   uint64_t open_batch() override { return open_batch_.load(); }
   void close_batch() override;
   bool has_finished(uint64_t batch) override;
+  std::unique_ptr<Replay> make_replay(size_t steps) override;
   void upload(const std::byte* source, std::byte* destination, int64_t bytes) override;
   void download(const std::byte* source, std::byte* destination, int64_t bytes) override;
 
@@ -45,6 +48,8 @@ class GpuDevice final : public Accelerator {
   /// In a forked child, whose parent's GPU is not its own to use.
   void disown();
 
+  KernelCache& kernels() { return kernels_; }
+  LaunchQueue& launches() { return launches_; }
   FaultFlags& faults() { return faults_; }
   QueuedCollectives& collectives() { return collectives_; }
 
@@ -71,6 +76,8 @@ class GpuDevice final : public Accelerator {
   CUstream downloads_ = nullptr;  // Not the queue, where later work may be waiting.
 
   Allocator allocator_{*this};
+  KernelCache kernels_;
+  LaunchQueue launches_;
   FaultFlags faults_{*this};
   QueuedCollectives collectives_;
 

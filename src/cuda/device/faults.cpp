@@ -4,6 +4,7 @@
 
 #include "core/memory/placement.h"
 #include "cuda/device/device.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 
@@ -33,6 +34,9 @@ void FaultFlags::throw_raised(uint64_t finished) {
   }
 }
 
-Fault fault_flag(Thrower thrower) { return device().faults().flag_for(thrower); }
+Fault fault_flag(Thrower thrower) {
+  never_replay();  // A flag has its batch's number.
+  return device().faults().flag_for(thrower);
+}
 
 }  // namespace brazen::cuda

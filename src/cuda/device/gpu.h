@@ -36,7 +36,8 @@ const Gpu& gpu();
 void activate();
 
 /// Activates the GPU and gives its queue, with every launch so far on it. Call it each time that
-/// other work is to be put there, and only then, since it ends a run of launches (see queue.cpp).
+/// other work is to be put there, and only then, since it cuts a CUDA graph short, and a launcher
+/// that calls it is never replayed.
 CUstream_st* queue();
 
 /// Waits for all that is on the queue.

@@ -30,14 +30,49 @@ struct Step {
 
 template <class First, class... Rest>
 struct Chain {
-  template <class... Values>
-  __forceinline__ static auto apply(Values... values) {
+  /// Calls `finish` with the inputs and every step's result.
+  template <class Finish, class... Values>
+  __forceinline__ static void apply(Finish finish, Values... values) {
     if constexpr (sizeof...(Rest) == 0) {
-      return First::apply(values...);
+      finish(values..., First::apply(values...));
     } else {
-      return Chain<Rest...>::apply(values..., First::apply(values...));
+      Chain<Rest...>::apply(finish, values..., First::apply(values...));
     }
   }
+};
+
+/// Output `kNumber` is the chain's value `kValue`.
+template <int kNumber, int kValue, class T, int kWidth>
+struct Results {
+  template <class... Values>
+  __forceinline__ void keep(int i, Values... values) {
+    pack[i] = nth<kValue>(values...);
+  }
+  __forceinline__ void store(void* const* outputs, int64_t offset) const {
+    store_pack(static_cast<T*>(outputs[kNumber]) + offset, pack);
+  }
+
+  Pack<T, kWidth> pack;
+};
+
+template <int kNumber, int kValue, class T>
+struct Output {
+  template <int kWidth>
+  using Held = Results<kNumber, kValue, T, kWidth>;
+};
+
+template <class... Each>
+struct Outputs {
+  template <int kWidth>
+  struct Held : Each::template Held<kWidth>... {
+    template <class... Values>
+    __forceinline__ void keep(int i, Values... values) {
+      (static_cast<typename Each::template Held<kWidth>&>(*this).keep(i, values...), ...);
+    }
+    __forceinline__ void store(void* const* outputs, int64_t offset) const {
+      (static_cast<const typename Each::template Held<kWidth>&>(*this).store(outputs, offset), ...);
+    }
+  };
 };
 
 template <int kNumber, class T>
@@ -58,33 +93,34 @@ struct Input {
 };
 
 /// Computes `kWidth` elements from `first` on, which lie in one row.
-template <int kWidth, class Function, class... Inputs>
+template <int kWidth, class Function, class Written, class... Inputs>
 __forceinline__ void apply_at(const ElementwiseArgs<sizeof...(Inputs)>& args, int64_t first) {
   int64_t offsets[sizeof...(Inputs)] = {};
   int64_t written = 0;
   args.walk.visit(first, [&](int axis, int64_t at) {
     ((offsets[Inputs::kIndex] += at * args.inputs[Inputs::kIndex].steps.along[axis]), ...);
-    written += at * args.output.steps.along[axis];
+    written += at * args.output_steps.along[axis];
   });
   [&](const auto&... packs) {
-    using Result = decltype(Function::apply(packs[0]...));
-    Pack<Result, kWidth> results;
+    typename Written::template Held<kWidth> results;
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) results[i] = Function::apply(packs[i]...);
-    store_pack(static_cast<Result*>(args.output.data) + written, results);
+    for (int i = 0; i < kWidth; ++i) {
+      Function::apply([&](auto... values) { results.keep(i, values...); }, packs[i]...);
+    }
+    results.store(args.outputs, written);
   }(Inputs::template read<kWidth>(args.inputs[Inputs::kIndex], offsets[Inputs::kIndex])...);
 }
 
-template <int kWidth, class Function, class... Inputs>
+template <int kWidth, class Function, class Written, class... Inputs>
 __global__ __launch_bounds__(kElementwiseThreads) void elementwise(
     const __grid_constant__ ElementwiseArgs<sizeof...(Inputs)> args) {
   await_inputs();
   int64_t first = thread_number() * kWidth;
   if (first + kWidth <= args.count) {
-    apply_at<kWidth, Function, Inputs...>(args, first);
+    apply_at<kWidth, Function, Written, Inputs...>(args, first);
   } else if constexpr (kWidth > 1) {
 #pragma unroll 1
-    for (; first < args.count; ++first) apply_at<1, Function, Inputs...>(args, first);
+    for (; first < args.count; ++first) apply_at<1, Function, Written, Inputs...>(args, first);
   }
 }
 

@@ -5,6 +5,7 @@
 namespace brazen::cuda {
 
 inline constexpr int kElementwiseThreads = 256;
+inline constexpr int kElementwiseOutputs = 4;
 
 struct Operand {
   void* data;      ///< Null for a host scalar.
@@ -16,7 +17,8 @@ template <int kInputs>
 struct ElementwiseArgs {
   int64_t count;
   Walk walk;
-  Operand output;
+  void* outputs[kElementwiseOutputs];
+  Steps output_steps;  ///< Of them all.
   Operand inputs[kInputs];
 };
 

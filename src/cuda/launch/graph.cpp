@@ -22,6 +22,35 @@ struct NodeParameters : CUDA_KERNEL_NODE_PARAMS {
   void* first;
 };
 
+/// A forked child has none of its parent's graphs.
+template <class Handle>
+std::shared_ptr<Handle> owning(Handle* handle, CUresult (*destroy)(Handle*)) {
+  return {handle, [destroy](Handle* held) {
+            if (is_started()) destroy(held);
+          }};
+}
+
+/// Adds the work that a library's call would put on a stream.
+CUgraphNode add_captured(CUgraph graph, const LibraryCall& call) {
+  CUstream stream = nullptr;
+  BRAZEN_DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  const auto stream_owner = owning(stream, BRAZEN_SYMBOL(driver(), cuStreamDestroy));
+  BRAZEN_DRIVER(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  std::exception_ptr error;
+  try {
+    call(stream);
+  } catch (const std::runtime_error&) {
+    error = std::current_exception();
+  }
+  CUgraph child = nullptr;
+  BRAZEN_DRIVER(cuStreamEndCapture, stream, &child);
+  const auto child_owner = owning(child, BRAZEN_SYMBOL(driver(), cuGraphDestroy));
+  if (error) std::rethrow_exception(error);
+  CUgraphNode node = nullptr;
+  BRAZEN_DRIVER(cuGraphAddChildGraphNode, &node, graph, nullptr, 0, child);
+  return node;
+}
+
 }  // namespace
 
 bool Graph::is_available() {
@@ -36,12 +65,16 @@ bool Graph::is_available() {
 Graph::Graph(const LaunchList& list) : held_(list), nodes_(list.size()) {
   CUgraph graph = nullptr;
   BRAZEN_DRIVER(cuGraphCreate, &graph, 0);
-  graph_.reset(graph, BRAZEN_SYMBOL(driver(), cuGraphDestroy));
+  graph_ = owning(graph, BRAZEN_SYMBOL(driver(), cuGraphDestroy));
   for (size_t i = 0; i < list.size(); ++i) {
-    const NodeParameters parameters(list, i);
-    BRAZEN_DRIVER(cuGraphAddKernelNode, &nodes_[i], graph, nullptr, 0, &parameters);
+    if (list.call(i).function == nullptr) {
+      nodes_[i] = add_captured(graph, list.library(i));
+    } else {
+      const NodeParameters parameters(list, i);
+      BRAZEN_DRIVER(cuGraphAddKernelNode, &nodes_[i], graph, nullptr, 0, &parameters);
+    }
     CUgraphEdgeData edge = {};
-    if (list.call(i).overlaps) {
+    if (list.call(i).overlaps && i > 0 && list.call(i - 1).function != nullptr) {
       edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
     }
@@ -49,7 +82,7 @@ Graph::Graph(const LaunchList& list) : held_(list), nodes_(list.size()) {
   }
   CUgraphExec executable = nullptr;
   BRAZEN_DRIVER(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  executable_.reset(executable, BRAZEN_SYMBOL(driver(), cuGraphExecDestroy));
+  executable_ = owning(executable, BRAZEN_SYMBOL(driver(), cuGraphExecDestroy));
 }
 
 bool Graph::fits(const LaunchList& list) const {
@@ -57,11 +90,12 @@ bool Graph::fits(const LaunchList& list) const {
   for (size_t i = 0; i < list.size(); ++i) {
     const KernelCall &given = list.call(i), &held = held_.call(i);
     if (given.function != held.function || given.overlaps != held.overlaps) return false;
+    if (given.function == nullptr && &list.library(i) != &held_.library(i)) return false;
   }
   return true;
 }
 
-void Graph::launch(const LaunchList& list, CUstream stream) {
+void Graph::launch(LaunchList& list, CUstream stream) {
   for (size_t i = 0; i < list.size(); ++i) {
     const std::span<const std::byte> given = list.arguments(i);
     if (list.call(i) == held_.call(i) &&
@@ -70,8 +104,8 @@ void Graph::launch(const LaunchList& list, CUstream stream) {
     const NodeParameters parameters(list, i);
     BRAZEN_DRIVER(cuGraphExecKernelNodeSetParams, executable_.get(), nodes_[i], &parameters);
   }
-  held_ = list;
   BRAZEN_DRIVER(cuGraphLaunch, executable_.get(), stream);
+  std::swap(held_, list);
 }
 
 }  // namespace brazen::cuda

@@ -6,7 +6,8 @@
 
 namespace brazen::cuda {
 
-/// A list of launches as a CUDA graph, which can stand for any other list of the same kernels.
+/// A list of launches as a CUDA graph, which can stand for any other list of the same kernels and
+/// the very same calls of libraries.
 class Graph {
  public:
   /// Whether the driver has graphs, and BRAZEN_CUDA_GRAPHS does not turn them off.
@@ -17,7 +18,8 @@ class Graph {
   bool fits(const LaunchList& list) const;
   /// Patches the nodes that differ from a list that fits. If it throws, nothing was launched, and
   /// the graph is of no more use.
-  void launch(const LaunchList& list, CUstream stream);
+  /// It keeps the list, and leaves the last one in its place.
+  void launch(LaunchList& list, CUstream stream);
 
  private:
   LaunchList held_;

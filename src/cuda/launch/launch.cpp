@@ -1,61 +1,14 @@
 #include "cuda/launch/launch.h"
 
 #include <algorithm>
-#include <functional>
-#include <mutex>
-#include <unordered_map>
+#include <bit>
 
-#include "core/runtime/timeline.h"
-#include "cuda/device/driver.h"
+#include "cuda/device/device.h"
 #include "cuda/launch/compiler.h"
-#include "cuda/launch/cubin_cache.h"
-#include "cuda/launch/graph.h"
-#include "cuda/launch/queue.h"
+#include "cuda/launch/replay.h"
 
 namespace brazen::cuda {
-
-struct GpuKernel {
-  std::string name;
-  CUfunction function = nullptr;
-  size_t first_parameter_bytes = 0;
-  int max_threads = 0, max_shared_bytes = 0;
-};
-
 namespace {
-
-GpuKernel load(const Cubin& cubin, std::string name) {
-  activate();
-  GpuKernel loaded{std::move(name)};
-  CUmodule module = nullptr;
-  BRAZEN_DRIVER(cuModuleLoadData, &module, cubin.image.c_str());
-  BRAZEN_DRIVER(cuModuleGetFunction, &loaded.function, module, cubin.symbol.c_str());
-  if (const Shape sizes = parameter_sizes(loaded); !sizes.empty())
-    loaded.first_parameter_bytes = sizes[0];
-  int fixed = 0;
-  BRAZEN_DRIVER(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function);
-  BRAZEN_DRIVER(cuFuncGetAttribute, &loaded.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                loaded.function);
-  loaded.max_shared_bytes = gpu().shared_bytes - fixed;
-  BRAZEN_DRIVER(cuFuncSetAttribute, loaded.function,
-                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, loaded.max_shared_bytes);
-  return loaded;
-}
-
-GpuKernel build(const KernelSource& source) {
-  const timeline::Span span("load or compile", [&] { return source.instance; });
-  if (includes_other_files(source))
-    return load(compile(source, gpu().architecture), source.instance);
-  const CachedCubin entry(compiler_input(source, gpu().architecture));
-  if (const std::optional<Cubin> cached = entry.read()) {
-    try {
-      return load(*cached, source.instance);
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is a miss
-    }
-  }
-  const Cubin cubin = compile(source, gpu().architecture);
-  entry.write(cubin);
-  return load(cubin, source.instance);
-}
 
 bool is_empty(const Launch& shape) {
   return shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0;
@@ -80,27 +33,13 @@ KernelCall call_of(const GpuKernel& kernel, const Launch& shape) {
           {size(grid.x), size(grid.y), size(grid.z)},
           {size(block.x), size(block.y), size(block.z)},
           size(shared_bytes),
-          overlaps && gpu().architecture >= 90};
+          overlaps && gpu().architecture >= 90,
+          prefetches};
 }
 
-struct TextHash {
-  using is_transparent = void;
-  size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
-};
-
-/// Kernels stay loaded until the process ends.
-template <class Make>
-const GpuKernel& remembered(std::string_view key, const Make& make) {
-  struct Table {
-    std::mutex lock;
-    std::unordered_map<std::string, GpuKernel, TextHash, std::equal_to<>> kernels;
-  };
-  static Table& table = *new Table;  // One for each caller, so their keys cannot collide.
+KernelCache& kernels() {
   gpu();  // In a forked child, this fails before a lock that nobody will release.
-  const std::lock_guard guard(table.lock);
-  const auto found = table.kernels.find(key);
-  return found != table.kernels.end() ? found->second
-                                      : table.kernels.emplace(key, make()).first->second;
+  return device().kernels();
 }
 
 }  // namespace
@@ -117,19 +56,22 @@ Dtype word_of(Dtype dtype) {
   return static_cast<Dtype>(static_cast<int>(uint8) + std::countr_zero(bytes));
 }
 
-const GpuKernel& find_kernel(std::string_view header, std::string_view instance) {
-  return remembered(instance, [&] { return build(own_kernel(header, instance)); });
+const GpuKernel& find_kernel(const KernelKey& key, const std::function<KernelName()>& name) {
+  return kernels().get(key.bytes(), [&] {
+    const auto [header, instance] = name();
+    return build_kernel(own_kernel(header, instance));
+  });
 }
 
 const GpuKernel& find_kernel(const KernelSource& source) {
-  std::string key = cat(source.instance, "\n", source.text);
+  std::string key = cat("source\n", source.instance, "\n", source.text);
   for (const std::string& option : source.options) key += "\n" + option;
-  return remembered(key, [&] { return build(source); });
+  return kernels().get(key, [&] { return build_kernel(source); });
 }
 
 const GpuKernel& find_kernel(const Cubin& cubin) {
-  return remembered(cat(cubin.symbol, "\n", cubin.image),
-                    [&] { return load(cubin, cubin.symbol); });
+  return kernels().get(cat("cubin\n", cubin.symbol, "\n", cubin.image),
+                       [&] { return load_kernel(cubin, cubin.symbol); });
 }
 
 void launch_with(const GpuKernel& kernel, const Launch& shape, void** arguments) {
@@ -149,12 +91,28 @@ void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arg
     fail<std::logic_error>("cuda", kernel.name, " takes ", kernel.first_parameter_bytes,
                            " bytes of arguments, not ", bytes, ".");
   }
-  if (Graph::is_available() && is_within_limits(kernel, shape)) {
-    return enqueue(call_of(kernel, shape), {static_cast<const std::byte*>(arguments), bytes},
-                   shape.prefetches);
+  if (!is_within_limits(kernel, shape)) {
+    void* first = const_cast<void*>(arguments);
+    return launch_with(kernel, shape, &first);
   }
-  void* first = const_cast<void*>(arguments);
-  launch_with(kernel, shape, &first);
+  const KernelCall call = call_of(kernel, shape);
+  const std::span data(static_cast<const std::byte*>(arguments), bytes);
+  device().launches().add(call, data);
+  if (recording != nullptr) recording->launches.add(call, data);
+}
+
+void launch_library(LibraryCall call) {
+  device().launches().run(call);
+  if (recording != nullptr) recording->launches.add(std::make_shared<LibraryCall>(std::move(call)));
+}
+
+void announce(const Upcoming& upcoming) {
+  device().launches().announce(upcoming);
+  if (recording != nullptr) recording->upcoming = upcoming;
+}
+
+void never_replay() {
+  if (recording != nullptr) recording->is_whole = false;
 }
 
 Shape parameter_sizes(const GpuKernel& kernel) {

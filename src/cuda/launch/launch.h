@@ -6,12 +6,17 @@
 // `const __grid_constant__` struct, declared in a plain header that the host includes too:
 //
 //   launch(kernel("scan.cuh", "scan_rows", x.dtype, reverse), {rows, 256}, ScanArgs{...});
+//
+// A launcher is a kernel's prepare step. What it launches is recorded, and replayed without it for as
+// long as its task's parameters, shapes, strides and addresses stay the same (see replay.h).
 
+#include <functional>
 #include <string>
 #include <string_view>
 
 #include "core/error.h"
 #include "cuda/device/gpu.h"
+#include "cuda/kernels/upcoming.h"
 
 namespace brazen::cuda {
 
@@ -24,8 +29,40 @@ std::string_view type_name(Dtype dtype);
 /// The unsigned dtype of the same size, for kernels that only move elements.
 Dtype word_of(Dtype dtype);
 
-/// `instance` is the kernel's name with its template arguments.
-const GpuKernel& find_kernel(std::string_view header, std::string_view instance);
+/// What tells an instance from all others, as a few bytes that take no formatting.
+class KernelKey {
+ public:
+  template <class... Parts>
+  void add(const Parts&... parts) {
+    (add_part(parts), ...);
+  }
+  std::string_view bytes() const { return {bytes_.data(), bytes_.size()}; }
+
+ private:
+  template <class T>
+  void add_part(const T& part) {
+    if constexpr (std::is_convertible_v<T, std::string_view>) {
+      const std::string_view text = part;
+      bytes_.append(text.begin(), text.end());
+      bytes_.push_back(0);
+    } else {
+      // As in a varint, a set top bit says that more follows.
+      auto number = static_cast<uint64_t>(part);
+      for (; number >= 128; number >>= 7) bytes_.push_back(static_cast<char>(number | 128));
+      bytes_.push_back(static_cast<char>(number));
+    }
+  }
+
+  SmallVector<char, 128> bytes_;
+};
+
+struct KernelName {
+  std::string_view header;
+  std::string instance;  ///< The kernel's name with its template arguments.
+};
+
+/// Calls `name` only if the kernel is not loaded yet.
+const GpuKernel& find_kernel(const KernelKey& key, const std::function<KernelName()>& name);
 /// A kernel from other source, or one that is compiled already.
 const GpuKernel& find_kernel(const KernelSource& source);
 const GpuKernel& find_kernel(const Cubin& cubin);
@@ -61,7 +98,10 @@ std::string instance_of(std::string_view name, const Arguments&... arguments) {
 template <class... Arguments>
 const GpuKernel& kernel(std::string_view header, std::string_view name,
                         const Arguments&... arguments) {
-  return find_kernel(header, instance_of(name, arguments...));
+  KernelKey key;
+  key.add(name, header, arguments...);
+  const auto spell = [&] { return KernelName{header, instance_of(name, arguments...)}; };
+  return find_kernel(key, std::cref(spell));
 }
 
 struct Dim3 {
@@ -94,6 +134,16 @@ template <class Arguments>
 void launch(const GpuKernel& kernel, const Launch& shape, const Arguments& arguments) {
   launch_struct(kernel, shape, &arguments, sizeof(Arguments));
 }
+
+/// Runs a library's call now, and again in each replay, where it may become part of a CUDA graph. So
+/// it must own all that it needs, and put work on the given stream and nowhere else.
+void launch_library(std::function<void(CUstream_st*)> call);
+
+/// Gives `upcoming` to the last launch that `prefetches`, if that is still held back.
+void announce(const Upcoming& upcoming);
+
+/// For a launcher that depends on more than its task, and so must run every time.
+void never_replay();
 
 /// The bytes in each of a kernel's parameters.
 Shape parameter_sizes(const GpuKernel& kernel);

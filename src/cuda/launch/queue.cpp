@@ -1,130 +1,52 @@
-// A launch costs the host longer than most of a decoding step's kernels run. So launches are held
-// back in runs, and a run whose kernels have come in that order before is replayed as a graph.
+// A launch costs the host longer than most of a decoding step's kernels run. So the launches of a
+// schedule that repeats are held back, and sent as CUDA graphs.
 
 #include "cuda/launch/queue.h"
 
-#include <algorithm>
 #include <bit>
 #include <cstring>
-#include <mutex>
-#include <optional>
 #include <stdexcept>
-#include <unordered_map>
 
 #include "core/error.h"
 #include "core/runtime/timeline.h"
 #include "cuda/device/driver.h"
-#include "cuda/launch/graph.h"
 
 namespace brazen::cuda {
 namespace {
 
-/// Runs start short, since the GPU may be idle, and double.
-constexpr size_t kFirstRun = 2;
-constexpr size_t kLongestRun = 128;
-constexpr size_t kShortestGraph = 8;
-/// Making a graph costs about as much as launching its kernels this often.
-constexpr int kSightingsBeforeGraph = 3;
-constexpr size_t kMaxRuns = 512;
+constexpr size_t kShortestGraph = 4;
+/// Making a graph costs about as much as launching its kernels three times. A schedule's first run
+/// is not seen here.
+constexpr int kSightingsBeforeGraph = 2;
+constexpr uint64_t kRunsKept = 16;
+/// Outside graphs, launches wait only so that `announce` can reach them.
+constexpr size_t kLooseLaunches = 4;
+
+/// Segments start short, since the GPU may be idle. They end at fixed places, so a flush by another
+/// thread spoils only one.
+bool ends_segment(size_t launches) { return launches == 16 || launches % 512 == 128; }
 
 void launch_each(const LaunchList& list, CUstream stream) {
   for (size_t i = 0; i < list.size(); ++i) {
-    void* first = const_cast<std::byte*>(list.arguments(i).data());
-    check(launch_now(list.call(i), &first, stream), "Launching a kernel");
+    if (list.call(i).function == nullptr) {
+      list.library(i)(stream);
+    } else {
+      void* first = const_cast<std::byte*>(list.arguments(i).data());
+      check(launch_now(list.call(i), &first, stream), "Launching a kernel");
+    }
   }
 }
 
-class Queue {
- public:
-  static Queue& instance() {
-    static Queue& only = *new Queue;  // Never destroyed: threads may outlive main.
-    return only;
+uint64_t hash_of_kernels(const LaunchList& list) {
+  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  uint64_t hash = 0;
+  for (size_t i = 0; i < list.size(); ++i) {
+    const void* callee = list.call(i).function;
+    if (callee == nullptr) callee = &list.library(i);
+    hash = std::rotl(hash * kMixer, 31) + reinterpret_cast<uint64_t>(callee);
   }
-
-  void add(const KernelCall& call, std::span<const std::byte> arguments, bool prefetches) {
-    const std::lock_guard guard(lock_);
-    if (prefetches) prefetcher_ = held_.size();
-    held_.add(call, arguments);
-    if (held_.size() < run_length_) return;
-    submit();
-    ++position_;
-    run_length_ = std::min(2 * run_length_, kLongestRun);
-  }
-
-  void announce(const Upcoming& upcoming) {
-    const std::lock_guard guard(lock_);
-    if (prefetcher_)
-      std::memcpy(held_.start_of_arguments(*prefetcher_), &upcoming, sizeof(upcoming));
-  }
-
-  void flush() {
-    const std::lock_guard guard(lock_);
-    submit();
-    position_ = 0;
-    run_length_ = kFirstRun;
-  }
-
- private:
-  struct Run {
-    int sightings = 0;
-    uint64_t last_seen = 0;
-    std::optional<Graph> graph;
-  };
-
-  /// The arrays that the launches were for count as computed already, so a failure is final.
-  void submit() {
-    if (!failure_.empty()) throw std::runtime_error(failure_);
-    if (held_.size() == 0) return;
-    const timeline::Span span("launch", [&] { return cat(held_.size(), " kernels"); });
-    try {
-      activate();
-      if (held_.size() < kShortestGraph || !replay()) launch_each(held_, gpu().queue);
-    } catch (const std::runtime_error& error) {
-      failure_ = error.what();
-      throw;
-    }
-    held_.clear();
-    prefetcher_.reset();
-  }
-
-  bool replay() {
-    Run& run = run_for_held();
-    if (++run.sightings < kSightingsBeforeGraph) return false;
-    try {
-      if (!run.graph || !run.graph->fits(held_)) run.graph.emplace(held_);
-      run.graph->launch(held_, gpu().queue);
-      return true;
-    } catch (const std::runtime_error&) {
-      run = {};  // Such as for lack of memory. Plain launches need none.
-      return false;
-    }
-  }
-
-  /// A model's layers have the same kernels but other weights, so a run's position counts too.
-  Run& run_for_held() {
-    constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
-    uint64_t key = position_;
-    for (size_t i = 0; i < held_.size(); ++i) {
-      key = std::rotl(key * kMixer, 31) + reinterpret_cast<uint64_t>(held_.call(i).function);
-    }
-    if (runs_.size() == kMaxRuns && !runs_.contains(key)) {
-      runs_.erase(std::ranges::min_element(
-          runs_, {}, [](const auto& entry) { return entry.second.last_seen; }));
-    }
-    Run& run = runs_[key];
-    run.last_seen = ++clock_;
-    return run;
-  }
-
-  std::mutex lock_;
-  LaunchList held_;
-  std::optional<size_t> prefetcher_;
-  size_t run_length_ = kFirstRun;
-  uint64_t position_ = 0;  // Runs since the last flush.
-  uint64_t clock_ = 0;
-  std::unordered_map<uint64_t, Run> runs_;
-  std::string failure_;
-};
+  return hash;
+}
 
 }  // namespace
 
@@ -137,18 +59,113 @@ CUresult launch_now(const KernelCall& call, void** arguments, CUstream stream) {
   return BRAZEN_SYMBOL(driver(), cuLaunchKernelEx)(&config, call.function, arguments, nullptr);
 }
 
-void enqueue(const KernelCall& call, std::span<const std::byte> arguments, bool prefetches) {
-  Queue::instance().add(call, arguments, prefetches);
+void ScheduleGraphs::begin() {
+  if (++run_ % kRunsKept != 0) return;
+  std::erase_if(segments_,
+                [&](const auto& each) { return each.second.last_run + kRunsKept < run_; });
 }
 
-void announce(const Upcoming& upcoming) { Queue::instance().announce(upcoming); }
+bool ScheduleGraphs::launch(size_t first, LaunchList& list, CUstream stream) {
+  if (list.size() < kShortestGraph || !Graph::is_available()) return false;
+  Segment& segment = segments_[{first, list.size()}];
+  segment.last_run = run_;
+  try {
+    if (!segment.graph || !segment.graph->fits(list)) {
+      const uint64_t kernels = hash_of_kernels(list);
+      if (std::exchange(segment.kernels, kernels) != kernels) segment.sightings = 0;
+      if (++segment.sightings < kSightingsBeforeGraph) return false;
+      const timeline::Span span("make a graph", [&] { return cat(list.size(), " kernels"); });
+      segment.graph.emplace(list);
+    }
+    segment.sightings = 0;
+    segment.graph->launch(list, stream);
+    return true;
+  } catch (const std::runtime_error&) {
+    // Such as for lack of memory. Plain launches need none.
+    segment.graph.reset();
+    segment.sightings = -static_cast<int>(kRunsKept);
+    return false;
+  }
+}
 
-CUstream queue() {
+void LaunchQueue::add(const KernelCall& call, std::span<const std::byte> arguments) {
+  const std::lock_guard guard(lock_);
+  held_.add(call, arguments);
+  after_adding();
+}
+
+void LaunchQueue::add(const LaunchList& list) {
+  const std::lock_guard guard(lock_);
+  for (size_t i = 0; i < list.size(); ++i) {
+    held_.add(list, i);
+    after_adding();
+  }
+}
+
+void LaunchQueue::after_adding() {
+  const size_t count = held_.size();
+  if (held_.call(count - 1).prefetches) prefetcher_ = count - 1;
+  const bool is_full = graphs_ != nullptr && Graph::is_available()
+                           ? ends_segment(submitted_ + count)
+                           : count >= kLooseLaunches;
+  if (is_full) submit();
+}
+
+void LaunchQueue::run(const LibraryCall& call) {
   activate();
-  Queue::instance().flush();
-  return gpu().queue;
+  const std::lock_guard guard(lock_);
+  submit();
+  call(gpu().queue);
+  ++submitted_;  // As in a replay.
 }
 
-void finish_queue() { BRAZEN_DRIVER(cuStreamSynchronize, queue()); }
+void LaunchQueue::announce(const Upcoming& upcoming) {
+  const std::lock_guard guard(lock_);
+  if (prefetcher_) std::memcpy(held_.start_of_arguments(*prefetcher_), &upcoming, sizeof(upcoming));
+}
+
+void LaunchQueue::flush() {
+  const std::lock_guard guard(lock_);
+  submit();
+}
+
+void LaunchQueue::begin(ScheduleGraphs& graphs) {
+  const std::lock_guard guard(lock_);
+  submit();
+  graphs.begin();
+  graphs_ = &graphs;
+  submitted_ = 0;
+}
+
+void LaunchQueue::end() {
+  const std::lock_guard guard(lock_);
+  try {
+    submit();
+  } catch (...) {
+    graphs_ = nullptr;
+    throw;
+  }
+  graphs_ = nullptr;
+}
+
+/// The arrays that the launches were for count as computed already, so a failure is final.
+void LaunchQueue::submit() {
+  if (!failure_.empty()) throw std::runtime_error(failure_);
+  const size_t count = held_.size();
+  if (count == 0) return;
+  const timeline::Span span("launch", [&] { return cat(count, " kernels"); });
+  try {
+    activate();
+    CUstream stream = gpu().queue;
+    if (graphs_ == nullptr || !graphs_->launch(submitted_, held_, stream))
+      launch_each(held_, stream);
+  } catch (const std::runtime_error& error) {
+    failure_ = error.what();
+    throw;
+  }
+  submitted_ += count;
+  held_.clear();
+  prefetcher_.reset();
+}
 
 }  // namespace brazen::cuda

@@ -87,7 +87,7 @@ const ProductKernel* forced_kernel(QuantizedProduct& p) {
   static const bool is_watched = std::getenv(kVariable) != nullptr;
   const char* text = is_watched ? std::getenv(kVariable) : nullptr;
   if (text == nullptr || *text == 0) return nullptr;
-  queue();  // The variable may change, so these launches must not be replayed.
+  never_replay();  // The variable may change.
   return parse_override(text, p);
 }
 

@@ -4,7 +4,6 @@
 
 #include "cuda/kernels/quant/strip_args.h"
 #include "cuda/launch/launch.h"
-#include "cuda/launch/queue.h"
 #include "cuda/quant/product.h"
 #include "cuda/tensors.h"
 

@@ -6,12 +6,14 @@ INSTANCES = [
         "elementwise.cuh",
         "elementwise<8, Chain<Step<row::sigmoid, BFloat, 0, 0, 0>,"
         " Step<row::astype, Half, 2, 2, 2>, Step<row::multiply, Half, 3, 1, 1>>,"
+        " Outputs<Output<0, 4, Half>, Output<1, 2, BFloat>>,"
         " Input<0, BFloat>, Input<1, Half>>",
         ALL,
     ),
     (
         "elementwise_complex.cuh",
-        "elementwise<1, Chain<Step<row::logaddexp, Complex, 0, 0, 0>>, Input<0, Complex>>",
+        "elementwise<1, Chain<Step<row::logaddexp, Complex, 0, 0, 0>>,"
+        " Outputs<Output<0, 1, Complex>>, Input<0, Complex>>",
         ALL,
     ),
     ("copy.cuh", "transpose<uint16_t>", ALL),

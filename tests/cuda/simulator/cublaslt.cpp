@@ -1,11 +1,13 @@
 // The part of cuBLASLt that the back end calls, as plain loops that check what the library would.
 
+#include <array>
 #include <complex>
 #include <cstring>
 #include <type_traits>
 #include <vector>
 
 #include "brazen/dtype.h"
+#include "capture.h"
 #include "cuda/api/cublasLt.h"
 #include "host_pointer.h"
 
@@ -219,7 +221,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
                               cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
                               cublasLtMatrixLayout_t c_layout, void* d,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*,
-                              size_t, cudaStream_t) {
+                              size_t, cudaStream_t stream) {
   const auto& operation = behind<Operation>(description);
   const Layout layouts[] = {behind<Layout>(a_layout), behind<Layout>(b_layout),
                             behind<Layout>(c_layout), behind<Layout>(d_layout)};
@@ -228,8 +230,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
   const auto run = layouts[3].type == CUDA_R_64F   ? multiply<double>
                    : layouts[3].type == CUDA_C_32F ? multiply<std::complex<float>>
                                                    : multiply<float>;
-  return run(operation, alpha, beta, layouts, data) ? CUBLAS_STATUS_SUCCESS
-                                                    : CUBLAS_STATUS_EXECUTION_FAILED;
+  std::array<double, 2> scalars = {};
+  const size_t bytes = layouts[3].type == CUDA_R_64F || layouts[3].type == CUDA_C_32F ? 8 : 4;
+  std::memcpy(scalars.data(), alpha, bytes);
+  std::memcpy(&scalars[1], beta, bytes);
+  const auto work = [=] { return run(operation, scalars.data(), &scalars[1], layouts, data); };
+  return brazen_simulator_capture(stream, work) || work() ? CUBLAS_STATUS_SUCCESS
+                                                          : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/schedule/capture.h"
+#include "core/schedule/memo.h"
+
+namespace brazen {
+
+struct CachedSchedule {
+  explicit CachedSchedule(const Dag& graph) : dag(graph), schedule(graph) {}
+
+  const Dag dag;
+  const Schedule schedule;
+  /// Made when the schedule runs a second time. It belongs to whoever may use the schedule's devices.
+  std::optional<Memo> memo;
+  uint64_t uses = 0, last_use = 0;
+};
+
+/// Finds or makes the schedule of a capture. Only one thread may call it at a time.
+std::shared_ptr<CachedSchedule> schedule_for(Capture& capture);
+
+}  // namespace brazen

@@ -1,0 +1,137 @@
+#include "transforms/callable.h"
+
+#include <algorithm>
+
+#include "core/ops/distributed.h"
+#include "core/ops/graph.h"
+
+namespace brazen {
+namespace {
+
+// Enough for every padded length of a training run, while a function that meets ever new shapes
+// cannot grow without bound.
+constexpr size_t kMaxCallables = 256;
+
+Spec spec_of_input(const array& a) { return {free_shape(a), a.dtype()}; }
+
+/// Adds an instruction, and notes the vertex of each of its results.
+void add_instruction(const Tape::Instruction& instruction, Subgraph& subgraph,
+                     std::vector<int32_t>& vertices) {
+  std::vector<int32_t> inputs;
+  for (const int32_t operand : instruction.operands) inputs.push_back(vertices[operand]);
+  Subgraph::Instruction body{instruction.params, instruction.stream};
+  if (instruction.results.size() == 1) {
+    const Spec& spec = instruction.results[0];
+    body.shape = spec.shape;
+    vertices[instruction.first_result] = subgraph.add(*instruction.op, spec.dtype, body, inputs);
+    return;
+  }
+  for (const Spec& spec : instruction.results) {
+    body.tuple.push_back({.dtype = spec.dtype, .shape = spec.shape});
+  }
+  const int32_t tuple[] = {subgraph.add(*instruction.op, bool_, body, inputs)};
+  for (int64_t i = 0; i < std::ssize(body.tuple); ++i) {
+    vertices[instruction.first_result + i] = subgraph.add(
+        op::kProjection, body.tuple[i].dtype,
+        {Params::of(op::ProjectionParams{i}), instruction.stream, body.tuple[i].shape}, tuple);
+  }
+}
+
+}  // namespace
+
+Callable::Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void> notes)
+    : tape_(std::move(tape)), notes_(std::move(notes)) {
+  // Ranks agree on the order of collectives by the order in which their nodes were made.
+  const auto is_collective = [](const Tape::Instruction& each) {
+    return each.op == &op::kCollective;
+  };
+  if (tape_.code.empty() || std::ranges::any_of(tape_.code, is_collective)) return;
+
+  Subgraph& subgraph = *(subgraph_ = std::make_shared<Subgraph>());
+  std::vector<int32_t> vertices(tape_.value_count);
+  for (int32_t i = 0; i < tape_.input_count; ++i) {
+    vertices[i] = subgraph.add_input(spec_of_input(examples[i]));
+  }
+  for (const auto& [number, value] : tape_.constants) {
+    vertices[number] = subgraph.add_input(spec_of_input(value));
+  }
+  for (const Tape::Instruction& instruction : tape_.code)
+    add_instruction(instruction, subgraph, vertices);
+
+  std::vector<int32_t> places(subgraph.dag.size(), -1);
+  for (const int32_t output : tape_.outputs) {
+    const int32_t vertex = vertices[output];
+    if (vertex >= subgraph.input_count && places[vertex] < 0) {
+      places[vertex] = subgraph.input_count + static_cast<int32_t>(subgraph.results.size());
+      subgraph.results.push_back(vertex);
+    }
+    outputs_.push_back(vertex < subgraph.input_count ? vertex : places[vertex]);
+  }
+}
+
+Arrays Callable::operator()(const Arrays& inputs) const {
+  if (!subgraph_ || is_any_trace_open()) return tape_.replay(inputs);
+  Inputs arguments;
+  arguments.reserve(subgraph_->input_count);
+  arguments.append(inputs.begin(), inputs.end());
+  for (const Tape::Constant& constant : tape_.constants) arguments.push_back(constant.value);
+  const Arrays results = call(subgraph_, std::move(arguments));
+
+  Arrays outputs;
+  outputs.reserve(outputs_.size());
+  for (const int32_t place : outputs_) {
+    outputs.push_back(place < tape_.input_count ? inputs[place]
+                      : place < subgraph_->input_count
+                          ? tape_.constants[place - tape_.input_count].value
+                          : results[place - subgraph_->input_count]);
+  }
+  return outputs;
+}
+
+Callable Callable::with_shapes_of(const Arrays& inputs) const {
+  return {tape_.with_shapes(specs_of(inputs)), inputs, notes_};
+}
+
+std::shared_ptr<const Callable> Callables::find(const std::string& key) {
+  const std::lock_guard guard(lock_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return nullptr;
+  found->second.last_use = ++uses_;
+  return found->second.callable;
+}
+
+std::shared_ptr<const Callable> Callables::store(const std::string& key, Callable callable) {
+  // These are dropped after the lock, since notes may run any code.
+  auto stored = std::make_shared<const Callable>(std::move(callable));
+  std::shared_ptr<const Callable> evicted;
+  const std::lock_guard guard(lock_);
+  if (entries_.size() >= kMaxCallables) {
+    const auto oldest = std::ranges::min_element(
+        entries_, {}, [](const auto& entry) { return entry.second.last_use; });
+    evicted = std::move(oldest->second.callable);
+    entries_.erase(oldest);
+  }
+  entries_.try_emplace(key, Entry{stored, ++uses_});
+  return stored;
+}
+
+std::vector<Spec> specs_of(const Arrays& arrays) {
+  std::vector<Spec> specs;
+  specs.reserve(arrays.size());
+  for (const array& a : arrays) specs.push_back(spec_of_input(a));
+  return specs;
+}
+
+void append_number(std::string& key, int64_t number) {
+  key.append(reinterpret_cast<const char*>(&number), sizeof(number));
+}
+
+void append_lengths(std::string& key, const Arrays& inputs) {
+  key += '=';
+  for (const array& input : inputs) {
+    const Shape& shape = input.shape();
+    key.append(reinterpret_cast<const char*>(shape.data()), shape.size() * sizeof(int64_t));
+  }
+}
+
+}  // namespace brazen
