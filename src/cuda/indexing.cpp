@@ -37,8 +37,7 @@ class Operands {
       if (!is_integer(index.dtype))
         fail("index", "Indices must be integers, not ", index.dtype, ".");
       strides_.push_back(broadcast_strides(index.shape, index.strides, domain));
-      lookups_.push_back({index.data, static_cast<int>(index.itemsize()), !is_unsigned(index.dtype),
-                          table_shape[axis], table_strides[axis]});
+      lookups_.push_back({index_array(index), table_shape[axis], table_strides[axis]});
     }
   }
 

@@ -54,6 +54,16 @@ def test_few_rows(dtype, rows):
         assert_like(mx.addmm(c, a, b, 0.5), lambda a, b, c: 0.5 * a @ b + c, a, b, c)
 
 
+@pytest.mark.parametrize("dtypes", [("bfloat16", "bfloat16"), ("bfloat16", "float32")])
+def test_a_split_sum_gets_its_addend_once_and_repeats_exactly(dtypes):
+    rng = np.random.default_rng(0)
+    a, c = normal(rng, (3, 20_000), dtypes[0]), normal(rng, (3, 6), dtypes[1])
+    b = normal(rng, (20_000, 6), dtypes[1], "transposed")
+    first, second = (mx.addmm(c, a, b, 0.5, 200.0) for _ in range(2))
+    assert_like(first, lambda a, b, c: 0.5 * a @ b + 200 * c, a, b, c)
+    assert mx.array_equal(first, second)
+
+
 def test_more_matrices_than_one_call_takes():
     rng = np.random.default_rng(0)
     a, b = normal(rng, (70_000, 2, 3)), normal(rng, (70_000, 3, 2))
@@ -92,7 +102,7 @@ def test_a_large_matrix_by_a_low_rank(dtype, layout, rank):
 
 @pytest.mark.parametrize("layout", ["dense", "transposed", "sliced"])
 @pytest.mark.parametrize(("m", "n", "k"), [(3, 257, 1), (270, 520, 8), (260, 259, 13)])
-def test_a_short_depth(m, n, k, layout):
+def test_a_short_k(m, n, k, layout):
     rng = np.random.default_rng(m)
     a, b, c = (
         normal(rng, (m, k), layout=layout),
@@ -232,6 +242,20 @@ def test_gathered_indices_out_of_range_give_zeros(repeats, dtype):
     lhs = mx.array([0, 2, 1, 1] * repeats, dtype)
     rhs = mx.array([2, 0, mx.iinfo(dtype).max, 1] * repeats, dtype)
     assert mx.gather_mm(a, b, lhs, rhs)[:, 0, 0].tolist() == [24, 0, 0, 16] * repeats
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
+def test_a_gathered_row_out_of_range_is_zero_beside_infinities(repeats):
+    a, b = mx.ones((2, 1, 8)), mx.full((1, 8, 70), mx.inf)
+    result = mx.gather_mm(a, b, mx.array([0, 2, -3] * repeats), mx.array([0, 0, -1] * repeats))
+    assert result[:, 0].tolist() == [[np.inf] * 70, [0] * 70, [0] * 70] * repeats
+
+
+def test_more_experts_than_shared_memory_counts():
+    rng = np.random.default_rng(0)
+    a, b = normal(rng, (1100, 1, 8)), normal(rng, (2100, 8, 4))
+    rhs = rng.choice([0, 7, 2047, 2048, -1], 1100)
+    assert_like(mx.gather_mm(a, b, None, mx.array(rhs)), lambda a, b: a @ b[rhs], a, b)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])

@@ -8,7 +8,7 @@ CASES = [
     (test_dense.test_few_rows, "bfloat16", 3),
     (test_dense.test_half_activations_meet_a_float32_adapter, 131, 21, 77, "dense"),
     (test_dense.test_a_large_matrix_by_a_low_rank, "bfloat16", "transposed", 8),
-    (test_dense.test_a_short_depth, 260, 259, 13, "dense"),
+    (test_dense.test_a_short_k, 260, 259, 13, "dense"),
     (test_dense.test_masked_tiles, "bfloat16", 64, "out"),
     (test_dense.test_masked_tiles, "bfloat16", 32, "rhs"),
     (test_dense.test_masked_tiles, "float32", 64, "out lhs"),

@@ -7,9 +7,9 @@
 #include "core/ops/matmul.h"
 #include "core/runtime/backend.h"
 #include "cuda/dense/cublas_lt.h"
+#include "cuda/dense/gemm.h"
 #include "cuda/dense/matrices.h"
 #include "cuda/dense/scaled_half.h"
-#include "cuda/dense/tiled.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -91,7 +91,7 @@ struct Batch {
 
 /// Calls the library for each run of evenly spaced matrices.
 void run_batches(const Tensors& x, const Batch& batch, const BlasProduct& first,
-                 const Finish& finish) {
+                 const Epilogue& epilogue) {
   const Tensor* const tensors[] = {&x.a, &x.b, &x.out, &x.addend};
   const int64_t run = batch.shape.back();
   for (int64_t done = 0, total = product(batch.shape); done < total;) {
@@ -110,20 +110,20 @@ void run_batches(const Tensors& x, const Batch& batch, const BlasProduct& first,
                                 offset(i));
       };
       const Tensor addend = view(3);
-      multiply_in_tiles(view(0), view(1), view(2), finish.adding(addend), plain_tile_for(x.out));
+      multiply_in_tiles(view(0), view(1), view(2), epilogue.adding(addend), simt_tile_for(x.out));
     }
     done += part.count;
   }
 }
 
-/// For factors of one dtype, and an output of that dtype or float32.
-void multiply_in_library(Tensors x, const Finish& finish) {
-  for (Tensor* factor : {&x.a, &x.b}) {
-    if (!matrices_of(*factor)) *factor = packed(*factor, factor->dtype);
+/// For operands of one dtype, and an output of that dtype or float32.
+void multiply_in_library(Tensors x, const Epilogue& epilogue) {
+  for (Tensor* operand : {&x.a, &x.b}) {
+    if (!matrices_of(*operand)) *operand = packed(*operand, operand->dtype);
   }
   std::optional<BlasMatrices> addend = BlasMatrices{};
-  if (finish.addend != nullptr) {
-    addend = is_bias(x.addend, finish.beta) ? BlasMatrices{x.addend.data} : matrices_of(x.addend);
+  if (epilogue.addend != nullptr) {
+    addend = is_bias(x.addend, epilogue.beta) ? BlasMatrices{x.addend.data} : matrices_of(x.addend);
     // In place, some of the library's kernels round the product to a half type before they add.
     const bool may_be_in_place = !is_half(x.out.dtype);
     if (!addend || addend->transposed || (x.addend.data == x.out.data && !may_be_in_place)) {
@@ -135,8 +135,8 @@ void multiply_in_library(Tensors x, const Finish& finish) {
   }
   Batch batch(x);
   if (batch.calls() > 2 && x.a.nbytes() + x.b.nbytes() < batch.calls() * kBytesPerCall) {
-    for (Tensor* factor : {&x.a, &x.b}) {
-      if (!has_even_batch(*factor)) *factor = row_major(*factor);
+    for (Tensor* operand : {&x.a, &x.b}) {
+      if (!has_even_batch(*operand)) *operand = row_major(*operand);
     }
     batch = Batch(x);
   }
@@ -144,8 +144,8 @@ void multiply_in_library(Tensors x, const Finish& finish) {
   run_batches(
       x, batch,
       {1, x.out.dim(-2), x.out.dim(-1), x.a.dim(-1), x.a.dtype, x.out.dtype, *matrices_of(x.a),
-       *matrices_of(x.b), *matrices_of(x.out), *addend, finish.alpha, finish.beta},
-      finish);
+       *matrices_of(x.b), *matrices_of(x.out), *addend, epilogue.alpha, epilogue.beta},
+      epilogue);
   // NOLINTEND(bugprone-unchecked-optional-access)
 }
 
@@ -159,10 +159,10 @@ bool suits_tiles(const Tensors& x) {
 }
 
 /// Goes through a float32 result, so that it is still rounded once.
-void multiply_in_float32(const Tensors& x, const Finish& finish) {
+void multiply_in_float32(const Tensors& x, const Epilogue& epilogue) {
   const Tensor wide = empty(x.out.shape, float32);
-  if (finish.addend != nullptr) convert(x.addend, wide);
-  multiply(x.a, x.b, wide, finish.adding(wide));
+  if (epilogue.addend != nullptr) convert(x.addend, wide);
+  multiply(x.a, x.b, wide, epilogue.adding(wide));
   convert(wide, x.out);
 }
 
@@ -178,22 +178,31 @@ const RegisterKernel kMatmul(op::kMatmul, DeviceType::gpu, matmul_kernel);
 
 }  // namespace
 
-void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+EpilogueArgs Epilogue::arguments(const Tensor& out) const {
+  EpilogueArgs args{out.data, out.dim(-2), out.dim(-1), out.stride(-2), nullptr, {}, alpha, beta};
+  if (addend != nullptr) {
+    args.addend = addend->data;
+    std::ranges::copy(dims(addend->strides, -2), args.addend_strides);
+  }
+  return args;
+}
+
+void multiply(const Tensor& a, const Tensor& b, const Tensor& out, const Epilogue& epilogue) {
   if (out.size() == 0) return;
   Tensors x{with_batch_of(out, a), with_batch_of(out, b), out,
-            finish.addend != nullptr ? finish.addend->broadcast_to(out.shape) : out};
-  if (x.addend.dtype != out.dtype) return multiply_in_float32(x, finish);
+            epilogue.addend != nullptr ? epilogue.addend->broadcast_to(out.shape) : out};
+  if (x.addend.dtype != out.dtype) return multiply_in_float32(x, epilogue);
   if (a.dim(-1) > 0) merge_batch_into_rows(x);
-  if (try_skinny(x.a, x.b, x.out, finish.adding(x.addend))) return;
+  if (try_gemv(x.a, x.b, x.out, epilogue.adding(x.addend))) return;
   if (suits_tiles(x)) {
-    return multiply_in_tiles(x.a, x.b, x.out, finish.adding(x.addend), plain_tile_for(x.out));
+    return multiply_in_tiles(x.a, x.b, x.out, epilogue.adding(x.addend), simt_tile_for(x.out));
   }
-  if (try_scaled_half(x.a, x.b, x.out, finish.adding(x.addend))) return;
-  for (Tensor* factor : {&x.a, &x.b}) {
-    if (a.dtype != b.dtype && factor->dtype != float32) *factor = packed(*factor, float32);
+  if (try_scaled_half(x.a, x.b, x.out, epilogue.adding(x.addend))) return;
+  for (Tensor* operand : {&x.a, &x.b}) {
+    if (a.dtype != b.dtype && operand->dtype != float32) *operand = packed(*operand, float32);
   }
-  if (out.dtype != float32 && out.dtype != x.a.dtype) return multiply_in_float32(x, finish);
-  multiply_in_library(std::move(x), finish);
+  if (out.dtype != float32 && out.dtype != x.a.dtype) return multiply_in_float32(x, epilogue);
+  multiply_in_library(std::move(x), epilogue);
 }
 
 }  // namespace brazen::cuda

@@ -57,14 +57,14 @@ void multiply_patches(const ConvProblem& problem, const Tensor& patches, const T
            problem.out.view({groups, count, each}, {each, outputs, 1}, first * outputs));
 }
 
-Tile choose_tile(int64_t positions, int64_t outputs) {
+DenseTile choose_tile(int64_t positions, int64_t outputs) {
   if (gpu().architecture != 90)
-    return fitted(outputs <= 64 ? Tile{128, 64, 32, 4, 1, 4} : Tile{128, 128, 32, 2, 2, 4});
-  if (outputs <= 64) return group_tile(128, 64, 3);
+    return outputs <= 64 ? mma_tile(128, 64, 32, 4, 1, 4) : mma_tile(128, 128, 32, 2, 2, 4);
+  if (outputs <= 64) return wgmma_tile(128, 64, 3);
   const bool fills_wide_tiles =
       (outputs - 1) % 256 >= 128 &&
       ceil_div(positions, 128) * ceil_div(outputs, 256) >= gpu().processors;
-  return fills_wide_tiles ? group_tile(128, 256, 4) : group_tile(128, 128, 3);
+  return fills_wide_tiles ? wgmma_tile(128, 256, 4) : wgmma_tile(128, 128, 3);
 }
 
 /// Stores no patches. Returns false if the kernel cannot do it, or would leave the chip idle.
@@ -76,24 +76,24 @@ bool try_implicit(const ConvProblem& problem) {
   const int64_t outputs = w.dim(0) / problem.groups;
   int64_t taps = 0;
   for (const op::Slide& slide : problem.slides) taps += slide.taps;
-  const Tile tile = choose_tile(positions, outputs);
-  const int64_t blocks =
-      problem.groups * ceil_div(positions, tile.rows) * ceil_div(outputs, tile.columns);
+  const DenseTile tile = choose_tile(positions, outputs);
+  const int64_t blocks = problem.groups * ceil_div(positions, tile.m) * ceil_div(outputs, tile.n);
   if (!has_tensor_cores(w.dtype) || w.dim(-1) % 8 != 0 || taps > kMostImplicitTaps ||
       depth > INT32_MAX / 2 || (depth > kShortDepth && 2 * blocks < gpu().processors)) {
     return false;
   }
-  // Only the shape of the patches matters here.
-  const TiledProduct tiled(problem.x.view({positions, depth}, {0, 1}),
-                           weight_rows(w, depth).view({depth, outputs}, {1, depth}),
-                           problem.out.view({positions, outputs}, {w.dim(0), 1}));
-  Launch shape = launch_of(tile, blocks);
-  shape.overlaps = true;
-  launch(kernel("dense/implicit_conv.cuh", "implicit_conv", tiled.tile_type(tile),
-                problem.slides.size()),
-         shape,
-         ImplicitConvArgs{tiled.operands(tile), window_of(problem, dims(w.strides, 1), 1),
-                          divider_by(w.dim(-1))});
+  // Of the patches, only their shape and where each group starts matter here.
+  const int64_t groups = problem.groups, channels = w.dim(-1);
+  const DenseGemm gemm(
+      problem.x.view({groups, positions, depth}, {channels, 0, 1}),
+      weight_rows(w, depth).view({groups, depth, outputs}, {outputs * depth, 1, depth}),
+      problem.out.view({groups, positions, outputs}, {outputs, w.dim(0), 1}));
+  ImplicitConvArgs args{gemm.problem(tile), window_of(problem, dims(w.strides, 1), 1),
+                        divider_by(channels)};
+  if (!gemm.walk_batch(args.problem)) return false;
+  launch(kernel("dense/implicit_gemm_conv.cuh", "implicit_gemm_conv", gemm.tile_type(tile),
+                gemm.store_type(), problem.slides.size()),
+         launch_of(tile, blocks, true), args);
   return true;
 }
 

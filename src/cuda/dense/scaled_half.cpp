@@ -42,7 +42,8 @@ Tensor columns_of(const Tensor& tensor, int64_t first, int64_t count) {
 
 }  // namespace
 
-bool try_scaled_half(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish) {
+bool try_scaled_half(const Tensor& a, const Tensor& b, const Tensor& out,
+                     const Epilogue& epilogue) {
   const int64_t m = out.dim(-2), n = out.dim(-1), k = a.dim(-1);
   if (gpu().architecture >= 80 || a.dtype != bfloat16 || b.dtype != bfloat16 ||
       out.dtype != bfloat16 || out.size() != m * n || std::min({m, n, k}) < kShortestSide) {
@@ -55,20 +56,13 @@ bool try_scaled_half(const Tensor& a, const Tensor& b, const Tensor& out, const 
     const ScaledCopy right(transposed(columns_of(b, first, count)));
     const Tensor sums = empty({m, count}, float32);
     multiply(left.halves, transposed(right.halves), sums);
-    UnscaleArgs args{.a = left.lines,
-                     .b = right.lines,
-                     .sums = sums.as<float>(),
-                     .size = sums.size(),
-                     .columns = divider_by(count),
-                     .out = columns_of(out, first, count).data,
-                     .out_stride = out.stride(-2),
-                     .alpha = static_cast<float>(finish.alpha),
-                     .beta = static_cast<float>(finish.beta)};
-    if (finish.addend != nullptr && finish.beta != 0) {
-      const Tensor addend = columns_of(*finish.addend, first, count);
-      args.addend = addend.data;
-      std::ranges::copy(addend.strides, args.addend_strides);
-    }
+    const Tensor addend =
+        columns_of(epilogue.addend != nullptr ? *epilogue.addend : out, first, count);
+    UnscaleArgs args{
+        left.lines,        right.lines,
+        sums.as<float>(),  sums.size(),
+        divider_by(count), epilogue.adding(addend).arguments(columns_of(out, first, count))};
+    if (epilogue.beta == 0) args.epilogue.addend = nullptr;
     launch(kernel("dense/scaled_half.cuh", "unscale_product"),
            {ceil_div(args.size, kScaledHalfThreads), kScaledHalfThreads}, args);
   }

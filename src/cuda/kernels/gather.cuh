@@ -5,30 +5,19 @@
 
 namespace brazen::cuda {
 
-/// Counts a negative index from the end. The result may be out of range.
-__forceinline__ uint64_t read_index(const Lookup& lookup, int64_t offset) {
-  const auto* at = static_cast<const uint8_t*>(lookup.indices) + offset * lookup.itemsize;
-  const uint64_t bits = lookup.itemsize == 4   ? *reinterpret_cast<const uint32_t*>(at)
-                        : lookup.itemsize == 8 ? *reinterpret_cast<const uint64_t*>(at)
-                        : lookup.itemsize == 2 ? *reinterpret_cast<const uint16_t*>(at)
-                                               : *at;
-  const int spare = 64 - 8 * lookup.itemsize;
-  const int64_t extended = static_cast<int64_t>(bits << spare) >> spare;
-  return lookup.is_signed != 0 && extended < 0 ? extended + lookup.length : bits;
-}
-
 /// Returns false if an index is out of range.
 __forceinline__ bool find_element(const Addressing& addressing, int64_t position, int64_t& offset) {
   offset = addressing.walk.offset(position, addressing.table);
 #pragma unroll 1
   for (int i = 0; i < addressing.lookup_count; ++i) {
     const Lookup& lookup = addressing.lookups[i];
-    const uint64_t index = read_index(lookup, addressing.walk.offset(position, lookup.steps));
-    if (index >= lookup.length) {
+    int64_t index = lookup.indices[addressing.walk.offset(position, lookup.steps)];
+    if (index < 0) index += lookup.length;
+    if (index < 0 || index >= lookup.length) {
       if (addressing.fault.flag != nullptr) addressing.fault.raise();
       return false;
     }
-    offset += static_cast<int64_t>(index) * lookup.stride;
+    offset += index * lookup.stride;
   }
   return true;
 }

@@ -10,8 +10,7 @@ inline constexpr int kMaxLookups = 8;
 /// An index input, and the table axis that it indexes. Its dtype is no template argument, since
 /// there can be several of any.
 struct Lookup {
-  const void* indices;
-  int itemsize, is_signed;
+  IndexArray indices;
   int64_t length, stride;
   Steps steps;
 };

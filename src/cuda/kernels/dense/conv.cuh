@@ -139,13 +139,10 @@ __global__ __launch_bounds__(kConvThreads) void depthwise_conv(
   for (int j = 0; j < kDepthwiseWidth; ++j) {
     if (first_output + j >= args.line_outputs) return;
     const int64_t place = (line * args.line_outputs + first_output + j) * channels + channel;
-    Pack<T, kPack> rounded;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) rounded[i] = narrow<T>(sums[j][i]);
     if (args.part_taps < args.taps) {
       store_pack(static_cast<Sum*>(args.out) + place, sums[j]);
     } else {
-      store_pack(static_cast<T*>(args.out) + place, rounded);
+      store_pack(static_cast<T*>(args.out) + place, narrow_pack<T>(sums[j]));
     }
   }
 }

@@ -35,7 +35,7 @@ struct PatchArgs {
 inline constexpr int kMostImplicitTaps = 32;
 
 struct ImplicitConvArgs {
-  Operands operands;
+  GemmProblem problem;
   Window window;
   Divider channels;  ///< Of a group. They are whole chunks of 16 bytes.
 };
@@ -43,7 +43,7 @@ struct ImplicitConvArgs {
 /// A depthwise thread has this many neighbouring positions on the innermost axis.
 inline constexpr int kDepthwiseWidth = 4;
 
-/// `positions`, and the outputs of the window's innermost axis, count such runs of positions.
+/// `positions`, and the outputs of the window's innermost axis, count such groups of positions.
 struct DepthwiseArgs {
   Window window;
   const void* weights;

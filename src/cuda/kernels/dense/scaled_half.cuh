@@ -3,6 +3,7 @@
 // The passes before and after a float16 product that stands in for a bfloat16 one.
 
 #include "cuda/kernels/dense/scaled_half_args.h"
+#include "cuda/kernels/epilogue/epilogue.cuh"
 #include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
@@ -47,11 +48,7 @@ __global__ void unscale_product(const __grid_constant__ UnscaleArgs args) {
     sum = 0;
     for (int64_t i = 0; i < args.a.depth; ++i) sum += widen(left[i]) * widen(right[i]);
   }
-  sum *= args.alpha;
-  if (const auto* addend = static_cast<const BFloat*>(args.addend))
-    sum +=
-        args.beta * widen(addend[row * args.addend_strides[0] + column * args.addend_strides[1]]);
-  static_cast<BFloat*>(args.out)[row * args.out_stride + column] = narrow<BFloat>(sum);
+  Addmm<Store<BFloat>>(args.epilogue, row, column)(0, 0, Pack<float, 1>{sum});
 }
 
 }  // namespace brazen::cuda

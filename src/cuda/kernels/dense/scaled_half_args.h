@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/kernels/epilogue/args.h"
 #include "cuda/kernels/shared.h"
 
 namespace brazen::cuda {
@@ -13,7 +14,7 @@ struct LineScale {
   float inexact;  ///< How many values were too small beside it to keep all their bits.
 };
 
-/// The rows of a left factor, or the columns of a right one. They are dense and row-major.
+/// The rows of a left operand, or the columns of a right one. They are dense and row-major.
 struct ScaledLines {
   const void* original;
   void* halves;
@@ -27,11 +28,7 @@ struct UnscaleArgs {
   const float* sums;  ///< The product of the copies, row-major.
   int64_t size;
   Divider columns;
-  void* out;
-  int64_t out_stride;
-  const void* addend;  ///< Or null.
-  int64_t addend_strides[2];
-  float alpha, beta;
+  EpilogueArgs epilogue;
 };
 
 }  // namespace brazen::cuda

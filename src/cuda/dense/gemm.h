@@ -8,15 +8,15 @@
 
 namespace brazen::cuda {
 
-/// A plain tile for this output is narrow if a side is at most this long.
+/// A SimtTile for this output is narrow if a side is at most this long.
 inline constexpr int64_t kNarrow = 32;
 
-Tile plain_tile_for(const Tensor& out);
+DenseTile simt_tile_for(const Tensor& out);
 
-void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out, const Finish& finish,
-                       const Tile& tile);
+void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out,
+                       const Epilogue& epilogue, const DenseTile& tile);
 
 /// Returns false, having written nothing, unless a tile of kernels/dense/skinny_tiles.cuh suits.
-bool try_skinny(Tensor a, Tensor b, const Tensor& out, const Finish& finish);
+bool try_gemv(Tensor a, Tensor b, const Tensor& out, const Epilogue& epilogue);
 
 }  // namespace brazen::cuda

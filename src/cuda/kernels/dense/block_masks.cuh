@@ -2,18 +2,22 @@
 
 // Which blocks of a masked product a tile computes. Each warp works this out for itself.
 //
-// A tile is one line of blocks on the *shared* side, and up to kWidth of the output's blocks on
-// that line, wherever they lie, that are on. They all use each block that the shared side reads.
+// A tile lies on one line of the output's blocks: a row if the *shared* side is 0, or else a
+// column. It takes up to kWidth blocks there that are on, wherever they lie. They all use each
+// block that is read of the shared side. With a kWidth of 3:
+//
+//   out_mask   1 0 0 1 1 0 1 0
+//   tile       0 . . 0 0 . 1 .
 
-#include "cuda/kernels/dense/fetch.cuh"
+#include "cuda/kernels/dense/loader.cuh"
 
 namespace brazen::cuda {
 
-/// The factors of one matrix of a Mask.
+/// The factors of one matrix of a BlockMask.
 template <class T>
 class BlockFactors {
  public:
-  BlockFactors(const Mask& mask, const Walk& batch, int64_t index)
+  BlockFactors(const BlockMask& mask, const Walk& batch, int64_t index)
       : mask_(mask), start_(batch.offset(index, mask.factors.steps)) {}
 
   float operator()(int64_t i, int64_t j) const {
@@ -25,7 +29,7 @@ class BlockFactors {
   }
 
  private:
-  const Mask& mask_;
+  const BlockMask& mask_;
   int64_t start_;
 };
 
@@ -35,13 +39,13 @@ class MaskedTile {
   static constexpr int kOwn = 1 - kShared;
 
   /// The first tiles of every line come first, since the last have few blocks or none.
-  MaskedTile(const MaskedArgs& args, int64_t number)
-      : line(args.operands.tiles[kShared].split(number)),
+  MaskedTile(const MaskedGemmArgs& args, int64_t number)
+      : line(args.problem.tiles[kShared].split(number)),
         args_(args),
-        first_(args.operands.tiles[kOwn].split(number) * kWidth),
+        first_(args.problem.tiles[kOwn].split(number) * kWidth),
         index_(number),
-        out_mask_(args.out_mask, args.operands.batch, number),
-        out_(matrix_at<T>(args.operands.out, args.operands.batch, number)) {
+        out_mask_(args.out_mask, args.problem.batch, number),
+        out_(output_at<T>(args.problem, number)) {
     const bool is_uniform = kWidth == 1 || args.out_mask.factors.strides[kOwn] == 0;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
@@ -76,19 +80,19 @@ class MaskedTile {
   }
 
   /// Where the block at `position` goes.
-  __forceinline__ Place<T> place_of(int position) const {
+  __forceinline__ Store<T> store_at(int position) const {
     const int64_t row = int64_t{kShared == 0 ? line : position} * kBlock;
     const int64_t column = int64_t{kShared == 0 ? position : line} * kBlock;
-    return {args_.operands, out_, row, column};
+    return {out_, row, column};
   }
 
   /// The blocks that are off go to the tiles by their position. This zeroes the jth, if it is off.
   __forceinline__ void clear(int j, int thread, int threads) const {
     if (first_ + j >= count() || out_factor(first_ + j) != 0) return;
-    const Place<T> place = place_of(first_ + j);
+    const Store<T> store = store_at(first_ + j);
 #pragma unroll 4
-    for (int at = thread * kRun; at < kBlock * kBlock; at += threads * kRun) {
-      place(at / kBlock, at % kBlock, Run<float>{});
+    for (int at = thread * kVector; at < kBlock * kBlock; at += threads * kVector) {
+      store(at / kBlock, at % kBlock, Pack<float, kVector>{});
     }
   }
 
@@ -98,43 +102,43 @@ class MaskedTile {
   const int line;
 
  private:
-  int count() const { return (args_.operands.lines[kOwn] + kBlock - 1) / kBlock; }
+  int count() const { return (args_.problem.rows[kOwn] + kBlock - 1) / kBlock; }
 
-  const MaskedArgs& args_;
+  const MaskedGemmArgs& args_;
   int first_;
   int64_t index_;
   BlockFactors<T> out_mask_;
-  T* out_;
+  EpilogueArgs out_;
   int blocks_[kWidth];
 };
 
-/// Steps through the blocks of the depth that any of a tile's first kWatched blocks needs. A lane
-/// looks at one block of the depth, so that those that are off cost almost nothing.
+/// Steps through the blocks of k that any of a tile's first kWatched blocks needs. A lane
+/// looks at one block of k, so that those that are off cost almost nothing.
 template <class T, int kBlock, int kShared, int kWatched>
-class LiveDepth {
+class LiveSteps {
  public:
   /// Steps have the scale of the tile's block `chosen`.
   template <class Tile>
-  LiveDepth(const MaskedArgs& args, const Tile& tile, int chosen = 0)
-      : shared_(args.masks[kShared], args.operands.batch, tile.index()),
-        own_(args.masks[1 - kShared], args.operands.batch, tile.index()),
-        depth_(tile.block(0) < 0 ? 0 : args.operands.depth),
+  LiveSteps(const MaskedGemmArgs& args, const Tile& tile, int chosen = 0)
+      : shared_(args.masks[kShared], args.problem.batch, tile.index()),
+        own_(args.masks[1 - kShared], args.problem.batch, tile.index()),
+        k_(tile.block(0) < 0 ? 0 : args.problem.k),
         line_(tile.line),
         chosen_(chosen) {
 #pragma unroll
     for (int j = 0; j < kWatched; ++j) blocks_[j] = tile.block(j);
   }
 
-  __forceinline__ DepthStep next(int most) {
+  __forceinline__ KStep next(int most) {
     if (left_ == 0) {
       while (live_ == 0) {
-        if (int64_t{window_ + kWarp} * kBlock >= depth_) return {};
+        if (int64_t{window_ + kWarp} * kBlock >= k_) return {};
         look_at(window_ + kWarp);
       }
       lane_ = __ffs(live_) - 1;
       live_ &= live_ - 1;
       at_ = int64_t{window_ + lane_} * kBlock;
-      left_ = depth_ - at_ < kBlock ? depth_ - at_ : kBlock;
+      left_ = k_ - at_ < kBlock ? k_ - at_ : kBlock;
     }
     const int length = min(left_, most);
     left_ -= length;
@@ -150,7 +154,7 @@ class LiveDepth {
     window_ = window;
     const int position = window + threadIdx.x % kWarp;
     users_ = 0;
-    if (int64_t{position} * kBlock < depth_) {
+    if (int64_t{position} * kBlock < k_) {
       const float shared = shared_(line_, position);
 #pragma unroll
       for (int j = 0; j < kWatched; ++j) {
@@ -163,7 +167,7 @@ class LiveDepth {
   }
 
   BlockFactors<T> shared_, own_;
-  int64_t depth_, at_ = 0;
+  int64_t k_, at_ = 0;
   int line_, chosen_, blocks_[kWatched];
   int window_ = -kWarp, lane_ = 0, left_ = 0;
   unsigned live_ = 0, users_ = 0;

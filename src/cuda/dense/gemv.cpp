@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "cuda/dense/gemm.h"
 #include "cuda/dense/matrices.h"
-#include "cuda/dense/tiled.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -20,66 +20,65 @@ bool has_packs(const Tensor& matrices, int64_t count) {
 
 /// A small matrix with dense rows, copied if need be.
 Tensor with_packs(const Tensor& matrices) {
-  if (has_packs(matrices, kRun)) return matrices;
+  if (has_packs(matrices, kVector)) return matrices;
   return row_major(without_repeats(matrices), 16).broadcast_to(matrices.shape);
 }
 
 int padded_rank(int64_t rank) { return rank <= 8 ? 8 : kLowRank; }
 
-Tile skinny_tile(Tile::Kind kind, int rows, int columns, int depth) {
-  return {rows, columns, depth, kSkinnyThreads, 1, 0, kind};
+DenseTile gemv_tile(DenseTile::Kind kind, int m, int n, int k) {
+  return {kind, m, n, k, kGemvTileThreads, 1};
 }
 
 /// A few rows by a matrix whose columns are dense, as in decoding.
-std::optional<Tile> for_few_rows(const Tensor& a, const Tensor& b) {
+std::optional<DenseTile> for_few_rows(const Tensor& a, const Tensor& b) {
   const int pack = 16 / static_cast<int>(a.itemsize());
   if (a.dim(-2) > kFewRows || a.dtype != b.dtype || !has_packs(a, pack) ||
       !has_packs(transposed(b), pack)) {
     return std::nullopt;
   }
   const auto rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(a.dim(-2))));
-  return skinny_tile(Tile::Kind::dot, rows, kRun, pack * kSkinnyThreads);
+  return gemv_tile(DenseTile::Kind::dot, rows, kVector, pack * kGemvTileThreads);
 }
 
 /// For `large` times `small`, where that has a few float32 columns and may be replaced by a copy.
-std::optional<Tile> for_low_rank(const Tensor& large, Tensor& small) {
+std::optional<DenseTile> for_low_rank(const Tensor& large, Tensor& small) {
   if (small.dtype != float32 || small.dim(-1) > kLowRank || large.dim(-2) < kLong)
     return std::nullopt;
   const int rank = padded_rank(small.dim(-1));
-  if (has_packs(large, kRun)) {
+  if (has_packs(large, kVector)) {
     small = transposed(with_packs(transposed(small)));
-    return skinny_tile(Tile::Kind::dot, kRun, rank, kRun * kSkinnyThreads);
+    return gemv_tile(DenseTile::Kind::dot, kVector, rank, kVector * kGemvTileThreads);
   }
-  if (!has_packs(transposed(large), kRun) || small.dim(-1) % kRun != 0) return std::nullopt;
+  if (!has_packs(transposed(large), kVector) || small.dim(-1) % kVector != 0) return std::nullopt;
   small = with_packs(small);
-  return skinny_tile(Tile::Kind::outer, kWarp * kRun, rank, 64);
+  return gemv_tile(DenseTile::Kind::outer, kWarp * kVector, rank, 64);
 }
 
-/// May replace a small factor by a copy.
-std::optional<Tile> choose_tile(Tensor& a, Tensor& b) {
-  const int64_t depth = a.dim(-1);
-  if (depth > 0 && depth <= kLowRank && a.dtype == float32 && b.dtype == float32 &&
-      b.dim(-1) >= kLong) {
+/// May replace a small operand by a copy.
+std::optional<DenseTile> choose_tile(Tensor& a, Tensor& b) {
+  const int64_t k = a.dim(-1);
+  if (k > 0 && k <= kLowRank && a.dtype == float32 && b.dtype == float32 && b.dim(-1) >= kLong) {
     // Neighbouring threads read neighbouring columns.
     if (a.dim(-2) >= kLong && !is_dense_along(b, -1)) b = with_packs(b);
-    return skinny_tile(Tile::Kind::shallow, a.dim(-2) >= kLong ? 64 : 16, kSkinnyThreads * kRun,
-                       padded_rank(depth));
+    return gemv_tile(DenseTile::Kind::shallow, a.dim(-2) >= kLong ? 64 : 16,
+                     kGemvTileThreads * kVector, padded_rank(k));
   }
-  if (depth < kLong) return std::nullopt;
+  if (k < kLong) return std::nullopt;
   if (const auto tile = for_few_rows(a, b)) return tile;
   if (const auto tile = for_low_rank(a, b)) return tile;
   Tensor small = transposed(a);
-  std::optional<Tile> tile = for_low_rank(transposed(b), small);
+  std::optional<DenseTile> tile = for_low_rank(transposed(b), small);
   a = transposed(small);
-  if (tile) std::swap(tile->rows, tile->columns);
+  if (tile) std::swap(tile->m, tile->n);
   return tile;
 }
 
 }  // namespace
 
-bool try_skinny(Tensor a, Tensor b, const Tensor& out, const Finish& finish) {
-  const std::optional<Tile> tile = out.itemsize() <= 4 ? choose_tile(a, b) : std::nullopt;
-  if (tile) multiply_in_tiles(a, b, out, finish, *tile);
+bool try_gemv(Tensor a, Tensor b, const Tensor& out, const Epilogue& epilogue) {
+  const std::optional<DenseTile> tile = out.itemsize() <= 4 ? choose_tile(a, b) : std::nullopt;
+  if (tile) multiply_in_tiles(a, b, out, epilogue, *tile);
   return tile.has_value();
 }
 
