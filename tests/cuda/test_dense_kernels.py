@@ -2,12 +2,14 @@
 
 import pytest
 
-from cuda import test_conv, test_dense, test_fft
+from cuda import test_conv, test_dense, test_fft, test_other_cards
 
 CASES = [
     (test_dense.test_few_rows, "bfloat16", 3),
     (test_dense.test_half_activations_meet_a_float32_adapter, 131, 21, 77, "dense"),
     (test_dense.test_a_large_matrix_by_a_low_rank, "bfloat16", "transposed", 8),
+    (test_dense.test_a_split_sum_gets_its_addend_once_and_repeats_exactly, ("bfloat16",) * 2),
+    (test_other_cards.test_small_bfloat16_values_count_where_the_large_ones_meet_zeros,),
     (test_dense.test_a_short_k, 260, 259, 13, "dense"),
     (test_dense.test_masked_tiles, "bfloat16", 64, "out"),
     (test_dense.test_masked_tiles, "bfloat16", 32, "rhs"),

@@ -16,7 +16,7 @@ DenseTile simt_tile_for(const Tensor& out);
 void multiply_in_tiles(const Tensor& a, const Tensor& b, const Tensor& out,
                        const Epilogue& epilogue, const DenseTile& tile);
 
-/// Returns false, having written nothing, unless a tile of kernels/dense/skinny_tiles.cuh suits.
+/// Returns false, having written nothing, unless a tile of kernels/dense/gemv_tiles.cuh suits.
 bool try_gemv(Tensor a, Tensor b, const Tensor& out, const Epilogue& epilogue);
 
 }  // namespace brazen::cuda

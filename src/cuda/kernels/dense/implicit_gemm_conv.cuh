@@ -7,7 +7,7 @@
 
 namespace brazen::cuda {
 
-/// The patches of the positions from `first` on. k runs over taps, and then channels.
+/// The patches of the positions from `first` on. The sum runs over taps, and then channels.
 template <class T, int kAxes>
 struct Patches {
   const ImplicitConvArgs& args;
