@@ -33,7 +33,7 @@ case $1 in
     for card in ${CARDS:-75 86 120}; do
       echo "As sm_$card:"
       BRAZEN_SIM_ARCH=$card BRAZEN_SIM_POOLS=$((card != 75)) "${pytest[@]}" -n "$2" \
-        -m 'not (alone or no_gpu)' tests/cuda/test_{attention,conv,dense,matvec,models,other_cards,quantized_matmul,strips}.py ||
+        -m 'not (alone or no_gpu)' tests/cuda/test_{attention,conv,dense,gemv,gemv_sm90,models,other_cards,quantized_matmul}.py ||
         status=1
     done
     ;;

@@ -30,7 +30,7 @@ def test_on_the_simulator(card, tmp_path):
     variables = environment(BRAZEN_DEVICE="gpu", **simulated, **CARDS[card])
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "not no_gpu and not large"]
     summary = call(*command, env=variables).stdout
-    assert re.search(r"\d+ passed, (1 skipped, )?\d+ deselected", summary)  # Some have no strips.
+    assert re.search(r"\d+ passed, (1 skipped, )?\d+ deselected", summary)  # Some lack gemv_sm90.
 
 
 @pytest.mark.parametrize(("name", "tokens"), [("affine4g64", 1), ("q8_0", 2), ("q6_k", 40)])
@@ -43,7 +43,7 @@ def test_quantized_products_fit_in_shared_memory(name, tokens):
 
 def test_long_rows_keep_the_kernel_that_rounds_no_weight():
     if mx.device_info()["compute_capability_major"] < 9:
-        pytest.skip("strips need sm_90")
+        pytest.skip("gemv_sm90 needs sm_90")
     rng = np.random.default_rng(3)
     weight = random_packed(rng, NAMED["affine4g64"], (160, 4608), "bfloat16")
     x = to_array(rng.standard_normal((16, 4608)), "bfloat16")

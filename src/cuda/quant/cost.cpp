@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "cuda/device/gpu.h"
+#include "cuda/quant/gemv.h"
 
 namespace brazen::cuda {
 namespace {
@@ -106,7 +107,11 @@ double gemv_cost(const QuantizedProduct& p) {
 double gemv_sm90_cost(const QuantizedProduct& p) {
   const Products& args = p.args;
   // Short rows leave most of its warps idle, and every block reads all of x.
-  if (args.k < 1024) return std::numeric_limits<double>::infinity();
+  constexpr double kNever = std::numeric_limits<double>::infinity();
+  if (args.gathered || args.count > 1 || !uses_fragment_loader(p)) {
+    return args.k <= 1024 ? kNever : gemv_cost(p);
+  }
+  if (args.k < 1024) return kNever;
   return ratio(args.m, args.k > 8192 ? 8 : args.n * args.k > 1 << 24 ? 16 : 32);
 }
 

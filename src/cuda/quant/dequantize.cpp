@@ -15,11 +15,12 @@ void decode_rows(const Weights& w, const Tensor& out, bool rounds_as_scales, Deq
   args.w = w.first_matrix();
   args.out = out.data;
   args.rows = out.size() / w.columns();
-  args.runs = divider_by(ceil_div(w.columns(), kRun));
-  launch(kernel("quant/dequantize.cuh", "dequantize", w.decoder(), out.dtype,
-                rounds_as_scales && w.format->has_biases()),
-         {ceil_div(args.rows * args.runs.divisor, kDequantizeThreads), kDequantizeThreads, 0, true},
-         args);
+  args.chunks = divider_by(ceil_div(w.columns(), kChunk));
+  launch(
+      kernel("quant/dequantize.cuh", "dequantize", w.decoder(), out.dtype,
+             rounds_as_scales && w.format->has_biases()),
+      {ceil_div(args.rows * args.chunks.divisor, kDequantizeThreads), kDequantizeThreads, 0, true},
+      args);
 }
 
 bool walk_rows(const Weights& w, DequantizeArgs& args) {

@@ -12,13 +12,11 @@
 #include "cuda/launch/launch.h"
 #include "cuda/quant/cost.h"
 #include "cuda/quant/gemm.h"
+#include "cuda/quant/gemv.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
-
-bool supports_gemv(const QuantizedProduct& p) { return p.transpose; }
-bool supports_gemv_transposed(const QuantizedProduct& p) { return !p.transpose; }
 
 struct ProductKernel {
   std::string_view name;
@@ -38,9 +36,9 @@ constexpr ProductKernel gemm_row(std::string_view name) {
 
 /// Of two with the same cost, the first is taken.
 constexpr ProductKernel kKernels[] = {
-    {"gemv_sm90", suits_strips, gemv_sm90_cost, multiply_strips},
-    {"gemv", supports_gemv, gemv_cost, matvec},
-    {"gemv_transposed", supports_gemv_transposed, gemv_cost, vecmat},
+    {"gemv_sm90", supports_gemv_sm90, gemv_sm90_cost, launch_gemv_sm90},
+    {"gemv", supports_gemv, gemv_cost, launch_gemv},
+    {"gemv_transposed", supports_gemv_transposed, gemv_cost, launch_gemv_transposed},
     {"dequantize_cublas", supports_dequantize_cublas, dequantize_cublas_cost,
      launch_dequantize_cublas},
     gemm_row<Mma::sm90>("sm90_gemm"),

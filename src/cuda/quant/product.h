@@ -2,9 +2,7 @@
 
 // A task of op::kQuantizedMatmul or op::kGatherQMM, as every kernel for them takes it.
 
-#include <algorithm>
-#include <bit>
-
+#include "cuda/kernels/quant/product_args.h"
 #include "cuda/quant/weights.h"
 
 namespace brazen::cuda {
@@ -28,21 +26,5 @@ struct QuantizedProduct {
   Products args{};
   ForcedTiling forced;
 };
-
-/// The kernels for few rows of x, which round no weight. They take any product whose `k` is not 0,
-/// but read the weights again for each four rows, and past kFewRows others are faster.
-inline constexpr int64_t kFewRows = 4;
-void matvec(const QuantizedProduct& product);  ///< x @ W^T
-void vecmat(const QuantizedProduct& product);  ///< x @ W
-
-/// A faster x @ W^T for some formats and shapes, which also rounds no weight. It reads the weights
-/// again for each sixteen rows.
-bool suits_strips(const QuantizedProduct& product);
-void multiply_strips(const QuantizedProduct& product);
-
-/// The first power of two that is at least `count`, or else `most`, which is one.
-inline int64_t power_of_two_for(int64_t count, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(count, most))));
-}
 
 }  // namespace brazen::cuda

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "cuda/device/allocator.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 #include "quant/inputs.h"
@@ -20,8 +21,8 @@ Tensor as_matrices(const Tensor& tensor) {
 Weights::Weights(std::string_view op, const Task& task, int first, int64_t format_id)
     : format(&quant::checked_weights(op, task, first, format_id)),
       part_count(task.input_count() - first) {
-  // A decoder loads a run of a stream, or a block, in pieces as wide as its size allows.
-  const int piece = format->has_scales() ? std::min(format->group_size, kRun) * format->bits / 8
+  // A decoder loads a chunk of a stream, or a block, in pieces as wide as its size allows.
+  const int piece = format->has_scales() ? std::min(format->group_size, kChunk) * format->bits / 8
                                          : format->block_bytes;
   for (int i = 0; i < part_count; ++i) {
     parts[i] = as_matrices(task.input(first + i));
@@ -31,6 +32,22 @@ Weights::Weights(std::string_view op, const Task& task, int first, int64_t forma
 }
 
 int64_t Weights::count() const { return product(quant::batch_of(codes())); }
+
+std::array<Buffer, 3> Weights::pad_to_vectors(Packed& packed) const {
+  std::array<Buffer, 3> copies;
+  const uint8_t** starts[] = {&packed.codes, &packed.scales, &packed.biases};
+  for (int i = 0; i < part_count && !pads_allocations(); ++i) {
+    const Buffer& memory = parts[i].buffer;
+    if (!memory) continue;
+    const int64_t skew = reinterpret_cast<intptr_t>(memory.data()) % 16, bytes = memory.bytes();
+    if (skew == 0 && bytes % 16 == 0) continue;
+    const Tensor padded = empty({round_up(skew + bytes, 16)}, uint8).view({bytes}, {1}, skew);
+    copy({uint8, {bytes}, {1}, memory.data(), memory}, padded);
+    *starts[i] = padded.as<uint8_t>() + (parts[i].data - memory.data());
+    copies[i] = padded.buffer;
+  }
+  return copies;
+}
 
 Packed Weights::first_matrix() const {
   const auto start = [&](int i) { return parts[i].as<const uint8_t>(); };

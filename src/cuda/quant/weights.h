@@ -2,15 +2,16 @@
 
 // Packed weights as kernels read them.
 
+#include <array>
 #include <string>
 
 #include "core/runtime/backend.h"
-#include "cuda/kernels/quant/product_args.h"
+#include "cuda/kernels/quant/formats/packed.h"
 #include "quant/format.h"
 
 namespace brazen::cuda {
 
-/// The decoder's type, as a template argument (kernels/quant/decoders.cuh).
+/// The decoder's type, as a template argument (kernels/quant/formats/formats.cuh).
 std::string decoder_for(const quant::Format& format, Dtype scales);
 
 /// A stack of matrices whose rows are dense, and aligned as the format's decoder needs.
@@ -26,6 +27,10 @@ struct Weights {
   int64_t rows() const { return codes().dim(-2); }
   int64_t columns() const { return format->unpacked_length(codes().dim(-1)); }
   Packed first_matrix() const;
+  /// Copies to shared memory read all of each aligned 16 bytes that they touch. That cannot fault,
+  /// but a memory checker sees it when allocations are not padded. In that case this moves `packed`
+  /// to padded copies of the arrays that need one, and gives their memory.
+  std::array<Buffer, 3> pad_to_vectors(Packed& packed) const;
   std::string decoder() const { return decoder_for(*format, parts[1].dtype); }
 
   const quant::Format* format;

@@ -1,4 +1,4 @@
-"""Decoders, encoders, and products with a few rows of x."""
+"""Decoders, encoders, and the gemv kernels."""
 
 from quant.reference import HALF_FIELDS
 
@@ -7,14 +7,20 @@ AFFINE = "mode::affine<4, 64, BFloat>"
 OTHERS = [
     f"mode::{mode}" for mode in ("affine<3, 32, float>", "mxfp4", "mxfp8", "nvfp4", *HALF_FIELDS)
 ]
+
+
+def gemv(name, decoder, dtype, *rest, on=ALL):
+    arguments = ", ".join(map(str, (decoder, f"LoadX<{dtype}>", f"Store<{dtype}>", *rest)))
+    return f"quant/gemv/{name}.cuh", f"{name}<{arguments}>", on
+
+
 INSTANCES = [
-    ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 8, 8, 0>", ALL),
-    ("quant/matvec.cuh", f"matvec<{AFFINE}, BFloat, 1, 16, 16, 4>", (90,)),
-    ("quant/matvec.cuh", "matvec<mode::q6_k, Half, 4, 4, 1, 0>", ALL),
-    ("quant/strips.cuh", f"multiply_strips<{AFFINE}, BFloat, 2, 16>", (90,)),
-    ("quant/strips.cuh", "multiply_strips<mode::q4_k, Half, 16, 8>", (90,)),
-    ("quant/vecmat.cuh", f"vecmat<{AFFINE}, BFloat, 1>", ALL),
-    ("quant/vecmat.cuh", "sum_shares<Half>", (75,)),
+    gemv("gemv", AFFINE, "BFloat", "WarpProduct::chunk_simt", 1, 8, 8, on=(75,)),
+    gemv("gemv", "mode::q6_k", "Half", "WarpProduct::chunk_mma", 4, 4, 1),
+    gemv("gemv_sm90", AFFINE, "BFloat", "WarpProduct::fragment_mma", 2, 16, "true, GemvArgs", on=(90,)),
+    gemv("gemv_sm90", "mode::q4_k", "Half", "WarpProduct::fragment_mma", 16, 8, "true, GemvArgs", on=(90,)),
+    gemv("gemv_sm90", "mode::mxfp4", "BFloat", "WarpProduct::chunk_mma", 1, 16, "false, BatchedGemvArgs", on=(90,)),
+    gemv("gemv_transposed", AFFINE, "BFloat", 1),
     ("quant/dequantize.cuh", f"dequantize<{AFFINE}, BFloat, true>", ALL),
     ("quant/quantize.cuh", f"quantize_stream<{AFFINE}, BFloat>", ALL),
     ("quant/quantize.cuh", "quantize_stream<mode::nvfp4, Half>", (75,)),

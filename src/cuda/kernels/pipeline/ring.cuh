@@ -21,9 +21,10 @@ class Ring {
   /// The whole block calls this, and then synchronizes. `producers` counts the arrivals at `full`.
   void init(int producers, int consumer_warps) const {
     // A warp for each barrier, since the lanes of one would take turns.
+    const int warp = warp_in_block();
     if (threadIdx.x % kWarp != 0) return;
 #pragma unroll 1
-    for (int i = threadIdx.x / kWarp; i < 2 * stages_; i += blockDim.x / kWarp)
+    for (int i = warp; i < 2 * stages_; i += blockDim.x / kWarp)
       Mbarrier{barriers_ + 8 * i}.init(i % 2 == 0 ? producers : consumer_warps);
   }
 

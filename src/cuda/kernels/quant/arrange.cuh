@@ -7,7 +7,7 @@
 // the columns of x are shuffled to match. They are stored in panels of 64, each with a row for
 // every token, in which the 16-byte piece c of a tile's row r lies at c ^ r % 8.
 
-#include "cuda/kernels/quant/decoders.cuh"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/tiles.cuh"
 
 namespace brazen::cuda {
@@ -44,7 +44,7 @@ __forceinline__ Piece shuffled(Piece piece) {
   uint16_t values[8];
 #pragma unroll
   for (int i = 0; i < 8; ++i)
-    values[i] = step[kRun * run_of_lane<D>(i / 2, lane / 16) + D::position(lane % 16 * 2 + i % 2)];
+    values[i] = step[kChunk * run_of_lane<D>(i / 2, lane / 16) + D::position(lane % 16 * 2 + i % 2)];
   return bit_cast<Piece>(values);
 }
 

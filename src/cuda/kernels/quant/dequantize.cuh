@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/kernels/quant/decoders.cuh"
 #include "cuda/kernels/quant/dequantize_args.h"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
@@ -17,16 +17,15 @@ __forceinline__ float2 rounded_to(float low, float high) {
 
 /// The values at a position and the next.
 template <class D, bool kRoundsAsScales>
-__forceinline__ float2 values_at(const typename D::Raw& raw, int position) {
+__forceinline__ float2 values_at(const DecodedChunk<D>& chunk, int position) {
   const int low = D::slot(position), high = D::slot(position + 1);
   if constexpr (kRoundsAsScales) {
-    const Line line = D::line(raw, 0);
-    const float2 steps =
-        rounded_to<typename D::Scale>(__fmul_rn(line.scale, level_of_slot<D>(raw, low)),
-                                      __fmul_rn(line.scale, level_of_slot<D>(raw, high)));
-    return rounded_to<typename D::Scale>(steps.x + line.bias, steps.y + line.bias);
+    const auto [scale, bias] = chunk.scale_bias(0);
+    const float2 steps = rounded_to<typename D::Scale>(__fmul_rn(scale, chunk.level(low)),
+                                                       __fmul_rn(scale, chunk.level(high)));
+    return rounded_to<typename D::Scale>(steps.x + bias, steps.y + bias);
   } else {
-    return {value_of_slot<D>(raw, low), value_of_slot<D>(raw, high)};
+    return {chunk.value(low), chunk.value(high)};
   }
 }
 
@@ -49,25 +48,26 @@ __forceinline__ bool find_row(const DequantizeArgs& args, int64_t row, Packed& w
   return true;
 }
 
-/// A thread decodes one run. Its warp then trades them, so that each store fills whole cache lines.
+/// A thread decodes one chunk. Its warp then trades them, so that each store fills whole cache
+/// lines.
 template <class D, class T, bool kRoundsAsScales>
 __global__ __launch_bounds__(kDequantizeThreads) void dequantize(
     const __grid_constant__ DequantizeArgs args) {
-  constexpr int kAtOnce = 16 / sizeof(T), kPieces = kRun / kAtOnce;
+  constexpr int kAtOnce = 16 / sizeof(T), kPieces = kChunk / kAtOnce;
   __shared__ uint4 of_thread[kDequantizeThreads][kPieces + 1];
   int64_t row = thread_number();
-  const int64_t run = args.runs.split(row);
-  const int64_t offset = row * args.w.columns + run * kRun;
-  const int length = row < args.rows ? min(args.w.columns - run * kRun, int64_t{kRun}) : 0;
+  const int64_t chunk = args.chunks.split(row);
+  const int64_t offset = row * args.w.columns + chunk * kChunk;
+  const int length = row < args.rows ? min(args.w.columns - chunk * kChunk, int64_t{kChunk}) : 0;
   await_inputs();
 
   Packed w = args.w;
   Pack<uint32_t, 4> pieces[kPieces] = {};
   if (length > 0 && find_row(args, row, w)) {
-    const typename D::Raw raw = D::fetch(w, run);
+    const DecodedChunk<D> decoded(D::fetch(w, chunk));
 #pragma unroll
-    for (int i = 0; i < kRun; i += 2) {
-      const float2 both = values_at<D, kRoundsAsScales>(raw, i);
+    for (int i = 0; i < kChunk; i += 2) {
+      const float2 both = values_at<D, kRoundsAsScales>(decoded, i);
       if constexpr (kIsHalf<T>) {
         pieces[i / kAtOnce][i % kAtOnce / 2] = narrow_pair<T>(both.x, both.y);
       } else {

@@ -3,7 +3,7 @@
 // The product in float32, with no weight rounded, on any GPU. A warp takes eight tokens, and a lane
 // four columns.
 
-#include "cuda/kernels/quant/pairs.cuh"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/tiles.cuh"
 
 namespace brazen::cuda {
@@ -18,17 +18,17 @@ static_assert(sizeof(GeneralShared) == kGeneralSharedBytes);
 template <class D, bool kTranspose>
 __forceinline__ void decode_step(const Tile& tile, int64_t k, GeneralShared& shared) {
   constexpr int kRows = kTranspose ? kTileColumns : kGeneralStep;
-  const int down = threadIdx.x % kRows, along = threadIdx.x / kRows * kRun;
+  const int down = threadIdx.x % kRows, along = threadIdx.x / kRows * kChunk;
   const int64_t row = (kTranspose ? tile.column : k) + down;
   const int64_t column = (kTranspose ? k : tile.column) + along;
-  float values[kRun] = {};
+  float values[kChunk] = {};
   if (row < tile.w.rows && column < tile.w.columns) {
-    const DecodedRun<D> run(D::fetch(tile.w.from_row(row), column / kRun));
+    const DecodedChunk<D> run(D::fetch(tile.w.from_row(row), column / kChunk));
 #pragma unroll
-    for (int slot = 0; slot < kRun; ++slot) values[D::position(slot)] = run.value(slot);
+    for (int slot = 0; slot < kChunk; ++slot) values[D::position(slot)] = run.value(slot);
   }
 #pragma unroll
-  for (int i = 0; i < kRun; ++i)
+  for (int i = 0; i < kChunk; ++i)
     (kTranspose ? shared.w[along + i][down] : shared.w[down][along + i]) = values[i];
 }
 

@@ -4,7 +4,7 @@
 // tile's columns as its rows.
 
 #include "cuda/kernels/quant/arrange.cuh"
-#include "cuda/kernels/quant/pairs.cuh"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/weight_ring.cuh"
 
 namespace brazen::cuda {
@@ -23,7 +23,7 @@ class RowOperands {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       runs_[i / 2][i % 2] =
-          DecodedRun<D>(ring.fetch(step, slot, i / 2, run_of_lane<D>(threadIdx.x % 4, i % 2)));
+          DecodedChunk<D>(ring.fetch(step, slot, i / 2, run_of_lane<D>(threadIdx.x % 4, i % 2)));
   }
   void share() const {}
   void get(int panel, PanelOperands& operands) const {
@@ -35,7 +35,7 @@ class RowOperands {
   static int column_of(int which) { return threadIdx.x / 4 + which * Ring::kApart; }
 
  private:
-  DecodedRun<D> runs_[2][2];
+  DecodedChunk<D> runs_[2][2];
 };
 
 /// For x @ W. A lane's runs lie across the columns, so they are transposed through shared memory.
@@ -45,12 +45,12 @@ class ColumnOperands {
   using Ring = WeightRing<D, false>;
   ColumnOperands(const Tile& tile, uint8_t* memory)
       : memory_(memory),
-        run_(static_cast<unsigned>(tile.column) % D::kGroup / kRun + threadIdx.x % 4) {}
+        run_(static_cast<unsigned>(tile.column) % D::kGroup / kChunk + threadIdx.x % 4) {}
 
   void fetch(const Ring& ring, int step, int slot) {
 #pragma unroll
     for (int which = 0; which < 2; ++which)
-      runs_[which] = DecodedRun<D>(ring.fetch(step, slot, which, run_));
+      runs_[which] = DecodedChunk<D>(ring.fetch(step, slot, which, run_));
   }
   /// The first halves of the four runs come before the second halves, which avoids bank conflicts.
   void share() const {
@@ -77,13 +77,13 @@ class ColumnOperands {
   }
   static int column_of(int which) {
     const int warp = threadIdx.x / kWarp;
-    return warp % 4 * kRun + D::position(warp / 4 * 16 + which * 8 + threadIdx.x % kWarp / 4);
+    return warp % 4 * kChunk + D::position(warp / 4 * 16 + which * 8 + threadIdx.x % kWarp / 4);
   }
 
  private:
   uint8_t* memory_;
   unsigned run_;
-  DecodedRun<D> runs_[2];
+  DecodedChunk<D> runs_[2];
 };
 
 }  // namespace brazen::cuda

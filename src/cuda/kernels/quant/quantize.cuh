@@ -2,7 +2,7 @@
 
 // The CPU's own encoders, compiled with no fused multiply and add, so that they give its bytes.
 
-#include "cuda/kernels/quant/decoders.cuh"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/quantize_args.h"
 #include "cuda/kernels/threads.cuh"
 #include "quant/encode_blocks.h"

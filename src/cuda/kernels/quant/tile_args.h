@@ -53,7 +53,7 @@ inline constexpr int kTileRowBytes = 2 * kTileColumns + 16;
 struct Window {
   constexpr Window(int group, int group_bytes, int scale_bytes, bool has_biases, bool transpose) {
     const int span = transpose ? step_length(true) : kTileColumns;
-    const int piece = scale_bytes != 0 && group > kRun ? group_bytes * kRun / group : group_bytes;
+    const int piece = scale_bytes != 0 && group > kChunk ? group_bytes * kChunk / group : group_bytes;
     groups = (span + group - 1) / group;
     is_aligned = piece % 16 == 0;
     code_pieces = (groups * group_bytes + (is_aligned ? 0 : 14) + 15) / 16;

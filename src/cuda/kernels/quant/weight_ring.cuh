@@ -3,7 +3,7 @@
 // Brings packed weights to shared memory, several steps ahead of their use.
 
 #include "cuda/kernels/mma/fragment.cuh"
-#include "cuda/kernels/quant/decoders.cuh"
+#include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/tiles.cuh"
 
 namespace brazen::cuda {
@@ -98,7 +98,7 @@ class WeightRing {
   }
 
   /// A run of one of this lane's two rows, counted from the start of the window.
-  typename D::Raw fetch(int step, int slot, int which, unsigned run) const {
+  D fetch(int step, int slot, int which, unsigned run) const {
     const auto* place = static_cast<const uint8_t*>(__cvta_shared_to_generic(row_)) +
                         slot * kSlotBytes + which * kApart * kRowBytes;
     const auto skew = [&](int array, int bytes) {

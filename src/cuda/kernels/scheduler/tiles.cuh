@@ -70,7 +70,7 @@ __forceinline__ void sum_splits(Sum (&sums)[kCount][kWidth], const Sum* parts, i
 
 /// Whether this block is the last of its tile, whose sums then become those of all the splits.
 /// `partials` has room for every block's sums.
-template <int kThreads, int kCount>
+template <int kThreads, int kAtOnce = 4, int kCount>
 __forceinline__ bool merge_splits(float (&sums)[kCount][4], float* partials, int tile, int split,
                                   int splits) {
   if (splits == 1) return true;
@@ -80,7 +80,7 @@ __forceinline__ bool merge_splits(float (&sums)[kCount][4], float* partials, int
   for (int i = 0; i < kCount; ++i)
     store_pack(parts + split * kOfBlock + 4 * i * kThreads, bit_cast<Pack<float, 4>>(sums[i]));
   if (!is_last_split(tile, splits)) return false;
-  sum_splits<kThreads, kCount <= 4 ? 4 : 1>(sums, parts, kOfBlock, splits);
+  sum_splits<kThreads, kCount <= 4 ? kAtOnce : 1>(sums, parts, kOfBlock, splits);
   return true;
 }
 

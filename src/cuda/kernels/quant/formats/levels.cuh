@@ -25,6 +25,10 @@ constexpr uint32_t constant_pair(uint32_t whole, int power = 0) {
          kEachHalf;
 }
 
+__forceinline__ float half_at(uint32_t word, int half = 0) {
+  return widen(Half{static_cast<uint16_t>(word >> 16 * half)});
+}
+
 /// Bytes `2 * half` and `2 * half + 1`, each under the byte `top`.
 __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0) {
   return prmt(top, codes, half == 0 ? 0x0504 : 0x0706);
@@ -34,6 +38,7 @@ __forceinline__ uint32_t spread_pair(uint32_t codes, int half, uint32_t top = 0)
 template <int kBits, int kZero = 0>
 struct IntegerLevels {
   static constexpr int kCodeBits = kBits, kZeroCode = kZero;
+  static constexpr bool kHasNan = false;
   /// What the numbers that `from_halves` and `pair` give must be multiplied by.
   template <class T>
   static constexpr float kHalvesUnit = 1 << (kMantissaBits<T> - 1);
@@ -70,14 +75,14 @@ struct IntegerLevels {
 template <int kExponent, int kMantissa>
 struct FloatLevels {
   static constexpr int kCodeBits = 1 + kExponent + kMantissa;
+  static constexpr bool kHasNan = kCodeBits == 8;
   template <class T>
   static constexpr float kHalvesUnit = 1;
   template <class T>
   static constexpr float kPairUnit = 1;
 
   static float one(uint32_t codes, int byte) {
-    const float2 both = widen_pair<Half>(pair<Half>(codes, byte / 2));
-    return byte % 2 == 0 ? both.x : both.y;
+    return half_at(pair<Half>(codes, byte / 2), byte % 2);
   }
 
   /// The fields go to the same places in T, subnormals too, and a product corrects the bias.
@@ -95,7 +100,7 @@ struct FloatLevels {
 
   template <class T>
   static uint32_t pair(uint32_t codes, int half) {
-    if constexpr (kCodeBits < 8) return from_halves<T>(spread_pair(codes, half));
+    if constexpr (!kHasNan) return from_halves<T>(spread_pair(codes, half));
     const uint32_t all_ones = (codes & 0x7f * kEachByte) + kEachByte;
     return from_halves<T>(spread_pair(codes, half), prmt(all_ones, 0, half == 0 ? 0x9988 : 0xbbaa));
   }

@@ -1,14 +1,15 @@
 #pragma once
 
-// What decoders are made of. decoders.cuh says what one must have.
+// What decoders are made of: loads at any alignment, and the unpacking of fields
+// of a few bits. Making any of these only loads, so it can be done long before the fields are used.
 
-#include "cuda/kernels/quant/levels.cuh"
-#include "cuda/kernels/quant/product_args.h"
+#include "cuda/kernels/quant/formats/levels.cuh"
+#include "cuda/kernels/quant/formats/packed.h"
 
 namespace brazen::cuda {
 
-/// A value is `scale * level + bias`.
-struct Line {
+/// A weight is `scale * level + bias`.
+struct ScaleBias {
   float scale, bias;
 };
 
@@ -20,12 +21,11 @@ __forceinline__ T load_as(const void* address) {
   return *static_cast<const T*>(address);
 }
 
-/// Words from an address that is a multiple of `kAlignment`. Making them only loads, so that it can
-/// be done long before they are used.
+/// Words from an address that is a multiple of `kAlignment`.
 template <int kCount, int kAlignment>
 struct Words {
   Words() = default;
-  explicit Words(const void* address) {
+  Words(const void* address) {
     constexpr int kAtOnce = (kAlignment < 4 * kCount ? kAlignment : 4 * kCount) / 4;
 #pragma unroll
     for (int i = 0; i < kCount; i += kAtOnce) {
@@ -43,7 +43,7 @@ struct Words {
 template <int kCount>
 struct Words<kCount, 2> {
   Words() = default;
-  explicit Words(const void* address) {
+  Words(const void* address) {
     const auto* bytes = static_cast<const uint8_t*>(address);
     const int skipped = reinterpret_cast<uint64_t>(address) & 2;
     shift = 8 * skipped;
@@ -61,5 +61,26 @@ template <int kBits>
 __forceinline__ uint32_t byte_fields(uint32_t word, int from, int to = 0) {
   return __funnelshift_r(word, word, from - to) & (((1 << kBits) - 1) * kEachByte << to);
 }
+
+/// GGUF's way: one chunk of an array that `quant::planar_field<kBits, kSpan>` reads.
+template <int kBits, int kSpan, int kAlignment>
+struct PlanarFields {
+  static_assert(kSpan % kChunk == 0);
+  static constexpr int kPlanes = 8 / kBits, kChunks = kSpan / kChunk;
+
+  PlanarFields() = default;
+  PlanarFields(const void* array, unsigned chunk)
+      : words(static_cast<const uint8_t*>(array) + chunk / (kChunks * kPlanes) * kSpan +
+              chunk % kChunks * kChunk),
+        shift(chunk / kChunks % kPlanes * kBits) {}
+
+  /// Fields `4 * word` and up, a byte each, from bit `to` of that byte.
+  uint32_t operator()(int word, int to = 0) const {
+    return byte_fields<kBits>(words[word], shift, to);
+  }
+
+  Words<kChunk / 4, kAlignment> words;
+  unsigned shift;
+};
 
 }  // namespace brazen::cuda

@@ -1,4 +1,4 @@
-"""The kernel for up to 16 rows of x and weights of 4 bits, against float64 products."""
+"""What only gemv_sm90 has: the fragment loader for 4-bit weights, and reading weights early."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brazen.core as mx
-from cuda.test_matvec import check
+from cuda.test_gemv import check, force
 from cuda.test_quantized_matmul import VARIABLE, activations
 from quant.reference import NAMED, assert_product, random_packed, to_array, to_numpy
 
@@ -20,10 +20,8 @@ USUAL = NAMED["affine4g64"]
 
 
 @pytest.fixture(autouse=True)
-def strips(monkeypatch):
-    if mx.device_info()["compute_capability_major"] < 9:
-        pytest.skip("strips need sm_90")
-    monkeypatch.setenv(VARIABLE, "gemv_sm90")
+def gemv_sm90(monkeypatch):
+    force(monkeypatch, "gemv_sm90")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -60,7 +58,7 @@ def test_more_tiles_than_a_block_keeps(columns, tokens):
 @pytest.mark.parametrize("name", ["affine4g64", "q4_0", "q4_k"])
 @pytest.mark.parametrize("margin", [256, 512])
 def test_a_window_sees_nothing_around_it(name, margin):
-    """With the smaller margin, affine scales are not aligned and another kernel must take over."""
+    """With the smaller margin, affine scales are not aligned and the loader cannot be used."""
     rng = np.random.default_rng(2)
     weight = random_packed(rng, NAMED[name], (18, 2560), "bfloat16")
 
@@ -79,7 +77,7 @@ def test_a_window_sees_nothing_around_it(name, margin):
 def test_products_that_follow_each_other():
     """From the second time on, each prefetches weights of the next, whatever their shape."""
     rng = np.random.default_rng(3)
-    layers = [("q4_k", 512, 2304), ("affine4g64", 2560, 512), ("affine4g32", 7, 2560)]
+    layers = [("q4_k", 512, 2304), ("affine4g64", 2560, 512), ("q6_k", 7, 2560)]
     weights = [random_packed(rng, NAMED[name], shape, "bfloat16") for name, *shape in layers * 2]
     inputs = [activations(rng, weight, (2, 3), True) for weight in weights]
     mx.eval(inputs)
@@ -145,5 +143,5 @@ mx.eval(mx.quantized_matmul(mx.ones((1, 2048), mx.bfloat16), *parts))
     settings = {"BRAZEN_TRACE": str(trace), "BRAZEN_CUDA_TRACE": "0", VARIABLE: "auto"}
     subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
     spans = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
-    assert any("multiply_strips" in span["args"]["detail"] for span in spans)
+    assert any("gemv_sm90" in span["args"]["detail"] for span in spans)
     assert all(span["tid"] != 0 for span in spans), "the GPU's track was turned off"

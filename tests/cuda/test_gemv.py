@@ -1,21 +1,32 @@
-"""The kernels for a few rows of x, in both orientations, against float64 products."""
+"""The gemv kernels, which take a few rows of x, against float64 products."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import brazen.core as mx
-from cuda.test_quantized_matmul import VARIABLE, activations, both_ways
+from cuda.test_quantized_matmul import VARIABLE, activations
 from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_numpy
 
 every_kind = pytest.mark.parametrize("format", KINDS, ids=str)
 DTYPES = ["float32", "float16", "bfloat16"]
+KERNELS = ["gemv", "gemv_sm90", "gemv_transposed"]
+not_transposed = pytest.mark.parametrize("transpose", KERNELS[:2], indirect=True)
 
 
-@pytest.fixture(autouse=True)
-def few_rows(monkeypatch):
-    monkeypatch.setenv(VARIABLE, "gemv,gemv_transposed")
+def force(monkeypatch, kernel):
+    """On a card with little shared memory, gemv takes what is too large for gemv_sm90."""
+    if kernel == "gemv_sm90" and mx.device_info()["compute_capability_major"] < 9:
+        pytest.skip("gemv_sm90 needs sm_90")
+    monkeypatch.setenv(VARIABLE, f"{kernel},gemv")
+
+
+@pytest.fixture(params=KERNELS)
+def transpose(request, monkeypatch):
+    """Forces each kernel in turn, and gives the `transpose` of the products that it takes."""
+    force(monkeypatch, request.param)
+    return request.param != "gemv_transposed"
 
 
 def check(rng, weight, leading, dtype, transpose=True):
@@ -25,7 +36,6 @@ def check(rng, weight, leading, dtype, transpose=True):
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 @pytest.mark.parametrize("dtype", DTYPES)
-@both_ways
 def test_every_format(format, dtype, transpose):
     rng = np.random.default_rng(0)
     # An odd number of groups puts the rows of most formats at every alignment.
@@ -36,16 +46,19 @@ def test_every_format(format, dtype, transpose):
 @every_kind
 @pytest.mark.parametrize("tokens", [1, 2, 3, 4, 5, 8])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@both_ways
 def test_every_count_of_rows(format, tokens, dtype, transpose):
     rng = np.random.default_rng(1)
     check(rng, random_packed(rng, format, (33, 768), dtype), (tokens,), dtype, transpose)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     name=st.sampled_from(["affine4g64", "affine3g32", "nvfp4", "mxfp8", "q5_0", "q6_k"]),
-    transpose=st.booleans(),
     rows=st.integers(1, 300),
     columns=st.integers(1, 300) | st.integers(1, 5000),
 )
@@ -57,7 +70,6 @@ def test_random_sizes(name, transpose, rows, columns):
 
 @pytest.mark.large
 @every_kind
-@both_ways
 @pytest.mark.parametrize("shape", [(40001, 256), (9001, 2304), (3, 70 * 1024)])
 def test_blocks_that_take_many_tiles(format, transpose, shape):
     rng = np.random.default_rng(2)
@@ -66,9 +78,8 @@ def test_blocks_that_take_many_tiles(format, transpose, shape):
 
 @pytest.mark.sanitize
 @every_kind
-@both_ways
 def test_a_window_sees_nothing_around_it(format, transpose):
-    """Copies to shared memory begin before a row that is not aligned, and must stop at its end."""
+    """Copies to shared memory begin before a row that is not aligned, and go on past its end."""
     rng = np.random.default_rng(3)
     weight = random_packed(rng, format, (18, 5 * format.group_size), "bfloat16")
 
@@ -84,7 +95,6 @@ def test_a_window_sees_nothing_around_it(format, transpose):
     check(rng, weight, (2,), "bfloat16", transpose)
 
 
-@both_ways
 @pytest.mark.parametrize("name", ["affine4g64", "affine8g64"])
 @pytest.mark.parametrize(("heads", "queries"), [(1, 1), (4, 1), (3, 2)])
 def test_a_quantized_cache(name, transpose, heads, queries):
@@ -94,7 +104,6 @@ def test_a_quantized_cache(name, transpose, heads, queries):
     check(rng, filled, (2, 2, heads, queries), "bfloat16", transpose)
 
 
-@both_ways
 @pytest.mark.parametrize("index", [mx.uint8, mx.int16, mx.uint32, mx.int64], ids=str)
 def test_experts_for_one_token(transpose, index):
     rng = np.random.default_rng(5)
@@ -105,7 +114,6 @@ def test_experts_for_one_token(transpose, index):
     assert_product(actual, to_numpy(x), experts.operand(transpose)[chosen], exact=True)
 
 
-@both_ways
 @pytest.mark.parametrize(("lhs", "rhs"), [(0, 3), (0, -1), (2, 0), (0, 2**40)])
 def test_an_index_out_of_range_is_an_error(transpose, lhs, rhs):
     rng = np.random.default_rng(6)
@@ -119,27 +127,40 @@ def test_an_index_out_of_range_is_an_error(transpose, lhs, rhs):
 
 @every_kind
 @pytest.mark.parametrize("columns", [1536, 4096 + 256, 8192])
-def test_long_rows_in_several_jobs(format, columns):
+@not_transposed
+def test_long_rows_of_several_products(format, columns, transpose):
     rng = np.random.default_rng(7)
     weight = random_packed(rng, format, (5, 21, columns + format.group_size), "float16")
-    check(rng, weight, (5, 1), "float16")
+    check(rng, weight, (5, 1), "float16", transpose)
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("name", "tokens"), [("affine4g64", 1), ("q6_k", 3)])
-def test_more_jobs_than_blocks(name, tokens):
+@not_transposed
+def test_more_blocks_than_run_at_once(name, tokens, transpose):
     rng = np.random.default_rng(8)
     experts = random_packed(rng, NAMED[name], (3, 35, 2304), "bfloat16")
-    x = activations(rng, experts, (tokens,), True, "bfloat16")
+    x = activations(rng, experts, (tokens,), transpose, "bfloat16")
     chosen = rng.integers(0, 3, 2 * mx.device_info()["multiprocessors"] + 1)
     actual = experts.gather(x, rhs=mx.array(chosen))
     assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)
 
 
 @pytest.mark.sanitize
-@both_ways
 @pytest.mark.parametrize("name", ["affine3g32", "nvfp4", "q5_0"])
-def test_the_last_row_ends_inside_a_chunk(name, transpose):
+def test_the_last_row_ends_inside_a_vector(name, transpose):
     rng, format = np.random.default_rng(9), NAMED[name]
     weight = random_packed(rng, format, (131, 4096 + format.group_size), "float16")
     check(rng, weight, (1,), "float16", transpose)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("transpose", ["gemv_transposed"], indirect=True)
+@pytest.mark.parametrize(("columns", "tokens"), [(32, 1), (128, 3), (288, 2)])
+def test_split_k_repeats_exactly(transpose, columns, tokens):
+    rng = np.random.default_rng(10)
+    weight = random_packed(rng, NAMED["affine4g32"], (2500, columns), "float32")
+    x = activations(rng, weight, (tokens,), transpose, "float32")
+    first, second = (weight.matmul(x, transpose) for _ in range(2))
+    assert_product(first, to_numpy(x), weight.operand(transpose), exact=True)
+    assert mx.array_equal(first, second).item()

@@ -1,0 +1,89 @@
+#pragma once
+
+// From each lane's part of a sum to the epilogue, always in the same order.
+
+#include "cuda/kernels/epilogue/epilogue.cuh"
+#include "cuda/kernels/quant/gemv/tiles.cuh"
+#include "cuda/kernels/threads.cuh"
+
+namespace brazen::cuda {
+
+/// Adds two values to those of the lane `mask` away. The lower lane gets the first's sum.
+__forceinline__ float exchange_sums(float first, float second, int mask) {
+  const bool is_upper = (threadIdx.x & mask) != 0;
+  return (is_upper ? second : first) + shuffle_xor(is_upper ? first : second, mask);
+}
+
+/// Adds up the sums of the warps that share rows, and gives those of the last pass to the epilogue.
+/// That comes a tile late, so that warps seldom wait for each other.
+///
+/// Lanes 4g to 4g + 3 hand in rows g and g + 8. With eight tokens or more, they lie as `mma` leaves
+/// them. With fewer, each lane has half of the tokens of one row.
+template <GemvLayout kLayout, class Epilogue>
+class BlockSums {
+  static constexpr int kSums = kLayout.lane_sums(), kAcross = kLayout.across;
+
+ public:
+  BlockSums(void* memory, const GemvArgs& args, const GemvJob& job, unsigned warp)
+      : memory_(*static_cast<Memory*>(memory)),
+        epilogue_(clipped(args.epilogue, job), job.out_row, job.first_row),
+        tiles_(job.tiles),
+        before_last_pass_((args.passes - 1) * job.tiles),
+        warp_(warp) {}
+
+  bool has_pending() const { return count_ > 0; }
+
+  /// All warps must have handed in the last tile.
+  void collect_pending() {
+    const unsigned lane = threadIdx.x % kWarp, down = warp_ / kAcross;
+    if (warp_ % kAcross >= kSums) return;
+#pragma unroll
+    for (int first = 0; first < kSums; first += kAcross) {
+      const unsigned i = first + warp_ % kAcross;
+      float& total = memory_.totals[tile_ % kMaxTiles][down][i][lane];
+      float sums[2] = {count_ <= tiles_ ? 0 : total, 0};
+#pragma unroll
+      for (int other = 0; other < kAcross; ++other)
+        sums[other % 2] += memory_.parts[~count_ & 1][down * kAcross + other][i][lane];
+      total = sums[0] + sums[1];
+
+      constexpr bool kIsFew = kLayout.tokens < 8;
+      const unsigned token = kIsFew ? lane % 2 * kSums + i : i / 4 * 8 + lane % 4 * 2 + i % 2;
+      const unsigned row = down * kWarpRows + lane / 4 + (kIsFew ? lane : i) / 2 % 2 * 8;
+      if (count_ > before_last_pass_)
+        epilogue_(token, tile_ * kLayout.rows() + row, Pack<float, 1>{total});
+    }
+    tile_ = tile_ + 1 == tiles_ ? 0 : tile_ + 1;
+  }
+
+  /// The tile before must have been collected.
+  void hand_in(const Pack<float, kSums>& sums) {
+#pragma unroll
+    for (int i = 0; i < kSums; ++i)
+      memory_.parts[count_ & 1][warp_][i][threadIdx.x % kWarp] = sums[i];
+    ++count_;
+  }
+
+ private:
+  struct Memory {
+    float parts[2][kLayout.warps][kSums][kWarp];
+    float totals[kMaxTiles][kLayout.warps / kAcross][kSums][kWarp];
+  };
+  static_assert(sizeof(Memory) == kLayout.x_at() - kLayout.sums_at());
+
+  /// Makes the output end where the block's work does.
+  static EpilogueArgs clipped(EpilogueArgs args, const GemvJob& job) {
+    args.rows = job.out_row + job.tokens;
+    args.columns = job.first_row + job.rows;
+    return args;
+  }
+
+  Memory& memory_;
+  const Epilogue epilogue_;
+  const int tiles_, before_last_pass_;
+  const unsigned warp_;
+  int count_ = 0;  ///< Of the tiles that were handed in.
+  unsigned tile_ = 0;
+};
+
+}  // namespace brazen::cuda

@@ -1,0 +1,125 @@
+#pragma once
+
+// A block's tiles of packed weights: down its rows, and then down them again further along. They
+// come to shared memory in whole vectors, in which bytes keep their places. So the format's
+// alignment does not matter to the copies, and the decoder's narrow loads then cost little.
+
+#include "cuda/kernels/quant/formats/formats.cuh"
+#include "cuda/kernels/quant/gemv/args.h"
+
+namespace brazen::cuda {
+
+template <class D, class T>
+constexpr GemvLayout gemv_layout(WarpProduct product, int tokens, int stages, int warps,
+                                 int across) {
+  constexpr int kBiasBytes = D::kHasBias ? D::kScaleBytes : 0;
+  return {.group = D::kGroup,
+          .group_bytes = {D::kGroupBytes, D::kScaleBytes, kBiasBytes},
+          .x_bytes = sizeof(T),
+          .product = product,
+          .tokens = tokens,
+          .stages = stages,
+          .warps = warps,
+          .across = across};
+}
+
+/// A block's part of the work: some rows of one matrix of weights, with some tokens.
+struct GemvJob {
+  template <class Args>
+  GemvJob(const Args& args, const GemvLayout& layout) {
+    int number = blockIdx.x;
+    const int64_t first_token = int64_t{args.token_groups.split(number)} * layout.tokens;
+    Factors factors = args.factors;
+    out_row = first_token;
+    if constexpr (kIs<Args, BatchedGemvArgs>) {
+      int product = number;
+      number = args.row_groups.split(product);
+      factors = args.products.factors(product);
+      out_row += product * args.prologue.rows;
+    }
+    first_row = number * args.block_rows;
+    w = factors.w;
+    x = factors.x + first_token * args.prologue.stride * layout.x_bytes;
+    rows = min(static_cast<int>(w.rows) - first_row, args.block_rows);
+    tokens = min(args.prologue.rows - first_token, int64_t{layout.tokens});
+    tiles = (rows + layout.rows() - 1U) / layout.rows();
+  }
+
+  Packed w;
+  const uint8_t* x;
+  int64_t out_row;
+  int first_row, rows, tokens, tiles;  ///< The last is for each pass.
+};
+
+/// With kAligned, the rows of every array are whole, aligned vectors.
+template <class D, GemvLayout kLayout, bool kAligned>
+class WeightTiles {
+ public:
+  explicit WeightTiles(const GemvJob& job)
+      : w_(job.w), first_row_(job.first_row), rows_(job.rows) {}
+
+  bool has_next() const { return groups_left() > 0; }
+  void advance() {
+    row_ += kLayout.rows();
+    if (row_ < rows_) return;
+    row_ = 0;
+    group_ += kLayout.columns() / D::kGroup;
+  }
+
+  /// Calls `copy(offset in the stage, source, bytes, most bytes)` for each array of one row of the
+  /// next tile, if it has that row.
+  __forceinline__ void for_each_array(unsigned row, auto copy) const {
+    if (row_ + row >= rows_) return;
+    const Packed w = w_.from_row(first_row_ + row_ + row);
+    visit<0>(w.codes, row, copy);
+    if constexpr (kLayout.group_bytes[1] > 0) visit<1>(w.scales, row, copy);
+    if constexpr (kLayout.group_bytes[2] > 0) visit<2>(w.biases, row, copy);
+  }
+
+  /// One of a warp's 16 rows, in a stage that holds a tile of the given pass.
+  Packed row_in(const uint8_t* stage, int pass, unsigned warp, int row) const {
+    const int column = (pass * kLayout.across + warp % kLayout.across) * kWarpColumns;
+    return {.codes = stage + offset<0>(w_.codes, w_.code_stride, pass, warp, row),
+            .scales = stage + offset<1>(w_.scales, w_.scale_stride, pass, warp, row),
+            .biases = stage + offset<2>(w_.biases, w_.bias_stride, pass, warp, row),
+            .columns = static_cast<int>(w_.columns) - column};
+  }
+
+ private:
+  template <int kArray>
+  static constexpr bool kIsAligned = kAligned || (kArray == 0 && D::kAlignment == kVectorBytes);
+
+  template <int kArray>
+  __forceinline__ void visit(const uint8_t* start, unsigned row, auto copy) const {
+    constexpr int kBytes = kLayout.group_bytes[kArray], kPitch = kLayout.pitch(kArray);
+    constexpr int kAt = kLayout.array_at(kArray), kGroups = kLayout.columns() / D::kGroup;
+    start += group_ * kBytes;
+    const int before = skew<kArray>(start, 0), end = before + min(groups_left(), kGroups) * kBytes;
+    const int bytes = kIsAligned<kArray> ? end : (end + kVectorBytes - 1) & -kVectorBytes;
+    copy(kAt + row * kPitch, start - before, bytes, kPitch);
+  }
+
+  /// Sixteen rows further down, bytes have the same places in a vector. If strides are even, they
+  /// have them after eight, which saves a lane's second row its registers.
+  template <int kArray>
+  int offset(const uint8_t* start, unsigned stride, int pass, unsigned warp, int row) const {
+    constexpr int kBytes = kLayout.row_bytes(kArray), kPitch = kLayout.pitch(kArray);
+    constexpr int kAt = kLayout.array_at(kArray), kAcross = kLayout.across;
+    constexpr bool kIsEven = (kArray == 0 ? D::kAlignment : D::kScaleBytes) > 1;
+    const int down = warp / kAcross * kWarpRows + row, along = warp % kAcross;
+    return kAt + down * kPitch + along * (kBytes / kAcross) +
+           skew<kArray>(start, (first_row_ + (kIsEven ? row & 7 : row)) * stride + pass * kBytes);
+  }
+
+  /// How far into a vector a byte lies.
+  template <int kArray>
+  static int skew(const uint8_t* start, unsigned offset) {
+    return kIsAligned<kArray> ? 0 : (reinterpret_cast<uint64_t>(start) + offset) % kVectorBytes;
+  }
+  int groups_left() const { return static_cast<unsigned>(w_.columns) / D::kGroup - group_; }
+
+  Packed w_;
+  unsigned first_row_, rows_, row_ = 0, group_ = 0;
+};
+
+}  // namespace brazen::cuda
