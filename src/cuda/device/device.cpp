@@ -26,6 +26,7 @@ void GpuDevice::start() {
   try {
     properties_ = start_gpu();
     BRAZEN_DRIVER(cuStreamCreate, &downloads_, CU_STREAM_NON_BLOCKING);
+    cubins_ = CubinCache();  // A program may name the folder after it has loaded the library.
     if (timeline::is_on()) trace_activity();
     state_ = State::started;
   } catch (const std::runtime_error& error) {

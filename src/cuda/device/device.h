@@ -15,6 +15,7 @@
 #include "cuda/device/collective.h"
 #include "cuda/device/driver.h"
 #include "cuda/device/faults.h"
+#include "cuda/launch/cubin_cache.h"
 #include "cuda/launch/kernel_cache.h"
 #include "cuda/launch/queue.h"
 
@@ -49,6 +50,7 @@ class GpuDevice final : public Accelerator {
   void disown();
 
   KernelCache& kernels() { return kernels_; }
+  const CubinCache& cubins() const { return cubins_; }
   LaunchQueue& launches() { return launches_; }
   FaultFlags& faults() { return faults_; }
   QueuedCollectives& collectives() { return collectives_; }
@@ -77,6 +79,7 @@ class GpuDevice final : public Accelerator {
 
   Allocator allocator_{*this};
   KernelCache kernels_;
+  CubinCache cubins_;
   LaunchQueue launches_;
   FaultFlags faults_{*this};
   QueuedCollectives collectives_;

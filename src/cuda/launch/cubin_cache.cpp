@@ -60,21 +60,23 @@ std::string read_own_file(const std::string& path) {
 
 }  // namespace
 
-CachedCubin::CachedCubin(std::string_view input) : folder_(cache_folder()), name_(digest(input)) {}
+CubinCache::CubinCache() : folder_(cache_folder()) {}
 
-std::optional<Cubin> CachedCubin::read() const {
+std::optional<Cubin> CubinCache::read(std::string_view input) const {
   if (folder_.empty()) return std::nullopt;
-  const std::string entry = read_own_file(cat(folder_, "/", name_));
+  const std::string name = digest(input);
+  const std::string entry = read_own_file(cat(folder_, "/", name));
   if (entry.size() <= kDigestLength) return std::nullopt;
   const std::string contents = entry.substr(kDigestLength);
-  if (!entry.starts_with(digest(name_ + contents))) return std::nullopt;
+  if (!entry.starts_with(digest(name + contents))) return std::nullopt;
   const size_t end_of_symbol = contents.find('\n');
   return Cubin{contents.substr(0, end_of_symbol), contents.substr(end_of_symbol + 1)};
 }
 
-void CachedCubin::write(const Cubin& cubin) const {
+void CubinCache::write(std::string_view input, const Cubin& cubin) const {
   if (folder_.empty()) return;
-  const std::string path = cat(folder_, "/", name_);
+  const std::string name = digest(input);
+  const std::string path = cat(folder_, "/", name);
   for (size_t end = path.find('/', 1); end != path.npos; end = path.find('/', end + 1)) {
     mkdir(path.substr(0, end).c_str(), S_IRWXU);
   }
@@ -82,7 +84,7 @@ void CachedCubin::write(const Cubin& cubin) const {
   const int file = mkostemp(temporary.data(), O_CLOEXEC);
   if (file < 0) return;
   const std::string contents = cat(cubin.symbol, "\n", cubin.image);
-  const std::string entry = digest(name_ + contents) + contents;
+  const std::string entry = digest(name + contents) + contents;
   const bool whole = ::write(file, entry.data(), entry.size()) == std::ssize(entry);
   if (close(file) != 0 || !whole || std::rename(temporary.c_str(), path.c_str()) != 0) {
     unlink(temporary.c_str());

@@ -10,18 +10,18 @@
 
 namespace brazen::cuda {
 
-/// The entry for one `compiler_input`.
-class CachedCubin {
+/// An entry stands for one `compiler_input`.
+class CubinCache {
  public:
-  explicit CachedCubin(std::string_view input);
+  /// Finds the user's folder.
+  CubinCache();
 
-  std::optional<Cubin> read() const;
+  std::optional<Cubin> read(std::string_view input) const;
   /// Publishes by renaming, so that others see all of it or nothing.
-  void write(const Cubin& cubin) const;
+  void write(std::string_view input, const Cubin& cubin) const;
 
  private:
   std::string folder_;  ///< Empty if the user has no cache.
-  std::string name_;
 };
 
 }  // namespace brazen::cuda

@@ -1,7 +1,7 @@
 #include "cuda/launch/kernel_cache.h"
 
 #include "core/runtime/timeline.h"
-#include "cuda/device/driver.h"
+#include "cuda/device/device.h"
 #include "cuda/launch/compiler.h"
 #include "cuda/launch/cubin_cache.h"
 #include "cuda/launch/launch.h"
@@ -30,15 +30,15 @@ GpuKernel build_kernel(const KernelSource& source) {
   const timeline::Span span("load or compile", [&] { return source.instance; });
   if (includes_other_files(source))
     return load_kernel(compile(source, gpu().architecture), source.instance);
-  const CachedCubin entry(compiler_input(source, gpu().architecture));
-  if (const std::optional<Cubin> cached = entry.read()) {
+  const std::string input = compiler_input(source, gpu().architecture);
+  if (const std::optional<Cubin> cached = device().cubins().read(input)) {
     try {
       return load_kernel(*cached, source.instance);
     } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is a miss
     }
   }
   const Cubin cubin = compile(source, gpu().architecture);
-  entry.write(cubin);
+  device().cubins().write(input, cubin);
   return load_kernel(cubin, source.instance);
 }
 
