@@ -95,7 +95,7 @@ void gather_kernel(Task& task) {
   const Tensor& table = task.input(0);
   GatherArgs args{table.data, nullptr, product(domain)};
   if (!Operands(task, domain, table.strides, 1).address(domain, args.addressing))
-    return task.run_on_cpu();
+    return task.run_on_cpu("it has too many index arrays or axes");
   args.output = task.allocate().data;
   const int64_t widest = 16 / table.itemsize();
   const int64_t width = moves_in_packs(args.addressing, table, widest) ? widest : 1;
@@ -122,7 +122,7 @@ void scatter_kernel(Task& task) {
   if (located.count > INT32_MAX || !operands.address(points, located.addressing) ||
       !make_walk(points, by_point, args.point_walk, {&args.point_updates, 1}) ||
       !make_walk(columns, by_column, args.column_walk, args.column_steps)) {
-    return task.run_on_cpu();
+    return task.run_on_cpu("it has too many points, index arrays or axes");
   }
 
   const Tensor keys = empty({located.count}, task.output().size() < UINT32_MAX ? uint32 : uint64);

@@ -8,6 +8,7 @@
 #include "core/ops/distributed.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/interrupt.h"
+#include "core/runtime/timeline.h"
 
 namespace brazen {
 
@@ -32,13 +33,14 @@ void Task::run() {
   } else if (kernel != nullptr) {
     kernel(*this);
   } else {
-    run_on_cpu();
+    run_on_cpu("it has no GPU kernel");
   }
 }
 
-void Task::run_on_cpu(std::string_view /*reason*/) {
+void Task::run_on_cpu(std::string_view reason) {
   const Kernel kernel = step_.op->kernels[static_cast<int>(DeviceType::cpu)];
   if (kernel == nullptr) fail<std::runtime_error>("eval", step_.op->name, " has no kernel.");
+  const timeline::Span span("CPU fallback", [&] { return cat(step_.op->name, ": ", reason); });
   device_ = DeviceType::cpu;
   backend_ = backend_for(device_);
   prepared_ = nullptr;  // That is the GPU kernel's.

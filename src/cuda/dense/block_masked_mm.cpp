@@ -169,7 +169,7 @@ void block_masked_mm_kernel(Task& task) {
   // A walk is sure to cover only so many batch axes.
   const auto is_long = [](int64_t length) { return length > 1; };
   if (std::ranges::count_if(dims(task.output().shape, 0, -2), is_long) > kMaxAxes) {
-    return task.run_on_cpu();
+    return task.run_on_cpu("it has too many batch axes");
   }
   const Tensor& out = task.allocate();
   const Tensor a = with_batch_of(out, task.input(0)), b = with_batch_of(out, task.input(1));

@@ -196,7 +196,7 @@ void solve(const ConvProblem& problem) {
 }
 
 void conv_kernel(Task& task) {
-  if (task.output().ndim() - 2 > kMaxAxes) return task.run_on_cpu();
+  if (task.output().ndim() - 2 > kMaxAxes) return task.run_on_cpu("it has too many spatial axes");
   const Tensor& w = task.input(1);
   const Tensor& out = task.allocate();
   const op::ConvPhases phases(task.params(), task.input(0).shape, w, out);

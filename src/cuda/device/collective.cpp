@@ -9,7 +9,7 @@ namespace {
 void collective(Task& task) {
   const comm::Group& ranks = op::group_of(task.params());
   // Only nccl takes device memory, and only of its own GPU. Ours is the first.
-  if (ranks.cuda_device() != 0) return task.run_on_cpu();
+  if (ranks.cuda_device() != 0) return task.run_on_cpu("its group does not take this GPU's memory");
   // `queue` lets out the launches that are held back, such as the one that packs the input.
   op::run_collective(task, [](const comm::Group& group) { return group.on_stream(queue()); });
   device(task).collectives().add(device(task).open_batch(), ranks);
