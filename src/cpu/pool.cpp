@@ -103,16 +103,17 @@ class Pool {
  public:
   using Body = void (*)(const void*, int64_t);
 
-  /// False if another job is running, and nothing was done.
-  bool try_run(int64_t count, Body body, const void* context) {
+  /// Runs the tasks from `first` on. False if another job is running, and nothing was done.
+  bool try_run(int64_t first, int64_t count, Body body, const void* context) {
+    if (busy_.load(std::memory_order_relaxed)) return false;
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     if (!std::exchange(started_, true)) start_workers();
     placement_.note(0);
     body_ = body;
     context_ = context;
     count_ = count;
-    unfinished_.store(count, std::memory_order_relaxed);
-    unclaimed_.store(count);
+    unfinished_.store(count - first, std::memory_order_relaxed);
+    unclaimed_.store(count - first);
     if (sleepers_.load() > 0) wake(work_);
 
     run_claimed_tasks(true);
@@ -269,8 +270,11 @@ void between_tasks() {
 
 void run_tasks(int64_t count, void (*body)(const void* context, int64_t task),
                const void* context) {
-  if (count > 1 && thread_count() > 1 && pool().try_run(count, body, context)) return;
+  // The GPU's executor uses the pool too, as to read a file. So a job that finds it busy starts
+  // alone, and keeps asking.
   for (int64_t task = 0; task < count; ++task) {
+    const bool wants_help = count - task > 1 && thread_count() > 1;
+    if (wants_help && pool().try_run(task, count, body, context)) return;
     if (task > 0) between_tasks();
     body(context, task);
   }

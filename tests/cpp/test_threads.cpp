@@ -66,6 +66,33 @@ TEST(Threads, EvaluateOneGraphFromAnyPoint) {
   });
 }
 
+TEST(Threads, EvaluateOneGraphOnBothDevices) {
+  if (!is_available(DeviceType::gpu)) GTEST_SKIP() << "needs a GPU";
+  const auto stream_for = [](int number) {
+    return default_stream(number % 2 == 0 ? DeviceType::cpu : DeviceType::gpu);
+  };
+  // Link i holds round + i. The device changes after every third.
+  Arrays links;
+  const auto build = [&](int round) {
+    links = {array(std::vector<float>(40, round), {40})};
+    for (int i = 1; i < 2 * kThreads; ++i) {
+      const StreamScope scope(stream_for(i / 3));
+      links.push_back(links.back() + 1);
+    }
+  };
+  in_rounds(build, [&](int thread, int round) {
+    const StreamScope scope(stream_for(thread));
+    const int own = (2 * thread + round) % (2 * kThreads);
+    const array above = links[own] + thread, apart = links[0] + thread;
+    if (thread % 3 != 0) async_eval({apart});
+    if (thread % 3 == 1) async_eval({above});
+    EXPECT_TRUE(all_are(apart, round + thread));
+    EXPECT_TRUE(all_are(above, round + own + thread));
+    EXPECT_TRUE(all_are(unshared_copy(links[own]), round + own));
+    if (thread == 0) synchronize();
+  });
+}
+
 TEST(Threads, NeverWriteOverWhatAnotherStillReads) {
   // Whoever drops the last handle may have the memory donated, and nobody before that.
   std::vector<OptionalArray> handles(kThreads);

@@ -129,6 +129,18 @@ def check_eval_does_not_overtake_async_eval(world):
         assert [x.item() for x in early] == [i * world.size() for i in range(5)]
 
 
+def check_collectives_keep_their_order_across_devices(world):
+    devices = [mx.cpu, mx.default_device()]
+    for slow in devices:
+        # On one rank only, a device's queue is behind the other's.
+        if world.rank() == 0:
+            mx.async_eval(mx.sort(mx.arange(20_000, stream=slow), stream=slow))
+        sums = [d.all_sum(mx.array([i]), stream=devices[i % 2]) for i in range(6)]
+        for x in sums[:-1]:
+            mx.async_eval(x)
+        assert [x.item() for x in reversed(sums)] == [i * world.size() for i in reversed(range(6))]
+
+
 def check_a_failure_in_the_background_does_not_shift_later_collectives(world):
     with mx.stream(mx.cpu):
         first = d.all_sum(mx.arange(1.0, 2.0**44 if world.rank() == 0 else 2.0)[:1])

@@ -1,4 +1,4 @@
-"""Ctrl-C stops one long kernel half way, and other threads get their turn in a long graph."""
+"""Ctrl-C stops one long kernel half way, and a long graph lets other threads evaluate."""
 
 import pytest
 

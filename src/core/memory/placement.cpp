@@ -302,7 +302,7 @@ void copy_value(Node& source, Node& target) {
     target.value = packed(source.value);
     return;
   }
-  with_graph_at_rest([&] {
+  with_eval_lock(DeviceType::gpu, [&] {
     target.value = packed(written_back(source));
     target.batch = accelerator().open_batch();
   });

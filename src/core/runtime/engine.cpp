@@ -1,6 +1,5 @@
-// Runs plans, one at a time: on the calling thread for `eval`, and on a background thread for
-// `async_eval`. The thread pool is one resource anyway, and one runner makes any array safe to
-// evaluate from any thread.
+// Evaluates: on the calling thread for `eval`, and on a device's background thread for
+// `async_eval`. A device runs one evaluation at a time, since each kernel uses all of it anyway.
 
 #include "core/runtime/engine.h"
 
@@ -14,11 +13,9 @@
 #include <thread>
 
 #include "brazen/eval.h"
-#include "core/graph/trace.h"
 #include "core/memory/placement.h"
+#include "core/runtime/eval_lock.h"
 #include "core/runtime/interrupt.h"
-#include "core/runtime/timeline.h"
-#include "core/runtime/turn.h"
 
 namespace brazen {
 namespace {
@@ -27,15 +24,18 @@ namespace {
 // graphs without bound.
 constexpr size_t kMaxQueuedJobs = 64;
 
-// The accelerator is given no more than twice this many steps of a plan ahead, since what it has
+// The accelerator is given no more than twice this many steps ahead, since what it has
 // been given cannot be interrupted.
 constexpr size_t kStepsInBatch = 2048;
 
-/// Keeps the error that is being handled, for `synchronize`.
-void keep_failure(uint64_t sequence) {
+/// Held while a graph is captured, which marks its nodes, by a thread that has an eval lock.
+constinit std::mutex graph_lock;
+
+/// Keeps the error that a job is handling, for `synchronize`.
+void keep_failure(const Job& job, uint64_t sequence) {
   Engine& state = engine();
   const std::lock_guard guard(state.lock);
-  if (state.should_drop_job() || state.failures.size() == kMaxQueuedJobs) return;
+  if (state.should_drop(job) || state.failures.size() == kMaxQueuedJobs) return;
   state.failures[sequence] = std::current_exception();
   state.has_failures = true;
 }
@@ -48,12 +48,12 @@ void forget_failure(uint64_t sequence) {
   state.has_failures = !state.failures.empty();
 }
 
-bool advance(Evaluation& evaluation) {
-  Engine& state = engine();
+/// Runs one step, of a job or else of a caller. False if the arrays must be captured again.
+bool advance(Evaluation& evaluation, const Job* job) {
   const auto note_step = [&] {
     forget_failure(evaluation.last_sequence());
     if (const uint64_t batch = evaluation.last_batch(); batch != 0) {
-      state.last_batch.store(batch, std::memory_order_relaxed);
+      engine().last_batch.store(batch, std::memory_order_relaxed);
     }
   };
   bool can_go_on = false;
@@ -61,76 +61,122 @@ bool advance(Evaluation& evaluation) {
     can_go_on = evaluation.advance();
   } catch (...) {
     note_step();
-    if (drops_errors) keep_failure(evaluation.last_sequence());
+    if (job != nullptr) keep_failure(*job, evaluation.last_sequence());
     throw;
   }
   note_step();
   return can_go_on;
 }
 
-/// This thread has the turn. It gives it up now and then. The background thread passes null.
-/// Unless `may_communicate`, it does nothing, and gives false, if a step is a collective.
-bool run(std::span<const array> arrays, Turn* turn, bool may_communicate) {
-  uint64_t seen_batch = engine().last_batch, closed_batch = 0;
-  const auto close_batch = [&] {
-    if (engine().last_batch == seen_batch) return false;
-    seen_batch = engine().last_batch;
-    accelerator().close_batch();
-    return true;
-  };
-  bool stale = true;
-  while (std::exchange(stale, false)) {
-    Engine& state = engine();
-    Evaluation& evaluation = state.evaluation;
-    const uint64_t number = ++state.plans_made;
-    evaluation.capture(arrays);
-    if (evaluation.communicates() && !may_communicate) return false;
-    std::chrono::nanoseconds last_poll = coarse_time();
-    for (size_t steps = 1; !stale && !evaluation.is_done(); ++steps) {
-      if (turn == nullptr && state.should_drop_job()) return evaluation.suspend(), false;
-      stale = !advance(evaluation);
-      if (stale || evaluation.is_done()) break;
-      try {
-        if (steps % kStepsInBatch == 0 && close_batch())
-          wait_for_batch(std::exchange(closed_batch, seen_batch));
-      } catch (...) {
+/// Cuts what one evaluation queues on the accelerator into batches.
+class Batches {
+ public:
+  /// After each step.
+  void note(Evaluation& evaluation) {
+    last_used_ = std::max(last_used_, evaluation.last_batch());
+    if (++steps_ % kStepsInBatch != 0 || last_used_ == last_closed_) return;
+    try {
+      const uint64_t previous = last_closed_;
+      close();
+      wait_for_batch(previous);
+    } catch (...) {
+      evaluation.suspend();
+      throw;
+    }
+  }
+
+  void close() {
+    if (std::exchange(last_closed_, last_used_) != last_used_) accelerator().close_batch();
+  }
+
+ private:
+  size_t steps_ = 0;
+  uint64_t last_used_ = 0, last_closed_ = 0;
+};
+
+/// The devices of those arrays that are still to be computed.
+DeviceSet pending_devices(std::span<const array> arrays) {
+  DeviceSet devices = 0;
+  for (const array& a : arrays) {
+    if (!a.is_available()) devices |= set_of(a.node()->stream.device.type);
+  }
+  return devices;
+}
+
+/// Captures what the arrays need, and takes any further eval lock that this calls for.
+///
+/// All ranks must agree on the order of collectives. So an evaluation that has one comes after all
+/// older jobs, which a caller otherwise overtakes, and has every device to itself.
+Evaluation& capture(std::span<const array> arrays, EvalLock& lock) {
+  for (bool is_in_order = false;;) {
+    Evaluation& evaluation = lock.executor().evaluation;
+    std::unique_lock guard(graph_lock);
+    bool is_captured = evaluation.capture(arrays, lock.devices());
+    guard.unlock();
+    const bool communicates = is_captured && evaluation.communicates();
+    if (lock.job() != nullptr) lock.job()->communicates = communicates;
+    if (is_captured && !communicates) return evaluation;
+    if (communicates && !std::exchange(is_in_order, true)) is_captured = lock.await_older_jobs();
+    if (lock.extend_to_all_devices() && is_captured) return evaluation;
+  }
+}
+
+/// Gives up the lock now and then. Gives false if its job was dropped, or if it has a collective
+/// while others are owed, unless it `repays` those.
+bool run(std::span<const array> arrays, EvalLock& lock, bool repays = false) {
+  const Engine& state = engine();
+  const Job* const job = lock.job();
+  Batches batches;
+  for (bool is_stale = true; std::exchange(is_stale, false);) {
+    Evaluation& evaluation = capture(arrays, lock);
+    if (evaluation.communicates() && !repays && !state.owed.empty()) return false;
+    std::chrono::nanoseconds last_pause = coarse_time();
+    while (!is_stale && !evaluation.is_done()) {
+      if (job != nullptr && state.should_drop(*job)) {
         evaluation.suspend();
-        throw;
+        return false;
       }
-      const bool may_pause = turn != nullptr || state.callers_waiting > 0;
-      if (may_pause && coarse_time() - last_poll > kPollInterval) {
+      is_stale = !advance(evaluation, job);
+      batches.note(evaluation);
+      if (is_stale || evaluation.is_done()) break;
+      if ((job == nullptr || lock.is_wanted()) && coarse_time() - last_pause > kPollInterval) {
         const bool can_go_on = evaluation.suspend();
-        turn != nullptr ? turn->pause() : state.let_callers_in();
-        last_poll = coarse_time();
-        stale = !can_go_on || &engine() != &state || state.plans_made != number;
+        is_stale = !lock.pause() || !can_go_on;
+        last_pause = coarse_time();
       }
     }
   }
-  close_batch();
+  batches.close();
   return true;
 }
 
-[[noreturn]] void serve(Engine& state) {
-  pthread_setname_np(pthread_self(), "brazen-eval");
+void run_job(Job& job, DeviceType device) {
+  EvalLock lock(set_of(device) | pending_devices(job.outputs), job);
+  bool done = false;
+  try {
+    done = run(job.outputs, lock);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): `advance` has kept it
+  }
+  if (!done && job.communicates) engine().owed.push_back(job.outputs);
+  for (const array& output : job.outputs) --output.node()->queued;
+  job.outputs.clear();  // Before the next capture, whose donations these handles would prevent.
+}
+
+Executor& executor_of(DeviceType device) { return engine().executors[static_cast<int>(device)]; }
+
+[[noreturn]] void serve(DeviceType device) {
+  pthread_setname_np(pthread_self(), device == DeviceType::cpu ? "brazen-eval" : "brazen-eval-gpu");
   drops_errors = true;
-  std::unique_lock guard(state.lock);
+  Executor& executor = executor_of(device);
+  std::unique_lock guard(engine().lock);
   while (true) {
-    state.take_idle_turn(guard);
-    Arrays& job = state.queue.front();
+    executor.has_job.wait(guard, [&] { return !executor.jobs.empty(); });
+    Job& job = executor.jobs.front();
     guard.unlock();
-    bool done = false;
-    try {
-      done = run(job, nullptr, state.owed.empty());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): `advance` has kept it
-    }
-    if (!done && state.evaluation.communicates()) state.owed.push_back(job);
-    for (const array& output : job) --output.node()->queued;
-    job.clear();  // Before the next plan, whose donations these handles would prevent.
+    run_job(job, device);
     guard.lock();
-    state.queue.pop_front();
-    state.running = false;
-    ++state.finished;
-    state.changed.notify_all();
+    executor.jobs.pop_front();
+    engine().changed.notify_all();
   }
 }
 
@@ -141,9 +187,9 @@ void drop_private_jobs() {
 }
 
 /// False if the system has no thread to spare.
-bool start_thread(Engine& state) {
+bool start_thread(DeviceType device) {
   try {
-    std::thread([&state] { serve(state); }).detach();
+    std::thread(serve, device).detach();
   } catch (const std::system_error&) {
     return false;
   }
@@ -170,22 +216,20 @@ bool needs_work(std::string_view op, std::span<const array> arrays) {
 }
 
 /// Runs, or has queued on the accelerator, all that the arrays need.
-void launch(std::span<const array> arrays, const Visit& visit) {
+void launch(std::span<const array> arrays, const GilScope& caller) {
   const auto in_background = [](const array& a) {
     return a.node()->queued > 0 && !a.is_available();
   };
   if (std::ranges::any_of(arrays, in_background)) {
     std::unique_lock guard(engine().lock);
-    engine().wait(guard, &visit, [&] { return std::ranges::none_of(arrays, in_background); });
-    guard.unlock();
-    if (!needs_work("eval", arrays)) return;
+    engine().wait(guard, &caller, [&] { return std::ranges::none_of(arrays, in_background); });
   }
-  Turn turn(visit);
-  if (run(arrays, &turn, engine().is_up_to_date())) return;
-  // Callers otherwise go before the queue, but all ranks must agree on the order of collectives.
-  turn.pause(true);
-  for (const Arrays& job : std::exchange(engine().owed, {})) run(job, &turn, true);
-  run(arrays, &turn, true);
+  const DeviceSet devices = pending_devices(arrays);
+  if (devices == 0) return;
+  EvalLock lock(devices, caller);
+  if (run(arrays, lock)) return;
+  for (const Arrays& job : std::exchange(engine().owed, {})) run(job, lock, /*repays=*/true);
+  run(arrays, lock, /*repays=*/true);
 }
 
 uint64_t last_batch(std::span<const array> arrays) {
@@ -199,9 +243,9 @@ uint64_t last_batch(std::span<const array> arrays) {
 void evaluate(std::span<const array> arrays) {
   const bool pending = needs_work("eval", arrays);
   if (!pending && is_ready(last_batch(arrays))) return;
-  const Visit visit;
-  if (pending) launch(arrays, visit);
-  wait_for_batch(last_batch(arrays), [&] { visit.poll(); });
+  const GilScope caller;
+  if (pending) launch(arrays, caller);
+  wait_for_batch(last_batch(arrays), [&] { caller.poll(); });
 }
 
 void eval(const Arrays& arrays) { evaluate(arrays); }
@@ -209,34 +253,39 @@ void eval(const Arrays& arrays) { evaluate(arrays); }
 void async_eval(const Arrays& arrays) {
   if (!needs_work("async_eval", arrays)) return;
   Engine& state = engine();
-  std::optional<Visit> visit;  // Outlives the lock, since leaving may wait for an interpreter's.
+  const bool uses_gpu = (pending_devices(arrays) & set_of(DeviceType::gpu)) != 0;
+  const DeviceType device = uses_gpu ? DeviceType::gpu : DeviceType::cpu;
+  Executor& executor = executor_of(device);
+  const auto has_room = [&] { return executor.jobs.size() < kMaxQueuedJobs; };
+  std::optional<GilScope>
+      caller;  // Outlives the lock, since leaving may wait for an interpreter's.
   std::unique_lock guard(state.lock);
-  if (state.queue.size() >= kMaxQueuedJobs) {
+  if (!has_room()) {
     guard.unlock();
-    visit.emplace();
+    caller.emplace();
     guard.lock();
-    state.wait(guard, &*visit, [&] { return state.queue.size() < kMaxQueuedJobs; });
+    state.wait(guard, &*caller, has_room);
   }
-  state.has_thread = state.has_thread || start_thread(state);
-  if (!state.has_thread) {
+  executor.has_thread = executor.has_thread || start_thread(device);
+  if (!executor.has_thread) {
     guard.unlock();
-    visit.reset();
+    caller.reset();
     return evaluate(arrays);
   }
-  state.queue.push_back(arrays);
-  for (const array& output : arrays) ++output.node()->queued;
+  executor.jobs.push_back({arrays, state.submitted + 1});
   ++state.submitted;
-  state.work.notify_one();
+  for (const array& output : arrays) ++output.node()->queued;
+  executor.has_job.notify_one();
 }
 
 void synchronize() {
-  const Visit visit;
+  const GilScope caller;
   Engine& state = engine();
-  state.drain(&visit);
+  state.drain(&caller);
   std::unique_lock guard(state.lock);
   const auto failures = std::exchange(state.failures, {});
   guard.unlock();
-  wait_for_batch(state.last_batch, [&] { visit.poll(); });
+  wait_for_batch(state.last_batch, [&] { caller.poll(); });
   if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "brazen/array.h"
+#include "brazen/stream.h"
 
 namespace brazen {
 
@@ -12,6 +13,9 @@ void evaluate(std::span<const array> arrays);
 
 /// Runs `inspect` while nothing is being evaluated, so that it may follow any node's inputs.
 void with_graph_at_rest(const std::function<void()>& inspect);
+
+/// Runs `work` while nothing is being evaluated on one device.
+void with_eval_lock(DeviceType device, const std::function<void()>& work);
 
 /// Runs `wait` as an evaluation would run, such as without an interpreter's lock, and then lets the
 /// host interrupt.

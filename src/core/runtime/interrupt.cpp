@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "core/runtime/engine.h"
-#include "core/runtime/turn.h"
+#include "core/runtime/eval_lock.h"
 
 namespace brazen {
 namespace {
@@ -14,26 +14,8 @@ struct Watch {
 };
 constinit thread_local Watch watch;
 
-/// Calls into the host without giving up the turn. Background work has no host to ask.
-void ask_host(void (Visit::*hook)() const) {
-  Engine& state = engine();
-  if (state.runner == nullptr) {
-    if (state.should_drop_job()) fail<std::runtime_error>("eval", "Interrupted.");
-    return;
-  }
-  const auto set_polling = [&](std::thread::id thread) {
-    const std::lock_guard guard(state.lock);
-    state.polling = thread;
-    state.changed.notify_all();
-  };
-  set_polling(std::this_thread::get_id());
-  try {
-    (state.runner->*hook)();
-  } catch (...) {
-    set_polling({});
-    throw;
-  }
-  set_polling({});
+void ask_host(void (GilScope::*hook)() const) {
+  if (EvalLock* lock = EvalLock::of_this_thread()) lock->ask_host(hook);
 }
 
 }  // namespace
@@ -55,9 +37,9 @@ void check_interrupt() {
   const std::chrono::nanoseconds now = coarse_time();
   if (now < own.next_check) return;
   const bool is_first = std::exchange(own.next_check, now + kPollInterval).count() == 0;
-  if (!is_first) ask_host(&Visit::check);
+  if (!is_first) ask_host(&GilScope::check);
 }
 
-void poll_from_kernel() { ask_host(&Visit::poll); }
+void poll_from_kernel() { ask_host(&GilScope::poll); }
 
 }  // namespace brazen

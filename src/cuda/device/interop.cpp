@@ -50,7 +50,7 @@ SharedMemory share(const array& a, bool copied) {
   a.eval();
   Node& node = *a.node();
   Tensor value;
-  with_graph_at_rest([&] {
+  with_eval_lock(DeviceType::gpu, [&] {
     value = is_host_scalar(node.value) ? node.value : value_on(node, DeviceType::gpu);
     // Consumers may write, and few take a negative stride.
     copied = copied || device_of(node.value) == DeviceType::cpu || value.buffer.is_borrowed() ||
