@@ -1,4 +1,4 @@
-"""docs/extending.md's elementwise op needs no more than the page says."""
+"""docs/extending.md's ops need no more than the page says."""
 
 import re
 
@@ -37,3 +37,19 @@ def test_the_new_row_compiles_wherever_the_table_is_read(tmp_path):
         call(*compiler, *portable, "-fsyntax-only", ROOT / "src" / name)
     call(*compiler, "-x", "c++", "-", "-o", tmp_path / "values", input=VALUES)
     call(tmp_path / "values")
+
+
+@pytest.mark.slow
+def test_the_other_op_compiles(tmp_path):
+    added = {block.file: block.text for block in page("docs/extending.md").blocks("cpp")}
+    new = [name for name in added if "sum_pool" in name]
+    assert len(new) == 3
+    for name in new:
+        write(tmp_path / name, added[name])
+    header = "include/brazen/reduce.h"
+    declared = f"namespace brazen {{\n{added[header]}}}\n"
+    write(tmp_path / header, (ROOT / header).read_text() + declared)
+    folders = [root / name for root in (tmp_path, ROOT) for name in ("include", "src")]
+    sources = "".join(f'#include "{tmp_path / name}"\n' for name in new)
+    compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
+    call(*compiler, "-fsyntax-only", "-x", "c++", "-", input=sources)
