@@ -76,8 +76,9 @@ def test_blocks_that_take_many_tiles(format, transpose, shape):
     check(rng, random_packed(rng, format, shape, "bfloat16"), (1,), "bfloat16", transpose)
 
 
-@pytest.mark.sanitize
-@every_kind
+@pytest.mark.parametrize(
+    "format", [*KINDS, pytest.param(NAMED["mxfp8"], marks=pytest.mark.sanitize)], ids=str
+)
 def test_a_window_sees_nothing_around_it(format, transpose):
     """Copies to shared memory begin before a row that is not aligned, and go on past its end."""
     rng = np.random.default_rng(3)
@@ -85,7 +86,7 @@ def test_a_window_sees_nothing_around_it(format, transpose):
 
     def framed(part):
         group = part.shape[-1] // 5
-        # Ones in every bit are NaN in any scale.
+        # Ones in every bit are NaN in any scale, and in mxfp8's codes.
         frame = np.full((20, 7 * group * part.itemsize), 0xFF, np.uint8)
         whole = mx.array(frame).view(part.dtype)
         whole[1:-1, group:-group] = part

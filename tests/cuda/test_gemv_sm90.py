@@ -74,6 +74,17 @@ def test_a_window_sees_nothing_around_it(name, margin):
     check(rng, weight, (3,), "bfloat16")
 
 
+@pytest.mark.parametrize("name", ["affine4g64", "q4_k"])
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_experts(name, tokens):
+    rng = np.random.default_rng(7)
+    experts = random_packed(rng, NAMED[name], (3, 21, 1536), "bfloat16")
+    x = activations(rng, experts, (tokens,), True, "bfloat16")
+    chosen = np.array([2, 0, 2])
+    actual = experts.gather(x, rhs=mx.array(chosen))
+    assert_product(actual, to_numpy(x), experts.operand(True)[chosen], exact=True)
+
+
 def test_products_that_follow_each_other():
     """From the second time on, each prefetches weights of the next, whatever their shape."""
     rng = np.random.default_rng(3)

@@ -48,8 +48,7 @@ __forceinline__ bool find_row(const DequantizeArgs& args, int64_t row, Packed& w
   return true;
 }
 
-/// A thread decodes one chunk. Its warp then trades them, so that each store fills whole cache
-/// lines.
+/// A thread decodes one chunk. Its warp trades them, so that stores fill whole cache lines.
 template <class D, class T, bool kRoundsAsScales>
 __global__ __launch_bounds__(kDequantizeThreads) void dequantize(
     const __grid_constant__ DequantizeArgs args) {
