@@ -4,7 +4,6 @@
 #include <bit>
 #include <charconv>
 #include <cstdlib>
-#include <ranges>
 
 #include "core/error.h"
 #include "core/ops/quantized.h"
@@ -67,12 +66,13 @@ const ProductKernel* parse_override(std::string_view text, QuantizedProduct& p) 
   }
   const bool is_tile = std::has_single_bit(static_cast<unsigned>(tokens)) &&
                        tokens >= kMinTileTokens && tokens <= kMaxTileTokens;
-  if (names.empty() || at != end || (tokens != 0 && !is_tile) || splits < 0 || splits > kMaxSplits)
+  if (at != end || (tokens != 0 && !is_tile) || splits < 0 || splits > kMaxSplits)
     throw_bad_override(text);
   if (names == "auto") return nullptr;
   const ProductKernel* first = nullptr;
-  for (const auto part : std::views::split(names, ',')) {
-    const std::string_view name(part.begin(), part.end());
+  for (size_t start = 0; start <= names.size();) {
+    const std::string_view name = names.substr(start, names.find(',', start) - start);
+    start += name.size() + 1;
     const ProductKernel* kernel = std::ranges::find(kKernels, name, &ProductKernel::name);
     if (kernel == std::end(kKernels)) throw_bad_override(text);
     if (first == nullptr && kernel->supports(p)) first = kernel;
