@@ -61,9 +61,11 @@ int64_t gathered_cycles(const Products& args, const GemmConfig& config) {
 }
 
 int best_splits(const QuantizedProduct& p, Mma mma, int tokens) {
+  const int64_t tiles = output_tiles(p.args, tokens);
+  if (tiles > kMaxSplitTiles) return 1;
   if (p.forced.splits > 0) return p.forced.splits;
-  const int64_t most = std::min({int64_t{kMaxSplits}, p.args.k / 256,
-                                 int64_t{2} * gpu().processors / output_tiles(p.args, tokens)});
+  const int64_t most =
+      std::min({int64_t{kMaxSplits}, p.args.k / 256, int64_t{2} * gpu().processors / tiles});
   GemmConfig config{.mma = mma, .tile = {tokens}}, best = config;
   while (++config.splits <= most) {
     if (grid_cycles(p.args, config) < grid_cycles(p.args, best)) best = config;
@@ -134,7 +136,7 @@ double gemm_cost(const QuantizedProduct& p, Mma mma) {
 
 GemmConfig best_gemm_config(const QuantizedProduct& p, Mma mma) {
   if (mma == Mma::simt)
-    return {.mma = mma, .splits = best_splits(p, mma, kGeneralTokens), .tile = {kGeneralTokens}};
+    return {.mma = mma, .splits = best_splits(p, mma, kSimtTokens), .tile = {kSimtTokens}};
   const bool is_forced = p.forced.tokens > 0;
   const int widest = std::min(max_tile_tokens(mma), is_forced ? p.forced.tokens : kMaxTileTokens);
   const auto cycles = p.args.gathered ? gathered_cycles : grid_cycles;

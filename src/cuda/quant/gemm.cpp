@@ -1,10 +1,9 @@
-// Launches the kernels that multiply tiles of tokens by packed weights.
+// Launches the kernels of kernels/quant/gemm/.
 
 #include "cuda/quant/gemm.h"
 
 #include <algorithm>
 
-#include "cuda/device/allocator.h"
 #include "cuda/expert_sort.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
@@ -12,125 +11,82 @@
 namespace brazen::cuda {
 namespace {
 
-template <class T>
-T* items_of(const Buffer& buffer) {
-  return reinterpret_cast<T*>(buffer.data());
-}
-
-/// A Tiling, with the memory that it points to.
-class TileGrid {
- public:
-  /// A block sums whole steps of k.
-  TileGrid(const Products& products, const GemmConfig& config, int step) {
-    const int64_t rows = token_tiles(products, config.tile.tokens);
-    const int64_t columns = ceil_div(products.n, kTileColumns);
-    const int64_t length = round_up(ceil_div(products.k, config.splits), step);
-    blocks = {rows * columns, ceil_div(products.k, length)};
-    tiling = {.products = products,
-              .m = divider_by(products.m),
-              .tiles_per_product = divider_by(ceil_div(products.m, config.tile.tokens)),
-              .tokens = config.tile.tokens,
-              .token_tiles = static_cast<uint32_t>(rows),
-              .column_tiles = static_cast<uint32_t>(columns),
-              .split_length = length};
-    if (blocks.y > 1) {
-      partial_sums_ = allocate(blocks.x * blocks.y * config.tile.tokens * kTileColumns * 4);
-      tiling.partial_sums = items_of<float>(partial_sums_);
-      // For the other tiers qmm_arrange clears them, which saves a launch.
-      arrivals_ = (config.mma == Mma::simt ? allocate_zeros : allocate)(blocks.x * 4);
-      tiling.arrivals = items_of<uint32_t>(arrivals_);
-    }
-    if (products.gathered) route();
-  }
-
-  Dim3 blocks;
-  Tiling tiling{};
-
- private:
-  void route() {
-    const Products& p = tiling.products;
-    sorted_ = sort_by_expert(
-        {p.rhs, p.batch, p.steps[Products::kRhs], p.count, p.w_count, p.m, p.fault}, tiling.tokens);
-    tiling.tiles = sorted_.tiles;
-    tiling.order = sorted_.order;
-  }
-
-  Buffer partial_sums_, arrivals_;
-  SortedByExpert sorted_{};
-};
-
-/// The GPU reads all of an aligned 16-byte piece even to copy a part. Memory of the usual sizes is
-/// whole pieces. Any other is copied to some that is, and `start` moves with it.
-Buffer in_whole_pieces(const Tensor& part, const uint8_t*& start) {
+/// The GPU reads all of an aligned 16-byte vector even to copy a part. Memory of the usual sizes is
+/// whole vectors. Any other is copied to some that is, and `start` moves with it.
+Buffer in_whole_vectors(const Tensor& part, const uint8_t*& start) {
   if (!part.buffer) return {};
-  const int64_t skew = reinterpret_cast<intptr_t>(part.buffer.data()) % 16,
+  const int64_t offset = reinterpret_cast<intptr_t>(part.buffer.data()) % 16,
                 bytes = part.buffer.bytes();
-  if (skew == 0 && bytes % 16 == 0) return {};
-  const Tensor padded = empty({round_up(skew + bytes, 16)}, uint8).view({bytes}, {1}, skew);
+  if (offset == 0 && bytes % 16 == 0) return {};
+  const Tensor padded = empty({round_up(offset + bytes, 16)}, uint8).view({bytes}, {1}, offset);
   copy({uint8, {bytes}, {1}, part.buffer.data(), part.buffer}, padded);
   start = padded.as<uint8_t>() + (part.data - part.buffer.data());
   return padded.buffer;
 }
 
-void multiply_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config) {
-  const int step = step_length(p.transpose);
-  TileGrid grid(p.args, config, step);
-  Packed& w = grid.tiling.products.first.w;
-  const Buffer padded[] = {in_whole_pieces(p.w.parts[0], w.codes),
-                           in_whole_pieces(p.w.parts[1], w.scales),
-                           in_whole_pieces(p.w.parts[2], w.biases)};
+void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config, Dim3 grid,
+                            std::string_view epilogue, QuantGemmArgs& args) {
+  Packed& w = args.products.first.w;
+  const Buffer padded[] = {in_whole_vectors(p.w.parts[0], w.codes),
+                           in_whole_vectors(p.w.parts[1], w.scales),
+                           in_whole_vectors(p.w.parts[2], w.biases)};
   const std::string decoder = p.w.decoder();
-  const int64_t tokens = p.args.count * p.args.m, panels = round_up(p.args.k, step) / kPanel;
-  const Buffer arranged = allocate(tokens * panels * kPanelRowBytes);
-  TensorTileArgs args{grid.tiling, items_of<uint8_t>(arranged), tokens * kPanelRowBytes};
-
-  args.starts_early = static_cast<int32_t>(!p.args.gathered && config.tile.tokens <= 32);
+  const int64_t tokens = args.epilogue.rows;
+  args.panel_count = static_cast<int>(round_up(p.args.k, step_length(p.transpose)) / kPanel);
+  args.panel_bytes = tokens * kPanelRowBytes;
+  const Tensor panels = empty({args.panel_count, args.panel_bytes}, uint8);
+  args.panels = panels.as<uint8_t>();
+  args.starts_early = !p.args.gathered && config.tile.tokens <= 32;
 
   // Tokens share out their columns until there are enough blocks to fill the chip.
-  const int64_t across = ceil_div(tokens, kTileThreads / kWarp);
-  const int64_t down =
-      std::min(ceil_div(panels, kArrangedPanels), ceil_div(int64_t{8} * gpu().processors, across));
-  launch(
-      kernel("quant/arrange.cuh", "qmm_arrange", p.transpose ? std::string_view(decoder) : "void"),
-      {{across, down}, kTileThreads, 0, true},
-      ArrangeArgs{args, panels, grid.blocks.y > 1 ? grid.blocks.x : 0});
+  const int64_t across = ceil_div(tokens, kGemmThreads / kWarp);
+  const int64_t down = std::min(ceil_div(args.panel_count, kWarpPanels),
+                                ceil_div(int64_t{8} * gpu().processors, across));
+  launch(kernel("quant/gemm/prologue.cuh", "gemm_prologue",
+                p.transpose ? std::string_view(decoder) : "void"),
+         {{across, down}, kGemmThreads, 0, true}, args);
 
-  const auto run = [&](int fewest, const GemmTile& tile) {
-    args.x_slots = tile.x_stages;
-    args.weight_slots = tile.weight_stages;
-    args.fewest = fewest;
-    launch(config.mma == Mma::sm90 ? kernel("quant/wgmma_tile.cuh", "qmm_wgmma", decoder, p.x.dtype,
-                                            p.transpose, tile.tokens, tile.resident_blocks)
-                                   : kernel("quant/mma_tile.cuh", "qmm_mma", decoder, p.x.dtype,
-                                            p.transpose, tile.tokens),
-           {grid.blocks, kTileThreads, tile.shared_bytes, true}, args);
+  const auto launch_tiles = [&](const GemmTile& tile, int min_tokens) {
+    args.x_stages = tile.x_stages;
+    args.weight_stages = tile.weight_stages;
+    args.min_tokens = min_tokens;
+    launch(config.mma == Mma::sm90
+               ? kernel("quant/gemm/sm90_gemm.cuh", "sm90_gemm", decoder, p.x.dtype, p.transpose,
+                        epilogue, tile.tokens, tile.resident_blocks)
+               : kernel("quant/gemm/sm80_gemm.cuh", "sm80_gemm", decoder, p.x.dtype, p.transpose,
+                        epilogue, tile.tokens),
+           {grid, kGemmThreads, tile.shared_bytes, true}, args);
   };
-  run(config.small_tile.tokens + 1, config.tile);
-  if (config.small_tile.tokens > 0) run(1, config.small_tile);
+  launch_tiles(config.tile, config.small_tile.tokens + 1);
+  if (config.small_tile.tokens > 0) launch_tiles(config.small_tile, 1);
 }
 
 }  // namespace
 
 GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int blocks) {
-  // What a block's own variables and the driver take of shared memory.
-  constexpr int kReservedBytes = 2304;
+  // The driver's share and the kernel's own variables, which are padded to a multiple of 1024.
+  constexpr int kReservedBytes = 3328;
+  const int room = gpu().shared_bytes / blocks - kReservedBytes;
+  const int epilogue_bytes = tokens * int{sizeof(FloatRow)};
+  if (epilogue_bytes > room) return {};
   const quant::Format& format = *p.w.format;
   const auto scale_bytes = static_cast<int>(format.has_scales() ? p.w.parts[1].itemsize() : 0);
-  const Window window(format.group_size, format.block_bytes, scale_bytes, format.has_biases(),
-                      p.transpose);
+  const WeightStage weights(format.group_size, format.block_bytes, scale_bytes, format.has_biases(),
+                            p.transpose);
   const bool is_sm80 = mma == Mma::sm80;
   const int panels =
-      is_sm80 ? step_length(p.transpose) / kPanel : panels_per_slot(tokens, p.transpose);
+      is_sm80 ? step_length(p.transpose) / kPanel : sm90_stage_panels(tokens, p.transpose);
   const int x_bytes = panels * tokens * kPanelRowBytes;
   // A step of a wide tile takes longer than a read from memory, so it needs less in flight.
-  for (int stages = std::min(kMaxWeightSlots, 256 / tokens); stages > 0; --stages) {
-    const int others = kSharedAlignment + stages * window.slot_bytes() +
-                       (p.transpose ? 0 : step_length(false) * kTileRowBytes);
-    const int fitting = (gpu().shared_bytes / blocks - kReservedBytes - others) / x_bytes;
+  for (int stages = std::min(kMaxWeightStages, 256 / tokens); stages > 0; --stages) {
+    const int others =
+        stages * weights.bytes() + (p.transpose ? 0 : step_length(false) * int{sizeof(HalfRow)});
+    const int fitting = (room - others) / x_bytes;
     // sm90_gemm refills a stage of x two stages after it used it.
     if (fitting < (is_sm80 ? stages + 1 : std::min(stages + 2, 4))) continue;
-    const int x_stages = is_sm80 ? stages + 1 : std::min(fitting, kMaxXSlots);
-    return {tokens, x_stages, stages, others + x_stages * x_bytes, blocks};
+    const int x_stages = is_sm80 ? stages + 1 : std::min(fitting, kMaxXStages);
+    return {tokens, x_stages, stages, std::max(others + x_stages * x_bytes, epilogue_bytes),
+            blocks};
   }
   return {};
 }
@@ -143,18 +99,40 @@ int64_t token_tiles(const Products& products, int tokens) {
 bool supports_gemm(const QuantizedProduct& p, Mma mma) {
   const Products& args = p.args;
   if (args.gathered && std::max(args.count, args.w_count) > INT32_MAX) return false;
-  if (mma == Mma::simt) return kGeneralSharedBytes <= gpu().shared_bytes;
+  if (mma == Mma::simt) return true;
   return (mma == Mma::sm80 ? gpu().architecture >= 80 : gpu().architecture == 90) &&
-         is_half(p.x.dtype) && args.k <= kLongestTensorSum &&
+         is_half(p.x.dtype) && args.k <= kMaxTensorCoreK &&
          deepest_pipeline(p, mma, kMinTileTokens, 1).tokens > 0;
 }
 
-void launch_gemm(const QuantizedProduct& product, const GemmConfig& config) {
-  if (config.mma != Mma::simt) return multiply_on_tensor_cores(product, config);
-  const TileGrid grid(product.args, config, kGeneralStep);
-  launch(kernel("quant/general.cuh", "qmm_general", product.w.decoder(), product.x.dtype,
-                product.transpose),
-         {grid.blocks, kTileThreads, kGeneralSharedBytes, true}, grid.tiling);
+void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
+  const Products& all = p.args;
+  const int tokens = config.tile.tokens;
+  const int step = config.mma == Mma::simt ? kSimtStep : step_length(p.transpose);
+  const int64_t rows = token_tiles(all, tokens), columns = ceil_div(all.n, kTileColumns);
+  const int64_t split_length = round_up(ceil_div(all.k, config.splits), step);
+  const Dim3 grid(rows * columns, ceil_div(all.k, split_length));
+  const Tensor partial_sums =
+      grid.y > 1 ? empty({grid.x, grid.y, tokens, kTileColumns}, float32) : Tensor{};
+  const Routing routing{all.rhs, all.batch, all.steps[Products::kRhs], all.count, all.w_count,
+                        all.m,   all.fault};
+  const SortedByExpert sorted = all.gathered ? sort_by_expert(routing, tokens) : SortedByExpert{};
+  QuantGemmArgs args{.products = all,
+                     .epilogue = {p.out.data, all.count * all.m, all.n, all.n},
+                     .m = divider_by(all.m),
+                     .tiles_per_product = divider_by(ceil_div(all.m, tokens)),
+                     .tile_tokens = tokens,
+                     .token_tiles = static_cast<uint32_t>(rows),
+                     .column_tiles = static_cast<uint32_t>(columns),
+                     .tiles = sorted.tiles,
+                     .order = sorted.order,
+                     .split_length = split_length,
+                     .partial_sums = partial_sums.as<float>()};
+  const std::string epilogue = instance_of("Store", p.x.dtype);
+  if (config.mma != Mma::simt) return launch_on_tensor_cores(p, config, grid, epilogue, args);
+  launch(kernel("quant/gemm/simt_gemm.cuh", "simt_gemm", p.w.decoder(), p.x.dtype, p.transpose,
+                epilogue),
+         {grid, kGemmThreads, 0, true}, args);
 }
 
 }  // namespace brazen::cuda

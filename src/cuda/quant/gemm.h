@@ -2,7 +2,7 @@
 
 // The quantized products for many tokens, which are rows of x.
 
-#include "cuda/kernels/quant/tile_args.h"
+#include "cuda/kernels/quant/gemm/args.h"
 #include "cuda/quant/product.h"
 
 namespace brazen::cuda {

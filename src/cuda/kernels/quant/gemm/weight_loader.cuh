@@ -4,17 +4,17 @@
 
 #include "cuda/kernels/mma/fragment.cuh"
 #include "cuda/kernels/quant/formats/formats.cuh"
-#include "cuda/kernels/quant/tiles.cuh"
+#include "cuda/kernels/quant/gemm/tile.cuh"
 
 namespace brazen::cuda {
 
-/// Makes the compiler keep a value, which it would otherwise work out again in every step.
+/// Makes the assembler keep a value that it would work out again in every step, even after a `pin`.
 template <class T>
 __forceinline__ T kept(T value) {
   return shuffle_from(value, threadIdx.x % kWarp);
 }
 
-__forceinline__ int skew_of(const uint8_t* address) {
+__forceinline__ int misalignment(const uint8_t* address) {
   return reinterpret_cast<uint64_t>(address) % 16;
 }
 
@@ -27,22 +27,22 @@ class RowCursor {
   RowCursor(const uint8_t* start, int64_t bytes, int64_t rows, int64_t stride)
       : next_(start),
         stride_(stride),
-        bytes_(min(bytes, int64_t{kLongestTensorSum} * 2)),
-        rows_(min(rows, int64_t{kLongestTensorSum})) {
+        bytes_(min(bytes, int64_t{kMaxTensorCoreK} * 2)),
+        rows_(min(rows, int64_t{kMaxTensorCoreK})) {
     if (kAlong && rows <= 0) bytes_ = -16;
   }
 
-  /// Copies the aligned piece that starts `at` bytes into the window.
-  void copy(uint32_t window, int at) const {
-    const int skew = kAligned ? 0 : skew_of(next_);
-    const int left = kAlong || rows_ > 0 ? bytes_ + skew - at : 0;
+  /// Copies the aligned vector that starts `at` bytes into the row's place in a stage.
+  void copy(uint32_t place, int at) const {
+    const int offset = kAligned ? 0 : misalignment(next_);
+    const int left = kAlong || rows_ > 0 ? bytes_ + offset - at : 0;
     if constexpr (kAligned) {
-      cp_async_prefix<16, true>(window + at, next_ + at, left > 0 ? 16 : 0);
+      cp_async_prefix<16, true>(place + at, next_ + at, left > 0 ? 16 : 0);
     } else {
-      cp_async_prefix<16, true>(window + at, next_ - skew + at, min(max(left, 0), 16));
+      cp_async_prefix<16, true>(place + at, next_ - offset + at, min(max(left, 0), 16));
     }
   }
-  bool reaches(int at) const { return skew_of(next_) + kBytes > at; }
+  bool reaches(int at) const { return misalignment(next_) + kBytes > at; }
 
   void advance() {
     next_ += kAlong ? kBytes : step_length(false) * stride_;
@@ -55,36 +55,38 @@ class RowCursor {
   int bytes_, rows_;
 };
 
+/// A lane reads rows `threadIdx.x / 4` and this many more, which are equally misaligned.
+inline constexpr int kRowsApart = kTileColumns / 2;
+
 /// A step's weights are parts of 128 rows. A warp copies the 16 that it reads, so it need not wait
 /// for others. What lies outside the matrix becomes zero bytes, which are zeros in any format.
-///
-/// Lane l reads rows l / 4 and 64 more, which are alike in how far they are from being aligned.
 template <class D, bool kTranspose>
-class WeightRing {
+class WeightLoader {
   static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes != 0;
-  static constexpr Window kWindow{D::kGroup, D::kGroupBytes, D::kScaleBytes, kHasBiases,
-                                  kTranspose};
-  static constexpr int kRowBytes = kWindow.row_bytes, kGroups = kWindow.groups;
-  static constexpr int kCodeRoom = 16 * kWindow.code_pieces, kScaleRoom = 16 * kWindow.scale_pieces;
+  static constexpr WeightStage kStage{D::kGroup, D::kGroupBytes, D::kScaleBytes, kHasBiases,
+                                      kTranspose};
+  static constexpr int kRowBytes = kStage.row_bytes, kGroups = kStage.groups;
+  static constexpr int kCodeRoom = 16 * kStage.code_vectors, kScaleRoom = 16 * kStage.scale_vectors;
   static constexpr int kCodeBytes = kGroups * D::kGroupBytes,
                        kScaleBytes = kGroups * D::kScaleBytes;
-  static constexpr bool kAligned = kWindow.is_aligned;
+  static constexpr bool kAligned = kStage.is_aligned;
 
  public:
-  static constexpr int kSlotBytes = kWindow.slot_bytes(), kApart = kTileColumns / 2;
+  static constexpr int kStageBytes = kStage.bytes();
 
-  WeightRing(const Tile& tile, const uint8_t* memory) : WeightRing(first_window(tile), memory) {}
+  WeightLoader(const Tile& tile, const uint8_t* memory) : WeightLoader(corner_of(tile), memory) {}
 
   /// Starts to copy the next step.
-  void fill(int slot) {
-    const uint32_t row = row_ + slot * kSlotBytes;
+  void copy_if(bool exists, int stage) {
+    if (!exists) return;
+    const uint32_t row = row_ + stage * kStageBytes;
     const int first = threadIdx.x % 4 * 16;
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
 #pragma unroll
       for (int at = 0; at < kCodeRoom; at += 64) {
         if (at + 64 <= kCodeRoom || at + first < kCodeRoom)
-          codes_[which].copy(row + first + which * kApart * kRowBytes, at);
+          codes_[which].copy(row + first + which * kRowsApart * kRowBytes, at);
       }
       codes_[which].advance();
     }
@@ -92,33 +94,33 @@ class WeightRing {
     for (int at = 0; at < kScaleRoom; at += 16) {
       if (!kHasBiases && takes_biases()) break;
       if (at >= kScaleBytes && !scales_.reaches(at)) break;
-      scales_.copy(scale_window_ + slot * kSlotBytes, at);
+      scales_.copy(scale_place_ + stage * kStageBytes, at);
     }
     scales_.advance();
   }
 
-  /// A run of one of this lane's two rows, counted from the start of the window.
-  D fetch(int step, int slot, int which, unsigned run) const {
+  /// A chunk of one of this lane's two rows, counted from the stage's first.
+  D fetch(int step, int stage, int which, unsigned chunk) const {
     const auto* place = static_cast<const uint8_t*>(__cvta_shared_to_generic(row_)) +
-                        slot * kSlotBytes + which * kApart * kRowBytes;
-    const auto skew = [&](int array, int bytes) {
-      return (skews_[array] + (kTranspose ? step * bytes : 0)) & 15;
+                        stage * kStageBytes + which * kRowsApart * kRowBytes;
+    const auto offset = [&](int array, int bytes) {
+      return (offsets_[array] + (kTranspose ? step * bytes : 0)) & 15;
     };
     Packed row{};
-    row.codes = place + (kAligned ? 0 : skew(0, kCodeBytes));
-    row.scales = place + kCodeRoom + skew(1, kScaleBytes);
-    row.biases = place + kCodeRoom + kScaleRoom + skew(2, kScaleBytes);
+    row.codes = place + (kAligned ? 0 : offset(0, kCodeBytes));
+    row.scales = place + kCodeRoom + offset(1, kScaleBytes);
+    row.biases = place + kCodeRoom + kScaleRoom + offset(2, kScaleBytes);
     row.columns = kGroups * D::kGroup;
-    return D::fetch(row, run);
+    return D::fetch(row, chunk);
   }
 
  private:
   /// Of the four lanes, each copies the scales or the biases of one of their rows.
   static bool takes_biases() { return threadIdx.x % 4 >= 2; }
-  static int scale_row() { return threadIdx.x % 2 * kApart; }
+  static int scale_row() { return threadIdx.x % 2 * kRowsApart; }
 
   /// The rest of the matrix, from this lane's first row and the tile's first group on.
-  static Packed first_window(const Tile& tile) {
+  static Packed corner_of(const Tile& tile) {
     const int64_t group =
         static_cast<uint64_t>(kTranspose ? tile.k_begin : tile.column) / D::kGroup;
     Packed w = tile.w.from_row((kTranspose ? tile.column : tile.k_begin) + threadIdx.x / 4);
@@ -141,18 +143,19 @@ class WeightRing {
             takes_biases() ? w.bias_stride : w.scale_stride};
   }
 
-  WeightRing(const Packed& w, const uint8_t* memory)
-      : codes_{codes_of(w), codes_of(w.from_row(kApart))},
+  WeightLoader(const Packed& w, const uint8_t* memory)
+      : codes_{codes_of(w), codes_of(w.from_row(kRowsApart))},
         scales_(scales_of(w.from_row(scale_row()))),
         row_(kept(shared_address(memory) + threadIdx.x / 4 * kRowBytes)),
-        scale_window_(
+        scale_place_(
             kept(row_ + scale_row() * kRowBytes + kCodeRoom + takes_biases() * kScaleRoom)),
-        skews_{kept(skew_of(w.codes)), kept(skew_of(w.scales)), kept(skew_of(w.biases))} {}
+        offsets_{kept(misalignment(w.codes)), kept(misalignment(w.scales)),
+                 kept(misalignment(w.biases))} {}
 
   Codes codes_[2];
   Scales scales_;
-  uint32_t row_, scale_window_;
-  int skews_[3];
+  uint32_t row_, scale_place_;
+  int offsets_[3];
 };
 
 }  // namespace brazen::cuda
