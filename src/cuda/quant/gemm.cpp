@@ -11,25 +11,9 @@
 namespace brazen::cuda {
 namespace {
 
-/// The GPU reads all of an aligned 16-byte vector even to copy a part. Memory of the usual sizes is
-/// whole vectors. Any other is copied to some that is, and `start` moves with it.
-Buffer in_whole_vectors(const Tensor& part, const uint8_t*& start) {
-  if (!part.buffer) return {};
-  const int64_t offset = reinterpret_cast<intptr_t>(part.buffer.data()) % 16,
-                bytes = part.buffer.bytes();
-  if (offset == 0 && bytes % 16 == 0) return {};
-  const Tensor padded = empty({round_up(offset + bytes, 16)}, uint8).view({bytes}, {1}, offset);
-  copy({uint8, {bytes}, {1}, part.buffer.data(), part.buffer}, padded);
-  start = padded.as<uint8_t>() + (part.data - part.buffer.data());
-  return padded.buffer;
-}
-
 void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config, Dim3 grid,
                             std::string_view epilogue, QuantGemmArgs& args) {
-  Packed& w = args.products.first.w;
-  const Buffer padded[] = {in_whole_vectors(p.w.parts[0], w.codes),
-                           in_whole_vectors(p.w.parts[1], w.scales),
-                           in_whole_vectors(p.w.parts[2], w.biases)};
+  const auto padded = p.w.pad_to_vectors(args.products.first.w);
   const std::string decoder = p.w.decoder();
   const int64_t tokens = args.epilogue.rows;
   args.panel_count = static_cast<int>(round_up(p.args.k, step_length(p.transpose)) / kPanel);

@@ -43,7 +43,6 @@ void check_walk(bool made, bool gathered, const Shape& batch) {
 
 void walk_indices(QuantizedProduct& p, const Task& task, const Shape& batch) {
   Products& args = p.args;
-  for (const int i : {1, 2}) quant::check_indices(name_of(true), task.input(i));
   p.lhs = task.input(1).broadcast_to(batch);
   p.rhs = task.input(2).broadcast_to(batch);
   Strides strides[] = {p.lhs.strides, p.rhs.strides};
@@ -93,20 +92,13 @@ void walk_broadcast(QuantizedProduct& p, Shape batch) {
 QuantizedProduct::QuantizedProduct(Task& task, bool gathered)
     : w(name_of(gathered), task, gathered ? 3 : 1, task.params<op::QuantizedMatmulParams>().format),
       transpose(task.params<op::QuantizedMatmulParams>().transpose != 0) {
-  const std::string_view op = name_of(gathered);
-  const Shape batch = gathered
-                          ? quant::checked_batch(op, task, task.input(1).shape, task.input(2).shape)
-                          : quant::checked_batch(op, task, quant::batch_of(task.input(0)),
-                                                 quant::batch_of(w.codes()));
+  const Shape batch = quant::batch_of(task.output());
   x = as_matrices(task.input(0));
   args.gathered = gathered;
   args.count = product(batch);
   args.m = x.dim(-2);
   args.n = transpose ? w.rows() : w.columns();
   args.k = transpose ? w.columns() : w.rows();
-  quant::check_output(op, task,
-                      x.dim(-1) == args.k && task.output().dtype == x.dtype &&
-                          task.output().size() == args.count * args.m * args.n);
   if (!has_aligned_rows(x, transpose ? 16 : 1)) x = row_major(x, 16);
   if (gathered) {
     walk_indices(*this, task, batch);

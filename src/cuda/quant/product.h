@@ -13,7 +13,7 @@ struct ForcedTiling {
 };
 
 struct QuantizedProduct {
-  /// Checks the task and gives its output memory. Without indices, matrices of x that meet the same
+  /// Gives the output its memory. Without indices, matrices of x that meet the same
   /// weights are joined into taller ones where their strides allow, and always if there is only one
   /// matrix of weights. If `args.k` is 0 the caller must fill the output with zeros.
   QuantizedProduct(Task& task, bool gathered);
