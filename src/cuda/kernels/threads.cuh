@@ -45,36 +45,68 @@ __forceinline__ T shuffle_up(T value, int lanes) {
                        [=](uint32_t word) { return __shfl_up_sync(kAllLanes, word, lanes); });
 }
 
-/// Combines each aligned run of `kLanes` lanes. All of them get the result.
-template <int kLanes = kWarp, class T, class Combine>
-__forceinline__ T warp_reduce(T value, Combine combine) {
+struct Plus {
+  auto operator()(auto a, auto b) const { return a + b; }
+};
+
+/// Combines each aligned run of `lanes` lanes, a power of two, in any order. All get the result.
+template <int kLanes = kWarp, class T>
+__forceinline__ T warp_reduce(T value, auto combine, int lanes = kLanes) {
 #pragma unroll
-  for (int mask = kLanes / 2; mask > 0; mask /= 2) value = combine(value, shuffle_xor(value, mask));
+  for (int mask = kLanes / 2; mask > 0; mask /= 2) {
+    if (mask < lanes) value = combine(value, shuffle_xor(value, mask));
+  }
   return value;
 }
 
 template <int kLanes = kWarp, class T>
 __forceinline__ T warp_sum(T value) {
-  return warp_reduce<kLanes>(value, [](T a, T b) { return a + b; });
+  return warp_reduce<kLanes>(value, Plus{});
 }
 
-/// Combines a value from every thread of a block of whole warps along x. All of them get the
-/// result. It may be called again at once.
-template <class T, class Combine>
-__forceinline__ T block_reduce(T value, T identity, Combine combine) {
+/// Combines, in order, the values of the `before` lanes below this one, and then its own.
+template <int kLanes = kWarp, class T>
+__forceinline__ T warp_scan(T value, auto combine, int before) {
+#pragma unroll
+  for (int reach = 1; reach < kLanes; reach *= 2) {
+    const T earlier = shuffle_up(value, reach);
+    if (reach <= before) value = combine(earlier, value);
+  }
+  return value;
+}
+
+// The whole block must call these. They may be called again at once.
+
+/// Combines the threads along x, which are whole warps or a power of two. All get the result.
+template <class T>
+__forceinline__ T block_reduce(T value, T identity, auto combine) {
   __shared__ T of_warp[kWarp];
-  const int lane = threadIdx.x % kWarp;
+  if (blockDim.x <= kWarp) return warp_reduce(value, combine, blockDim.x);
   value = warp_reduce(value, combine);
-  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
+  const int lane = threadIdx.x % kWarp, warps = blockDim.x / kWarp;
+  if (lane == 0) of_warp[threadIdx.y * warps + threadIdx.x / kWarp] = value;
   __syncthreads();
-  value = lane < blockDim.x / kWarp ? of_warp[lane] : identity;
+  value = lane < warps ? of_warp[threadIdx.y * warps + lane] : identity;
   __syncthreads();
   return warp_reduce(value, combine);
 }
 
 template <class T>
 __forceinline__ T block_sum(T value) {
-  return block_reduce(value, T(0), [](T a, T b) { return a + b; });
+  return block_reduce(value, T(0), Plus{});
+}
+
+/// The sum of the values of the threads before this one, in a block that has only an x axis.
+template <class T>
+__forceinline__ T block_exclusive_sum(T value) {
+  __shared__ T of_warp[kWarp];
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  const T inclusive = warp_scan(value, Plus{}, lane);
+  if (lane == kWarp - 1) of_warp[warp] = inclusive;
+  __syncthreads();
+  const T earlier = lane < warp ? of_warp[lane] : 0;
+  __syncthreads();
+  return warp_sum(earlier) + inclusive - value;
 }
 
 }  // namespace brazen::cuda

@@ -1,6 +1,7 @@
 #include "cuda/reduce/lines.h"
 
-#include "cuda/launch/launch.h"
+#include <algorithm>
+
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -16,7 +17,7 @@ Lines lines_of(Tensor& tensor, int axis, int end) {
 }
 
 const Tensor& aligned_output(Task& task) {
-  const bool is_aligned = reinterpret_cast<intptr_t>(task.input(0).data) % 16 == 0;
+  const bool is_aligned = reinterpret_cast<intptr_t>(task.input(0).data) % kPackBytes == 0;
   return is_aligned && task.donate(0) ? task.output() : task.allocate();
 }
 
@@ -25,6 +26,11 @@ std::string combiner(op::Combine combine, Dtype dtype, int64_t result_bytes) {
   const bool wraps =
       combine <= op::Combine::prod && is_integer(dtype) && result_bytes <= size_of(dtype);
   return instance_of(kNames[static_cast<int>(combine)], wraps ? word_of(dtype) : dtype);
+}
+
+Launch row_launch(int64_t rows, int64_t row_threads, int64_t block_threads) {
+  const int64_t block_rows = std::max<int64_t>(block_threads / row_threads, 1);
+  return {ceil_div(rows, block_rows), {row_threads, block_rows}, 0, true};
 }
 
 }  // namespace brazen::cuda

@@ -1,13 +1,14 @@
 #pragma once
 
-// What the launchers of reductions, scans and sorts share.
+// What the launchers of reductions, scans, sorts and row-wise ops share.
 
 #include <bit>
 #include <string>
 
 #include "core/ops/reduce.h"
 #include "core/runtime/backend.h"
-#include "cuda/kernels/reduce/reduce_args.h"
+#include "cuda/kernels/reduce/args.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 
@@ -23,12 +24,12 @@ Lines lines_of(Tensor& tensor, int axis, int end = kMaxDims);
 /// Gives the output memory that starts on a pack: the input's, if that can be donated.
 const Tensor& aligned_output(Task& task);
 
-/// The type in kernels/reduce/combine.cuh, such as "Sum<float>". Where the sign changes no bit of a
-/// result of `result_bytes`, signed and unsigned integers share one.
+/// The type in kernels/reduce/operators.cuh, such as "Sum<float>". Where the sign changes no bit of
+/// a result of `result_bytes`, signed and unsigned integers share one.
 std::string combiner(op::Combine combine, Dtype dtype, int64_t result_bytes);
 
-/// Writes the running results of `source`, which has any strides and dtype, to row-major `results`.
-/// They may be the same memory.
-void scan(const Tensor& source, const Tensor& results, const op::ScanParams& params);
+/// A launch with `row_threads` threads along x for each row, and as many rows along y as make
+/// `block_threads`. It uses PDL.
+Launch row_launch(int64_t rows, int64_t row_threads, int64_t block_threads);
 
 }  // namespace brazen::cuda

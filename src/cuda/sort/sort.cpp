@@ -4,10 +4,9 @@
 
 #include <algorithm>
 
-#include "core/ops/reduce_tasks.h"
-#include "cuda/kernels/sort/sort_args.h"
-#include "cuda/launch/launch.h"
+#include "cuda/kernels/sort/args.h"
 #include "cuda/reduce/lines.h"
+#include "cuda/scan/scan.h"
 #include "cuda/sort/argsort.h"
 #include "cuda/tensors.h"
 
@@ -29,12 +28,12 @@ KeyRule rule_for(Dtype dtype) {
   return {dtype == complex64 ? KeyRule::kComplex : KeyRule::kFloat, 0x7f800000};
 }
 
-void sort_by_network(Tensor rows, const Tensor& order) {
-  const NetworkArgs args{lines_of(rows, rows.ndim() - 1), rule_for(rows.dtype),
+void bitonic_sort(Tensor rows, const Tensor& order) {
+  const BitonicArgs args{lines_of(rows, rows.ndim() - 1), rule_for(rows.dtype),
                          order.as<uint32_t>(), bits_for(ceil_div(rows.dim(-1), kSortItems))};
   const int lanes = 1 << args.lane_bits, threads = std::max(lanes, kFewestThreads);
   const int64_t item_bytes = rows.itemsize() <= 2 ? 4 : rows.itemsize() + 4;
-  launch(kernel("sort/network.cuh", "sort_network", word_of(rows.dtype)),
+  launch(kernel("sort/bitonic_sort.cuh", "bitonic_sort", word_of(rows.dtype)),
          {.grid = ceil_div(args.lines.count, threads / lanes),
           .block = threads,
           .shared_bytes = lanes > kWarp ? threads * kSortItems * item_bytes : 0,
@@ -42,7 +41,7 @@ void sort_by_network(Tensor rows, const Tensor& order) {
          args);
 }
 
-void sort_by_radix(const Tensor& rows, const Tensor& order) {
+void radix_sort(const Tensor& rows, const Tensor& order) {
   const Dtype word = word_of(rows.dtype);
   const int64_t length = rows.dim(-1), tiles = ceil_div(length, kSortTile);
   const Tensor counts = empty({rows.size() / length, tiles, kDigits}, uint32);
@@ -61,27 +60,27 @@ void sort_by_radix(const Tensor& rows, const Tensor& order) {
     args.keys = keys.data;
     args.next_keys = next_keys.data;
     args.indices = std::exchange(args.next_indices, (left % 2 == 0 ? order : spare).as<uint32_t>());
-    launch(kernel("sort/radix.cuh", "radix_count", word), {blocks, kSortThreads, 0, true}, args);
+    launch(kernel("sort/radix_sort.cuh", "radix_histogram", word), {blocks, kSortThreads, 0, true},
+           args);
     if (args.is_summed)
       scan(counts, counts, {.combine = op::Combine::sum, .axis = 1, .inclusive = 1});
-    launch(kernel("sort/radix.cuh", "radix_move", word),
+    launch(kernel("sort/radix_sort.cuh", "radix_scatter", word),
            {blocks, kSortThreads, radix_shared_bytes(passes), true}, args);
     keys = std::move(next_keys);
   }
 }
 
 void argsort_kernel(Task& task) {
-  const int axis = op::checked_sort_axis(task);
+  const auto axis = static_cast<int>(task.params<op::ArgSortParams>().axis);
   const Tensor order = argsort_rows(task.input(0).with_axis_last(axis));
   if (axis + 1 == order.ndim()) return task.alias(order);
   copy(order, task.allocate().with_axis_last(axis));
 }
 
 void searchsorted_kernel(Task& task) {
-  op::check_search(task);
   const Tensor sequences = row_major(task.input(0)), values = row_major(task.input(1));
   launch(
-      kernel("sort/search.cuh", "search_sorted", word_of(values.dtype)),
+      kernel("sort/search_sorted.cuh", "search_sorted", word_of(values.dtype)),
       {.grid = ceil_div(values.size(), kFewestThreads), .block = kFewestThreads, .overlaps = true},
       SearchArgs{sequences.data, values.data, task.allocate().as<uint32_t>(),
                  rule_for(values.dtype), values.size(), sequences.dim(-1),
@@ -98,9 +97,9 @@ Tensor argsort_rows(const Tensor& rows) {
   Tensor order = empty(rows.shape, uint32);
   if (order.size() == 0) return order;
   if (rows.dim(-1) <= kSortTile) {
-    sort_by_network(rows, order);
+    bitonic_sort(rows, order);
   } else {
-    sort_by_radix(rows, order);
+    radix_sort(rows, order);
   }
   return order;
 }

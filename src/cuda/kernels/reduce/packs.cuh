@@ -1,90 +1,158 @@
 #pragma once
 
-// Which thread gets which element never depends on alignment, so neither does any rounding.
+// How reductions, scans, sorts and row-wise kernels read and write lines. A thread loads several
+// packs before it uses any, and neighbouring threads take neighbouring packs:
+//
+//   thread    0     1     2    ...    0     1     2    ...
+//   line   [pack][pack][pack]  ... [pack][pack][pack]  ... [pa]
+//          |<------- gap -------->|                           ^ end
+//
+// In the row kernels, the threads along a block's x axis share a row, and y numbers the rows.
 
-#include "cuda/kernels/reduce/reduce_args.h"
-#include "cuda/kernels/types.cuh"
+#include "cuda/kernels/reduce/args.h"
+#include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
 
 template <class T>
 inline constexpr int kPackLength = pack_length(sizeof(T));
-template <class T>
-using PackOf = Pack<T, kPackLength<T>>;
 
-/// A pack as whole registers. As separate elements, it would be taken apart as soon as it was
-/// loaded, which waits for the load.
-template <class T>
-using PackBits = Pack<uint32_t, sizeof(PackOf<T>) / 4>;
+__forceinline__ int64_t row_number() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
-template <class T>
-__forceinline__ bool starts_pack(const T* address) {
-  return reinterpret_cast<uint64_t>(address) % sizeof(PackOf<T>) == 0;
+/// Combines `value(i)` for a power of two of them by halves, so that a sum's error grows with the
+/// logarithm of the count.
+template <int kCount>
+__forceinline__ auto thread_reduce(auto value, auto combine, int first = 0) {
+  if constexpr (kCount == 1) {
+    return value(first);
+  } else {
+    return combine(thread_reduce<kCount / 2>(value, combine, first),
+                   thread_reduce<kCount / 2>(value, combine, first + kCount / 2));
+  }
 }
 
-template <class T>
-__noinline__ PackBits<T> gather_pack(const T* source, int count, T filler) {
-  PackOf<T> pack;
-#pragma unroll
-  for (int i = 0; i < kPackLength<T>; ++i) pack[i] = i < count ? source[i] : filler;
-  return bit_cast<PackBits<T>>(pack);
-}
+/// The positions of a thread's packs in a line.
+struct PackLayout {
+  template <class Index>
+  __forceinline__ PackLayout(Index start, int step, Index end)
+      : first(start), gap(step), left(max(min(end - start, Index{1} << 30), Index{0})) {}
 
-/// See Share. `gap` is a multiple of a pack.
-template <class T, int kPacks, class Count>
-__forceinline__ void load_packs(PackOf<T> (&packs)[kPacks], const T* source, int64_t gap, T filler,
-                                Count count) {
-  const auto is_whole = [&](int p) { return starts_pack(source) && count(p) >= kPackLength<T>; };
-  PackOf<T> padding;
-#pragma unroll
-  for (T& element : padding.items) element = filler;
-  PackBits<T> bits[kPacks];
-#pragma unroll
-  for (int p = 0; p < kPacks; ++p) {
-    bits[p] = bit_cast<PackBits<T>>(padding);
-    if (is_whole(p))
-      bits[p] = load_pack<sizeof(padding) / 4>(reinterpret_cast<const uint32_t*>(source + p * gap));
-  }
-  if (!is_whole(kPacks - 1)) {
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if (count(p) > 0 && !is_whole(p)) bits[p] = gather_pack(source + p * gap, count(p), filler);
-    }
-  }
-#pragma unroll
-  for (int p = 0; p < kPacks; ++p) packs[p] = bit_cast<PackOf<T>>(bits[p]);
-}
+  int64_t at(int p) const { return first + p * gap; }
+  /// The positions from pack p's to the end, as far as that matters. Not positive past the end.
+  int count(int p) const { return left - p * gap; }
 
-/// What a thread loads before it uses any of it: `kPacks` packs, which are whole or one element.
-template <class T, int kPack, int kPacks>
-struct Share {
-  static constexpr int kCount = kPack * kPacks;
-
-  /// Pack p starts at `source + p * gap`, and has `count(p)` neighbours before the filler.
-  template <class Count>
-  __forceinline__ Share(const T* source, int64_t gap, T filler, Count count) {
-    Pack<T, kPack> packs[kPacks];
-    if constexpr (kPack == 1) {
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) packs[p][0] = count(p) > 0 ? source[p * gap] : filler;
-    } else {
-      load_packs(packs, source, gap, filler, count);
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = widen(packs[i / kPack][i % kPack]);
-  }
-
-  Wide<T> values[kCount];
+  int64_t first;
+  int gap, left;
 };
 
-/// `end - first`, as far as it matters to one step of a block.
-__forceinline__ int elements_left(int64_t first, int64_t end) {
-  return max(min(end - first, int64_t{1} << 30), int64_t{0});
+/// A thread's packs, as whole registers. Separate elements would be taken apart as soon as they
+/// were loaded, which waits for the load.
+template <class T, int kPack, int kPacks>
+struct Packs {
+  using Word = decltype(word_of_size<sizeof(T) * kPack>());
+
+  void load(int p, const T* source) { words[p] = *reinterpret_cast<const Word*>(source); }
+
+  /// Loads the packs that are not past the end. They are whole and aligned, and positions lie
+  /// `stride` elements apart.
+  __forceinline__ Packs& load(const T* line, auto stride, PackLayout layout) {
+    line += layout.first * stride;
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (layout.count(p) > 0) load(p, line + p * layout.gap * stride);
+    }
+    return *this;
+  }
+
+  /// Loads packs that lie `step` elements apart and have `count(p)` each, and pads them. Alignment
+  /// does not change which thread gets which element, and so changes no rounding.
+  __forceinline__ void load_ragged(const T* source, int64_t step, T filler, auto count) {
+    const bool is_direct = kPack == 1 || is_aligned<sizeof(Word)>(source);
+    const auto is_whole = [=](int p) { return is_direct && count(p) >= kPack; };
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      words[p] = gather(source, 0, filler);
+      if (is_whole(p)) load(p, source + p * step);
+    }
+    if (is_whole(kPacks - 1)) return;
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (kPack > 1 && count(p) > 0 && !is_whole(p))
+        words[p] = gather_apart(source + p * step, count(p), filler);
+    }
+  }
+
+  Pack<T, kPack> operator[](int p) const { return bit_cast<Pack<T, kPack>>(words[p]); }
+  auto widened() const { return widen_pack<Wide<T>>(bit_cast<Pack<T, kPack * kPacks>>(words)); }
+
+  __forceinline__ static Word gather(const T* source, int count, T filler) {
+    Pack<T, kPack> pack;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) pack[i] = i < count ? source[i] : filler;
+    return bit_cast<Word>(pack);
+  }
+  // Too long to repeat for every pack.
+  __noinline__ static Word gather_apart(const T* source, int count, T filler) {
+    return gather(source, count, filler);
+  }
+
+  Word words[kPacks];
+};
+
+/// Packs that lie along a row, which is dense unless a pack is one element.
+template <int kPack, int kPacks, class T>
+__forceinline__ auto load_packs(const T* row, int64_t stride, PackLayout layout, T filler) {
+  if constexpr (kPack > 1) stride = 1;
+  Packs<T, kPack, kPacks> packs;
+  packs.load_ragged(row + layout.first * stride, layout.gap * stride, filler,
+                    [=](int p) { return layout.count(p); });
+  return packs;
 }
 
-template <class T>
-__forceinline__ const T* start_of(const Lines& lines, int64_t line) {
-  return static_cast<const T*>(lines.data) + lines.starts.offset(line, lines.steps);
+/// Stores `value(i)`, counted through all the packs, where packs are whole and aligned.
+template <int kPack, int kPacks, class T>
+__forceinline__ void store_packs(T* row, PackLayout layout, auto value) {
+#pragma unroll
+  for (int p = 0; p < kPacks; ++p) {
+    Pack<Wide<T>, kPack> pack;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) pack[i] = value(p * kPack + i);
+    if (layout.count(p) > 0) store_pack(row + layout.at(p), narrow_pack<T>(pack));
+  }
+}
+
+/// Stores at most `count` elements, at any alignment.
+template <class T, int kCount>
+__forceinline__ void store_ragged(T* destination, const Pack<T, kCount>& pack, int count) {
+  if (count >= kCount && is_aligned<alignof(Pack<T, kCount>)>(destination))
+    return store_pack(destination, pack);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (i < count) destination[i] = pack[i];
+  }
+}
+
+/// Calls `visitor(packs, layout)` until a row's threads have been through positions [begin, end).
+template <int kPack, int kPacks, class T>
+__forceinline__ void stream_row(const T* row, int64_t stride, int64_t begin, int64_t end, T filler,
+                                auto visitor) {
+  const int gap = blockDim.x * kPack;
+#pragma unroll 1
+  for (int64_t first = begin + threadIdx.x * kPack; first < end; first += gap * kPacks) {
+    const PackLayout layout(first, gap, end);
+    visitor(load_packs<kPack, kPacks>(row, stride, layout, filler), layout);
+  }
+}
+
+/// The same for a dense row that may start anywhere, at full speed: the elements before its first
+/// aligned pack come apart. So which thread gets which does depend on the address.
+template <int kPacks, class T>
+__forceinline__ void stream_peeled_row(const T* row, int64_t length, T filler, auto visitor) {
+  const int64_t unaligned = -reinterpret_cast<uintptr_t>(row) % kPackBytes / sizeof(T);
+#pragma unroll 1
+  for (int64_t begin = 0, end = min(unaligned, length); begin < length; begin = end, end = length) {
+    stream_row<kPackLength<T>, kPacks>(row, 1, begin, end, filler, visitor);
+  }
 }
 
 }  // namespace brazen::cuda

@@ -1,119 +1,114 @@
 #pragma once
 
-// Folds one axis. Where lines are cut into pieces, the last block to finish one combines them all,
-// in an order that does not depend on which block that is.
+// Reduces one axis. Too few lines to fill the GPU are split among blocks, as in split-K.
 
-#include "cuda/kernels/reduce/folds.cuh"
-#include "cuda/kernels/reduce/packs.cuh"
+#include "cuda/kernels/reduce/reducers.cuh"
 #include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
 
-/// The pieces of `width` results lie side by side. Each thread combines some of one result's.
-template <class Fold, class State>
-__forceinline__ State combine_pieces(const State* partials, int width) {
+/// Publishes the block's `width` states, which its first threads hold. If it is the last split,
+/// leaves in each thread a part of result `threadIdx.x % width`, for the block to reduce again.
+template <class Reducer, class State>
+__forceinline__ bool collect_splits(const ReduceArgs& args, State& state, int width) {
   static_assert(sizeof(State) <= kMaxStateBytes);
-  State state = Fold::identity();
+  State* partials = static_cast<State*>(args.partials) + int64_t{blockIdx.x} * gridDim.y * width;
+  if (threadIdx.x < width) partials[blockIdx.y * width + threadIdx.x] = state;
+  if (!is_last_split(blockIdx.x, gridDim.y)) return false;
+  state = Reducer::identity();
 #pragma unroll 4
-  for (int i = threadIdx.x; i < gridDim.y * width; i += kFoldThreads) {
-    state = Fold::combine(state, partials[i]);
-  }
-  return state;
+  for (int i = threadIdx.x; i < gridDim.y * width; i += kReduceThreads)
+    state = Reducer{}(state, partials[i]);
+  return true;
 }
 
-/// Packs lie along the lines. A line that is cut has a whole block for each piece.
-template <class Fold, int kPack, int kPacks>
-__global__ __launch_bounds__(kFoldThreads) void fold_rows(const __grid_constant__ FoldArgs args) {
-  using T = typename Fold::Element;
-  using State = typename Fold::State;
-  const int lanes = 1 << args.lane_bits, lane = threadIdx.x & (lanes - 1), gap = lanes * kPack;
-  const int64_t row = thread_number() >> args.lane_bits;
+/// Packs lie along the lines. A line that is split has a whole block for each split.
+template <class Reducer, int kPack, int kPacks>
+__global__ __launch_bounds__(kReduceThreads) void reduce_rows(
+    const __grid_constant__ ReduceArgs args) {
+  const int64_t row = row_number(), begin = blockIdx.y * args.split_length;
   const bool exists = row < args.lines.count;
-  const T* line = start_of<T>(args.lines, row);
-  const int64_t begin = blockIdx.y * args.piece, stride = kPack > 1 ? 1 : args.lines.stride;
-  const int64_t end = exists ? min(begin + args.piece, args.lines.length) : 0;
+  const int64_t end = exists ? min(begin + args.split_length, args.lines.length) : 0;
+  const auto* line = args.lines.start<ElementOf<Reducer>>(row);
   await_inputs();
 
-  State state = Fold::identity();
-#pragma unroll 1
-  for (int64_t first = begin + lane * kPack; first < end; first += gap * kPacks) {
-    const int left = elements_left(first, end);
-    const Share<T, kPack, kPacks> share(line + first * stride, gap * stride, Fold::neutral(),
-                                        [=](int p) { return left - p * gap; });
-    state = Fold::absorb(state, share.values,
-                         [=](int i) -> uint32_t { return first + i / kPack * gap + i % kPack; });
-  }
-  state = combine_threads<Fold>(state, lanes);
+  auto state = Reducer::identity();
+  const auto absorb = [&](const auto& packs, PackLayout layout) {
+    auto values = packs.widened();
+    Reducer::template absorb<kPack * kPacks>(
+        state, [&](int i) -> auto& { return values[i]; },
+        [&](int i) -> uint32_t { return layout.at(i / kPack) + i % kPack; });
+  };
+  stream_row<kPack, kPacks>(line, args.lines.stride, begin, end, Reducer::neutral(), absorb);
+  state = block_reduce(state, Reducer::identity(), Reducer{});
   if (gridDim.y > 1) {
-    State* partials = static_cast<State*>(args.partials) + row * gridDim.y;
-    if (lane == 0) partials[blockIdx.y] = state;
-    if (!is_last_split(blockIdx.x, gridDim.y)) return;
-    state = combine_threads<Fold>(combine_pieces<Fold>(partials, 1), lanes);
+    if (!collect_splits<Reducer>(args, state, 1)) return;
+    state = block_reduce(state, Reducer::identity(), Reducer{});
   }
-  if (lane == 0 && exists) Fold::store(args, row, state);
+  if (threadIdx.x == 0 && exists) Reducer::store(args, row, state);
 }
 
-/// Folds `count` states in shared memory, as rows of `width`, into the first row.
-template <class Fold, class State>
-__forceinline__ void fold_shared(State* states, int count, int width) {
+/// Reduces `count` states in shared memory, as rows of `width`, into the first row.
+template <class Reducer, class State>
+__forceinline__ void reduce_shared(State* states, int count, int width) {
   __syncthreads();
 #pragma unroll 1
   for (int half = count / 2; half >= width; half /= 2) {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < half; i += kFoldThreads) {
-      states[i] = Fold::combine(states[i], states[i + half]);
-    }
+    for (int i = threadIdx.x; i < half; i += kReduceThreads)
+      states[i] = Reducer{}(states[i], states[i + half]);
     __syncthreads();
   }
 }
 
 /// Packs lie across the lines, and divide a row. The matrices' columns stand side by side, and a
-/// block takes a tile of them. One that is cut has no more columns than a block has threads.
-template <class Fold, int kPack, int kPacks>
-__global__ __launch_bounds__(kFoldThreads) void fold_columns(
-    const __grid_constant__ FoldArgs args) {
-  using T = typename Fold::Element;
-  using State = typename Fold::State;
-  __shared__ Pack<State, kPack> of_thread[kFoldThreads];
-  const int width = kPack << args.lane_bits, depth = kFoldThreads >> args.lane_bits;
+/// block takes a tile of them. One that is split has no more columns than a block has threads.
+template <class Reducer, int kPack, int kPacks>
+__global__ __launch_bounds__(kReduceThreads) void reduce_columns(
+    const __grid_constant__ ReduceArgs args) {
+  using T = ElementOf<Reducer>;
+  using State = typename Reducer::State;
+  __shared__ Pack<State, kPack> of_thread[kReduceThreads];
+  const int width = kPack << args.lane_bits, depth = kReduceThreads >> args.lane_bits;
   const int64_t first_pack = int64_t{blockIdx.x} << args.lane_bits;
   int64_t matrix = first_pack + (threadIdx.x & (width / kPack - 1));
   const int64_t column = args.row_packs.split(matrix) * kPack;
-  const T* top = start_of<T>(args.lines, matrix) + column * args.column_stride;
-  const int64_t begin = blockIdx.y * args.piece, stride = args.lines.stride;
-  const int64_t end = matrix < args.lines.count ? min(begin + args.piece, args.lines.length) : 0;
+  const T* top = args.lines.start<T>(matrix) + column * args.column_stride;
+  const int64_t begin = blockIdx.y * args.split_length, stride = args.lines.stride;
+  const int64_t end =
+      matrix < args.lines.count ? min(begin + args.split_length, args.lines.length) : 0;
   await_inputs();
 
   Pack<State, kPack> own;
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) own[i] = Fold::identity();
+  for (int i = 0; i < kPack; ++i) own[i] = Reducer::identity();
 #pragma unroll 1
   for (int64_t row = begin + (threadIdx.x >> args.lane_bits); row < end; row += depth * kPacks) {
-    const int left = elements_left(row, end);
-    const Share<T, kPack, kPacks> share(top + row * stride, depth * stride, Fold::neutral(),
-                                        [=](int p) { return p * depth < left ? kPack : 0; });
+    const PackLayout rows(row, depth, end);
+    Packs<T, kPack, kPacks> packs;
+    packs.load_ragged(top + row * stride, depth * stride, Reducer::neutral(),
+                      [=](int p) { return rows.count(p) > 0 ? kPack : 0; });
+    auto values = packs.widened();
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      Wide<T> values[kPacks];
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) values[p] = share.values[p * kPack + i];
-      own[i] = Fold::absorb(own[i], values, [=](int p) -> uint32_t { return row + p * depth; });
+      Reducer::template absorb<kPacks>(
+          own[i], [&](int p) -> auto& { return values[p * kPack + i]; },
+          [&](int p) -> uint32_t { return rows.at(p); });
     }
   }
   of_thread[threadIdx.x] = own;
   State* states = reinterpret_cast<State*>(of_thread);
-  fold_shared<Fold>(states, kFoldThreads * kPack, width);
+  reduce_shared<Reducer>(states, kReduceThreads * kPack, width);
   if (gridDim.y > 1) {
-    State* partials = static_cast<State*>(args.partials) + int64_t{blockIdx.x} * gridDim.y * width;
-    if (threadIdx.x < width) partials[blockIdx.y * width + threadIdx.x] = states[threadIdx.x];
-    if (!is_last_split(blockIdx.x, gridDim.y)) return;
-    states[threadIdx.x] = combine_pieces<Fold>(partials, width);
-    fold_shared<Fold>(states, kFoldThreads, width);
+    State state = states[threadIdx.x];
+    if (!collect_splits<Reducer>(args, state, width)) return;
+    states[threadIdx.x] = state;
+    reduce_shared<Reducer>(states, kReduceThreads, width);
   }
 #pragma unroll 1
-  for (int i = threadIdx.x; i < width; i += kFoldThreads) {
+  for (int i = threadIdx.x; i < width; i += kReduceThreads) {
     const int64_t at = first_pack * kPack + i;
-    if (at < args.lines.count * args.row_packs.divisor * kPack) Fold::store(args, at, states[i]);
+    if (at < args.lines.count * args.row_packs.divisor * kPack) Reducer::store(args, at, states[i]);
   }
 }
 

@@ -41,24 +41,6 @@ __forceinline__ int count_lanes(int32_t* counters, int expert) {
   return shuffle_from(rank, head) + lane - head;
 }
 
-/// The sum of the values of the threads before this one. Adds all of them to `total`.
-__forceinline__ uint64_t sum_before(uint64_t value, uint64_t& total) {
-  __shared__ uint64_t of_warp[kWarp];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  uint64_t sum = value;
-  for (int lanes = 1; lanes < kWarp; lanes *= 2) {
-    const uint64_t before = shuffle_up(sum, lanes);
-    if (lane >= lanes) sum += before;
-  }
-  if (lane == kWarp - 1) of_warp[warp] = sum;
-  __syncthreads();
-  const uint64_t other = of_warp[lane];
-  __syncthreads();
-  sum += total + warp_sum(lane < warp ? other : 0) - value;
-  total += warp_sum(other);
-  return sum;
-}
-
 __global__ void __launch_bounds__(kExpertSortThreads)
     sort_by_expert(const __grid_constant__ ExpertSortArgs args) {
   __shared__ int32_t nearby[kSharedCounters];
@@ -88,7 +70,8 @@ __global__ void __launch_bounds__(kExpertSortThreads)
     const int count = exists ? counters[expert] : 0;
     const int64_t tokens = count * routing.rows,
                   tiles = (tokens + args.tile_tokens - 1) / args.tile_tokens;
-    const uint64_t before = sum_before(tiles << 32 | count, total);
+    const uint64_t both = tiles << 32 | count, before = total + block_exclusive_sum(both);
+    total += block_sum(both);
     const auto first = static_cast<int32_t>(before);
     if (exists) counters[expert] = first;
     for (int64_t i = 0; i < tiles; ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/kernels/sort/sort_args.h"
-#include "cuda/kernels/threads.cuh"
+#include "cuda/kernels/reduce/packs.cuh"
+#include "cuda/kernels/sort/args.h"
 
 namespace brazen::cuda {
 
@@ -30,6 +30,20 @@ __forceinline__ Key key_of(Key bits, const KeyRule& rule) {
     }
   }
   return float_key<Key>(bits, rule.bits);
+}
+
+/// The keys of a thread's items, and the last key for those past the end.
+template <class Key>
+__forceinline__ Pack<Key, kSortItems> load_keys(const Key* line, int64_t stride, PackLayout layout,
+                                                const KeyRule& rule, bool are_keys = false) {
+  auto keys =
+      bit_cast<Pack<Key, kSortItems>>(Packs<Key, 1, kSortItems>{}.load(line, stride, layout));
+#pragma unroll
+  for (int i = 0; i < kSortItems; ++i) {
+    if (!are_keys) keys[i] = key_of(keys[i], rule);
+    if (layout.count(i) <= 0) keys[i] = kLastKey<Key>;
+  }
+  return keys;
 }
 
 }  // namespace brazen::cuda

@@ -1,0 +1,130 @@
+#include "cuda/attention/heuristics.h"
+
+#include <algorithm>
+
+#include "cuda/launch/launch.h"
+
+namespace brazen::cuda {
+namespace {
+
+/// Kernels count positions in 32 bits.
+constexpr int64_t kMaxCount = int64_t{1} << 29;
+
+bool is_countable(const AttentionShape& shape) {
+  return std::max({shape.pairs, shape.rows, shape.keys}) <= kMaxCount &&
+         std::max(shape.key_width, shape.value_width) <= kMaxSliceWidth * kMaxGridHeight;
+}
+
+MmaKind warp_kind(Dtype dtype) {
+  return dtype == float16 || (dtype == bfloat16 && gpu().architecture >= 80) ? kMma : kSimt;
+}
+
+struct RowBytes {
+  RowBytes(const AttentionShape& shape, const AttentionPlan& plan)
+      : key(tile_row_bytes(plan.kind, plan.key_width * size_of(shape.dtype))),
+        both(key + tile_row_bytes(plan.kind, plan.value_width * size_of(shape.dtype))) {}
+
+  int64_t key, both;
+};
+
+struct TileChoice {
+  MmaKind kind;
+  int64_t warps, step, stages = 2;
+};
+
+/// The forward pass needs only a slice of the values.
+AttentionPlan plan_for(const AttentionShape& shape, TileChoice choice, bool is_backward = false) {
+  const auto padded = [=](int64_t width) {
+    if (is_backward && width > kMaxSliceWidth) return round_up(width, kMaxSliceWidth);
+    return round_up(width, choice.kind == kWgmma ? 64 : 32);
+  };
+  const int64_t values =
+      is_backward ? shape.value_width : std::min<int64_t>(shape.value_width, kMaxSliceWidth);
+  return {choice.kind,  padded(shape.key_width), padded(values), choice.warps, choice.step,
+          choice.stages};
+}
+
+/// From the fastest to the smallest. Three stages mean two warpgroups that take turns.
+// clang-format off
+constexpr TileChoice kTileChoices[] = {
+    {kWgmma, 8, 128, 3}, {kWgmma, 8, 128}, {kWgmma, 8, 64, 3}, {kWgmma, 8, 64}, {kWgmma, 4, 64},
+    {kMma, 8, 64}, {kMma, 8, 32}, {kMma, 4, 32}, {kMma, 2, 16}, {kMma, 1, 16},
+    {kSimt, 8, 32}, {kSimt, 4, 16}, {kSimt, 2, 8}, {kSimt, 1, 8}};
+// clang-format on
+
+/// The first choice that the GPU can run, and that fits its shared memory.
+std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_backward,
+                                           int64_t longest_step) {
+  if (!is_countable(shape)) return std::nullopt;
+  const MmaKind kind = warp_kind(shape.dtype);
+  // `wgmma` pads heads to 64, which would more than undo its gain on the narrowest.
+  const bool has_wgmma =
+      kind == kMma && gpu().architecture == 90 && std::max(shape.key_width, shape.value_width) > 32;
+  for (const TileChoice& choice : kTileChoices) {
+    if (choice.kind != kind && !(choice.kind == kWgmma && has_wgmma)) continue;
+    if (choice.step > longest_step) continue;
+    AttentionPlan plan = plan_for(shape, choice, is_backward);
+    const RowBytes row(shape, plan);
+    const int64_t kept = is_backward ? row.both : row.key;
+    const int64_t staged = row.both + (is_backward ? int64_t{sizeof(QueryStatistics)} : 0);
+    plan.shared_bytes = plan.warps * kWarpRows * kept + plan.stages * plan.step * staged;
+    if (plan.shared_bytes <= gpu().shared_bytes) return plan;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
+  // One block merges the splits, so more would cost it more than they save.
+  constexpr int64_t kMaxSplits = 32;
+  const int64_t processors = gpu().processors;
+  const int64_t step = shape.dtype != float32 ? 16 : 8;
+  AttentionPlan plan = plan_for(shape, {warp_kind(shape.dtype), kMaxDecodeWarps, step});
+  const int64_t blocks =
+      shape.pairs * ceil_div(shape.rows, kWarpRows) * ceil_div(shape.value_width, plan.value_width);
+  // Each tile of rows reads the keys again, which pays only if the GPU would otherwise be idle.
+  const bool is_few =
+      shape.rows <= kWarpRows || (blocks <= processors / 2 && shape.seen_keys >= 4 * shape.rows);
+  if (!is_few || !is_countable(shape)) return std::nullopt;
+
+  const RowBytes row_bytes(shape, plan);
+  const int64_t kept = kWarpRows * row_bytes.key, each = plan.stages * plan.step * row_bytes.both;
+  const int64_t fitting = (gpu().shared_bytes - kept) / each;
+  if (fitting < 1) return std::nullopt;
+  const int64_t longest = kMaxDecodeWarps * plan.step;
+  // Merging splits takes as long as two rounds of steps.
+  const bool is_split = shape.seen_keys > 2 * longest && blocks <= kMaxSplitTiles;
+  const int64_t splits = is_split ? std::clamp<int64_t>(processors / blocks, 1, kMaxSplits) : 1;
+  // Blocks of half the size spread a single round over more multiprocessors.
+  const bool is_halved = 2 * shape.seen_keys <= splits * longest;
+  plan.warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));
+  plan.shared_bytes = kept + plan.warps * each;
+  const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, plan.warps * step));
+  const int64_t rounds_each = ceil_div(rounds, splits);
+  plan.splits = ceil_div(rounds, rounds_each);
+  plan.split_keys = rounds_each * plan.warps * step;
+  return plan;
+}
+
+std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape) {
+  // Wider values leave no registers for the long step, and narrower ones room for two blocks.
+  const bool takes_long_steps = shape.value_width > 64 && shape.value_width <= 128;
+  return largest_tiles(shape, false, takes_long_steps ? 128 : 64);
+}
+
+std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape) {
+  return largest_tiles(shape, true, 64);
+}
+
+int64_t section_pairs(const AttentionShape& shape, int64_t tiles, int64_t streamed) {
+  const int64_t bytes = streamed * (shape.key_width + shape.value_width) * size_of(shape.dtype);
+  const int64_t most = std::max<int64_t>(1, gpu().cache_bytes / 2 / std::max<int64_t>(bytes, 1));
+  // With few tiles, the heavy ones of later sections would start too late.
+  const int64_t least = ceil_div(2 * gpu().processors, std::max<int64_t>(tiles, 1));
+  int64_t sections = std::max<int64_t>(1, shape.pairs / std::max(most, least));
+  while (shape.pairs % sections != 0) --sections;
+  return shape.pairs / sections;
+}
+
+}  // namespace brazen::cuda

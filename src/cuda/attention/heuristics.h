@@ -1,0 +1,39 @@
+#pragma once
+
+// The choice of attention's tiles, which depends only on sizes and on the GPU's limits.
+
+#include <optional>
+
+#include "core/runtime/backend.h"
+#include "cuda/kernels/attention/args.h"
+
+namespace brazen::cuda {
+
+struct AttentionShape {
+  explicit AttentionShape(const Task& task);
+
+  Dtype dtype;
+  std::optional<Dtype> mask;
+  int64_t pairs, rows, keys;
+  int64_t seen_keys;  ///< The most that kWarpRows rows see between them.
+  int64_t key_width, value_width;
+};
+
+/// The arguments of AttentionTraits (kernels/attention/block.cuh), and what else a launch needs.
+struct AttentionPlan {
+  MmaKind kind;
+  int64_t key_width, value_width, warps, step, stages;
+  int64_t shared_bytes;
+  int64_t splits = 1, split_keys = 0;
+};
+
+// Each gives nothing if its kernel does not suit the shape.
+std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape);
+std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape);
+std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape);
+
+/// The pairs in a section (see AttentionArgs), if each has `tiles` blocks that read `streamed`
+/// rows.
+int64_t section_pairs(const AttentionShape& shape, int64_t tiles, int64_t streamed);
+
+}  // namespace brazen::cuda

@@ -1,0 +1,159 @@
+#pragma once
+
+// Flash decoding, for few queries, at the speed of memory: split-K over the keys of a tile of rows.
+// They are split among blocks, and each block's among its warps, a step at a time:
+//
+//   keys   |w0|w1|w2|w3|w0|w1|w2|w3|w0|w1|w2|w3|w0|w1|w2|w3|
+//          |<----- block z = 0 --->|<----- block z = 1 --->|
+
+#include "cuda/kernels/attention/mainloop.cuh"
+#include "cuda/kernels/scheduler/tiles.cuh"
+
+namespace brazen::cuda {
+
+/// One row's result over some of its keys, not yet normalized.
+template <int kWidth>
+struct PartialRow {
+  Pack<float, 4> sums[kWidth / 4];
+  OnlineSoftmax softmax;
+};
+
+/// Merges four columns of `count` rows that lie `stride` bytes apart, with kAtOnce loads in flight.
+template <int kAtOnce, class Row>
+__forceinline__ PartialRow<4> merge_partials(const Row* rows, int stride, int count, int column,
+                                             FastExp exp) {
+  PartialRow<4> all{{}, OnlineSoftmax::empty()};
+#pragma unroll 1
+  for (auto* first = reinterpret_cast<const char*>(rows); count > 0;
+       count -= kAtOnce, first += kAtOnce * stride) {
+    PartialRow<4> parts[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const Row& from = *reinterpret_cast<const Row*>(first + min(i, count - 1) * stride);
+      parts[i] = {{load_pack<4>(from.sums[column / 4].items)}, from.softmax};
+    }
+    const float max = thread_reduce<kAtOnce>([&](int i) { return parts[i].softmax.max; }, Fmax{});
+    const float kept = all.softmax.raise(fmaxf(all.softmax.max, max), exp);
+#pragma unroll
+    for (float& sum : all.sums[0].items) sum *= kept;
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const float factor = i < count ? exp(parts[i].softmax.max - all.softmax.max) : 0;
+      all.softmax.sum += parts[i].softmax.sum * factor;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) all.sums[0][j] += parts[i].sums[0][j] * factor;
+    }
+  }
+  return all;
+}
+
+/// The traits are one warp's. Each warp has two stages of shared memory to itself.
+template <class T, class Mask, int kKind, int kKeyWidth, int kWidth, int kStep>
+__global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
+    const __grid_constant__ AttentionArgs args) {
+  using Traits = AttentionTraits<T, Mask, kKind, kKeyWidth, kWidth, 1, kStep, 2>;
+  using Mma = typename Traits::Mma;
+  using Tiles = SharedTiles<Traits>;
+  using Partial = PartialRow<kWidth>;
+  constexpr int kWarpBytes = 2 * (decltype(Tiles::b0)::kBytes + decltype(Tiles::b1)::kBytes);
+  static_assert(sizeof(Partial) == 4 * (kWidth + kPartialExtra));
+  static_assert(kWarpRows * sizeof(Partial) <= kWarpBytes);
+
+  QueryBlock<Traits> block(args);
+  const int warp = warp_in_block(), warps = blockDim.x / kWarp, stride = warps * kStep;
+  const Tiles tiles{warp * kWarpBytes};
+  const auto cache = block.key_values(blockIdx.y * kWidth);
+  const int rows = min(kWarpRows, args.rows - block.first);
+  const int begin = block.span.begin + blockIdx.z * args.split_keys;
+  const int first = begin + warp * kStep, end = min(block.span.end, begin + args.split_keys);
+
+  // Prologue. The kernels before this one leave the memory idle.
+  const int lane = threadIdx.x % kWarp, early = first + lane / kStep * stride + lane % kStep;
+  if (early < end) {
+    cache.keys.template prefetch<kKeyWidth>(early);
+    cache.values.template prefetch<kWidth>(early);
+  }
+  await_inputs();
+  // Rows past the last are left as they are: nothing that comes of them is kept.
+  constexpr int kPack = kPackLength<T>, kChunks = kKeyWidth / kPack;
+#pragma unroll 1
+  for (int at = threadIdx.x; at < rows * kChunks; at += blockDim.x) {
+    const int row = at / kChunks, chunk = at % kChunks;
+    const T* query = block.query_at(block.first + row).template row_of<T>(args.q);
+    cp_async(tiles.a0.data + tiles.a0.offset(row, chunk), query + chunk * kPack,
+             chunk * kPack < args.key_width);
+  }
+  int copied = first;
+  const auto copy = [&](int stage) {
+    if (copied >= end) return;
+    cache.keys.load(tiles.b0[stage], copied, end);
+    cache.values.load(tiles.b1[stage], copied, end);
+    copied += stride;
+  };
+  Multistage<2> pipeline;
+  pipeline.prime(copy, 0);
+  int stage = pipeline.take(0);
+  __syncthreads();
+
+  // Main loop: each warp on its own.
+  Fragment<kWidth> sums = {};
+#pragma unroll 1
+  for (int key = first; key < end; key += stride) {
+    Fragment<kStep> scores;
+    Mma::qk(scores, tiles.a0, 0, tiles.b0[stage]);
+    scale_rows(sums, block.softmax_step(scores, key));
+    Mma::pv(sums, Mma::operand(scores), tiles.b1[stage]);
+    __syncwarp();
+    pipeline.fill(copy);
+    stage = pipeline.take(0);
+    __syncwarp();
+  }
+
+  // Merge the warps, each of which leaves its rows where its stages were.
+  const auto of_warp = [](int w) {
+    return reinterpret_cast<Partial*>(Tiles{w * kWarpBytes}.b0.data);
+  };
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const OnlineSoftmax softmax = block.softmax_of(r);
+    if (lane_row(r) >= rows) continue;
+    Partial& own = of_warp(warp)[lane_row(r)];
+    store_row(reinterpret_cast<float*>(own.sums), 0, kWidth, sums, r, 1);
+    if (lane_column() == 0) own.softmax = softmax;
+  }
+  __syncthreads();
+  const auto for_each_pack = [&](auto visitor) {
+#pragma unroll 1
+    for (int at = threadIdx.x * 4; at < rows * kWidth; at += blockDim.x * 4) {
+      if (at % kWidth < cache.values.width) visitor(at / kWidth, at % kWidth);
+    }
+  };
+  const auto store_output = [&](PartialRow<4> result, int row, int column) {
+    const Query query = block.query_at(block.first + row);
+    const float factor = block.normalizer(result.softmax, query.head);
+#pragma unroll
+    for (float& sum : result.sums[0].items) sum *= factor;
+    store_pack(query.row_of<T>(args.out) + blockIdx.y * kWidth + column,
+               narrow_pack<T>(result.sums[0]));
+  };
+  const int tile = blockIdx.x * gridDim.y + blockIdx.y, split_rows = min(kWarpRows, args.rows);
+  Partial* of_splits = reinterpret_cast<Partial*>(args.partials) + tile * gridDim.z * split_rows;
+  for_each_pack([&](int row, int column) {
+    const PartialRow<4> result =
+        merge_partials<kMaxDecodeWarps>(of_warp(0) + row, kWarpBytes, warps, column, block.exp);
+    if (gridDim.z == 1) return store_output(result, row, column);
+    Partial& own = of_splits[blockIdx.z * split_rows + row];
+    store_pack(own.sums[column / 4].items, result.sums[0]);
+    if (column == 0) own.softmax = result.softmax;
+  });
+
+  // The last block to finish merges the splits.
+  if (gridDim.z == 1 || !is_last_split(tile, gridDim.z)) return;
+  for_each_pack([&](int row, int column) {
+    const int bytes = split_rows * sizeof(Partial);
+    store_output(merge_partials<16>(of_splits + row, bytes, gridDim.z, column, block.exp), row,
+                 column);
+  });
+}
+
+}  // namespace brazen::cuda

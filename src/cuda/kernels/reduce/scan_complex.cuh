@@ -1,9 +1,0 @@
-#pragma once
-
-// The scans, with the logarithm and exponential of complex numbers, which are slow to compile.
-
-// clang-format off
-#include "cuda/kernels/complex_math.cuh"
-#include "cuda/kernels/reduce/scan_columns.cuh"
-#include "cuda/kernels/reduce/scan_rows.cuh"
-// clang-format on

@@ -1,0 +1,19 @@
+"""Attention and RoPE."""
+
+ALL = (75, 80, 90)
+INSTANCES = [
+    ("attention/rope.cuh", "rope<float, 4>", ALL),
+    ("attention/mask_spans.cuh", "find_mask_spans<Bool>", ALL),
+    ("attention/flash_decoding.cuh", "flash_decoding<Half, NoMask, kMma, 64, 64, 16>", ALL),
+]
+
+for traits, targets in (
+    ("AttentionTraits<BFloat, BFloat, kSimt, 32, 32, 4, 16, 2>", (75,)),
+    ("AttentionTraits<Half, Bool, kMma, 32, 64, 4, 16, 2>", (75, 80)),
+    ("AttentionTraits<BFloat, NoMask, kWgmma, 128, 128, 8, 64, 3>", (90,)),
+):
+    INSTANCES += [
+        ("attention/flash_attention.cuh", f"flash_attention<{traits}>", targets),
+        ("attention/flash_backward.cuh", f"flash_backward_dq<{traits}>", targets),
+        ("attention/flash_backward.cuh", f"flash_backward_dkdv<{traits}, true, true>", targets),
+    ]
