@@ -1,4 +1,9 @@
-# The levels that src/cpu/simd is compiled for.
+# The levels that src/cpu/simd is compiled for. src/cpu/isa.cpp says what each extends. A level has:
+#
+#   _lanes    the floats in a vector
+#   _flags    the compiler's options
+#   _macros   the features that kernels can test for, if any
+#   _folders  those of src/cpu/simd that it compiles, if not all. It inherits the other kernels
 
 set(portable_lanes 4)
 set(portable_flags -O3)
@@ -6,9 +11,11 @@ set(avx2_lanes 8)
 set(avx2_features -mavx2 -mfma -mf16c -mbmi2)
 set(avx2_flags -O3 ${avx2_features} -mtune=skylake)
 set(avx512_lanes 16)
+set(avx512_macros BRAZEN_VNNI)
 set(avx512_flags -O3 ${avx2_features} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
   -mtune=icelake-server -mprefer-vector-width=512)
 set(neon_lanes 4)
+set(neon_macros BRAZEN_NEON)
 set(neon_flags -O3 -march=armv8.2-a+dotprod)
 
 set(native_instruction_sets "")
@@ -28,12 +35,15 @@ endforeach()
 
 # Compiles level `name` as an object library, with the flags that follow.
 function(add_instruction_set target name)
-  add_library(${target} OBJECT ${simd_sources})
-  target_link_libraries(${target} PRIVATE brazen_options)
-  target_compile_definitions(${target} PRIVATE BRAZEN_ISA=${name} BRAZEN_LANES=${${name}_lanes})
-  if(name STREQUAL neon)
-    target_compile_definitions(${target} PRIVATE BRAZEN_NEON)
+  set(sources ${simd_sources})
+  if(${name}_folders)
+    list(JOIN ${name}_folders "|" folders)
+    list(FILTER sources INCLUDE REGEX "/simd/(level[.]cpp|(${folders})/)")
   endif()
+  add_library(${target} OBJECT ${sources})
+  target_link_libraries(${target} PRIVATE brazen_options)
+  target_compile_definitions(${target} PRIVATE BRAZEN_ISA=${name} BRAZEN_LANES=${${name}_lanes}
+    ${${name}_macros})
   # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
   target_compile_options(${target} PRIVATE -fno-trapping-math ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)

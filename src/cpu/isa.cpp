@@ -15,28 +15,63 @@
 namespace brazen::cpu {
 namespace {
 
-constexpr Isa kAll[] = {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon};
+#ifdef __x86_64__
+// This also checks that the system saves the wider registers.
+#define BRAZEN_X86_HAS(feature) (__builtin_cpu_init(), __builtin_cpu_supports(feature))
+#else
+#define BRAZEN_X86_HAS(feature) false
+#endif
+
+/// Clang 14 has no name for F16C.
+bool has_f16c() {
+#ifdef __x86_64__
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+#else
+  return false;
+#endif
+}
+
+bool has_arm_dot_products() {
+#ifdef __aarch64__
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+struct Level {
+  Isa isa;
+  std::string_view name;
+  Isa base;
+  bool (*has_features)();  ///< Those that it adds to its base's.
+};
+
+constexpr Level kLevels[] = {
+    // The compiler's baseline, with 128-bit vectors.
+    {Isa::portable, "portable", Isa::portable, [] { return true; }},
+    {Isa::avx2, "avx2", Isa::portable,
+     [] {
+       return BRAZEN_X86_HAS("avx2") && BRAZEN_X86_HAS("fma") && BRAZEN_X86_HAS("bmi2") &&
+              has_f16c();
+     }},
+    {Isa::avx512, "avx512", Isa::avx2,
+     [] {
+       return BRAZEN_X86_HAS("avx512f") && BRAZEN_X86_HAS("avx512bw") &&
+              BRAZEN_X86_HAS("avx512dq") && BRAZEN_X86_HAS("avx512vl") &&
+              BRAZEN_X86_HAS("avx512vnni");
+     }},
+    {Isa::neon, "neon", Isa::portable, has_arm_dot_products},
+};
+
+#define BRAZEN_ISA_VALUE(isa, ...) Isa::isa,
+constexpr Isa kAll[] = {BRAZEN_ISAS(BRAZEN_ISA_VALUE)};
+static_assert(std::ranges::equal(kAll, kLevels, {}, {}, &Level::isa));
+
+const Level& level_of(Isa isa) { return kLevels[static_cast<int>(isa)]; }
 
 bool processor_has(Isa isa) {
-#ifdef __x86_64__
-  // These also check that the system saves the wider registers.
-  __builtin_cpu_init();
-  if (isa == Isa::avx2) {
-    // Clang 14 has no name for F16C.
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __builtin_cpu_supports("bmi2");
-  }
-  if (isa == Isa::avx512) {
-    return processor_has(Isa::avx2) && __builtin_cpu_supports("avx512f") &&
-           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  }
-#elif defined(__aarch64__)
-  if (isa == Isa::neon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#endif
-  return isa == Isa::portable;
+  return level_of(isa).has_features() && (isa == Isa::portable || processor_has(base_of(isa)));
 }
 
 bool choose_amd_tuning() {
@@ -83,9 +118,10 @@ Isa choose_isa() {
 }  // namespace
 
 std::vector<Isa> available_isas() {
+  const bool* const is_emulated[] = {BRAZEN_ISAS(BRAZEN_ISA_ADDRESS, kEmulated)};
   std::vector<Isa> available;
   for (const Isa isa : kAll) {
-    const bool* emulated = BRAZEN_OF_ISA(isa, kEmulated);
+    const bool* emulated = is_emulated[static_cast<int>(isa)];
     // The emulation is itself compiled for AVX2.
     if (emulated != nullptr && processor_has(*emulated ? Isa::avx2 : isa)) available.push_back(isa);
   }
@@ -101,9 +137,8 @@ bool prefers_one_stream() { return is_tuned_for_amd(); }
 
 bool has_spare_adders() { return is_tuned_for_amd(); }
 
-std::string_view name_of(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "neon"};
-  return kNames[static_cast<int>(isa)];
-}
+std::string_view name_of(Isa isa) { return level_of(isa).name; }
+
+Isa base_of(Isa isa) { return level_of(isa).base; }
 
 }  // namespace brazen::cpu

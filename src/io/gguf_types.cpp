@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "core/error.h"
-#include "quant/blocks.h"
-#include "quant/format.h"
+#include "quant/block_reader.h"
 
 namespace brazen::io {
 namespace {
@@ -15,11 +15,7 @@ using quant::Byte;
 struct BlockMxfp4 {
   static constexpr int kLength = 32;
   Byte scale;
-  Byte codes[16];
-
-  float value(int i) const {
-    return quant::from_e8m0(scale) * quant::from_e2m1(quant::planar_field<4, 16>(codes, i));
-  }
+  quant::Planes<4, 16, kLength> codes;
 };
 
 template <class Block>
@@ -31,9 +27,19 @@ Block copy_of(const std::byte* stored) {
 
 template <class Block>
 void to_float16(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
-  const auto block = copy_of<Block>(stored);
-  float16_t* values = arrays[0].as<float16_t>() + index * Block::kLength;
-  for (int i = 0; i < Block::kLength; ++i) values[i] = block.value(i);
+  quant::decode_block<Block>(stored, arrays[0].as<float16_t>() + index * Block::kLength);
+}
+
+/// E2M1 has two zeros, which integer codes cannot tell apart.
+template <>
+void to_float16<BlockMxfp4>(const std::byte* stored, int64_t index,
+                            std::span<const Tensor> arrays) {
+  const auto [scale, codes] = copy_of<BlockMxfp4>(stored);
+  float16_t* values = arrays[0].as<float16_t>() + index * BlockMxfp4::kLength;
+  for (int i = 0; i < BlockMxfp4::kLength; ++i) {
+    const unsigned code = codes.bytes[codes.byte_of(i)] >> codes.bit_of(i) & 15;
+    values[i] = quant::from_e8m0(scale) * quant::from_e2m1(code);
+  }
 }
 
 /// GGUF's byte i holds codes i and i + 16. In a stream it holds codes 2i and 2i + 1.
@@ -47,14 +53,14 @@ void to_stream(const Byte (&codes)[16], int64_t index, const Tensor& weight) {
 
 void q4_0_to_affine(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
   const auto block = copy_of<quant::BlockQ4_0>(stored);
-  to_stream(block.codes, index, arrays[0]);
+  to_stream(block.codes.bytes, index, arrays[0]);
   arrays[1].as<float16_t>()[index].bits = block.scale;
   arrays[2].as<float16_t>()[index] = -8 * quant::from_half(block.scale);
 }
 
 void q4_1_to_affine(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
   const auto block = copy_of<quant::BlockQ4_1>(stored);
-  to_stream(block.codes, index, arrays[0]);
+  to_stream(block.codes.bytes, index, arrays[0]);
   arrays[1].as<float16_t>()[index].bits = block.scale;
   arrays[2].as<float16_t>()[index].bits = block.bias;
 }
@@ -69,7 +75,7 @@ void q8_0_to_affine(const std::byte* stored, int64_t index, std::span<const Tens
 
 void mxfp4_to_mode(const std::byte* stored, int64_t index, std::span<const Tensor> arrays) {
   const auto block = copy_of<BlockMxfp4>(stored);
-  to_stream(block.codes, index, arrays[0]);
+  to_stream(block.codes.bytes, index, arrays[0]);
   arrays[1].as<Byte>()[index] = block.scale;
 }
 
@@ -82,15 +88,21 @@ TensorType blocks(uint32_t id, std::string_view name, UnpackBlock to_mode, int64
   return {id, name, Block::kLength, sizeof(Block), {}, to_float16<Block>, to_mode, code_bytes};
 }
 
-/// The type whose rows are those of the quantization mode of the same name.
-template <class Block>
-TensorType mode(std::string_view name, UnpackBlock to_affine = nullptr) {
-  const quant::Format& format = *quant::default_format(name);
-  return blocks<Block>(format.gguf_type, name, to_affine, format.group_size * format.bits / 8);
+/// The type whose rows are those of a quantization mode, and which has its name.
+TensorType type_of(const quant::Format& format) {
+  using enum quant::Encoding;
+  const UnpackBlock to_affine = format.encoding == q4_0   ? q4_0_to_affine
+                                : format.encoding == q4_1 ? q4_1_to_affine
+                                : format.encoding == q8_0 ? q8_0_to_affine
+                                                          : nullptr;
+  return quant::visit_block(format, [&]<class Block>() {
+    return blocks<Block>(format.gguf_type, format.mode, to_affine,
+                         format.group_size * format.bits / 8);
+  });
 }
 
-std::span<const TensorType> tensor_types() {
-  static const TensorType kTypes[] = {
+std::vector<TensorType> list_types() {
+  std::vector<TensorType> types{
       plain(0, "f32", float32),
       plain(1, "f16", float16),
       plain(24, "i8", int8),
@@ -99,21 +111,18 @@ std::span<const TensorType> tensor_types() {
       plain(27, "i64", int64),
       plain(28, "f64", float64),
       plain(30, "bf16", bfloat16),
-      mode<quant::BlockQ4_0>("q4_0", q4_0_to_affine),
-      mode<quant::BlockQ4_1>("q4_1", q4_1_to_affine),
-      mode<quant::BlockQ5_0>("q5_0"),
-      mode<quant::BlockQ5_1>("q5_1"),
-      mode<quant::BlockQ8_0>("q8_0", q8_0_to_affine),
-      mode<quant::BlockQ2K>("q2_k"),
-      mode<quant::BlockQ3K>("q3_k"),
-      mode<quant::BlockQ4K>("q4_k"),
-      mode<quant::BlockQ5K>("q5_k"),
-      mode<quant::BlockQ6K>("q6_k"),
-      mode<quant::BlockIq4Nl>("iq4_nl"),
-      mode<quant::BlockIq4Xs>("iq4_xs"),
       blocks<BlockMxfp4>(kMxfp4, "mxfp4", mxfp4_to_mode, sizeof(BlockMxfp4::codes)),
   };
-  return kTypes;
+  for (const quant::Format& format : quant::formats()) {
+    if (format.gguf_type != quant::kNoGgufType) types.push_back(type_of(format));
+  }
+  return types;
+}
+
+std::span<const TensorType> tensor_types() {
+  // Never destroyed, since a file may still be loading in the background at exit.
+  static const auto& types = *new std::vector(list_types());
+  return types;
 }
 
 template <class Key, class Field>

@@ -1,185 +1,227 @@
 #pragma once
 
-// GGUF's blocks as they are stored. `value(i)` defines each format: every other decoder must give
-// the same float32, so the order of the float operations matters. Like codes.h, this header also
-// compiles for a GPU.
+// GGUF's blocks as they are stored, each with its decoder. Like codes.h, this header also compiles
+// for a GPU, which takes the layouts from it.
+//
+// A block of kLength values is cut into steps of kStep, which is 16 or 32. In a step,
+//
+//   value = scale * (code - kZero)   or, if the block has `step_bias`,   scale * code + bias.
+//
+//   quad(read, i)            codes i to i + 3, a byte each, none of them above kLargest
+//   step_scale(read, step)
+//   step_bias(read, step)
+//
+// A decoder sees its fields only through `read`, a BlockReader. So the same text decodes one block
+// for the file reader, and a vector of blocks for every CPU kernel on every instruction set. It may
+// branch on `i` and `step`, which are constants there, but not on what it reads.
 
 #include "quant/codes.h"
 
+#define BRAZEN_DECODER __attribute__((always_inline)) inline auto
+
 namespace brazen::quant {
 
-/// Field `i` of an array that is cut into runs of `kRun` bytes. A run holds its first `kRun` fields
-/// in the lowest `kBits` bits of each byte, the next `kRun` in the bits above those, and so on.
-template <int kBits, int kRun>
-BRAZEN_ANY_DEVICE int planar_field(const Byte* bytes, int i) {
-  constexpr int kPlanes = 8 / kBits;
-  const int byte = bytes[i / (kRun * kPlanes) * kRun + i % kRun];
-  return (byte >> (i / kRun % kPlanes * kBits)) & ((1 << kBits) - 1);
-}
+/// kCount fields of kBits bits, in rows of kWidth bytes. A row holds its first kWidth fields in the
+/// lowest bits of each byte, the next kWidth in the bit plane above those, and so on.
+template <int kBits, int kWidth, int kCount>
+struct Planes {
+  static constexpr int kPlanes = 8 / kBits;
+
+  static constexpr int byte_of(int i) { return i / (kWidth * kPlanes) * kWidth + i % kWidth; }
+  static constexpr int bit_of(int i) { return i / kWidth % kPlanes * kBits; }
+
+  Byte bytes[kCount / kPlanes];
+};
 
 struct BlockQ4_0 {
-  static constexpr int kLength = 32;
+  static constexpr int kLength = 32, kStep = 32, kLargest = 15, kZero = 8;
   HalfBits scale;
-  Byte codes[16];
+  Planes<4, 16, 32> codes;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return from_half(scale) * static_cast<float>(planar_field<4, 16>(codes, i) - 8);
-  }
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
 struct BlockQ4_1 {
-  static constexpr int kLength = 32;
+  static constexpr int kLength = 32, kStep = 32, kLargest = 15, kZero = 0;
   HalfBits scale, bias;
-  Byte codes[16];
+  Planes<4, 16, 32> codes;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return from_half(scale) * static_cast<float>(planar_field<4, 16>(codes, i)) + from_half(bias);
-  }
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
+  BRAZEN_DECODER step_bias(auto read, int /*step*/) const { return read.half(bias); }
 };
 
 struct BlockQ5_0 {
-  static constexpr int kLength = 32;
+  static constexpr int kLength = 32, kStep = 32, kLargest = 31, kZero = 16;
   HalfBits scale;
-  Byte high[4], low[16];
+  Planes<1, 1, 32> high;
+  Planes<4, 16, 32> low;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int code = planar_field<1, 1>(high, i) << 4 | planar_field<4, 16>(low, i);
-    return from_half(scale) * static_cast<float>(code - 16);
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.fields(high, i, 4) | read.fields(low, i);
   }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
 struct BlockQ5_1 {
-  static constexpr int kLength = 32;
+  static constexpr int kLength = 32, kStep = 32, kLargest = 31, kZero = 0;
   HalfBits scale, bias;
-  Byte high[4], low[16];
+  Planes<1, 1, 32> high;
+  Planes<4, 16, 32> low;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int code = planar_field<1, 1>(high, i) << 4 | planar_field<4, 16>(low, i);
-    return from_half(scale) * static_cast<float>(code) + from_half(bias);
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.fields(high, i, 4) | read.fields(low, i);
   }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
+  BRAZEN_DECODER step_bias(auto read, int /*step*/) const { return read.half(bias); }
 };
 
 struct BlockQ8_0 {
-  static constexpr int kLength = 32;
+  static constexpr int kLength = 32, kStep = 32, kLargest = 255, kZero = 128;
   HalfBits scale;
   signed char codes[32];
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return from_half(scale) * static_cast<float>(codes[i]);
-  }
+  BRAZEN_DECODER quad(auto read, int i) const { return read.word(codes[i]) ^ in_every_byte(0x80); }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
-/// Sixteen parts of 16 values.
 struct BlockQ2K {
-  static constexpr int kLength = 256;
-  Byte parts[16];  ///< A part's scale in the low four bits, and its minimum in the high four.
-  Byte codes[64];
+  static constexpr int kLength = 256, kStep = 16, kLargest = 3, kZero = 0;
+  Byte parts[16];  ///< A step's scale in the low four bits, and its minimum in the high four.
+  Planes<2, 32, 256> codes;
   HalfBits scale, minimum;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int part = parts[i / 16];
-    return from_half(scale) * static_cast<float>(part & 15) *
-               static_cast<float>(planar_field<2, 32>(codes, i)) -
-           from_half(minimum) * static_cast<float>(part >> 4);
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int step) const {
+    return read.half(scale) * read.to_float(read.bits(parts[step], 0, 4));
+  }
+  BRAZEN_DECODER step_bias(auto read, int step) const {
+    return -read.half(minimum) * read.to_float(read.bits(parts[step], 4, 4));
   }
 };
 
-/// Sixteen parts of 16 values, each with a 6-bit scale offset by 32.
+/// Each step has a 6-bit scale, offset by 32.
 struct BlockQ3K {
-  static constexpr int kLength = 256;
-  Byte high[32], low[64];
-  Byte parts_low[8], parts_high[4];
+  static constexpr int kLength = 256, kStep = 16, kLargest = 7, kZero = 4;
+  Planes<1, 32, 256> high;
+  Planes<2, 32, 256> low;
+  Planes<4, 8, 16> parts_low;
+  Planes<2, 4, 16> parts_high;
   HalfBits scale;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int part =
-        planar_field<2, 4>(parts_high, i / 16) << 4 | planar_field<4, 8>(parts_low, i / 16);
-    const int code = planar_field<1, 32>(high, i) << 2 | planar_field<2, 32>(low, i);
-    return from_half(scale) * static_cast<float>(part - 32) * static_cast<float>(code - 4);
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.fields(high, i, 2) | read.fields(low, i);
+  }
+  BRAZEN_DECODER step_scale(auto read, int step) const {
+    const int first = step / 4 * 4;
+    const auto four = read.fields(parts_high, first, 4) | read.fields(parts_low, first);
+    return read.half(scale) * read.to_float(read.byte_of(four, step % 4) - 32U);
   }
 };
 
-/// How Q4_K and Q5_K begin: a 6-bit scale and minimum for each of eight parts of 32 values.
+/// How Q4_K and Q5_K begin: a 6-bit scale and minimum for each of eight steps.
 struct PartsHeader {
   HalfBits scale, minimum;
-  /// The low six bits are those of parts 0 to 3, and the top two bits are the top two of parts 4
+  /// The low six bits are those of steps 0 to 3, and the top two bits are the top two of steps 4
   /// to 7.
   Byte scales[4], minimums[4];
-  /// The low four bits of the scale, then of the minimum, of parts 4 to 7.
+  /// The low four bits of the scale, then of the minimum, of steps 4 to 7.
   Byte rest[4];
 
-  BRAZEN_ANY_DEVICE float value(int part, int code) const {
-    const int j = part % 4;
-    const int steps = part < 4 ? scales[j] & 63 : (scales[j] >> 6) << 4 | (rest[j] & 15);
-    const int floor = part < 4 ? minimums[j] & 63 : (minimums[j] >> 6) << 4 | rest[j] >> 4;
-    return from_half(scale) * static_cast<float>(steps) * static_cast<float>(code) -
-           from_half(minimum) * static_cast<float>(floor);
+  BRAZEN_DECODER six_bits(auto read, const Byte (&first)[4], int rest_bit, int step) const {
+    const auto low = read.word(first);
+    const auto four = step < 4 ? move_bits(low, 0, 6)
+                               : move_bits(low, 6, 2, 4) | move_bits(read.word(rest), rest_bit, 4);
+    return read.to_float(read.byte_of(four, step % 4));
+  }
+  BRAZEN_DECODER step_scale(auto read, int step) const {
+    return read.half(scale) * six_bits(read, scales, 0, step);
+  }
+  BRAZEN_DECODER step_bias(auto read, int step) const {
+    return -read.half(minimum) * six_bits(read, minimums, 4, step);
   }
 };
 
 struct BlockQ4K {
-  static constexpr int kLength = 256;
+  static constexpr int kLength = 256, kStep = 32, kLargest = 15, kZero = 0;
   PartsHeader header;
-  Byte codes[128];
+  Planes<4, 32, 256> codes;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return header.value(i / 32, planar_field<4, 32>(codes, i));
-  }
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int step) const { return header.step_scale(read, step); }
+  BRAZEN_DECODER step_bias(auto read, int step) const { return header.step_bias(read, step); }
 };
 
 struct BlockQ5K {
-  static constexpr int kLength = 256;
+  static constexpr int kLength = 256, kStep = 32, kLargest = 31, kZero = 0;
   PartsHeader header;
-  Byte high[32], low[128];
+  Planes<1, 32, 256> high;
+  Planes<4, 32, 256> low;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return header.value(i / 32, planar_field<1, 32>(high, i) << 4 | planar_field<4, 32>(low, i));
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.fields(high, i, 4) | read.fields(low, i);
   }
+  BRAZEN_DECODER step_scale(auto read, int step) const { return header.step_scale(read, step); }
+  BRAZEN_DECODER step_bias(auto read, int step) const { return header.step_bias(read, step); }
 };
 
-/// Sixteen parts of 16 values, each with a signed 8-bit scale.
 struct BlockQ6K {
-  static constexpr int kLength = 256;
-  Byte low[128], high[64];
-  signed char parts[16];
+  static constexpr int kLength = 256, kStep = 16, kLargest = 63, kZero = 32;
+  Planes<4, 64, 256> low;
+  Planes<2, 32, 256> high;
+  signed char parts[16];  ///< Each step's scale.
   HalfBits scale;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int part = parts[i / 16];
-    const int code = planar_field<2, 32>(high, i) << 4 | planar_field<4, 64>(low, i);
-    return from_half(scale) * static_cast<float>(part) * static_cast<float>(code - 32);
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.fields(high, i, 4) | read.fields(low, i);
+  }
+  BRAZEN_DECODER step_scale(auto read, int step) const {
+    return read.half(scale) * read.signed_byte(parts[step]);
   }
 };
 
-/// The level that a 4-bit code of IQ4_NL or IQ4_XS stands for.
-BRAZEN_ANY_DEVICE constexpr int iq4_level(int code) {
+/// The level that a 4-bit field of IQ4_NL or IQ4_XS stands for.
+BRAZEN_ANY_DEVICE constexpr int iq4_level(int field) {
   constexpr int kLevels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
                              1,    13,   25,  38,  53,  69,  89,  113};
-  return kLevels[code];
+  return kLevels[field];
 }
 
-struct BlockIq4Nl {
-  static constexpr int kLength = 32;
-  HalfBits scale;
-  Byte codes[16];
+/// Those levels as codes.
+inline constexpr auto kIq4 = [] {
+  struct {
+    Byte codes[16];
+  } table{};
+  for (int field = 0; field < 16; ++field) table.codes[field] = iq4_level(field) + 128;
+  return table;
+}();
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    return from_half(scale) * static_cast<float>(iq4_level(planar_field<4, 16>(codes, i)));
+struct BlockIq4Nl {
+  static constexpr int kLength = 32, kStep = 32, kLargest = 255, kZero = 128;
+  HalfBits scale;
+  Planes<4, 16, 32> codes;
+
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.look_up(kIq4.codes, read.fields(codes, i));
   }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
-/// Eight parts of 32 values, each with a 6-bit scale offset by 32.
+/// Each step has a 6-bit scale, offset by 32.
 struct BlockIq4Xs {
-  static constexpr int kLength = 256;
+  static constexpr int kLength = 256, kStep = 32, kLargest = 255, kZero = 128;
   HalfBits scale;
-  Byte parts_high[2], parts_low[4];
-  Byte codes[128];
+  Planes<2, 1, 8> parts_high;
+  Planes<4, 1, 8> parts_low;
+  Planes<4, 16, 256> codes;
 
-  BRAZEN_ANY_DEVICE float value(int i) const {
-    const int part =
-        planar_field<2, 1>(parts_high, i / 32) << 4 | planar_field<4, 1>(parts_low, i / 32);
-    return from_half(scale) * static_cast<float>(part - 32) *
-           static_cast<float>(iq4_level(planar_field<4, 16>(codes, i)));
+  BRAZEN_DECODER quad(auto read, int i) const {
+    return read.look_up(kIq4.codes, read.fields(codes, i));
+  }
+  BRAZEN_DECODER step_scale(auto read, int step) const {
+    const auto part = read.field(parts_high, step) << 4 | read.field(parts_low, step);
+    return read.half(scale) * read.to_float(part - 32U);
   }
 };
 

@@ -1,8 +1,7 @@
 #pragma once
 
-// The numbers that quantized formats are made of, and decoders for the modes that keep their scales
-// in a separate array. This header includes nothing, so that it also compiles for a GPU at run
-// time.
+// The numbers that quantized formats are made of. This header includes nothing, so that it also
+// compiles for a GPU at run time.
 
 #ifdef __CUDACC__
 #define BRAZEN_ANY_DEVICE __host__ __device__ inline
@@ -70,22 +69,14 @@ BRAZEN_ANY_DEVICE unsigned stream_code(const Byte* stream, int bits, long long i
   return (word >> shift) & ((1U << bits) - 1);
 }
 
-/// These give value `i` of a row, from its codes and its scales.
-template <class Scale>
-BRAZEN_ANY_DEVICE float affine_value(const Byte* codes, const Scale* scales, const Scale* biases,
-                                     int group_size, int bits, long long i) {
-  return static_cast<float>(scales[i / group_size]) *
-             static_cast<float>(stream_code(codes, bits, i)) +
-         static_cast<float>(biases[i / group_size]);
-}
-BRAZEN_ANY_DEVICE float mxfp4_value(const Byte* codes, const Byte* scales, long long i) {
-  return from_e8m0(scales[i / 32]) * from_e2m1(stream_code(codes, 4, i));
-}
-BRAZEN_ANY_DEVICE float mxfp8_value(const Byte* codes, const Byte* scales, long long i) {
-  return from_e8m0(scales[i / 32]) * from_e4m3(codes[i]);
-}
-BRAZEN_ANY_DEVICE float nvfp4_value(const Byte* codes, const Byte* scales, long long i) {
-  return from_e4m3(scales[i / 16]) * from_e2m1(stream_code(codes, 4, i));
+BRAZEN_ANY_DEVICE constexpr unsigned in_every_byte(unsigned byte) { return byte * 0x01010101U; }
+
+/// Takes bits [from, from + count) of each byte to [to, to + count), and clears the others. `Word`
+/// has 32 bits, or is a vector of such.
+template <class Word>
+__attribute__((always_inline)) inline Word move_bits(Word quad, int from, int count, int to = 0) {
+  return (from >= to ? quad >> (from - to) : quad << (to - from)) &
+         in_every_byte(((1U << count) - 1) << to);
 }
 
 }  // namespace brazen::quant

@@ -2,8 +2,7 @@
 
 #include <cstring>
 
-#include "core/error.h"
-#include "quant/encode_blocks.h"
+#include "quant/block_reader.h"
 #include "quant/encode_streams.h"
 
 namespace brazen::quant {
@@ -22,32 +21,25 @@ void write(const Fit& fit, Byte* packed) {
 }
 
 struct Encoder {
-  Encoding encoding;
-  void (*write)(const Fit&, Byte*);
+  void (*write)(const Fit&, Byte*) = nullptr;
   Scheme scheme;
 };
 
-template <class Block>
-constexpr Encoder encoder(Encoding encoding) {
-  return {encoding, write<Block>, kScheme<Block>};
+Encoder encoder_of(const Format& format) {
+  return visit_block(format, []<class Block>() -> Encoder {
+    if constexpr (Encodable<Block>) return {write<Block>, kScheme<Block>};
+    return {};
+  });
 }
-
-constexpr Encoder kEncoders[] = {
-    encoder<BlockQ4_0>(Encoding::q4_0),    encoder<BlockQ4_1>(Encoding::q4_1),
-    encoder<BlockQ5_0>(Encoding::q5_0),    encoder<BlockQ5_1>(Encoding::q5_1),
-    encoder<BlockQ8_0>(Encoding::q8_0),    encoder<BlockQ2K>(Encoding::q2_k),
-    encoder<BlockQ3K>(Encoding::q3_k),     encoder<BlockQ4K>(Encoding::q4_k),
-    encoder<BlockQ5K>(Encoding::q5_k),     encoder<BlockQ6K>(Encoding::q6_k),
-    encoder<BlockIq4Nl>(Encoding::iq4_nl), encoder<BlockIq4Xs>(Encoding::iq4_xs),
-};
 
 }  // namespace
 
-Line encode_affine(const Format& format, const float* values, Byte* packed) {
-  const Line line = affine_line(extremes_of(values, format.group_size).range(), format.bits);
+ScaleBias encode_affine(const Format& format, const float* values, Byte* packed) {
+  const ScaleBias scale_bias =
+      affine_scale_bias(extremes_of(values, format.group_size).range(), format.bits);
   for (int i = 0; i < format.group_size; i += kStreamCodes, packed += format.bits)
-    pack_affine(format.bits, line, values + i, packed);
-  return line;
+    pack_affine(format.bits, scale_bias, values + i, packed);
+  return scale_bias;
 }
 
 Byte encode_small_floats(const Format& format, const float* values, Dtype source,
@@ -62,13 +54,10 @@ Byte encode_small_floats(const Format& format, const float* values, Dtype source
 }
 
 void encode_block(const Format& format, const float* values, Byte* packed) {
+  require_encoder(format);
+  const Encoder encoder = encoder_of(format);
   float tamed[kMaxGroupSize];
-  for (const Encoder& encoder : kEncoders) {
-    if (encoder.encoding == format.encoding) {
-      return encoder.write(fit_block(encoder.scheme, values, tamed), packed);
-    }
-  }
-  fail("quantize", "Mode '", format.mode, "' has no encoder.");
+  encoder.write(fit_block(encoder.scheme, values, tamed), packed);
 }
 
 }  // namespace brazen::quant

@@ -2,9 +2,9 @@
 
 // The search behind every GGUF encoder. It knows the numbers in a block, but not their layout.
 //
-// Each part gets the line that suits it best. The lines are rounded to multiples of the block's
-// scale and offset, trying the neighbouring multiples too. Then the block's two numbers are fitted
-// again.
+// Each part gets the scale and bias that suit it best. Those are rounded to multiples of the
+// block's scale and bias, trying the neighbouring multiples too. Then the block's two numbers are
+// fitted again.
 
 #include "quant/encode_part.h"
 
@@ -21,9 +21,9 @@ inline constexpr float kSmallestValue = 0x1p-40F;
 inline constexpr int kMaxParts = 16;
 
 struct Fit {
-  HalfBits scale, offset;
+  HalfBits scale, bias;
   int multipliers[kMaxParts];
-  int offset_multipliers[kMaxParts];
+  int bias_multipliers[kMaxParts];
   Byte codes[kMaxGroupSize];  ///< Counted from the lowest level.
 };
 
@@ -39,15 +39,15 @@ inline float unit_for(float extreme, int multiplier) {
   return copysignf(ceilf(fabsf(unit) / kSmallestHalf) * kSmallestHalf, unit);
 }
 
-inline Line units_for(const Scheme& scheme, const Line* lines) {
-  Line extreme;
+inline ScaleBias units_for(const Scheme& scheme, const ScaleBias* of_parts) {
+  ScaleBias extreme;
   for (int p = 0; p < scheme.parts; ++p) {
-    if (fabsf(lines[p].scale) > fabsf(extreme.scale)) extreme.scale = lines[p].scale;
-    if (fabsf(lines[p].offset) > fabsf(extreme.offset)) extreme.offset = lines[p].offset;
+    if (fabsf(of_parts[p].scale) > fabsf(extreme.scale)) extreme.scale = of_parts[p].scale;
+    if (fabsf(of_parts[p].bias) > fabsf(extreme.bias)) extreme.bias = of_parts[p].bias;
   }
   const int outermost =
       scheme.lowest_multiplier < 0 ? scheme.lowest_multiplier : scheme.highest_multiplier;
-  return {unit_for(extreme.scale, outermost), unit_for(extreme.offset, outermost)};
+  return {unit_for(extreme.scale, outermost), unit_for(extreme.bias, outermost)};
 }
 
 struct Multiples {
@@ -65,41 +65,42 @@ inline Multiples multiples_near(const Scheme& scheme, float target, float unit) 
           lesser(nearest + 1, scheme.highest_multiplier)};
 }
 
-inline Line multiple_of(Line units, int multiplier, int offset_multiplier) {
+inline ScaleBias multiple_of(ScaleBias units, int multiplier, int bias_multiplier) {
   return {units.scale * static_cast<float>(multiplier),
-          units.offset * static_cast<float>(offset_multiplier)};
+          units.bias * static_cast<float>(bias_multiplier)};
 }
 
-inline void choose_multipliers(const Scheme& scheme, const float* values, const Line* lines,
-                               Line units, Fit& fit) {
+inline void choose_multipliers(const Scheme& scheme, const float* values, const ScaleBias* of_parts,
+                               ScaleBias units, Fit& fit) {
   for (int p = 0; p < scheme.parts; ++p) {
     const Part part(scheme, values, p);
-    const auto [first, last] = multiples_near(scheme, lines[p].scale, units.scale);
-    const auto [first_offset, last_offset] = multiples_near(scheme, lines[p].offset, units.offset);
+    const auto [first, last] = multiples_near(scheme, of_parts[p].scale, units.scale);
+    const auto [first_bias, last_bias] = multiples_near(scheme, of_parts[p].bias, units.bias);
     float least = kInfinity;
     for (int multiplier = first; multiplier <= last; ++multiplier) {
-      for (int offset = first_offset; offset <= last_offset; ++offset) {
-        const float error = part.residuals(multiple_of(units, multiplier, offset)).rr;
+      for (int bias = first_bias; bias <= last_bias; ++bias) {
+        const float error = part.residuals(multiple_of(units, multiplier, bias)).rr;
         if (error >= least) continue;
         least = error;
         fit.multipliers[p] = multiplier;
-        fit.offset_multipliers[p] = offset;
+        fit.bias_multipliers[p] = bias;
       }
     }
   }
 }
 
 /// The units that suit the multipliers best, unless rounding them to float16 undoes the gain.
-inline Line refitted_units(const Scheme& scheme, const float* values, const Fit& fit, Line units) {
+inline ScaleBias refitted_units(const Scheme& scheme, const float* values, const Fit& fit,
+                                ScaleBias units) {
   Normal normal;
   for (int p = 0; p < scheme.parts; ++p) {
-    const Line line = multiple_of(units, fit.multipliers[p], fit.offset_multipliers[p]);
-    normal.add(Part(scheme, values, p).residuals(line), scheme.part_length, fit.multipliers[p],
-               scheme.offsets == Offsets::none ? 0 : fit.offset_multipliers[p]);
+    const ScaleBias scale_bias = multiple_of(units, fit.multipliers[p], fit.bias_multipliers[p]);
+    normal.add(Part(scheme, values, p).residuals(scale_bias), scheme.part_length,
+               fit.multipliers[p], scheme.biases == Biases::none ? 0 : fit.bias_multipliers[p]);
   }
-  const Line step = normal.step();
-  const Line moved{to_half(units.scale + step.scale), to_half(units.offset + step.offset)};
-  return normal.gain({moved.scale - units.scale, moved.offset - units.offset}) > 0 ? moved : units;
+  const ScaleBias step = normal.step();
+  const ScaleBias moved{to_half(units.scale + step.scale), to_half(units.bias + step.bias)};
+  return normal.gain({moved.scale - units.scale, moved.bias - units.bias}) > 0 ? moved : units;
 }
 
 /// `tamed` is room for a copy of the values, and may be where they are.
@@ -116,17 +117,17 @@ inline Fit fit_block(const Scheme& scheme, const float* values, float* tamed) {
     return fit;
   }
 
-  Line lines[kMaxParts];
-  for (int p = 0; p < scheme.parts; ++p) lines[p] = Part(scheme, tamed, p).best_line();
-  Line units = units_for(scheme, lines);
-  choose_multipliers(scheme, tamed, lines, units, fit);
+  ScaleBias of_parts[kMaxParts];
+  for (int p = 0; p < scheme.parts; ++p) of_parts[p] = Part(scheme, tamed, p).best_scale_bias();
+  ScaleBias units = units_for(scheme, of_parts);
+  choose_multipliers(scheme, tamed, of_parts, units, fit);
   units = refitted_units(scheme, tamed, fit, units);
 
   fit.scale = half_bits(units.scale);
-  fit.offset = half_bits(units.offset);
+  fit.bias = half_bits(units.bias);
   for (int p = 0; p < scheme.parts; ++p) {
-    const Line line = multiple_of(units, fit.multipliers[p], fit.offset_multipliers[p]);
-    Part(scheme, tamed, p).write_codes(line, fit.codes + p * scheme.part_length);
+    const ScaleBias scale_bias = multiple_of(units, fit.multipliers[p], fit.bias_multipliers[p]);
+    Part(scheme, tamed, p).write_codes(scale_bias, fit.codes + p * scheme.part_length);
   }
   return fit;
 }

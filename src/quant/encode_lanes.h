@@ -20,10 +20,10 @@ namespace brazen::quant {
 inline constexpr int kMaxGroupSize = 256;
 inline constexpr float kInfinity = __builtin_bit_cast(float, kInfinityBits);
 
-/// Stands for `scale * level + offset`.
-struct Line {
+/// Stands for `scale * level + bias`.
+struct ScaleBias {
   float scale = 0;
-  float offset = 0;
+  float bias = 0;
 };
 
 /// These give `a` if the two are equal, or if either is NaN.

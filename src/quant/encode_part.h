@@ -1,27 +1,27 @@
 #pragma once
 
-// The search for the line that suits one part of a GGUF block, from trial roundings that are each
-// refined by least squares.
+// The search for the scale and bias that suit one part of a GGUF block, from trial roundings that
+// are each refined by least squares.
 
 #include "quant/blocks.h"
 #include "quant/encode_lanes.h"
 
 namespace brazen::quant {
 
-enum class Offsets : uint8_t {
+enum class Biases : uint8_t {
   none,
   any,
-  negative,  ///< Parts share the sign of the block's offset, and weights straddle zero.
+  negative,  ///< Parts share the sign of the block's bias, and weights straddle zero.
 };
 
 /// A block is cut into parts, and a value in part p is
 ///
-///   scale * multipliers[p] * level + offset * offset_multipliers[p]
+///   scale * multipliers[p] * level + bias * bias_multipliers[p]
 ///
-/// with a float16 scale and offset, and integers for the rest.
+/// with a float16 scale and bias, and integers for the rest.
 struct Scheme {
   int lowest_level, highest_level;
-  Offsets offsets = Offsets::none;
+  Biases biases = Biases::none;
   int part_length = 32;
   int parts = 1;
   int lowest_multiplier = 1, highest_multiplier = 1;
@@ -52,61 +52,61 @@ inline IntQuad iq4_cells(Quad steps) {
   return truncated((steps - static_cast<float>(iq4_level(0))) * 2);
 }
 
-/// Sums over values, where q is a value's level and r is what the line misses the value by.
+/// Sums over values, where q is a value's level and r is what the fit misses the value by.
 struct Residuals {
   float rr = 0, qr = 0, r = 0, qq = 0, q = 0;
 };
 
-/// The least-squares problem for a change to a scale and an offset.
+/// The least-squares problem for a change to a scale and a bias.
 struct Normal {
-  /// A part's scale and offset are these multiples of the ones being fitted.
-  void add(const Residuals& sums, int count, double multiplier, double offset_multiplier) {
+  /// A part's scale and bias are these multiples of the ones being fitted.
+  void add(const Residuals& sums, int count, double multiplier, double bias_multiplier) {
     scale_scale += multiplier * multiplier * sums.qq;
-    scale_offset += multiplier * offset_multiplier * sums.q;
-    offset_offset += offset_multiplier * offset_multiplier * count;
+    scale_bias += multiplier * bias_multiplier * sums.q;
+    bias_bias += bias_multiplier * bias_multiplier * count;
     scale_residual += multiplier * sums.qr;
-    offset_residual += offset_multiplier * sums.r;
+    bias_residual += bias_multiplier * sums.r;
   }
 
-  /// The best change to the scale, once the offset has changed by `offset`.
-  Line step_with(float offset) const {
-    if (scale_scale == 0) return {0, offset};
-    return {static_cast<float>((scale_residual - offset * scale_offset) / scale_scale), offset};
+  /// The best change to the scale, once the bias has changed by `bias`.
+  ScaleBias step_with(float bias) const {
+    if (scale_scale == 0) return {0, bias};
+    return {static_cast<float>((scale_residual - bias * scale_bias) / scale_scale), bias};
   }
 
-  Line step() const {
-    const double determinant = scale_scale * offset_offset - scale_offset * scale_offset;
+  ScaleBias step() const {
+    const double determinant = scale_scale * bias_bias - scale_bias * scale_bias;
     if (determinant <= 0) return step_with(0);
     return step_with(static_cast<float>(
-        (scale_scale * offset_residual - scale_offset * scale_residual) / determinant));
+        (scale_scale * bias_residual - scale_bias * scale_residual) / determinant));
   }
 
   /// How much `step` lowers the squared error.
-  double gain(Line step) const {
+  double gain(ScaleBias step) const {
     const double scale = step.scale;
-    const double offset = step.offset;
-    return scale * (2 * scale_residual - scale * scale_scale - 2 * offset * scale_offset) +
-           offset * (2 * offset_residual - offset * offset_offset);
+    const double bias = step.bias;
+    return scale * (2 * scale_residual - scale * scale_scale - 2 * bias * scale_bias) +
+           bias * (2 * bias_residual - bias * bias_bias);
   }
 
-  double scale_scale = 0, scale_offset = 0, offset_offset = 0;
-  double scale_residual = 0, offset_residual = 0;
+  double scale_scale = 0, scale_bias = 0, bias_bias = 0;
+  double scale_residual = 0, bias_residual = 0;
 };
 
-/// The values that share one line.
+/// The values that share one scale and bias.
 class Part {
  public:
   Part(const Scheme& scheme, const float* block, int index)
       : scheme_(scheme), values_(block + index * scheme.part_length) {}
 
-  /// Rounds each value to its nearest level on `line`.
-  __attribute__((always_inline)) Residuals residuals(Line line) const {
-    const float inverse = inverse_of(line);
+  /// Rounds each value to its nearest level under `scale_bias`.
+  __attribute__((always_inline)) Residuals residuals(ScaleBias scale_bias) const {
+    const float inverse = inverse_of(scale_bias);
     Quad rr{}, qr{}, r{}, qq{}, q{};
     for (int i = 0; i < scheme_.part_length; i += 4) {
-      const Quad value = load_quad(values_ + i) - line.offset;
+      const Quad value = load_quad(values_ + i) - scale_bias.bias;
       const Quad level = nearest_level(in_range(value * inverse));
-      const Quad miss = value - level * line.scale;
+      const Quad miss = value - level * scale_bias.scale;
       rr += miss * miss;
       qr += level * miss;
       r += miss;
@@ -116,10 +116,10 @@ class Part {
     return {sum_of(rr), sum_of(qr), sum_of(r), sum_of(qq), sum_of(q)};
   }
 
-  void write_codes(Line line, Byte* codes) const {
-    const float inverse = inverse_of(line);
+  void write_codes(ScaleBias scale_bias, Byte* codes) const {
+    const float inverse = inverse_of(scale_bias);
     for (int i = 0; i < scheme_.part_length; i += 4) {
-      const Quad steps = in_range((load_quad(values_ + i) - line.offset) * inverse);
+      const Quad steps = in_range((load_quad(values_ + i) - scale_bias.bias) * inverse);
       for (int lane = 0; lane < 4; ++lane) {
         codes[i + lane] = scheme_.iq4_levels
                               ? kIq4Nearest[iq4_cells(steps)[lane]].code
@@ -128,26 +128,28 @@ class Part {
     }
   }
 
-  Line best_line() const {
+  ScaleBias best_scale_bias() const {
     Range range = extremes_of(values_, scheme_.part_length).range();
-    if (scheme_.offsets == Offsets::negative) range.low = lesser(range.low, 0.0F);
+    if (scheme_.biases == Biases::negative) range.low = lesser(range.low, 0.0F);
     Trial best;
-    if (scheme_.offsets == Offsets::none) {
+    if (scheme_.biases == Biases::none) {
       search_through_zero(-range.low > range.high ? range.low : range.high, best);
     } else {
-      search_with_offset(range, best);
+      search_with_bias(range, best);
     }
-    consider(best.line, best);
-    return best.line;
+    consider(best.scale_bias, best);
+    return best.scale_bias;
   }
 
  private:
   struct Trial {
-    Line line;
+    ScaleBias scale_bias;
     double error = kInfinity;
   };
 
-  static float inverse_of(Line line) { return line.scale == 0 ? 0 : 1 / line.scale; }
+  static float inverse_of(ScaleBias scale_bias) {
+    return scale_bias.scale == 0 ? 0 : 1 / scale_bias.scale;
+  }
 
   Quad in_range(Quad steps) const {
     return clamped(steps, static_cast<float>(scheme_.lowest_level),
@@ -161,17 +163,19 @@ class Part {
                 kIq4Nearest[cells[2]].level, kIq4Nearest[cells[3]].level};
   }
 
-  /// Rounds on `line`, fits a line to those levels, and keeps it if it is the best so far.
-  void consider(Line line, Trial& best) const {
-    const Residuals sums = residuals(line);
+  /// Rounds with `scale_bias`, fits another to those levels, and keeps that if it is the best so
+  /// far.
+  void consider(ScaleBias scale_bias, Trial& best) const {
+    const Residuals sums = residuals(scale_bias);
     Normal normal;
-    normal.add(sums, scheme_.part_length, 1, scheme_.offsets == Offsets::none ? 0 : 1);
-    Line step = normal.step();
-    if (scheme_.offsets == Offsets::negative && line.offset + step.offset > 0) {
-      step = normal.step_with(-line.offset);
+    normal.add(sums, scheme_.part_length, 1, scheme_.biases == Biases::none ? 0 : 1);
+    ScaleBias step = normal.step();
+    if (scheme_.biases == Biases::negative && scale_bias.bias + step.bias > 0) {
+      step = normal.step_with(-scale_bias.bias);
     }
     const double error = sums.rr - normal.gain(step);
-    if (error < best.error) best = {{line.scale + step.scale, line.offset + step.offset}, error};
+    if (error < best.error)
+      best = {{scale_bias.scale + step.scale, scale_bias.bias + step.bias}, error};
   }
 
   /// Puts the extreme value on the outermost level, and up to one level to either side of it. Exact
@@ -190,7 +194,7 @@ class Part {
   }
 
   /// Lets each extreme fall short of the outermost level, or overshoot it, by a part of a step.
-  void search_with_offset(Range range, Trial& best) const {
+  void search_with_bias(Range range, Trial& best) const {
     constexpr float kOvershoots[] = {0, -0.35F, 0.35F, 0.7F};
     for (const float below : kOvershoots) {
       for (const float above : kOvershoots) {

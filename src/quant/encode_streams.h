@@ -19,7 +19,7 @@ void pack_stream(int bits, Byte* packed, Code code) {
   for (int i = 0; i < bits; ++i) packed[i] = static_cast<Byte>(word >> (8 * i));
 }
 
-inline Line affine_line(Range range, int bits) {
+inline ScaleBias affine_scale_bias(Range range, int bits) {
   constexpr float kSmallestStep = 1e-7F;
   if (!range.is_finite) return {float_with_bits(kNanBits), 0};
   const auto steps = static_cast<float>((1 << bits) - 1);
@@ -31,12 +31,12 @@ inline Line affine_line(Range range, int bits) {
   const float edge = from_low ? range.low : range.high;
   const float scale = from_low ? step : -step;
   const float steps_to_edge = rintf(edge / scale);
-  return steps_to_edge == 0 ? Line{scale, 0} : Line{edge / steps_to_edge, edge};
+  return steps_to_edge == 0 ? ScaleBias{scale, 0} : ScaleBias{edge / steps_to_edge, edge};
 }
 
-inline void pack_affine(int bits, Line line, const float* values, Byte* packed) {
+inline void pack_affine(int bits, ScaleBias scale_bias, const float* values, Byte* packed) {
   const auto codes_of = [&](const float* four) {
-    const Quad steps = (load_quad(four) - line.offset) / line.scale;
+    const Quad steps = (load_quad(four) - scale_bias.bias) / scale_bias.scale;
     return truncated(rounded(clamped(steps, 0, static_cast<float>((1 << bits) - 1))));
   };
   const IntQuad codes[] = {codes_of(values), codes_of(values + 4)};

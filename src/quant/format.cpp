@@ -1,24 +1,32 @@
 #include "quant/format.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
-#include "quant/blocks.h"
+#include "quant/encode.h"
 
 namespace brazen::quant {
 namespace {
 
 constexpr Format affine(int id, int group_size, int bits) {
-  return {id, "affine", Encoding::affine, group_size, bits, group_size * bits / 8, Scales::affine};
+  const int bytes = group_size * bits / 8;
+  return {id,    "affine",       Encoding::affine, group_size, bits,
+          bytes, Scales::affine, kNoGgufType,      true};
 }
 
 template <class Block>
-constexpr Format gguf(int id, std::string_view mode, Encoding encoding, int bits, int gguf_type) {
-  return {id, mode, encoding, Block::kLength, bits, sizeof(Block), Scales::in_blocks, gguf_type};
+constexpr Format of_blocks(int id, std::string_view mode, Encoding encoding, int bits,
+                           int gguf_type, bool has_uniform_levels) {
+  Format format{id, mode, encoding, Block::kLength, bits, sizeof(Block), Scales::in_blocks};
+  format.gguf_type = gguf_type;
+  format.has_uniform_levels = has_uniform_levels;
+  format.has_encoder = Encodable<Block>;
+  return format;
 }
 
-// A mode's first row is its default. New rows go at the end.
-constexpr Format kFormats[] = {
+// A mode's first row is its default.
+constexpr Format kRows[] = {
     affine(0, 64, 4),
     affine(1, 32, 4),
     affine(2, 128, 4),
@@ -40,29 +48,29 @@ constexpr Format kFormats[] = {
     {18, "mxfp4", Encoding::mxfp4, 32, 4, 16, Scales::e8m0},
     {19, "mxfp8", Encoding::mxfp8, 32, 8, 32, Scales::e8m0},
     {20, "nvfp4", Encoding::nvfp4, 16, 4, 8, Scales::e4m3},
-    gguf<BlockQ4_0>(21, "q4_0", Encoding::q4_0, 4, 2),
-    gguf<BlockQ4_1>(22, "q4_1", Encoding::q4_1, 4, 3),
-    gguf<BlockQ5_0>(23, "q5_0", Encoding::q5_0, 5, 6),
-    gguf<BlockQ5_1>(24, "q5_1", Encoding::q5_1, 5, 7),
-    gguf<BlockQ8_0>(25, "q8_0", Encoding::q8_0, 8, 8),
-    gguf<BlockQ2K>(26, "q2_k", Encoding::q2_k, 2, 10),
-    gguf<BlockQ3K>(27, "q3_k", Encoding::q3_k, 3, 11),
-    gguf<BlockQ4K>(28, "q4_k", Encoding::q4_k, 4, 12),
-    gguf<BlockQ5K>(29, "q5_k", Encoding::q5_k, 5, 13),
-    gguf<BlockQ6K>(30, "q6_k", Encoding::q6_k, 6, 14),
-    gguf<BlockIq4Nl>(31, "iq4_nl", Encoding::iq4_nl, 4, 20),
-    gguf<BlockIq4Xs>(32, "iq4_xs", Encoding::iq4_xs, 4, 23),
     affine(33, 32, 1),
     affine(34, 64, 1),
     affine(35, 128, 1),
+#define BRAZEN_BLOCK_FORMAT(id, mode, Block, ...) \
+  of_blocks<Block>(id, #mode, Encoding::mode, __VA_ARGS__),
+#include "quant/block_formats.inc"
 };
+
+constexpr auto kFormats = [] {
+  auto rows = std::to_array(kRows);
+  std::ranges::sort(rows, {}, &Format::id);
+  return rows;
+}();
 static_assert(std::ranges::all_of(kFormats,
-                                  [](const Format& row) { return row.id == &row - kFormats; }));
+                                  [](const Format& row) {
+                                    return row.id == &row - kFormats.data();
+                                  }),
+              "The ids must count up from 0.");
 
 template <class Predicate>
 const Format* first_row(Predicate matches) {
-  const Format* row = std::ranges::find_if(kFormats, matches);
-  return row == std::end(kFormats) ? nullptr : row;
+  const auto row = std::ranges::find_if(kFormats, matches);
+  return row == kFormats.end() ? nullptr : &*row;
 }
 
 }  // namespace
@@ -72,6 +80,11 @@ std::span<const Format> formats() { return kFormats; }
 const Format& format_with_id(std::string_view op, int64_t id) {
   if (id < 0 || id >= std::ssize(kFormats)) fail(op, "No quantized format has the id ", id, ".");
   return kFormats[id];
+}
+
+void require_encoder(const Format& format) {
+  if (!format.has_encoder)
+    fail("quantize", "Mode '", format.mode, "' has no encoder. Weights in it can only be loaded.");
 }
 
 const Format* find_format(std::string_view mode, int64_t group_size, int64_t bits) {

@@ -16,18 +16,8 @@ enum class Encoding : uint8_t {
   mxfp4,
   mxfp8,
   nvfp4,
-  q4_0,
-  q4_1,
-  q5_0,
-  q5_1,
-  q8_0,
-  q2_k,
-  q3_k,
-  q4_k,
-  q5_k,
-  q6_k,
-  iq4_nl,
-  iq4_xs,
+#define BRAZEN_BLOCK_FORMAT(id, mode, ...) mode,
+#include "quant/block_formats.inc"
 };
 
 /// What goes with the packed weights. Each array has one element for each group.
@@ -50,6 +40,9 @@ struct Format {
   int block_bytes;  ///< Bytes that one group takes in the packed array.
   Scales scales;
   int gguf_type = kNoGgufType;  ///< The GGUF tensor type whose rows are laid out just like this.
+  /// Whether the stored codes stand for evenly spaced levels, and not for floats or a table's.
+  bool has_uniform_levels = false;
+  bool has_encoder = true;  ///< If not, weights in this format can only be loaded.
 
   constexpr bool has_scales() const { return scales != Scales::in_blocks; }
   constexpr bool has_biases() const { return scales == Scales::affine; }
@@ -73,6 +66,9 @@ std::span<const Format> formats();
 
 /// Fails, naming `op`, if no format has this id.
 const Format& format_with_id(std::string_view op, int64_t id);
+
+/// Fails if weights cannot be quantized to this format.
+void require_encoder(const Format& format);
 
 /// These give null if there is no such format.
 const Format* find_format(std::string_view mode, int64_t group_size, int64_t bits);

@@ -1,4 +1,4 @@
-// The vector kernels of each instruction set against the scalar decoders, on arrays that end where
+// The vector kernels of each instruction set against scalar decoding, on arrays that end where
 // an unreadable page begins.
 
 #include "cpu/quant/quantized_kernels.h"
@@ -7,15 +7,22 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
 #include <vector>
 
 #include "core/layout.h"
-#include "quant/blocks.h"
+#include "cpu/quant/dispatch.h"
+#include "quant/block_reader.h"
 
 namespace brazen::cpu {
+
+BRAZEN_SIMD_TABLE(int, everywhere)
+BRAZEN_SIMD_TABLE(int, from_avx2)
+const int portable::everywhere = 1, avx2::everywhere = 2, avx2::from_avx2 = 3;
+
 namespace {
 
 using namespace quant;
@@ -56,11 +63,6 @@ struct FloatMatrix : Fenced<float> {
   std::vector<std::byte*> starts;
 };
 
-template <class Block>
-float block_value(const Byte* row, int64_t i) {
-  return reinterpret_cast<const Block*>(row)[i / Block::kLength].value(i % Block::kLength);
-}
-
 /// Random weights, all finite, with enough rows and columns to leave every kind of remainder.
 struct RandomWeights {
   static constexpr int64_t kRows = 37;
@@ -80,35 +82,30 @@ struct RandomWeights {
       scale = (format.scales == Scales::e4m3 ? 56 : 127) - random() % 4;
     for (float& scale : scales.items) scale = uniform(random);
     for (float& bias : biases.items) bias = std::ldexp(uniform(random), format.bits);
+    values.resize(kRows * columns);
     for (int64_t group = 0; group < kRows * groups; ++group) {
-      for (bool finite = false; !finite;) {
+      const std::span<float> decoded(&values[group * format.group_size], format.group_size);
+      do {
         for (Byte& code : codes.items.subspan(group * format.block_bytes, format.block_bytes))
           code = random();
-        finite = true;
-        for (int i = 0; i < format.group_size; ++i)
-          finite = finite && std::isfinite(decode(group * format.group_size + i));
-      }
-      for (int i = 0; i < format.group_size; ++i)
-        values.push_back(decode(group * format.group_size + i));
+        decode(group, decoded.data());
+      } while (!std::ranges::all_of(decoded, [](float value) { return std::isfinite(value); }));
     }
   }
 
-  /// Rows follow each other without a gap, so they decode as one long row.
-  float decode(int64_t i) const {
-    using Decoder = float (*)(const Byte*, int64_t);
-    static constexpr Decoder kBlocks[] = {
-        block_value<BlockQ4_0>, block_value<BlockQ4_1>,  block_value<BlockQ5_0>,
-        block_value<BlockQ5_1>, block_value<BlockQ8_0>,  block_value<BlockQ2K>,
-        block_value<BlockQ3K>,  block_value<BlockQ4K>,   block_value<BlockQ5K>,
-        block_value<BlockQ6K>,  block_value<BlockIq4Nl>, block_value<BlockIq4Xs>};
-    const Byte* row = codes.items.data();
-    if (format.has_biases())
-      return affine_value(row, scales.items.data(), biases.items.data(), format.group_size,
-                          format.bits, i);
-    if (format.encoding == Encoding::mxfp4) return mxfp4_value(row, small_scales.items.data(), i);
-    if (format.encoding == Encoding::mxfp8) return mxfp8_value(row, small_scales.items.data(), i);
-    if (format.encoding == Encoding::nvfp4) return nvfp4_value(row, small_scales.items.data(), i);
-    return kBlocks[static_cast<int>(format.encoding) - static_cast<int>(Encoding::q4_0)](row, i);
+  /// Rows follow each other without a gap, so their groups are numbered as those of one long row.
+  void decode(int64_t group, float* out) const {
+    const Byte* bytes = &codes.items[group * format.block_bytes];
+    if (!format.has_scales())
+      return visit_block(format, [&]<class Block>() { decode_block<Block>(bytes, out); });
+    const auto small_scale = format.scales == Scales::e4m3 ? from_e4m3 : from_e8m0;
+    const auto small_float = format.bits == 4 ? from_e2m1 : from_e4m3;
+    for (int i = 0; i < format.group_size; ++i) {
+      const unsigned code = stream_code(bytes, format.bits, i);
+      out[i] = format.has_biases()
+                   ? scales.items[group] * static_cast<float>(code) + biases.items[group]
+                   : small_scale(small_scales.items[group]) * small_float(code);
+    }
   }
 
   PackedMatrix matrix() const {
@@ -134,16 +131,16 @@ template <class Body>
 void for_each_instruction_set(const Body& body) {
   for (const Isa isa : available_isas()) {
     SCOPED_TRACE(name_of(isa));
-    body(isa, BRAZEN_OF_ISA(isa, quantized_kernels)());
+    body(isa);
   }
 }
 
 /// What the largest activation of a step is rounded to. docs/quantized-kernels.md says why.
 int largest_activation(Isa isa, const Format& format) {
-  using enum Encoding;
-  const Encoding of = format.encoding;
-  const bool can_pair =
-      format.bits <= 4 && (of == affine || of == q4_0 || of == q4_1 || of == q4_k);
+  const bool can_pair = format.has_scales() ? format.has_biases() && format.bits <= 4
+                                            : visit_block(format, []<class Block>() {
+                                                return Block::kStep == 32 && Block::kLargest <= 15;
+                                              });
   return isa == Isa::avx512 && can_pair ? 120 : 127;
 }
 
@@ -166,11 +163,17 @@ void expect_sum(float found, const float* a, const float* b, int64_t b_stride, i
   EXPECT_NEAR(found, sum, 2e-6 * magnitudes);
 }
 
-void multiply(const ProductKernels& kernels, const PackedMatrix& w, const FloatRows& x,
-              const FloatRows& out) {
-  const Fenced<std::byte> arranged(x.count * kernels.token_bytes(w));
-  kernels.arrange(w, x, 0, x.count, arranged.bytes());
-  kernels.multiply(w, 0, w.rows, arranged.bytes(), out);
+void multiply(const MatmulKernel& kernel, const PackedMatrix& w, const FloatRows& x,
+              const FloatRows& out, bool one_stream) {
+  const Fenced<std::byte> packed(x.count * kernel.token_bytes(w));
+  const MatmulJob job{&w, x, {out}, packed.bytes(), one_stream};
+  kernel.pack(job, 0, x.count);
+  kernel.multiply(job, 0, w.rows);
+}
+
+/// Whether a row of the table takes only activations that may be rounded.
+bool rounds(const MatmulRow& row, const PackedMatrix& w) {
+  return row.supports({w, 1, true, true}) && !row.supports({w, 1, true, false});
 }
 
 class QuantizedKernel : public testing::TestWithParam<int> {
@@ -180,35 +183,45 @@ class QuantizedKernel : public testing::TestWithParam<int> {
 };
 
 TEST_P(QuantizedKernel, DecodesBitForBitAsTheScalarDecoder) {
-  for_each_instruction_set([&](Isa /*isa*/, const QuantizedKernels& kernels) {
+  for_each_instruction_set([&](Isa isa) {
     const FloatMatrix out(w.rows, w.columns);
-    kernels.decode(w, {nullptr, 0, w.rows, 0, w.columns, out.bytes(), w.columns, float32, false});
+    dequantizer(isa)->decode(
+        w, {nullptr, 0, w.rows, 0, w.columns, out.bytes(), w.columns, float32, false});
     EXPECT_EQ(std::memcmp(out.bytes(), weights.values.data(), out.items.size_bytes()), 0);
   });
 }
 
 TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
-  constexpr int64_t kTokens = 35;  // Enough for paired tiles.
+  constexpr int64_t kTokens = 35;  // Enough for Winograd's microkernel.
   const FloatMatrix x(kTokens, w.columns), all(kTokens, w.rows);
-  for_each_instruction_set([&](Isa isa, const QuantizedKernels& kernels) {
+  for_each_instruction_set([&](Isa isa) {
     fill_with_bytes(x, largest_activation(isa, weights.format));
     // Outliers are multiplied apart, so they lose nothing either.
     for (int64_t token = 0; token < kTokens; token += 2) {
       for (const int64_t column : {token % 16 / 2 + 4, int64_t{17}, w.columns - 1})
         x.items[token * w.columns + column] = 54321.5F;
     }
-    for (const bool int8 : {false, kernels.has_integer_codes(weights.format)}) {
-      multiply(int8 ? kernels.int8 : kernels.exact, w, x.rows(kTokens), all.rows(kTokens));
+    for (const MatmulKernel* kernel : {float_gemv(isa), int8_gemm(isa)}) {
+      if (!kernel->supports(w, kTokens)) continue;
+      multiply(*kernel, w, x.rows(kTokens), all.rows(kTokens), false);
       for (const int64_t token : {int64_t{0}, kTokens - 1}) {
         for (int64_t row = 0; row < w.rows; ++row) {
           expect_sum(all.at(token, row), &x.at(token, 0), &weights.values[row * w.columns], 1,
                      w.columns);
         }
       }
-      for (int64_t tokens = 1; int8 && tokens < kTokens; tokens += tokens < 11 ? 1 : 7) {
-        const FloatMatrix some(tokens, w.rows);
-        multiply(kernels.int8, w, x.rows(tokens), some.rows(tokens));
-        EXPECT_EQ(std::memcmp(some.bytes(), all.bytes(), some.items.size_bytes()), 0) << tokens;
+    }
+    for (const MatmulRow& row : matmul_table()) {
+      const MatmulKernel* kernel = rounds(row, w) ? row.kernel(isa) : nullptr;
+      for (int64_t tokens = 1; kernel != nullptr && tokens < kTokens;
+           tokens += tokens < 11 ? 1 : 7) {
+        for (int one_stream = 0; one_stream <= int{tokens <= kFewTokens}; ++one_stream) {
+          if (!kernel->supports(w, tokens)) continue;
+          const FloatMatrix some(tokens, w.rows);
+          multiply(*kernel, w, x.rows(tokens), some.rows(tokens), one_stream != 0);
+          EXPECT_EQ(std::memcmp(some.bytes(), all.bytes(), some.items.size_bytes()), 0)
+              << row.name << " " << tokens;
+        }
       }
     }
   });
@@ -218,16 +231,34 @@ TEST_P(QuantizedKernel, MultipliesUntransposed) {
   const int64_t tokens = 1 + GetParam() % kFewTokens;
   const FloatMatrix x(tokens, w.rows), out(tokens, w.columns);
   fill_with_bytes(x, INT8_MAX);
-  for_each_instruction_set([&](Isa /*isa*/, const QuantizedKernels& kernels) {
-    for (int64_t first = 0; first < w.columns; first += kSpan) {
-      kernels.multiply_untransposed(w, first, std::min(kSpan, w.columns - first), x.rows(tokens),
-                                    out.rows(tokens));
-    }
+  for_each_instruction_set([&](Isa isa) {
+    const MatmulJob job{&w, x.rows(tokens), {out.rows(tokens)}, nullptr, false};
+    for (int64_t first = 0; first < w.columns; first += kChunk)
+      float_gemv_transposed(isa)->multiply(job, first, std::min(first + kChunk, w.columns));
     for (int64_t column = 0; column < w.columns; ++column) {
       expect_sum(out.at(tokens - 1, column), &x.at(tokens - 1, 0), &weights.values[column],
                  w.columns, w.rows);
     }
   });
+}
+
+TEST_P(QuantizedKernel, TheNumberOfTokensNeverDecidesWhetherTheyAreRounded) {
+  const bool has_integers = weights.format.encoding != Encoding::mxfp8;
+  for (int64_t tokens = 1; tokens < 5000; tokens += 1 + tokens / 40) {
+    const auto row = [&](bool transpose, bool int8) {
+      return *choose_matmul({w, tokens, transpose, int8}).row;
+    };
+    EXPECT_EQ(rounds(row(true, true), w), has_integers) << tokens;
+    EXPECT_EQ(row(true, false).name, tokens <= 32 ? "float_gemv" : "dense_gemm");
+    EXPECT_EQ(row(false, true).name, tokens <= 8 ? "float_gemv_transposed" : "dense_gemm");
+  }
+}
+
+TEST(InstructionSets, ALevelInheritsWhatItDoesNotOverride) {
+  EXPECT_EQ(everywhere(Isa::neon), &portable::everywhere);
+  EXPECT_EQ(everywhere(Isa::avx512), &avx2::everywhere);
+  EXPECT_EQ(from_avx2(Isa::avx512), &avx2::from_avx2);
+  EXPECT_EQ(from_avx2(Isa::neon), nullptr);
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryFormat, QuantizedKernel,

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import brazen.core as mx
-from quant.reference import FLOAT_MODES, FORMATS, KINDS, NAMED, random_packed, to_array, to_numpy
+from quant.reference import (
+    ENCODABLE,
+    FLOAT_MODES,
+    FORMATS,
+    KINDS,
+    NAMED,
+    random_packed,
+    to_array,
+    to_numpy,
+)
 
 every_format = pytest.mark.parametrize("format", FORMATS, ids=str)
 every_dtype = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -72,7 +81,7 @@ def awkward_rows(rng, columns):
     return np.clip(rows, -30000, 30000)
 
 
-@every_format
+@pytest.mark.parametrize("format", ENCODABLE, ids=str)
 @every_dtype
 def test_encoders_give_the_cpus_bytes(format, dtype):
     w = to_array(awkward_rows(np.random.default_rng(2), 3 * format.group_size), dtype)

@@ -1,12 +1,15 @@
-"""docs/extending.md's ops need no more than the page says."""
+"""docs/extending.md's ops and format need no more than the page says."""
 
 import re
 
+import gguf
+import numpy as np
 import pytest
 
 from cli.commands import call, write
 from docs.pages import ROOT, page
 from harness import cases_elementwise
+from support.files import TYPES, random_blocks
 
 TABLE = "src/core/scalar/table.inc"
 HEADER = "include/brazen/elementwise.h"
@@ -15,6 +18,23 @@ HEADER = "include/brazen/elementwise.h"
 VALUES = """
 #include "core/scalar/math.h"
 int main() { return brazen::scalar::row::softsign::value(-3.0F, 0.0F, 0.0F) == -0.75F ? 0 : 1; }
+"""
+
+# Decodes a file of blocks into a file of floats, by way of the table of formats.
+DECODE = """
+#include <cstdio>
+#include "quant/block_reader.h"
+using namespace brazen::quant;
+int main(int, char** paths) {
+  FILE *in = fopen(paths[1], "rb"), *out = fopen(paths[2], "wb");
+  visit_block({.encoding = Encoding::tq2_0}, [&]<class Block>() {
+    float values[Block::kLength];
+    for (Block block; fread(&block, sizeof(block), 1, in) == 1;) {
+      decode_block<Block>(&block, values);
+      fwrite(values, sizeof(values), 1, out);
+    }
+  });
+}
 """
 
 
@@ -33,7 +53,11 @@ def test_the_new_row_compiles_wherever_the_table_is_read(tmp_path):
     folders = [root / name for root in (tmp_path, ROOT) for name in ("include", "src")]
     compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
     portable = ["-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
-    for name in ("ops/elementwise.cpp", "ops/elementwise_rules.cpp", "cpu/simd/expressions.cpp"):
+    for name in (
+        "ops/elementwise.cpp",
+        "ops/elementwise_rules.cpp",
+        "cpu/simd/elementwise/expressions.cpp",
+    ):
         call(*compiler, *portable, "-fsyntax-only", ROOT / "src" / name)
     call(*compiler, "-x", "c++", "-", "-o", tmp_path / "values", input=VALUES)
     call(tmp_path / "values")
@@ -53,3 +77,23 @@ def test_the_other_op_compiles(tmp_path):
     sources = "".join(f'#include "{tmp_path / name}"\n' for name in new)
     compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
     call(*compiler, "-fsyntax-only", "-x", "c++", "-", input=sources)
+
+
+@pytest.mark.slow
+def test_the_new_format_decodes_and_reaches_the_kernels(tmp_path):
+    added = {block.file: block.text for block in page("docs/extending.md").blocks("cpp")}
+    rows, blocks = "src/quant/block_formats.inc", "src/quant/blocks.h"
+    write(tmp_path / rows, added[rows] + (ROOT / rows).read_text())
+    declared = f"namespace brazen::quant {{\n{added[blocks]}}}\n"
+    write(tmp_path / blocks, (ROOT / blocks).read_text() + declared)
+    folders = [tmp_path / "src", ROOT / "src", ROOT / "include"]
+    compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
+    portable = ["-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
+    for name in ("quant/encode.cpp", "io/gguf_types.cpp", "cpu/simd/quant/int8_gemv.cpp"):
+        call(*compiler, *portable, "-fsyntax-only", ROOT / "src" / name)
+    call(*compiler, "-x", "c++", "-", "-o", tmp_path / "decode", input=DECODE)
+    stored = random_blocks("tq2_0", (3, 2))
+    stored.tofile(tmp_path / "blocks")
+    call(tmp_path / "decode", tmp_path / "blocks", tmp_path / "values")
+    expected = gguf.dequantize(stored, TYPES.TQ2_0)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "values", np.float32), expected.ravel())

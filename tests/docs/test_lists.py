@@ -43,9 +43,10 @@ def test_the_build_options():
 
 def test_no_page_names_an_unknown_variable():
     known = listed("docs/settings.md", "docs/development.md", "tests/cuda/simulator/README.md")
+    macros = {"BRAZEN_SCALAR", "BRAZEN_BLOCK_FORMAT", "BRAZEN_DECODER", "BRAZEN_ISAS"}
     for each in PAGES:
         names = set(re.findall(rf"(?:\b|(?<=-D)){VARIABLE}", each.text))
-        assert names - known - shell.build_options() <= {"BRAZEN_SCALAR"}, each.name
+        assert names - known - shell.build_options() <= macros, each.name
 
 
 def test_every_make_target_is_described():
@@ -86,7 +87,8 @@ def test_the_options_of_lora():
 def test_the_gguf_modes_and_their_sizes():
     row = r"^\| `(\w+)` \| (\d+) \| (\d+) \| (\d\.\d\d) \|"
     rows = re.findall(row, page("docs/quantization.md").text, re.MULTILINE)
-    assert {mode for mode, *_ in rows} == found(r'gguf<\w+>\(\d+, "(\w+)"', "src/quant/format.cpp")
+    modes = found(r"BRAZEN_BLOCK_FORMAT\(\d+, (\w+)", "src/quant/block_formats.inc")
+    assert {mode for mode, *_ in rows} == modes
     for mode, group, block, bits in rows:
         described = mx.quantization_format(mode)
         assert (described["group_size"], described["block_bytes"]) == (int(group), int(block))

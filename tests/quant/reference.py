@@ -1,6 +1,7 @@
 """Random packed weights with their values worked out in NumPy, and the error a product may have."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 import gguf
@@ -48,10 +49,13 @@ AFFINE = [Format("affine", size, bits) for bits in (1, 2, 3, 4, 5, 6, 8) for siz
 FLOAT_MODES = [Format("mxfp4", 32, 4), Format("mxfp8", 32, 8), Format("nvfp4", 16, 4)]
 MLX_FORMATS = AFFINE + FLOAT_MODES
 GGUF_FORMATS = [
-    Format(mode, gguf.GGML_QUANT_SIZES[gguf_type(mode)][0], int(mode.lstrip("iq")[0]))
+    Format(mode, gguf.GGML_QUANT_SIZES[gguf_type(mode)][0], int(re.search(r"\d", mode)[0]))
     for mode in HALF_FIELDS
 ]
 FORMATS = MLX_FORMATS + GGUF_FORMATS
+# The modes that `quantize` refuses.
+WITHOUT_ENCODER = set()
+ENCODABLE = [format for format in FORMATS if format.mode not in WITHOUT_ENCODER]
 NAMED = {str(format): format for format in FORMATS}
 # One of each kind, for what does not depend on the layout of a group.
 KINDS = [NAMED[name] for name in ("affine4g64", "affine3g32", "nvfp4", "q8_0", "q4_k")]

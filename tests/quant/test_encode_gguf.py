@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brazen.core as mx
-from quant.reference import GGUF_FORMATS, gguf_type, gguf_values
+from quant.reference import GGUF_FORMATS, WITHOUT_ENCODER, gguf_type, gguf_values
 
-every_type = pytest.mark.parametrize("format", GGUF_FORMATS, ids=str)
+TYPES = [format for format in GGUF_FORMATS if format.mode not in WITHOUT_ENCODER]
+every_type = pytest.mark.parametrize("format", TYPES, ids=str)
 
 
 def encoded(values, format):
@@ -92,7 +93,7 @@ def test_a_value_that_is_not_finite_marks_its_own_block(format, poison):
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(
-    format=st.sampled_from(GGUF_FORMATS),
+    format=st.sampled_from(TYPES),
     seed=st.integers(0, 2**32),
     power=st.integers(-8, 8),
     centre=st.sampled_from([0, 0, 3, -3]),
@@ -108,6 +109,17 @@ def test_error_is_bounded_by_the_spacing_of_levels(format, seed, power, centre, 
         assert rms(decoded - block) <= step / 2 + 2.0**-24
 
 
+def test_only_the_types_without_an_encoder_are_refused():
+    refused = set()
+    for format in GGUF_FORMATS:
+        try:
+            mx.quantize(mx.ones((1, format.group_size)), mode=format.mode)
+        except ValueError as error:
+            assert f"'{format.mode}' has no encoder" in str(error)
+            refused.add(format.mode)
+    assert refused == WITHOUT_ENCODER
+
+
 def test_the_bytes_do_not_depend_on_threads_or_instructions():
     program = """if True:
         import sys, numpy as np, brazen.core as mx
@@ -115,11 +127,11 @@ def test_the_bytes_do_not_depend_on_threads_or_instructions():
         for mode in sys.argv[1:]:
             print(np.array(mx.quantize(w, mode=mode)[0]).tobytes().hex())
     """
-    modes = [format.mode for format in GGUF_FORMATS]
+    modes = [format.mode for format in TYPES]
     environment = os.environ | {"BRAZEN_THREADS": "1", "BRAZEN_ISA": "portable"}
     printed = subprocess.check_output([sys.executable, "-c", program, *modes], env=environment)
     values = np.random.default_rng(0).standard_normal((32, 512), np.float32)
-    assert printed.decode().split() == [encoded(values, f).tobytes().hex() for f in GGUF_FORMATS]
+    assert printed.decode().split() == [encoded(values, f).tobytes().hex() for f in TYPES]
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import brazen.core as mx
 from quant.reference import (
+    ENCODABLE,
     FORMATS,
     KINDS,
     NAMED,
@@ -206,7 +207,7 @@ def test_halves_accumulate_in_float32(int8, transpose):
     assert product.tolist() == [[1024] * 64] * 3
 
 
-@every_format
+@pytest.mark.parametrize("format", ENCODABLE, ids=str)
 @pytest.mark.parametrize("tokens", [1, 21, 40])
 def test_extreme_codes_and_activations_do_not_overflow(format, tokens):
     """Every term is as large as it can be, and has the same sign."""

@@ -11,7 +11,7 @@ from quant.reference import NAMED, int8_activations, random_packed, to_numpy
 from quant.test_matmul import SPECIAL, activations, check
 
 FORMATS = [*SPECIAL, *(NAMED[name] for name in ("affine8g64", "mxfp4", "q6_k"))]
-# Rows of less than one strip, of whole strips and with a partial one, and rows that do not adjoin.
+# Rows of less than one tile, of whole tiles and with a partial one, and rows that do not adjoin.
 SIZES = [(70, 256, 1), (131, 1024, 1), (37, 1280, 1), (99, 1280, 2), (50, 1024, -1)]
 
 

@@ -27,9 +27,9 @@ void encode_groups(Task& task, const quant::Format& format) {
     std::copy_n(source.as<T>() + group * format.group_size, format.group_size, values);
     Byte* packed = task.output(0).as<Byte>() + group * format.block_bytes;
     if (format.has_biases()) {
-      const quant::Line line = encode_affine(format, values, packed);
-      task.output(1).as<T>()[group] = line.scale;
-      task.output(2).as<T>()[group] = line.offset;
+      const quant::ScaleBias scale_bias = encode_affine(format, values, packed);
+      task.output(1).as<T>()[group] = scale_bias.scale;
+      task.output(2).as<T>()[group] = scale_bias.bias;
     } else if (format.has_scales()) {
       task.output(1).as<Byte>()[group] =
           encode_small_floats(format, values, source.dtype, global_scale, packed);

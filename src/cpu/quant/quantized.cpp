@@ -11,7 +11,7 @@
 #include "cpu/convert.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"
-#include "cpu/quant/packed_product.h"
+#include "cpu/quant/dispatch.h"
 #include "quant/inputs.h"
 
 namespace brazen::cpu {
@@ -97,9 +97,9 @@ void dequantize_kernel(Task& task) {
   parallel_for(w.count() * rows, rows_to_decode(columns), [&](int64_t row, int64_t end) {
     while (row < end) {
       const int64_t count = std::min(end - row, rows - row % rows);
-      quantized_kernels().decode(w.matrix(row / rows), {nullptr, row % rows, count, 0, columns,
-                                                        out.data + row * columns * out.itemsize(),
-                                                        columns, out.dtype, true});
+      dequantizer().decode(w.matrix(row / rows),
+                           {nullptr, row % rows, count, 0, columns,
+                            out.data + row * columns * out.itemsize(), columns, out.dtype, true});
       row += count;
     }
   });
@@ -130,8 +130,8 @@ void embedding_kernel(Task& task) {
     rows[i] = id < 0 ? id + table.rows : id;
   }
   parallel_for(ids.size(), rows_to_decode(columns), [&](int64_t first, int64_t end) {
-    quantized_kernels().decode(table, {rows.data(), first, end - first, 0, columns,
-                                       out.data + first * row_bytes, columns, out.dtype, true});
+    dequantizer().decode(table, {rows.data(), first, end - first, 0, columns,
+                                 out.data + first * row_bytes, columns, out.dtype, true});
   });
 }
 
@@ -166,7 +166,7 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
     if (i == 0 || pair.w != pairs[i - 1].w) {
       products.push_back({w.matrix(pair.w),
                           {x_rows.data() + x_rows.size(), 0, input.dtype},
-                          {out_rows.data() + out_rows.size(), 0, out.dtype}});
+                          {{out_rows.data() + out_rows.size(), 0, out.dtype}}});
     }
     std::byte* const start = x.start_of(pair.x);
     for (int64_t row = 0; row < rows; ++row) {
@@ -174,7 +174,7 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
       out_rows.push_back(out.data + (pair.out * rows + row) * outer * out.itemsize());
     }
     products.back().x.count += rows;
-    products.back().out.count += rows;
+    products.back().epilogue.out.count += rows;
   }
   multiply_packed(products, transpose, params.int8_activations != 0 && is_half(input.dtype));
 }

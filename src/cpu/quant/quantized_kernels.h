@@ -23,6 +23,11 @@ struct PackedMatrix {
   int64_t rows, columns;
   ByteRows codes, scales, biases;
   Dtype scale_dtype;
+
+  /// Whether each row's codes start where those of the row before it end.
+  bool rows_adjoin() const {
+    return codes.stride == columns / format->group_size * format->block_bytes;
+  }
 };
 
 /// Rows of float32, float16 or bfloat16, each at an address of its own.
@@ -30,10 +35,21 @@ struct FloatRows {
   std::byte* const* rows;
   int64_t count;
   Dtype dtype;
+
+  FloatRows part(int64_t first, int64_t tokens) const { return {rows + first, tokens, dtype}; }
+};
+
+/// What becomes of a product's float32 sums. Every kernel hands them to `finish`, in
+/// simd/quant/kernel.h.
+struct Epilogue {
+  FloatRows out;
+
+  /// For tokens [first, first + tokens).
+  Epilogue part(int64_t first, int64_t tokens) const { return {out.part(first, tokens)}; }
 };
 
 /// Kernels go along a row this many values at a time: a whole number of any format's blocks.
-inline constexpr int64_t kSpan = 256;
+inline constexpr int64_t kChunk = 256;
 
 /// A product with more than kFewTokens tokens takes this many rows of weights at a time. With fewer
 /// it is bound by memory, and takes a vector's worth, which is at most kStreamRows.
@@ -44,23 +60,42 @@ inline constexpr int64_t kFewTokens = 4;
 /// The most rows of activations, or tokens, that one call of a product takes.
 inline constexpr int64_t kMaxTokens = 576;
 
-/// One way to multiply activations by the transpose of a packed matrix.
-struct ProductKernels {
-  /// The bytes that `arrange` writes for each token.
-  int64_t (*token_bytes)(const PackedMatrix& w);
-  /// Writes tokens [first, last) of x into `arranged`, which has room for all of x.
-  void (*arrange)(const PackedMatrix& w, const FloatRows& x, int64_t first, int64_t last,
-                  std::byte* arranged);
-  /// Fills columns [first, last) of `out` from those rows of w.
-  void (*multiply)(const PackedMatrix& w, int64_t first, int64_t last, const std::byte* arranged,
-                   const FloatRows& out);
+/// At most kMaxTokens tokens that meet one matrix.
+struct MatmulJob {
+  const PackedMatrix* w;
+  FloatRows x;
+  Epilogue epilogue;
+  std::byte* packed;  ///< Room for x as the kernel packs it.
+  /// Whether a gemv reads the rows, which then adjoin, as one stream and not as one for each lane.
+  bool one_stream;
 };
+
+/// One way to multiply activations by a packed matrix. dispatch.cpp chooses among them.
+struct MatmulKernel {
+  bool (*supports)(const PackedMatrix& w, int64_t tokens);
+  /// The bytes that `pack` writes for each token.
+  int64_t (*token_bytes)(const PackedMatrix& w);
+  /// Writes tokens [first, last) to `job.packed`.
+  void (*pack)(const MatmulJob& job, int64_t first, int64_t last);
+  /// Computes columns [first, last) of the output.
+  void (*multiply)(const MatmulJob& job, int64_t first, int64_t last);
+};
+
+// For x @ w^T, each from the file of its name in simd/quant/. The int8 kernels round the
+// activations, and those of one level all give the same bits.
+BRAZEN_SIMD_TABLE(MatmulKernel, int8_gemv)
+BRAZEN_SIMD_TABLE(MatmulKernel, int8_gemv_rowwise)
+BRAZEN_SIMD_TABLE(MatmulKernel, int8_gemm)
+BRAZEN_SIMD_TABLE(MatmulKernel, int8_gemm_winograd)
+BRAZEN_SIMD_TABLE(MatmulKernel, float_gemv)
+/// For x @ w. It packs nothing, and `multiply` takes one chunk of at most kFewTokens tokens.
+BRAZEN_SIMD_TABLE(MatmulKernel, float_gemv_transposed)
 
 /// Which values of a packed matrix to decode, and where they go.
 struct Decoding {
   const int64_t* ids;  ///< The rows, or null for those from `first_row` on.
   int64_t first_row, rows;
-  int64_t first_column, columns;  ///< The first is a multiple of kSpan.
+  int64_t first_column, columns;  ///< The first is a multiple of kChunk.
   std::byte* out;
   int64_t out_stride;  ///< In elements.
   Dtype dtype;
@@ -68,19 +103,9 @@ struct Decoding {
   bool rounds_as_scales;
 };
 
-struct QuantizedKernels {
-  /// Rounds the activations to int8. Only for formats of which `has_integer_codes` holds.
-  ProductKernels int8;
-  /// Stays in float32. It decodes the weights anew for every few tokens.
-  ProductKernels exact;
-  bool (*has_integer_codes)(const quant::Format& format);
-  /// Fills `count` columns of x @ w, in float32, for at most kFewTokens tokens. They start at
-  /// `first`, a multiple of kSpan, and are at most kSpan.
-  void (*multiply_untransposed)(const PackedMatrix& w, int64_t first, int64_t count,
-                                const FloatRows& x, const FloatRows& out);
+struct Dequantizer {
   void (*decode)(const PackedMatrix& w, const Decoding& decoding);
 };
-
-BRAZEN_SIMD_TABLE(QuantizedKernels, quantized_kernels)
+BRAZEN_SIMD_TABLE(Dequantizer, dequantizer)
 
 }  // namespace brazen::cpu

@@ -137,10 +137,7 @@ void launch_gemv(const QuantizedProduct& p) {
 
 bool uses_fragment_loader(const QuantizedProduct& p) {
   const quant::Format& format = *p.w.format;
-  using enum quant::Encoding;
-  const bool has_uniform_levels = format.encoding == affine || format.encoding == q4_0 ||
-                                  format.encoding == q4_1 || format.encoding == q4_k;
-  return format.bits == 4 && has_uniform_levels && is_half(p.x.dtype) &&
+  return format.bits == 4 && format.has_uniform_levels && is_half(p.x.dtype) &&
          p.args.k % kWarpColumns == 0 && has_whole_vectors(p.w);
 }
 

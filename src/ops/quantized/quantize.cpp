@@ -33,6 +33,7 @@ Specs quantize_infer(const Inference& in) {
 }
 
 Arrays encode(const Format& format, const array& w, const OptionalArray& global_scale) {
+  quant::require_encoder(format);
   Inputs inputs{w};
   if (global_scale) inputs.push_back(*global_scale);
   return apply_tuple(kOp, op::kQuantize, std::move(inputs),

@@ -41,10 +41,10 @@ __global__ __launch_bounds__(kQuantizeThreads) void quantize_stream(
   Pack<uint8_t, kAtOnce> packed[kBits / kAtOnce];
   const bool leads = thread % kLanes == 0;
   if constexpr (D::kHasBias) {
-    const quant::Line line = quant::affine_line(range, kBits);
-    quant::pack_affine(kBits, line, values, reinterpret_cast<uint8_t*>(packed));
-    if (leads) static_cast<T*>(args.scales)[thread / kLanes] = narrow<T>(line.scale);
-    if (leads) static_cast<T*>(args.biases)[thread / kLanes] = narrow<T>(line.offset);
+    const quant::ScaleBias scale_bias = quant::affine_scale_bias(range, kBits);
+    quant::pack_affine(kBits, scale_bias, values, reinterpret_cast<uint8_t*>(packed));
+    if (leads) static_cast<T*>(args.scales)[thread / kLanes] = narrow<T>(scale_bias.scale);
+    if (leads) static_cast<T*>(args.biases)[thread / kLanes] = narrow<T>(scale_bias.bias);
   } else {
     const quant::SmallFloatGroup group(
         kBits, !kIs<D, mode::nvfp4>, range,

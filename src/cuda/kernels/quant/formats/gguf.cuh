@@ -91,8 +91,8 @@ struct q3_k : BlockDecoder<q3_k, quant::BlockQ3K, IntegerLevels<3, 4>, false, 2>
   uint32_t parts_low, parts_high, scale, chunk;
 
   static q3_k load(const Block& block, unsigned chunk) {
-    const uint32_t low = load_as<uint16_t>(block.parts_low + chunk % 4 * 2);
-    const uint32_t high = load_as<uint16_t>(block.parts_high + chunk % 2 * 2);
+    const uint32_t low = load_as<uint16_t>(block.parts_low.bytes + chunk % 4 * 2);
+    const uint32_t high = load_as<uint16_t>(block.parts_high.bytes + chunk % 2 * 2);
     return {{}, {&block.high, chunk}, {&block.low, chunk}, low, high, block.scale, chunk};
   }
   uint32_t codes(int word) const { return low(word) | high(word, 2); }
@@ -186,7 +186,9 @@ struct Iq4 : BlockDecoder<Decoder, Block, IntegerLevels<8, 128>> {
 struct iq4_nl : Iq4<iq4_nl, quant::BlockIq4Nl> {
   uint32_t scale;
 
-  static iq4_nl load(const Block& block, unsigned) { return {{{}, block.codes}, block.scale}; }
+  static iq4_nl load(const Block& block, unsigned) {
+    return {{{}, block.codes.bytes}, block.scale};
+  }
   ScaleBias scale_bias(int) const { return {half_at(scale)}; }
 };
 
@@ -195,7 +197,7 @@ struct iq4_xs : Iq4<iq4_xs, quant::BlockIq4Xs> {
   unsigned chunk;
 
   static iq4_xs load(const Block& block, unsigned chunk) {
-    return {{{}, block.codes + 16 * chunk}, &block, chunk};
+    return {{{}, block.codes.bytes + 16 * chunk}, &block, chunk};
   }
   ScaleBias scale_bias(int) const {
     const uint32_t part = (header[0] >> (12 + 2 * chunk) & 48) | (header[1] >> 4 * chunk & 15);
