@@ -170,9 +170,9 @@ def test_a_write_through_an_export_changes_one_array(name, export):
 )
 def test_a_copy_of_memory_that_may_change_is_made_at_once(copier):
     source = np.ones(3, np.float32)
-    borrowed, lent = mx.asarray(source, copy=False), mx.ones(3)
-    view = np.asarray(lent)
-    copies = copier(borrowed), copier(lent)
+    borrowed, exported = mx.asarray(source, copy=False), mx.ones(3)
+    view = np.asarray(exported)
+    copies = copier(borrowed), copier(exported)
     source[:] = view[:] = 7
     assert [each.tolist() for each in copies] == [[1] * 3] * 2
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <memory>
 #include <random>
+#include <thread>
 
 #include "core/layout.h"
 #include "core/memory/arena.h"
@@ -99,6 +100,23 @@ TEST(Pool, RunsEachTaskOnceEvenWhenNested) {
     });
     for (const int count : runs) ASSERT_EQ(count, 1);
   }
+}
+
+TEST(Pool, RunsEachTaskOnceWhenItComesFreeHalfWay) {
+  std::atomic<bool> is_busy = false, may_end = false;
+  std::thread other([&] {
+    cpu::parallel_tasks(2, [&](int64_t /*task*/) {
+      is_busy = true;
+      while (!may_end) std::this_thread::yield();
+    });
+  });
+  while (!is_busy) std::this_thread::yield();
+  std::vector<std::atomic<int>> runs(100);
+  cpu::parallel_tasks(100, [&](int64_t task) {
+    ++runs[task];
+    if (task == 7 && !may_end.exchange(true)) other.join();
+  });
+  for (const int count : runs) EXPECT_EQ(count, 1);
 }
 
 TEST(Pool, PassesOnAnErrorAndKeepsWorking) {

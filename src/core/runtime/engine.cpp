@@ -130,7 +130,7 @@ bool run(std::span<const array> arrays, EvalLock& lock, bool repays = false) {
   for (bool is_stale = true; std::exchange(is_stale, false);) {
     Evaluation& evaluation = capture(arrays, lock);
     if (evaluation.communicates() && !repays && !state.owed.empty()) return false;
-    std::chrono::nanoseconds last_pause = coarse_time();
+    auto last_pause = evaluation.step_count() > 1 ? coarse_time() : std::chrono::nanoseconds();
     while (!is_stale && !evaluation.is_done()) {
       if (job != nullptr && state.should_drop(*job)) {
         evaluation.suspend();
