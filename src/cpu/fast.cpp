@@ -94,8 +94,6 @@ void rope_kernel(Task& task) {
   const Tensor& offsets = task.input(1);
   const int64_t length = x.dim(-2);
   const int64_t width = x.dim(-1);
-  if (params.dims < 2 || params.dims > width)
-    fail("rope", "Cannot turn ", params.dims, " features.");
   const Tensor& out = task.allocate();
   const auto rates = rope_rates(task, params);
   const auto stride = static_cast<int64_t>(rates.size());

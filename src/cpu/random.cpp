@@ -45,7 +45,7 @@ void generate(const Tensor& keys, int64_t count, uint32_t* words) {
 
 void random_bits_kernel(Task& task) {
   const Tensor keys = row_major(task.input(0));
-  const int64_t rows = op::checked_key_count(keys, task.output());
+  const int64_t rows = keys.size() / 2;
   const Tensor& out = task.allocate();
   const int64_t bytes = out.nbytes() / rows;
   const int64_t count = ceil_div(bytes, 4);

@@ -24,7 +24,7 @@ void arange_kernel(Task& task) {
 
 void random_bits_kernel(Task& task) {
   const Tensor keys = row_major(task.input(0));
-  const int64_t rows = op::checked_key_count(keys, task.output());
+  const int64_t rows = keys.size() / 2;
   const Tensor& out = task.allocate();
   const int64_t bytes = out.nbytes() / rows, counters = ceil_div(bytes, 8);
   launch(kernel("generate.cuh", "random_bits", bytes % 4 == 0), for_each(rows * counters),

@@ -34,8 +34,6 @@ class Operands {
       }
       // A copy, so that a table that is also an index is not donated.
       const Tensor& index = indices_.emplace_back(task.input(first_index++));
-      if (!is_integer(index.dtype))
-        fail("index", "Indices must be integers, not ", index.dtype, ".");
       strides_.push_back(broadcast_strides(index.shape, index.strides, domain));
       lookups_.push_back({index_array(index), table_shape[axis], table_strides[axis]});
     }
@@ -91,7 +89,7 @@ bool moves_in_packs(const Addressing& addressing, const Tensor& table, int64_t w
 }
 
 void gather_kernel(Task& task) {
-  const Shape domain = op::checked_domain(op::kGather, task);
+  const Shape domain = task.output().shape;
   const Tensor& table = task.input(0);
   GatherArgs args{table.data, nullptr, product(domain)};
   if (!Operands(task, domain, table.strides, 1).address(domain, args.addressing))
@@ -107,7 +105,7 @@ void scatter_kernel(Task& task) {
   // In the order of ScatterMode.
   constexpr std::string_view kRows[] = {"Assign", "row::add", "row::multiply", "row::maximum",
                                         "row::minimum"};
-  const Shape domain = op::checked_domain(op::kScatter, task);
+  const Shape domain = op::indexing_domain(op::kScatter, task);
   if (checked_size("scatter", domain) == 0) return task.alias(task.input(0));
   const Tensor updates = task.input(1).broadcast_to(domain);
   const Operands operands(task, domain, row_major_strides(task.output().shape), 2);

@@ -55,9 +55,7 @@ Launch shape_of(const KernelLaunch& given) {
 }
 
 void user_kernel(Task& task) {
-  // An exported function can name this op, but cannot bring a payload.
-  const auto* user = dynamic_cast<const op::UserKernel*>(task.params().payload.get());
-  if (user == nullptr) fail<std::runtime_error>("cuda_kernel", "There is no kernel to run.");
+  const auto* user = &task.params().payload_as<op::UserKernel>();
   const GpuKernel& kernel = user->is_compiled
                                 ? find_kernel(Cubin{user->name, user->code})
                                 : find_kernel(KernelSource{user->code, "&" + user->name});

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/ops/quantize.h"
 
 namespace brazen::quant {
 namespace {
@@ -14,15 +13,6 @@ bool are_scales(const Format& format, const Tensor& scales, const Tensor& w) {
   return (format.has_biases() ? is_float(scales.dtype) : scales.dtype == uint8) &&
          scales.ndim() == w.ndim() && scales.dim(-1) * format.block_length() == w.dim(-1) &&
          std::equal(w.shape.begin(), w.shape.end() - 1, scales.shape.begin());
-}
-
-bool fits_format(const Task& task, const Format& format) {
-  const int64_t groups = task.input(0).size() / format.group_size;
-  const int64_t scale_bytes = groups * (format.has_biases() ? task.input(0).itemsize() : 1);
-  bool fits = task.output_count() == 1 + format.has_scales() + format.has_biases() &&
-              task.output(0).nbytes() == groups * format.block_bytes;
-  for (int i = 1; i < task.output_count(); ++i) fits &= task.output(i).nbytes() == scale_bytes;
-  return fits && (task.input_count() == 1 || task.input(1).nbytes() == sizeof(float));
 }
 
 }  // namespace
@@ -52,13 +42,6 @@ void check_output(std::string_view op, const Task& task, bool fits) {
 
 void check_indices(std::string_view op, const Tensor& indices) {
   if (!is_integer(indices.dtype)) fail(op, "Indices must be integers, not ", indices.dtype, ".");
-}
-
-const Format& checked_encoding(const Task& task) {
-  const Format& format = format_with_id("quantize", task.params<op::QuantizeParams>().format);
-  if (!fits_format(task, format)) fail("quantize", "The arrays do not fit mode ", format.mode, ".");
-  if (!is_float(task.input(0).dtype)) fail("quantize", "Cannot encode ", task.input(0).dtype, ".");
-  return format;
 }
 
 Shape batch_of(const Tensor& tensor) {

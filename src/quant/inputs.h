@@ -8,6 +8,9 @@
 
 namespace brazen::quant {
 
+/// The format of a task of a quantized op, whose parameters all begin with it.
+inline const Format& format_of(const Task& task) { return formats()[task.params<int64_t>()]; }
+
 /// The format with this id, if the inputs from `first` on are weights in it.
 const Format& checked_weights(std::string_view op, const Task& task, int first, int64_t format_id);
 
@@ -15,9 +18,6 @@ const Format& checked_weights(std::string_view op, const Task& task, int first, 
 void check_output(std::string_view op, const Task& task, bool fits);
 
 void check_indices(std::string_view op, const Tensor& indices);
-
-/// The format of a task of op::kQuantize, if its arrays fit that.
-const Format& checked_encoding(const Task& task);
 
 /// The axes that count matrices.
 Shape batch_of(const Tensor& tensor);

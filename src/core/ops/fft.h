@@ -1,8 +1,6 @@
 #pragma once
 
-#include "core/error.h"
 #include "core/graph/op.h"
-#include "core/tensor.h"
 
 namespace brazen::op {
 
@@ -26,18 +24,6 @@ struct FftParams {
   int64_t output_length() const { return kind == FftKind::real_forward ? n / 2 + 1 : n; }
   Dtype input_dtype() const { return kind == FftKind::real_forward ? float32 : complex64; }
   Dtype output_dtype() const { return kind == FftKind::real_inverse ? float32 : complex64; }
-
-  /// The axis counted from the front, or an error unless the tensors suit the transform.
-  int checked_axis(const Tensor& input, const Tensor& out) const {
-    const int from_front = normalize_axis("fft", axis, input.ndim());
-    Shape shape = input.shape;
-    shape[from_front] = output_length();
-    if (n < 1 || input.shape[from_front] != input_length() || !(shape == out.shape) ||
-        input.dtype != input_dtype() || out.dtype != output_dtype()) {
-      fail("fft", "A transform of length ", n, " does not suit shape ", input.shape, ".");
-    }
-    return from_front;
-  }
 };
 
 }  // namespace brazen::op

@@ -33,22 +33,10 @@ Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape>
   return domain;
 }
 
-Shape checked_domain(const Op& op, const Task& task) {
+Shape indexing_domain(const Op& op, const Task& task) {
   SmallVector<Shape, 4> shapes;
   for (int i = 0; i < task.input_count(); ++i) shapes.push_back(task.input(i).shape);
-  Shape domain = indexing_domain(op, task.params(), shapes);
-  const Tensor& result = task.output();
-  bool fits = task.input(0).dtype == result.dtype &&
-              (&op == &kScatter ? shapes[0] : domain) == result.shape;
-  if (&op == &kScatter) {
-    const ScatterMode mode = task.params<IndexingParams>().mode;
-    fits = fits && mode >= ScatterMode::assign && mode <= ScatterMode::min &&
-           task.input(1).dtype == result.dtype;
-  }
-  if (!fits)
-    fail(op.name, "The inputs do not give a ", result.dtype, " output of shape ", result.shape,
-         ".");
-  return domain;
+  return indexing_domain(op, task.params(), shapes);
 }
 
 }  // namespace brazen::op

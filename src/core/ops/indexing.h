@@ -39,8 +39,8 @@ inline constinit Op kScatter{"Scatter"};
 
 /// The domain's shape, from those of all the inputs. Fails if they do not fit the parameters.
 Shape indexing_domain(const Op& op, const Params& params, std::span<const Shape> inputs);
-/// The same for a kernel, which also fails if the inputs do not give the output.
-Shape checked_domain(const Op& op, const Task& task);
+/// The same for a kernel.
+Shape indexing_domain(const Op& op, const Task& task);
 
 /// For each true element of a boolean input, how many come before it on the last axis. A false one
 /// gives the lowest value of the output's dtype, int32 or int64, which is out of range as an index.

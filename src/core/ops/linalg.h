@@ -3,8 +3,6 @@
 // Factorisations of each m by n matrix in the last two axes, with k = min(m, n). The dtype is
 // float32 or float64, or complex64 where that is said.
 
-#include <vector>
-
 #include "core/graph/op.h"
 
 namespace brazen::op {
@@ -42,13 +40,5 @@ inline constinit Op kEig{"Eig"};
 /// Inputs: a matrix and its pseudo-inverse, which is the output. It exists for its derivative,
 /// which unlike that of the SVD holds where singular values repeat.
 inline constinit Op kPseudoInverse{"PseudoInverse"};
-
-/// The outputs of one of the factorisations, or an error that names `name` if it cannot take this
-/// input.
-std::vector<Spec> factorization_outputs(std::string_view name, const Op& op, const Params& params,
-                                        const Shape& shape, Dtype dtype);
-
-/// Fails, naming `name`, unless kSolve can take these.
-void check_system(std::string_view name, const Shape& a, const Shape& b, Dtype dtype);
 
 }  // namespace brazen::op

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/graph/op.h"
-#include "core/tensor.h"
 
 namespace brazen::op {
 
@@ -11,14 +10,5 @@ namespace brazen::op {
 /// that for odd n the last counter is (h - 1, 0). Counters wrap at 32 bits; so that they do not
 /// repeat, i >> 32 is XORed into the key's first word.
 inline constinit Op kRandomBits{"RandomBits"};
-
-/// Fails unless the keys can fill the output.
-inline int64_t checked_key_count(const Tensor& keys, const Tensor& output) {
-  const int64_t count = keys.size() / 2;
-  if (keys.dtype != uint32 || count == 0 || keys.dim(-1) != 2 || output.size() % count != 0) {
-    fail("bits", "Keys of shape ", keys.shape, " cannot fill shape ", output.shape, ".");
-  }
-  return count;
-}
 
 }  // namespace brazen::op

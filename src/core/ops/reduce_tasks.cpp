@@ -36,7 +36,7 @@ Arrangement::Arrangement(const Task& task) {
   const Tensor& input = task.input(0);
   SmallVector<bool, 8> reduces(input.ndim(), false);
   for (const int64_t axis : task.params().list_after<ReduceParams>()) {
-    reduces[normalize_axis("reduce", axis, input.ndim())] = true;
+    reduces[axis] = true;
   }
   const Axes order = memory_order(input);
   values = input.view({}, {});
@@ -49,13 +49,10 @@ Arrangement::Arrangement(const Task& task) {
     steps[order[i]] = step;
     step *= input.shape[order[i]];
   }
-  Shape shape;
   for (int axis = 0; axis < input.ndim(); ++axis) {
     if (reduces[axis] && task.params<ReduceParams>().keepdims == 0) continue;
-    shape.push_back(reduces[axis] ? 1 : input.shape[axis]);
     result_strides.push_back(steps[axis]);
   }
-  if (shape != task.output().shape) fail("reduce", "The output does not fit the input.");
 }
 
 void Arrangement::add_axis(int64_t length, int64_t stride, bool reduces) {

@@ -147,7 +147,6 @@ class MaskedTile {
 
 void block_masked_mm_kernel(Task& task) {
   const int64_t block = task.params<op::BlockMaskedMmParams>().block_size;
-  if (block != 32 && block != 64) fail("block_masked_mm", "Invalid block size ", block, ".");
   const Tensor& out = task.allocate();
   const Shape batch = dims(out.shape, 0, -2);
   const int64_t m = out.dim(-2);

@@ -277,7 +277,7 @@ void transform(const Tensor& x, const Tensor& out, const Transform& how) {
 void fft_kernel(Task& task) {
   const auto params = task.params<op::FftParams>();
   const Tensor& input = task.input(0);
-  const int axis = params.checked_axis(input, task.output());
+  const int axis = input.ndim() + static_cast<int>(params.axis);
   const Tensor& out = task.allocate();
   transform(input.with_axis_last(axis), out.with_axis_last(axis),
             {params.n, static_cast<float>(params.scale), params.is_inverse(), params.is_inverse()});

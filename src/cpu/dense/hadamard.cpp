@@ -1,7 +1,5 @@
 #include "cpu/dense/hadamard.h"
 
-#include <bit>
-
 #include "core/ops/hadamard.h"
 #include "core/runtime/backend.h"
 #include "cpu/copy.h"
@@ -13,10 +11,7 @@ namespace {
 
 void hadamard_kernel(Task& task) {
   const Tensor x = row_major(task.input(0));
-  const int64_t length = x.ndim() == 0 ? 0 : x.dim(-1);
-  if (!std::has_single_bit(static_cast<uint64_t>(length)) || x.itemsize() > 4) {
-    fail("hadamard_transform", "Cannot transform ", x.dtype, " of shape ", x.shape, ".");
-  }
+  const int64_t length = x.dim(-1);
   const auto scale = static_cast<float>(task.params<op::HadamardParams>().scale);
   const Tensor& out = task.allocate();
   parallel_for(x.size() / length, grain_for(length), [&](int64_t begin, int64_t end) {

@@ -27,7 +27,6 @@ constexpr std::array kReaders{read_elements<1>, read_elements<2>, read_elements<
                               read_elements<8>};
 
 void gather_kernel(Task& task) {
-  op::checked_domain(op::kGather, task);
   const Tensor& table = task.input(0);
   const Tensor& out = task.allocate();
   const std::vector<Tensor> indices = checked_indices(task, 1);
@@ -70,7 +69,6 @@ void rank_rows(const Tensor& mask, int64_t limit, Rank* ranks) {
 }
 
 void mask_ranks_kernel(Task& task) {
-  op::check_mask_ranks(task);
   const Tensor mask = row_major(task.input(0));
   const Tensor& out = task.allocate();
   const int64_t limit = task.params<op::MaskRanksParams>().limit;

@@ -142,7 +142,7 @@ void accumulate_sparsely(const IndexWalk& walk, ScatterMode mode, const Tensor& 
 }
 
 void scatter_kernel(Task& task) {
-  const Shape domain = op::checked_domain(op::kScatter, task);
+  const Shape domain = op::indexing_domain(op::kScatter, task);
   const ScatterMode mode = task.params<op::IndexingParams>().mode;
   // These views are taken first, so that a table that is also another input is not donated.
   const Tensor compact_updates = task.input(1);

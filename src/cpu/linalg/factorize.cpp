@@ -15,11 +15,6 @@ void solve_kernel(Task& task) {
   const Tensor& left = task.input(0);
   const Tensor& right = task.input(1);
   const Tensor& out = task.allocate();
-  op::check_system("linalg.solve", left.shape, right.shape, left.dtype);
-  if (!(dims(left.shape, 0, -2) == dims(right.shape, 0, -2)) || !(right.shape == out.shape) ||
-      left.dtype != right.dtype || left.dtype != out.dtype) {
-    fail("linalg.solve", "Shapes ", left.shape, " and ", right.shape, " do not suit each other.");
-  }
   const auto part = task.params<op::MatrixPart>();
   const Matrices a(left);
   const Matrices b(right);
@@ -39,7 +34,7 @@ void solve_kernel(Task& task) {
 }
 
 void cholesky_kernel(Task& task) {
-  allocate_factors(task, op::kCholesky);
+  allocate_factors(task);
   const Matrices a(task.input(0));
   const int64_t n = a.rows;
   const Routine potrf("potrf", a.tensor.dtype);
@@ -58,7 +53,7 @@ void cholesky_kernel(Task& task) {
 }
 
 void lu_kernel(Task& task) {
-  allocate_factors(task, op::kLu);
+  allocate_factors(task);
   const Matrices a(task.input(0));
   const int64_t m = a.rows;
   const int64_t k = std::min(m, a.columns);
@@ -78,7 +73,7 @@ void lu_kernel(Task& task) {
 }
 
 void qr_kernel(Task& task) {
-  allocate_factors(task, op::kQr);
+  allocate_factors(task);
   const Matrices a(task.input(0));
   const Matrices r(task.output(1).shape, a.tensor.dtype);
   const int64_t m = a.rows;
@@ -105,13 +100,7 @@ void qr_kernel(Task& task) {
   r.copy_to(task.output(1));
 }
 
-void pseudo_inverse_kernel(Task& task) {
-  const Tensor& inverse = task.input(1);
-  if (!(inverse.shape == task.output().shape) || inverse.dtype != task.output().dtype) {
-    fail("linalg.pinv", "The output cannot have shape ", task.output().shape, ".");
-  }
-  task.alias(inverse);
-}
+void pseudo_inverse_kernel(Task& task) { task.alias(task.input(1)); }
 
 const RegisterKernel kKernels[] = {
     {op::kSolve, DeviceType::cpu, solve_kernel}, {op::kCholesky, DeviceType::cpu, cholesky_kernel},

@@ -1,6 +1,5 @@
 #include "cpu/linalg/matrices.h"
 
-#include "core/ops/linalg.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"
 
@@ -23,17 +22,8 @@ void Matrices::copy_to(const Tensor& destination) const {
   if (destination.size() > 0) copy(tensor.view(destination.shape, tensor.strides), destination);
 }
 
-void allocate_factors(Task& task, const Op& op) {
-  const Tensor& a = task.input(0);
-  const std::vector<Spec> outputs =
-      op::factorization_outputs(op.name, op, task.params(), a.shape, a.dtype);
-  for (int i = 0; i < std::max<int64_t>(std::ssize(outputs), task.output_count()); ++i) {
-    if (std::ssize(outputs) != task.output_count() || !(task.output(i).shape == outputs[i].shape) ||
-        task.output(i).dtype != outputs[i].dtype) {
-      fail(op.name, "The outputs do not suit an input of shape ", a.shape, ".");
-    }
-    task.allocate(i);
-  }
+void allocate_factors(Task& task) {
+  for (int i = 0; i < task.output_count(); ++i) task.allocate(i);
 }
 
 void for_each_matrix(const Matrices& matrices, const std::function<void(int64_t)>& body) {

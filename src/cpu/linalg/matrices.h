@@ -30,8 +30,8 @@ struct Matrices {
   int64_t rows, columns, count;
 };
 
-/// Allocates the outputs of a factorisation, having checked them against its input.
-void allocate_factors(Task& task, const Op& op);
+/// Allocates all of a task's outputs.
+void allocate_factors(Task& task);
 
 /// Calls `body(i)` for each matrix, on the pool.
 void for_each_matrix(const Matrices& matrices, const std::function<void(int64_t)>& body);

@@ -80,12 +80,12 @@ void decompose(Task& task) {
 }
 
 void svd_kernel(Task& task) {
-  allocate_factors(task, op::kSvd);
+  allocate_factors(task);
   visit_inexact(task.input(0).dtype, [&]<class T>() { decompose<T>(task); });
 }
 
 void eigh_kernel(Task& task) {
-  allocate_factors(task, op::kEigh);
+  allocate_factors(task);
   const Matrices a(task.input(0));
   const int64_t n = a.rows;
   const bool wanted = task.output_count() > 1;
@@ -148,7 +148,7 @@ int general_spectrum(const Routine& geev, T* matrix, int64_t n, complex64_t* val
 }
 
 void eig_kernel(Task& task) {
-  allocate_factors(task, op::kEig);
+  allocate_factors(task);
   const Matrices a(task.input(0));
   const bool wanted = task.output_count() > 1;
   const Matrices vectors(wanted ? a.tensor.shape : Shape{0, 0}, complex64);

@@ -44,7 +44,7 @@ void encode_groups(Task& task, const quant::Format& format) {
 }
 
 void quantize_kernel(Task& task) {
-  const quant::Format& format = quant::checked_encoding(task);
+  const quant::Format& format = quant::format_of(task);
   const Dtype dtype = task.input(0).dtype;
   if (dtype == float32) return encode_groups<float>(task, format);
   if (dtype == float16) return encode_groups<float16_t>(task, format);

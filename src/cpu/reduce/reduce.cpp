@@ -138,7 +138,7 @@ void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
 }
 
 void reduce_kernel(Task& task) {
-  const Combine combine = op::checked_reduction(task);
+  const Combine combine = task.params<op::ReduceParams>().combine;
   const bool is_mean = combine == Combine::mean;
   const Arrangement arranged(task);
   const Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
@@ -185,7 +185,6 @@ void locate(const Tensor& values, int axis, const Tensor& extremes, const Tensor
 void arg_reduce_kernel(Task& task) {
   const bool is_max = task.params<op::ReduceParams>().combine == Combine::max;
   const Arrangement arranged(task);
-  op::check_arg_reduction(task, arranged);
   if (arranged.reduced.empty()) return fill_zeros(task.allocate());
   const Tensor extremes = fold_axes(is_max ? Combine::max : Combine::min, arranged);
   const Tensor indices = Tensor::empty(extremes.shape, uint32);

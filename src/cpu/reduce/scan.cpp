@@ -172,10 +172,9 @@ void advance(Tensor& tensor, int axis, int64_t entries) {
 void scan_kernel(Task& task) {
   const auto params = task.params<op::ScanParams>();
   const Tensor& input = task.input(0);
-  const int given_axis = op::checked_scan_axis(task);
   Tensor target = params.inclusive != 0 && task.donate(0) ? task.output() : task.allocate();
   Tensor source = input;
-  const int axis = merge_around(given_axis, source, target);
+  const int axis = merge_around(static_cast<int>(params.axis), source, target);
   const int64_t length = source.shape[axis];
 
   if (params.reverse != 0) {

@@ -44,7 +44,6 @@ class Measurements {
 };
 
 void softmax_kernel(Task& task) {
-  op::check_softmax(task);
   const Tensor& output = task.donate(0) ? task.output() : task.allocate();
   const Tensor rows = with_dense_rows(task.input(0));
   const SoftmaxLoops& loops = softmax_loops()[rows.dtype];
@@ -72,7 +71,6 @@ void softmax_kernel(Task& task) {
 }
 
 void logsumexp_kernel(Task& task) {
-  op::check_logsumexp(task);
   const Measurements measured(with_dense_rows(task.input(0)));
   const Tensor results = Tensor::empty(task.output().shape, float32);
   // A logarithm costs about as much as this many cheap elements.

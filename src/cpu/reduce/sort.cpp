@@ -225,7 +225,7 @@ void argsort_by_counting(const Tensor& in, const Tensor& out) {
 void argsort_kernel(Task& task) {
   const int64_t kth = task.params<op::ArgSortParams>().kth;
   const Tensor& in = task.input(0);
-  const int axis = op::checked_sort_axis(task);
+  const auto axis = static_cast<int>(task.params<op::ArgSortParams>().axis);
   const Tensor& out = task.allocate();
   if (in.itemsize() == 2 && kth == op::kWholeOrder && in.shape[axis] >= kCountedLength) {
     return argsort_by_counting(in.with_axis_last(axis), out.with_axis_last(axis));
@@ -247,7 +247,6 @@ uint32_t count_before(const std::byte* sequence, int64_t length, const std::byte
 }
 
 void searchsorted_kernel(Task& task) {
-  op::check_search(task);
   const Tensor sequences = row_major(task.input(0));
   const Tensor values = row_major(task.input(1));
   const Tensor& out = task.allocate();

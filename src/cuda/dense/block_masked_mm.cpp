@@ -22,11 +22,7 @@ struct MaskInput {
   MaskInput(const Task& task, int input, const Tensor& matrices, int64_t block)
       : factors(task.input_or_scalar(input).broadcast_to(
             join(dims(matrices.shape, 0, -2),
-                 {ceil_div(matrices.dim(-2), block), ceil_div(matrices.dim(-1), block)}))) {
-    if (factors.dtype != bool_ && factors.dtype != matrices.dtype) {
-      fail("block_masked_mm", "A mask of ", factors.dtype, " does not suit ", matrices.dtype, ".");
-    }
-  }
+                 {ceil_div(matrices.dim(-2), block), ceil_div(matrices.dim(-1), block)}))) {}
 
   bool varies_along(int axis) const { return factors.dim(axis) > 1 && factors.stride(axis) != 0; }
 
@@ -165,7 +161,6 @@ class MaskedGemm {
 
 void block_masked_mm_kernel(Task& task) {
   const int64_t block = task.params<op::BlockMaskedMmParams>().block_size;
-  if (block != 32 && block != 64) fail("block_masked_mm", "Invalid block size ", block, ".");
   // A walk is sure to cover only so many batch axes.
   const auto is_long = [](int64_t length) { return length > 1; };
   if (std::ranges::count_if(dims(task.output().shape, 0, -2), is_long) > kMaxAxes) {

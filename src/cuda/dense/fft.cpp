@@ -138,7 +138,7 @@ void transform_as_complex(const Tensor& rows, const Tensor& result, const op::Ff
 void fft_kernel(Task& task) {
   const auto params = task.params<op::FftParams>();
   const Tensor& out = task.output();
-  const int axis = params.checked_axis(task.input(0), out);
+  const int axis = out.ndim() + static_cast<int>(params.axis);
   // The library wants even real rows aligned as complex numbers.
   const Tensor rows = row_major(task.input(0).with_axis_last(axis), 8);
   const Tensor result = empty(join(dims(rows.shape, 0, -1), {params.output_length()}), out.dtype);

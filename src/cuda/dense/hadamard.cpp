@@ -13,10 +13,7 @@ namespace {
 
 void hadamard_kernel(Task& task) {
   const Tensor x = row_major(task.input(0), 16);
-  const auto length = static_cast<uint64_t>(x.ndim() == 0 ? 0 : x.dim(-1));
-  if (!std::has_single_bit(length) || (x.dtype != float32 && !is_half(x.dtype))) {
-    fail("hadamard_transform", "Cannot transform ", x.dtype, " of shape ", x.shape, ".");
-  }
+  const auto length = static_cast<uint64_t>(x.dim(-1));
   const auto scale = static_cast<float>(task.params<op::HadamardParams>().scale);
   const Tensor& out = task.allocate();
   const int bits = std::countr_zero(length);

@@ -4,7 +4,6 @@
 #include "cuda/launch/launch.h"
 #include "cuda/quant/weights.h"
 #include "cuda/tensors.h"
-#include "quant/inputs.h"
 
 namespace brazen::cuda {
 namespace {
@@ -34,9 +33,7 @@ bool walk_rows(const Weights& w, DequantizeArgs& args) {
 }
 
 void dequantize_kernel(Task& task) {
-  constexpr std::string_view kName = "dequantize";
-  const Weights w(kName, task, 0, task.params<op::DequantizeParams>().format);
-  quant::check_output(kName, task, task.output().size() == w.count() * w.rows() * w.columns());
+  const Weights w(task, 0);
   dequantize(w, task.allocate(), true);
 }
 
@@ -45,12 +42,8 @@ void throw_bad_id() {
 }
 
 void embedding_kernel(Task& task) {
-  constexpr std::string_view kName = "quantized_embedding";
-  const Weights w(kName, task, 1, task.params<op::DequantizeParams>().format);
-  quant::check_indices(kName, task.input(0));
+  const Weights w(task, 1);
   Tensor ids = task.input(0);
-  quant::check_output(kName, task,
-                      w.count() == 1 && task.output().size() == ids.size() * w.columns());
   DequantizeArgs args{};
   for (Strides strides[] = {ids.strides}; !make_walk(ids.shape, strides, args.walk, args.steps);) {
     ids = row_major(ids);

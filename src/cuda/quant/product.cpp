@@ -90,7 +90,7 @@ void walk_broadcast(QuantizedProduct& p, Shape batch) {
 }  // namespace
 
 QuantizedProduct::QuantizedProduct(Task& task, bool gathered)
-    : w(name_of(gathered), task, gathered ? 3 : 1, task.params<op::QuantizedMatmulParams>().format),
+    : w(task, gathered ? 3 : 1),
       transpose(task.params<op::QuantizedMatmulParams>().transpose != 0) {
   const Shape batch = quant::batch_of(task.output());
   x = as_matrices(task.input(0));

@@ -11,7 +11,7 @@ namespace brazen::cuda {
 namespace {
 
 void quantize_kernel(Task& task) {
-  const quant::Format& format = quant::checked_encoding(task);
+  const quant::Format& format = quant::format_of(task);
   const Tensor values = row_major(task.input(0), 16);
   QuantizeArgs args{.values = values.data, .size = values.size()};
   if (task.input_count() > 1) args.global_scale = task.input(1).as<float>();

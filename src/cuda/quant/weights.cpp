@@ -18,9 +18,8 @@ Tensor as_matrices(const Tensor& tensor) {
   return tensor.ndim() > 1 ? tensor : tensor.view({1, tensor.dim(0)}, {0, tensor.stride(0)});
 }
 
-Weights::Weights(std::string_view op, const Task& task, int first, int64_t format_id)
-    : format(&quant::checked_weights(op, task, first, format_id)),
-      part_count(task.input_count() - first) {
+Weights::Weights(const Task& task, int first)
+    : format(&quant::format_of(task)), part_count(task.input_count() - first) {
   // A decoder loads a chunk of a stream, or a block, in pieces as wide as its size allows.
   const int piece = format->has_scales() ? std::min(format->group_size, kChunk) * format->bits / 8
                                          : format->block_bytes;

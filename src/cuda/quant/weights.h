@@ -16,8 +16,8 @@ std::string decoder_for(const quant::Format& format, Dtype scales);
 
 /// A stack of matrices whose rows are dense, and aligned as the format's decoder needs.
 struct Weights {
-  /// A task's inputs from `first` on, checked, and copied only if they must be.
-  Weights(std::string_view op, const Task& task, int first, int64_t format_id);
+  /// A task's inputs from `first` on, copied only if they must be.
+  Weights(const Task& task, int first);
 
   /// The codes, then any scales, then any biases. Each has two axes or more.
   std::span<Tensor> arrays() { return {parts, parts + part_count}; }

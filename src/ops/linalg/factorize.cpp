@@ -19,57 +19,12 @@ namespace brazen::linalg {
 using op::MatrixPart;
 using op::Vectors;
 
-namespace {
-
-/// The kernel would say so too, but only after gigabytes of input had been computed.
-void require_countable(std::string_view name, const Shape& shape) {
-  if (product(shape) > 0 && product(dims(shape, -2)) > INT32_MAX) {
-    fail<std::runtime_error>(name, "The shape ", shape, " is too large: LAPACK takes matrices of ",
-                             "at most ", INT32_MAX, " elements.");
-  }
-}
-
-}  // namespace
-
-Specs factorization_infer(const Inference& in) {
-  if (&in.op == &op::kSvd || &in.op == &op::kEigh || &in.op == &op::kEig) {
-    require_choice(in, "The choice of vectors", in.params.as<Vectors>(), Vectors::none,
-                   Vectors::full);
-  }
-  const std::vector<Spec> outputs =
-      op::factorization_outputs(in.name, in.op, in.params, in.shape(0), in.dtype(0));
-  require_countable(in.name, in.shape(0));
-  for (const Spec& output : outputs) {
-    if (std::ssize(output.shape) == in.ndim(0)) require_countable(in.name, output.shape);
-  }
-  return {outputs.begin(), outputs.end()};
-}
-
-Specs solve_infer(const Inference& in) {
-  const Shape &a = in.shape(0), &b = in.shape(1);
-  require_choice(in, "The part", in.params.as<MatrixPart>(), MatrixPart::whole, MatrixPart::upper);
-  op::check_system(in.name, a, b, in.dtype(0));
-  require_spec(in, 1, join(dims(a, 0, -2), dims(b, -2)), in.dtype(0));
-  for (const Shape& matrices : {a, b}) require_countable(in.name, matrices);
-  return {b, in.dtype(0)};
-}
-
-Specs pseudo_inverse_infer(const Inference& in) {
-  Shape turned = in.shape(0);
-  if (turned.size() < 2 || (in.dtype(0) != float32 && in.dtype(0) != float64)) {
-    fail(in.name, "Cannot invert ", in.dtype(0), " of shape ", turned, ".");
-  }
-  std::swap(turned.back(), turned[turned.size() - 2]);
-  require_spec(in, 1, turned, in.dtype(0));
-  return {turned, in.dtype(0)};
-}
-
 Arrays factorize(std::string_view name, const Op& op, const array& a, const Params& params) {
   return apply_tuple(name, op, {a}, Params(params));
 }
 
 array solve_part(std::string_view name, const array& a, const array& b, MatrixPart part) {
-  op::check_system(name, a.shape(), b.shape(), a.dtype());
+  check_system(name, a.shape(), b.shape(), a.dtype());  // On the shapes that the caller knows.
   const Shape batch = broadcast_shapes(name, dims(a.shape(), 0, -2), dims(b.shape(), 0, -2));
   const auto spread = [&](const array& x) {
     return broadcast_to(x, join(batch, dims(x.shape(), -2)));
@@ -90,7 +45,7 @@ array solve_any(std::string_view name, const array& a, const array& b, MatrixPar
 }
 
 array invert(std::string_view name, const array& a, MatrixPart part) {
-  op::check_system(name, a.shape(), a.shape(), a.dtype());
+  check_system(name, a.shape(), a.shape(), a.dtype());
   array inverse = solve_part(name, a, identity(a.shape(-1), a.dtype()), part);
   if (part == MatrixPart::whole) return inverse;
   return part == MatrixPart::upper ? triu(inverse) : tril(inverse);
@@ -99,7 +54,7 @@ array invert(std::string_view name, const array& a, MatrixPart part) {
 /// Square matrices in a dtype that LAPACK takes.
 array for_determinant(std::string_view name, const array& a) {
   array wide = a.dtype() == float64 || a.dtype() == complex64 ? a : astype(a, float32);
-  op::check_system(name, a.shape(), a.shape(), wide.dtype());
+  check_system(name, a.shape(), a.shape(), wide.dtype());
   return wide;
 }
 

@@ -7,6 +7,9 @@
 
 namespace brazen::linalg {
 
+/// Fails, naming `name`, unless op::kSolve can take these matrices.
+void check_system(std::string_view name, const Shape& a, const Shape& b, Dtype dtype);
+
 Specs factorization_infer(const Inference& in);
 Specs solve_infer(const Inference& in);
 Specs pseudo_inverse_infer(const Inference& in);
