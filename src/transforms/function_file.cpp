@@ -50,6 +50,11 @@ class DataChecksum {
   }
 };
 
+/// A file cannot hold this, since it could make booleans other than 0 and 1.
+bool views_as_booleans(const Tape::Instruction& instruction) {
+  return instruction.op == &op::kView && instruction.results[0].dtype == bool_;
+}
+
 /// Makes the description: 64-bit numbers, and strings and lists that start with their length.
 class Encoder {
  public:
@@ -90,6 +95,9 @@ class Encoder {
     put(places_.at(constant.value.node()));
   }
   void put(const Tape::Instruction& instruction) {
+    if (views_as_booleans(instruction)) {
+      fail("export_function", "A view as bool cannot be exported. Use view(uint8) != 0.");
+    }
     put(instruction.op->name);
     put_list(instruction.params.words);
     put_list(instruction.operands);
@@ -221,10 +229,7 @@ class Decoder {
 
   /// Why an instruction is not one that a builder makes, or nothing if it is.
   std::string fault_of(const Tape::Instruction& instruction) const {
-    // As with constants, only 0 and 1 are valid booleans.
-    if (instruction.op == &op::kView && instruction.results[0].dtype == bool_) {
-      return "A file cannot view bytes as booleans.";
-    }
+    if (views_as_booleans(instruction)) return "A file cannot view bytes as booleans.";
     try {
       const Specs results = instruction.infer(values_);
       const bool agree = std::ranges::equal(

@@ -100,6 +100,8 @@ def test_shapeless_graph_serves_other_shapes():
 STACK = mx.arange(3 * 64 * 64).reshape(3, 64, 64).astype(mx.float32) % 7
 PACKED = mx.quantize(STACK)
 PICKS = {"lhs_indices": mx.array([0, 0]), "rhs_indices": mx.array([2, 1])}
+WITH_A_RULE = mx.custom_function(lambda x: (mx.sin(x), x.sum(1)))
+WITH_A_RULE.vjp(lambda x, cotangents, outputs: cotangents[0])
 FOR_ANY_ROWS = {
     "quantize": mx.quantize,
     "view": lambda x: [x.view(mx.uint16)],
@@ -109,7 +111,7 @@ FOR_ANY_ROWS = {
     "gather_mm": lambda x: [mx.gather_mm(x, STACK, **PICKS)],
     "gather_qmm": lambda x: [mx.gather_qmm(x, *PACKED, **PICKS)],
     "segmented_mm": lambda x: [mx.segmented_mm(x, STACK[0], mx.array([[0, 9], [5, 64]]))],
-    "custom_function": mx.custom_function(lambda x: (mx.sin(x), x.sum(1))),
+    "custom_function": WITH_A_RULE,
     "checkpoint": mx.checkpoint(lambda x: [mx.sin(x).T]),
 }
 

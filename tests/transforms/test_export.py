@@ -120,6 +120,12 @@ def test_shapeless(path):
         mx.import_function(path)(mx.zeros(3))
 
 
+def test_what_could_not_be_read_is_not_written(path):
+    with pytest.raises(ValueError, match="view as bool"):
+        mx.export_function(path, lambda x: x.view(mx.bool_), mx.zeros(2, mx.uint8))
+    assert not Path(path).exists()
+
+
 def test_damage_is_an_error(path):
     mx.export_function(path, lambda x: x * mx.array([1.0, 2.0]), mx.zeros(2))
     whole = Path(path).read_bytes()

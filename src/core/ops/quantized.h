@@ -20,7 +20,7 @@
 
 namespace brazen::op {
 
-/// Inputs: the weights, with one axis or more. Gives W in any float dtype.
+/// Inputs: the weights, with two axes or more. Gives W in any float dtype.
 ///
 /// A value is worked out in float32 as quant/codes.h and quant/blocks.h define it, and then rounded
 /// to the output's dtype. But as in MLX, affine rounds scale * code, and then its sum with the

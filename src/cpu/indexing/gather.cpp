@@ -2,7 +2,6 @@
 #include <cstring>
 #include <limits>
 
-#include "core/ops/reduce_tasks.h"
 #include "core/runtime/backend.h"
 #include "cpu/copy.h"
 #include "cpu/indexing/index_walk.h"

@@ -54,8 +54,7 @@ class Stack {
 /// The inputs from `first` on.
 class Weights {
  public:
-  Weights(std::string_view op, const Task& task, int first, int64_t format_id)
-      : format_(quant::checked_weights(op, task, first, format_id)) {
+  Weights(const Task& task, int first) : format_(quant::format_of(task)) {
     columns_ = format_.unpacked_length(task.input(first).dim(-1));
     codes_ = Stack(task.input(first));
     if (format_.has_scales()) {
@@ -89,10 +88,8 @@ class Weights {
 int64_t rows_to_decode(int64_t columns) { return round_up(grain_for(columns), 16); }
 
 void dequantize_kernel(Task& task) {
-  constexpr std::string_view kName = "dequantize";
-  const Weights w(kName, task, 0, task.params<op::DequantizeParams>().format);
+  const Weights w(task, 0);
   const int64_t rows = w.rows(), columns = w.columns();
-  quant::check_output(kName, task, task.output().size() == w.count() * rows * columns);
   const Tensor& out = task.allocate();
   parallel_for(w.count() * rows, rows_to_decode(columns), [&](int64_t row, int64_t end) {
     while (row < end) {
@@ -105,18 +102,12 @@ void dequantize_kernel(Task& task) {
   });
 }
 
-/// Indices as row-major int64. An unsigned one that does not fit comes out negative.
-Tensor as_indices(std::string_view op, const Tensor& indices) {
-  quant::check_indices(op, indices);
-  return converted(indices, int64);
-}
-
 void embedding_kernel(Task& task) {
   constexpr std::string_view kName = "quantized_embedding";
-  const Weights w(kName, task, 1, task.params<op::DequantizeParams>().format);
-  const Tensor ids = as_indices(kName, task.input(0));
+  const Weights w(task, 1);
+  // An unsigned id that does not fit comes out negative.
+  const Tensor ids = converted(task.input(0), int64);
   const int64_t columns = w.columns();
-  quant::check_output(kName, task, w.count() == 1 && task.output().size() == ids.size() * columns);
   const Tensor& out = task.allocate();
   const PackedMatrix table = w.matrix(0);
   const int64_t lowest = is_unsigned(task.input(0).dtype) ? 0 : -table.rows;
@@ -142,7 +133,7 @@ struct Pairing {
 using Pairings = SmallVector<Pairing, 8>;
 
 /// Multiplies each pair, with all the rows that meet one matrix of weights as one product.
-void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings& pairs) {
+void multiply_pairs(Task& task, const Weights& w, Pairings& pairs) {
   const auto params = task.params<op::QuantizedMatmulParams>();
   const bool transpose = params.transpose != 0;
   const Tensor& input = task.input(0);
@@ -151,7 +142,6 @@ void multiply_pairs(std::string_view op, Task& task, const Weights& w, Pairings&
   const int64_t outer = transpose ? w.rows() : w.columns();
   const int64_t rows = x.rows();
   const int64_t tokens = std::ssize(pairs) * rows;
-  quant::check_output(op, task, input.dim(-1) == inner && task.output().size() == tokens * outer);
   const Tensor& out = task.allocate();
   if (inner == 0) return fill_zeros(out);
 
@@ -185,9 +175,8 @@ Strides counting_strides(const Shape& shape, const Shape& batch) {
 }
 
 /// Pairs up the positions in two arrays as they broadcast to the output's leading axes.
-Pairings broadcast_pairs(std::string_view op, const Task& task, const Shape& left,
-                         const Shape& right) {
-  const Shape batch = quant::checked_batch(op, task, left, right);
+Pairings broadcast_pairs(const Task& task, const Shape& left, const Shape& right) {
+  const Shape batch = quant::batch_of(task.output());
   const int64_t count = product(batch);
   if (count == 1) return {{0, 0, 0}};
   const Strides left_strides = counting_strides(left, batch);
@@ -201,18 +190,17 @@ Pairings broadcast_pairs(std::string_view op, const Task& task, const Shape& lef
 }
 
 void matmul_kernel(Task& task) {
-  constexpr std::string_view kName = "quantized_matmul";
-  const Weights w(kName, task, 1, task.params<op::QuantizedMatmulParams>().format);
+  const Weights w(task, 1);
   Pairings pairs =
-      broadcast_pairs(kName, task, quant::batch_of(task.input(0)), quant::batch_of(task.input(1)));
-  multiply_pairs(kName, task, w, pairs);
+      broadcast_pairs(task, quant::batch_of(task.input(0)), quant::batch_of(task.input(1)));
+  multiply_pairs(task, w, pairs);
 }
 
 void gather_kernel(Task& task) {
   constexpr std::string_view kName = "gather_qmm";
-  const Weights w(kName, task, 3, task.params<op::QuantizedMatmulParams>().format);
-  const Tensor lhs = as_indices(kName, task.input(1));
-  const Tensor rhs = as_indices(kName, task.input(2));
+  const Weights w(task, 3);
+  const Tensor lhs = converted(task.input(1), int64);
+  const Tensor rhs = converted(task.input(2), int64);
   const auto look_up = [&](const Tensor& indices, int64_t at, int64_t count, const char* name) {
     const int64_t index = indices.as<int64_t>()[at];
     if (index < 0 || index >= count) {
@@ -222,12 +210,12 @@ void gather_kernel(Task& task) {
     return index;
   };
   const int64_t x_count = product(leading(task.input(0).shape));
-  Pairings pairs = broadcast_pairs(kName, task, lhs.shape, rhs.shape);
+  Pairings pairs = broadcast_pairs(task, lhs.shape, rhs.shape);
   for (Pairing& pair : pairs) {
     pair.x = look_up(lhs, pair.x, x_count, "x");
     pair.w = look_up(rhs, pair.w, w.count(), "w");
   }
-  multiply_pairs(kName, task, w, pairs);
+  multiply_pairs(task, w, pairs);
 }
 
 const RegisterKernel kDequantize(op::kDequantize, DeviceType::cpu, dequantize_kernel);

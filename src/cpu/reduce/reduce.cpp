@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ops/reduce_tasks.h"
+#include "core/ops/arrangement.h"
 #include "core/runtime/backend.h"
 #include "cpu/convert.h"
 #include "cpu/copy.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/ops/reduce_tasks.h"
+#include "core/ops/reduce.h"
 #include "core/runtime/backend.h"
 #include "cpu/convert.h"
 #include "cpu/dense/patches.h"

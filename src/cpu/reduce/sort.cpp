@@ -7,7 +7,6 @@
 #include <numeric>
 #include <vector>
 
-#include "core/ops/reduce_tasks.h"
 #include "core/ops/sort.h"
 #include "core/runtime/backend.h"
 #include "cpu/copy.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ops/reduce_tasks.h"
+#include "core/ops/arrangement.h"
 #include "cuda/device/allocator.h"
 #include "cuda/tensors.h"
 

@@ -43,6 +43,7 @@ Arrays dequantize_vmap(const Call& call, const Batch& batch) {
 array decode_with_global_scale(const Weights& weights, const array& global_scale) {
   constexpr uint8_t kE4m3One = 0x38;
   const array& scales = weights.parts()[1];
+  // In the caller's dtype, so that decoding refuses a wrong one.
   const Inputs unscaled{weights.packed(),
                         broadcast_to(array(kE4m3One, scales.dtype()), scales.shape())};
   const array elements = Weights(weights.format(), unscaled).decode(float32);

@@ -184,8 +184,8 @@ array transpose(const array& a, const AxisSet& axes) {
   if (!axes.listed) {
     for (int axis = ndim; axis-- > 0;) order.push_back(axis);
   } else if (std::ssize(*axes.listed) != ndim) {
-    order.append(axes.listed->begin(),
-                 axes.listed->end());  // The rule's error shows them as given.
+    // The rule's error shows them as they were given.
+    order.append(axes.listed->begin(), axes.listed->end());
   } else {
     for (const int axis : *axes.listed) order.push_back(normalize_axis("transpose", axis, ndim));
   }

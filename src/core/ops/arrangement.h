@@ -1,0 +1,23 @@
+#pragma once
+
+// What every back end's reductions do first.
+
+#include "core/ops/reduce.h"
+#include "core/runtime/backend.h"
+
+namespace brazen::op {
+
+/// A reduction's input with its axes in the order of memory, and merged where that is possible.
+struct Arrangement {
+  explicit Arrangement(const Task& task);
+
+  Tensor values;
+  Axes reduced;
+  /// Lays the output's axes over results that are row-major in the arranged order.
+  Strides result_strides;
+
+ private:
+  void add_axis(int64_t length, int64_t stride, bool reduces);
+};
+
+}  // namespace brazen::op
