@@ -19,7 +19,7 @@ void attention_backward_kernel(Task& task) {
   }
   const std::optional<AttentionPlan> plan = plan_flash_backward(shape);
   const std::optional<Tensor> out = plan ? forward_output(task) : std::nullopt;
-  if (!plan || !out) return task.run_on_cpu();
+  if (!plan || !out) return task.run_on_cpu("its heads are too wide for shared memory");
   Temporaries temporaries;
   AttentionBackwardArgs args{attention_args(task, shape, temporaries)};
   find_mask_spans(shape, args, temporaries);

@@ -51,7 +51,7 @@ constexpr AttentionKernel kKernels[] = {
 
 void attention_kernel(Task& task) {
   const std::optional<Tensor> out = attend(task);
-  if (!out) return task.run_on_cpu();
+  if (!out) return task.run_on_cpu("its heads are too wide for shared memory");
   task.alias(*out);
 }
 

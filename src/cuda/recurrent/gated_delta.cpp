@@ -13,7 +13,7 @@ constexpr int64_t kMaxKeyWidth = 1024;
 
 void gated_delta_kernel(Task& task) {
   const int64_t key_width = task.output(1).dim(3);
-  if (key_width > kMaxKeyWidth) return task.run_on_cpu();
+  if (key_width > kMaxKeyWidth) return task.run_on_cpu("its keys are too wide");
   const auto dense = [&](int input) { return row_major(task.input_or_scalar(input), kPackBytes); };
   const Tensor q = dense(0), k = dense(1), v = dense(2), gamma = dense(3), beta = dense(4);
   const Tensor& given_mask = task.input_or_scalar(6);

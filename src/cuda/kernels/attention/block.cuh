@@ -57,9 +57,9 @@ struct Block {
     return {batch, head, position};
   }
 
-  KeyValues<typename Traits::Element, Traits::kThreads> key_values(int column = 0) const {
-    return {args, batch, kv_head, column};
-  }
+  using Rows = HeadRows<typename Traits::Element, Traits::kThreads>;
+  Rows keys() const { return {args.k, batch, kv_head, args.key_width}; }
+  Rows values(int column = 0) const { return {args.v, batch, kv_head, args.value_width, column}; }
 
   const AttentionArgs& args;
   const int warp_row = Traits::kThreads > kWarp ? warp_in_block() * kWarpRows : 0;

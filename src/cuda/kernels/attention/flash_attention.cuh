@@ -18,15 +18,15 @@ __global__ __launch_bounds__(Traits::kThreads,
   const SharedTiles<Traits> tiles;
   const int begin = block.span.begin, end = block.span.end;
   const int column = blockIdx.y * Traits::kValueWidth;
-  const auto cache = block.key_values(column);
+  const auto keys = block.keys(), values = block.values(column);
 
   Fragment<Traits::kValueWidth> sums = {};
   if (begin < end) {
     block.load_rows(tiles.a0, args.q, args.key_width);
     int key = begin;
     Mainloop loop(Traits{}, [&](int stage) {
-      if (key < end) cache.keys.load(tiles.b0[stage], key, end);
-      if (key > begin && key - kStep < end) cache.values.load(tiles.b1[stage], key - kStep, end);
+      if (key < end) keys.load(tiles.b0[stage], key, end);
+      if (key > begin && key - kStep < end) values.load(tiles.b1[stage], key - kStep, end);
       key += kStep;
     });
 

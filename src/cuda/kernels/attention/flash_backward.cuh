@@ -73,8 +73,8 @@ __global__ __launch_bounds__(Traits::kThreads, 1) void flash_backward_dq(
   int copied = begin;
   Mainloop loop(Traits{}, [&](int stage) {
     if (copied >= end) return;
-    block.key_values().keys.load(tiles.b0[stage], copied, end);
-    block.key_values().values.load(tiles.b1[stage], copied, end);
+    block.keys().load(tiles.b0[stage], copied, end);
+    block.values().load(tiles.b1[stage], copied, end);
     copied += Traits::kStep;
   });
   const float deltas[] = {delta_of<T, Traits::kValueWidth>(args, block.query(0)),
@@ -113,8 +113,8 @@ __global__ __launch_bounds__(Traits::kThreads, 1) void flash_backward_dkdv(
     const __grid_constant__ AttentionBackwardArgs args) {
   using T = typename Traits::Element;
   using Mask = typename Traits::Mask;
-  constexpr int kThreads = Traits::kThreads, kStep = Traits::kStep;
-  static_assert(kStep <= kThreads);
+  constexpr int kStep = Traits::kStep;
+  static_assert(kStep <= Traits::kThreads);
   await_inputs();
   const Block<Traits> block(args, false);
   const int first = block.first, last = min(first + Traits::kRows, args.keys.count) - 1;
@@ -141,20 +141,18 @@ __global__ __launch_bounds__(Traits::kThreads, 1) void flash_backward_dkdv(
     if (at.position >= span.end) at = {at.batch, at.head + 1, span.begin};
   };
   if (span.begin < span.end) {
-    block.key_values().keys.load(tiles.a0, first, args.keys.count);
-    block.key_values().values.load(tiles.a1, first, args.keys.count);
+    block.keys().load(tiles.a0, first, args.keys.count);
+    block.values().load(tiles.a1, first, args.keys.count);
   }
   Mainloop loop(Traits{}, [&](int stage) {
     if (copied.head == end_head) return;
-    const int count = span.end - copied.position, thread = threadIdx.x;
-    const auto rows = [&](const HeadTensor& tensor, int width) {
-      return HeadRows<T, kThreads>{copied.row_of<T>(tensor), tensor.position_stride, width};
-    };
-    rows(args.q, args.key_width).load(tiles.b0[stage], 0, count);
-    rows(args.d_out, args.value_width).load(tiles.b1[stage], 0, count);
-    if (thread < kStep)
-      cp_async(statistics[stage] + thread, args.statistics + copied.number(args) + thread,
-               thread < count);
+    using Rows = typename Block<Traits>::Rows;
+    const auto [batch, head, begin] = copied;
+    Rows(args.q, batch, head, args.key_width).load(tiles.b0[stage], begin, span.end);
+    Rows(args.d_out, batch, head, args.value_width).load(tiles.b1[stage], begin, span.end);
+    if (const int i = threadIdx.x; i < kStep)
+      cp_async(statistics[stage] + i, args.statistics + copied.number(args) + i,
+               begin + i < span.end);
     advance(copied);
   });
 

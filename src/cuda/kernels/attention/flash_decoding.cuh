@@ -26,12 +26,10 @@ __forceinline__ PartialRow<4> merge_partials(const Row* rows, int stride, int co
 #pragma unroll 1
   for (auto* first = reinterpret_cast<const char*>(rows); count > 0;
        count -= kAtOnce, first += kAtOnce * stride) {
-    PartialRow<4> parts[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
+    const auto parts = make_pack<kAtOnce>([&](int i) {
       const Row& from = *reinterpret_cast<const Row*>(first + min(i, count - 1) * stride);
-      parts[i] = {{load_pack<4>(from.sums[column / 4].items)}, from.softmax};
-    }
+      return PartialRow<4>{{load_pack<4>(from.sums[column / 4].items)}, from.softmax};
+    });
     const float max = thread_reduce<kAtOnce>([&](int i) { return parts[i].softmax.max; }, Fmax{});
     const float kept = all.softmax.raise(fmaxf(all.softmax.max, max), exp);
 #pragma unroll
@@ -62,7 +60,7 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   QueryBlock<Traits> block(args);
   const int warp = warp_in_block(), warps = blockDim.x / kWarp, stride = warps * kStep;
   const Tiles tiles{warp * kWarpBytes};
-  const auto cache = block.key_values(blockIdx.y * kWidth);
+  const auto keys = block.keys(), values = block.values(blockIdx.y * kWidth);
   const int rows = min(kWarpRows, args.rows - block.first);
   const int begin = block.span.begin + blockIdx.z * args.split_keys;
   const int first = begin + warp * kStep, end = min(block.span.end, begin + args.split_keys);
@@ -70,8 +68,8 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   // Prologue. The kernels before this one leave the memory idle.
   const int lane = threadIdx.x % kWarp, early = first + lane / kStep * stride + lane % kStep;
   if (early < end) {
-    cache.keys.template prefetch<kKeyWidth>(early);
-    cache.values.template prefetch<kWidth>(early);
+    keys.template prefetch<kKeyWidth>(early);
+    values.template prefetch<kWidth>(early);
   }
   await_inputs();
   // Rows past the last are left as they are: nothing that comes of them is kept.
@@ -86,8 +84,8 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   int copied = first;
   const auto copy = [&](int stage) {
     if (copied >= end) return;
-    cache.keys.load(tiles.b0[stage], copied, end);
-    cache.values.load(tiles.b1[stage], copied, end);
+    keys.load(tiles.b0[stage], copied, end);
+    values.load(tiles.b1[stage], copied, end);
     copied += stride;
   };
   Multistage<2> pipeline;
@@ -125,16 +123,14 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   const auto for_each_pack = [&](auto visitor) {
 #pragma unroll 1
     for (int at = threadIdx.x * 4; at < rows * kWidth; at += blockDim.x * 4) {
-      if (at % kWidth < cache.values.width) visitor(at / kWidth, at % kWidth);
+      if (at % kWidth < values.width) visitor(at / kWidth, at % kWidth);
     }
   };
   const auto store_output = [&](PartialRow<4> result, int row, int column) {
     const Query query = block.query_at(block.first + row);
     const float factor = block.normalizer(result.softmax, query.head);
-#pragma unroll
-    for (float& sum : result.sums[0].items) sum *= factor;
-    store_pack(query.row_of<T>(args.out) + blockIdx.y * kWidth + column,
-               narrow_pack<T>(result.sums[0]));
+    const auto out = make_pack<4>([&](int i) { return result.sums[0][i] * factor; });
+    store_pack(query.row_of<T>(args.out) + blockIdx.y * kWidth + column, narrow_pack<T>(out));
   };
   const int tile = blockIdx.x * gridDim.y + blockIdx.y, split_rows = min(kWarpRows, args.rows);
   Partial* of_splits = reinterpret_cast<Partial*>(args.partials) + tile * gridDim.z * split_rows;

@@ -9,6 +9,12 @@ namespace brazen::cuda {
 /// The rows of one head, read in place from a strided cache.
 template <class T, int kThreads>
 struct HeadRows {
+  __forceinline__ HeadRows(const HeadTensor& tensor, int batch, int head, int columns,
+                           int first_column = 0)
+      : data(tensor.row<T>(batch, head, 0) + first_column),
+        stride(tensor.position_stride),
+        width(columns - first_column) {}
+
   /// Starts to copy positions [begin, end), with zeros after them.
   __forceinline__ void load(auto tile, int begin, int end) const {
     tile.template fill<kThreads>([&](int i) { return data + (begin + i) * stride; }, end - begin,
@@ -26,17 +32,6 @@ struct HeadRows {
   const T* data;
   int64_t stride;
   int width;
-};
-
-/// A pair's keys, and its values from `column` on.
-template <class T, int kThreads>
-struct KeyValues {
-  __forceinline__ KeyValues(const AttentionArgs& args, int batch, int head, int column)
-      : keys{args.k.row<T>(batch, head, 0), args.k.position_stride, args.key_width},
-        values{args.v.row<T>(batch, head, 0) + column, args.v.position_stride,
-               args.value_width - column} {}
-
-  HeadRows<T, kThreads> keys, values;
 };
 
 }  // namespace brazen::cuda

@@ -4,7 +4,6 @@
 // does not read the mask for those inside.
 
 #include "cuda/kernels/attention/score_mod.cuh"
-#include "cuda/kernels/reduce/packs.cuh"
 
 namespace brazen::cuda {
 

@@ -4,6 +4,7 @@
 
 #include "cuda/kernels/attention/args.h"
 #include "cuda/kernels/mma/fragment.cuh"
+#include "cuda/kernels/reduce/packs.cuh"
 
 namespace brazen::cuda {
 
@@ -14,7 +15,7 @@ namespace brazen::cuda {
 template <class T, int kKind, int kTileRows, int kTileWidth, int kPitch = kTileWidth>
 struct SharedTile {
   static constexpr int kRows = kTileRows, kWidth = kTileWidth;
-  static constexpr int kPack = 16 / sizeof(T), kChunks = kWidth / kPack;
+  static constexpr int kPack = kPackLength<T>, kChunks = kWidth / kPack;
   static constexpr int kRowBytes = tile_row_bytes(kKind, kPitch * sizeof(T));
   static constexpr int kBytes = kRows * kRowBytes;
 
@@ -85,9 +86,7 @@ __forceinline__ void store_row(T* row, int first, int width, const float (&fragm
   for (int n = 0; n < kCount; n += kIsHalf<T> ? 4 : 1) {
     const int column = first + 8 * n + (kIsHalf<T> ? 4 : 1) * lane_column();
     if constexpr (kIsHalf<T>) {
-      Pack<uint32_t, 4> words;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) words[i] = bit_cast<uint32_t>(pair(n + i));
+      auto words = make_pack<4>([&](int i) { return bit_cast<uint32_t>(pair(n + i)); });
       transpose_in_quad(words);
       if (column < width) store_pack(reinterpret_cast<uint32_t*>(row + column), words);
     } else if (column < width) {

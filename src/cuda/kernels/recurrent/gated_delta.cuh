@@ -77,11 +77,10 @@ __global__ __launch_bounds__(kDeltaThreads,
   const auto take = [&](const Step& step) {
     const auto key = load(step.key, kLength), query = load(step.query, kLength);
     const auto decays = load(step.decays, kDecayPerFeature ? kLength : 0);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) state[i] *= kDecayPerFeature ? decays[i] : step.decays[0];
+    state = make_pack<kCount>(
+        [&](int i) { return state[i] * (kDecayPerFeature ? decays[i] : step.decays[0]); });
     const float correction = (step.values[own] - dot_state(key)) * step.beta;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) state[i] += key[i] * correction;
+    state = make_pack<kCount>([&](int i) { return state[i] + key[i] * correction; });
     return dot_state(query);
   };
 

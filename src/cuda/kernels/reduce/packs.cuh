@@ -19,6 +19,15 @@ inline constexpr int kPackLength = pack_length(sizeof(T));
 
 __forceinline__ int64_t row_number() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
+/// The pack of each `value(i)`.
+template <int kCount>
+__forceinline__ auto make_pack(auto value) {
+  Pack<decltype(value(0)), kCount> pack;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) pack[i] = value(i);
+  return pack;
+}
+
 /// Combines `value(i)` for a power of two of them by halves, so that a sum's error grows with the
 /// logarithm of the count.
 template <int kCount>
@@ -86,10 +95,7 @@ struct Packs {
   auto widened() const { return widen_pack<Wide<T>>(bit_cast<Pack<T, kPack * kPacks>>(words)); }
 
   __forceinline__ static Word gather(const T* source, int count, T filler) {
-    Pack<T, kPack> pack;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = i < count ? source[i] : filler;
-    return bit_cast<Word>(pack);
+    return bit_cast<Word>(make_pack<kPack>([=](int i) { return i < count ? source[i] : filler; }));
   }
   // Too long to repeat for every pack.
   __noinline__ static Word gather_apart(const T* source, int count, T filler) {
@@ -114,9 +120,7 @@ template <int kPack, int kPacks, class T>
 __forceinline__ void store_packs(T* row, PackLayout layout, auto value) {
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
-    Pack<Wide<T>, kPack> pack;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = value(p * kPack + i);
+    const auto pack = make_pack<kPack>([&](int i) { return value(p * kPack + i); });
     if (layout.count(p) > 0) store_pack(row + layout.at(p), narrow_pack<T>(pack));
   }
 }

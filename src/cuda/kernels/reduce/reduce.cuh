@@ -79,9 +79,7 @@ __global__ __launch_bounds__(kReduceThreads) void reduce_columns(
       matrix < args.lines.count ? min(begin + args.split_length, args.lines.length) : 0;
   await_inputs();
 
-  Pack<State, kPack> own;
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) own[i] = Reducer::identity();
+  auto own = make_pack<kPack>([](int) { return Reducer::identity(); });
 #pragma unroll 1
   for (int64_t row = begin + (threadIdx.x >> args.lane_bits); row < end; row += depth * kPacks) {
     const PackLayout rows(row, depth, end);

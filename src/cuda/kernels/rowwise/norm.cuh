@@ -47,9 +47,7 @@ struct HeldRow {
   __forceinline__ Pack<float, kPack> times(Pack<float, kPack> values, PackPlace place) const {
     if (row == nullptr) return values;
     const Pack<float, kPack> factors = (*this)[place];
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) values[i] *= factors[i];
-    return values;
+    return make_pack<kPack>([&](int i) { return values[i] * factors[i]; });
   }
 
   const T* row;
@@ -76,10 +74,8 @@ class NormalizedRow {
   }
 
   __forceinline__ Pack<float, kPack> operator[](PackPlace place) const {
-    Pack<float, kPack> values = x_[place];
-#pragma unroll
-    for (float& value : values.items) value = deviation(value) * scale_;
-    return values;
+    const Pack<float, kPack> values = x_[place];
+    return make_pack<kPack>([&](int i) { return deviation(values[i]) * scale_; });
   }
   float scale() const { return scale_ * gain_; }
 
@@ -119,8 +115,7 @@ __global__ __launch_bounds__(kMaxRowThreads) void norm(const __grid_constant__ N
     Pack<float, kPack> values = weight.times(x[place], place);
     if (args.bias != nullptr) {
       const auto bias = load_pack<kPack>(static_cast<const T*>(args.bias) + place.at);
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) values[i] += widen(bias[i]);
+      values = make_pack<kPack>([&](int i) { return values[i] + widen(bias[i]); });
     }
     store_pack(static_cast<T*>(args.out) + row * length + place.at, narrow_pack<T>(values));
   });
@@ -148,9 +143,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void norm_backward(
   const float shift = args.centered ? block_sum(total) / args.x.length : 0;
   for_packs<kPack>(length, [&](PackPlace place) {
     Pack<float, kPack> values = weight.times(cotangent[place], place), normalized = x[place];
-#pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      values[i] = (values[i] - shift - normalized[i] * slope) * x.scale();
+    values = make_pack<kPack>(
+        [&](int i) { return (values[i] - shift - normalized[i] * slope) * x.scale(); });
     store_pack(static_cast<T*>(args.out) + row * length + place.at, narrow_pack<T>(values));
   });
 }

@@ -18,8 +18,7 @@ __forceinline__ void scan_down(Pack<State, kPack>* totals, Pack<State, kPack> ow
     if (reach == kScanThreads) return;
     if (threadIdx.x >= reach) {
       const Pack<State, kPack> above = totals[threadIdx.x - reach];
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) own[i] = Scan{}(above[i], own[i]);
+      own = make_pack<kPack>([&](int i) { return Scan{}(above[i], own[i]); });
     }
     __syncthreads();
   }
@@ -53,19 +52,15 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
   // Upsweep. What lies past the end of a column changes no result.
   const auto packs =
       Packs<T, kPack, kRows>{}.load(static_cast<const T*>(args.source) + top, stride, rows);
-  Pack<State, kPack> state;
+  auto state = make_pack<kPack>([&](int i) { return Scan::of(packs[0][i]); });
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-#pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      state[i] = r == 0 ? Scan::of(packs[r][i]) : combine(state[i], Scan::of(packs[r][i]));
-  }
+  for (int r = 1; r < kRows; ++r)
+    state = make_pack<kPack>([&](int i) { return combine(state[i], Scan::of(packs[r][i])); });
   if (threadIdx.x == 0) shared_launch = launch;
   scan_down<Scan>(totals, state, lanes);
 
   // The prefix of the thread's rows: earlier tiles, then the threads above.
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) state[i] = Scan::identity();
+  state = make_pack<kPack>([](int) { return Scan::identity(); });
   if (threadIdx.x >= lanes) state = totals[threadIdx.x - lanes];
   if (args.look_back.tiles.divisor > 1) {
     if (const int c = threadIdx.x >> args.look_back.radix_bits; c < width) {
@@ -73,9 +68,8 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
                       totals[kScanThreads - lanes + c / kPack][c % kPack], of_earlier_tiles);
     }
     __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      state[i] = combine(of_earlier_tiles[lane * kPack + i], state[i]);
+    const State* earlier = of_earlier_tiles + lane * kPack;
+    state = make_pack<kPack>([&](int i) { return combine(earlier[i], state[i]); });
   }
 
   // Downsweep. Unless pinned, the packs would be kept widened, in twice the registers.
@@ -84,8 +78,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_columns(
   for (int r = 0; r < kRows; ++r) {
     if (rows.count(r) <= 0) break;
     auto pack = bit_cast<Pack<T, kPack>>(shuffle_words(packs.words[r], pinned));
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = Scan::step(args, state[i], pack[i]);
+    pack = make_pack<kPack>([&](int i) { return Scan::step(args, state[i], pack[i]); });
     store_pack(static_cast<T*>(args.results) + top + rows.at(r) * stride, pack);
   }
 }

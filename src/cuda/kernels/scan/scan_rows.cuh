@@ -17,9 +17,7 @@ struct RowTile {
   T* at(unsigned i) { return packs[i / kPack + i / kPack / kScanPacks].items + i % kPack; }
 
   __forceinline__ static Pack<T, kPack> oriented(Pack<T, kPack> pack, int direction) {
-    Pack<T, kPack> mirrored;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) mirrored[i] = pack[kPack - 1 - i];
+    const auto mirrored = make_pack<kPack>([&](int i) { return pack[kPack - 1 - i]; });
     return direction < 0 ? mirrored : pack;
   }
 

@@ -40,7 +40,7 @@ struct SortItem<uint64_t> {
 /// Orders each pair of a thread's items whose numbers differ by the bits of `kMask`, and then goes
 /// on to nearer neighbours, from `kNext` down.
 template <int kMask, int kNext, class Item>
-__forceinline__ void order_own(Item (&items)[kSortItems]) {
+__forceinline__ void order_own(Pack<Item, kSortItems>& items) {
 #pragma unroll
   for (int i = 0; i < kSortItems; ++i) {
     if (i > (i ^ kMask)) continue;
@@ -54,19 +54,17 @@ __forceinline__ void order_own(Item (&items)[kSortItems]) {
 /// The same between threads whose numbers differ by `mask`. The first step of a merge pairs items
 /// as in a mirror, which spares sorting every other run downwards.
 template <bool kMirrors, class Item>
-__forceinline__ void order_across(Item (&items)[kSortItems], int mask, bool keeps_higher) {
+__forceinline__ void order_across(Pack<Item, kSortItems>& items, int mask, bool keeps_higher) {
   Item* exchange = shared_memory<Item>();
-  Item others[kSortItems];
+  Pack<Item, kSortItems> others;
   if (mask < kWarp) {
-#pragma unroll
-    for (int i = 0; i < kSortItems; ++i) others[i] = shuffle_xor(items[i], mask);
+    others = shuffle_xor(items, mask);
   } else {
 #pragma unroll
     for (int i = 0; i < kSortItems; ++i) exchange[i * blockDim.x + threadIdx.x] = items[i];
     __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kSortItems; ++i)
-      others[i] = exchange[i * blockDim.x + (threadIdx.x ^ mask)];
+    others = make_pack<kSortItems>(
+        [&](int i) { return exchange[i * blockDim.x + (threadIdx.x ^ mask)]; });
     __syncthreads();
   }
 #pragma unroll
@@ -89,9 +87,7 @@ __global__ __launch_bounds__(kSortThreads) void bitonic_sort(
 
   const PackLayout layout(lane, lanes, length);
   const auto keys = load_keys(line, args.lines.stride, layout, args.rule);
-  Item items[kSortItems];
-#pragma unroll
-  for (int i = 0; i < kSortItems; ++i) items[i] = Item::of(keys[i], layout.at(i));
+  auto items = make_pack<kSortItems>([&](int i) { return Item::of(keys[i], layout.at(i)); });
 
   // Each thread sorts its own items, and then sorted runs are merged in pairs.
   order_own<1, 0>(items);
@@ -106,9 +102,7 @@ __global__ __launch_bounds__(kSortThreads) void bitonic_sort(
     order_own<4, 2>(items);
   }
 
-  Pack<uint32_t, kSortItems> order;
-#pragma unroll
-  for (int i = 0; i < kSortItems; ++i) order[i] = items[i].index();
+  const auto order = make_pack<kSortItems>([&](int i) { return items[i].index(); });
   const int first = lane * kSortItems;
   store_ragged(args.order + row * length + first, order, length - first);
 }

@@ -36,14 +36,11 @@ __forceinline__ Key key_of(Key bits, const KeyRule& rule) {
 template <class Key>
 __forceinline__ Pack<Key, kSortItems> load_keys(const Key* line, int64_t stride, PackLayout layout,
                                                 const KeyRule& rule, bool are_keys = false) {
-  auto keys =
-      bit_cast<Pack<Key, kSortItems>>(Packs<Key, 1, kSortItems>{}.load(line, stride, layout));
-#pragma unroll
-  for (int i = 0; i < kSortItems; ++i) {
-    if (!are_keys) keys[i] = key_of(keys[i], rule);
-    if (layout.count(i) <= 0) keys[i] = kLastKey<Key>;
-  }
-  return keys;
+  const auto loaded = Packs<Key, 1, kSortItems>{}.load(line, stride, layout);
+  return make_pack<kSortItems>([&](int i) {
+    const Key key = are_keys ? loaded[i][0] : key_of(loaded[i][0], rule);
+    return layout.count(i) > 0 ? key : kLastKey<Key>;
+  });
 }
 
 }  // namespace brazen::cuda

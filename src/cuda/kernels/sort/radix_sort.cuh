@@ -90,13 +90,11 @@ __global__ __launch_bounds__(kSortThreads,
   await_inputs();
 
   const RadixTile<Key> tile(args);
-  uint32_t own_indices[kSortItems];
-#pragma unroll
-  for (int i = 0; i < kSortItems; ++i) {
+  const auto own_indices = make_pack<kSortItems>([&](int i) -> uint32_t {
     const int at = tile.layout.at(i);
-    own_indices[i] = tile.number * kSortTile + at;
-    if (args.indices != nullptr && at < tile.count) own_indices[i] = args.indices[tile.start + at];
-  }
+    if (args.indices != nullptr && at < tile.count) return args.indices[tile.start + at];
+    return tile.number * kSortTile + at;
+  });
   const uint2 elsewhere =
       threadIdx.x < kDigits ? count_elsewhere(args, tile.row, tile.number) : uint2{};
 
