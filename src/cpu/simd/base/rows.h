@@ -40,17 +40,21 @@ inline constexpr int kCacheLine = 64;
 /// The cache that a prefetch fills, as `__builtin_prefetch` numbers it.
 inline constexpr int kL1 = 3, kL2 = 2;
 
-/// Asks for the line `offset` bytes from `base`. The address need not be valid.
-template <int kCache = kL2>
-BRAZEN_INLINE void prefetch(const void* base, int64_t offset = 0) {
+/// An address to prefetch, which need not be valid.
+BRAZEN_INLINE const std::byte* address(const void* base, int64_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the sum may lie outside any object
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset), 0,
-                     kCache);
+  return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(base) + offset);
 }
 template <int kCache = kL2>
-BRAZEN_INLINE void prefetch_bytes(const void* base, int64_t bytes, int64_t offset = 0) {
+BRAZEN_INLINE void prefetch(const void* base, int64_t offset = 0) {
+  __builtin_prefetch(address(base, offset), 0, kCache);
+}
+/// Written with `prefetch`, this loop is unrolled with its last line third. On Zen 3 that slows a
+/// stream of weights by a sixth.
+template <int kCache = kL2>
+BRAZEN_INLINE void prefetch_bytes(const std::byte* start, int64_t bytes) {
 #pragma GCC unroll 16
-  for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch<kCache>(base, offset + at);
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, kCache);
 }
 
 /// Loads the first `count` (at most kLanes) elements, reading no others; the rest are `fill`.

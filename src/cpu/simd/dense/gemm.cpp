@@ -132,7 +132,7 @@ struct PackedRight {
   BRAZEN_INLINE void between_steps() const {
     Lookahead* next = lookahead;
     if (next == nullptr || next->rows <= 0) return;
-    prefetch_bytes(next->row, 2 * kCacheLine, next->offset);
+    prefetch_bytes(address(next->row, next->offset), 2 * kCacheLine);
     next->offset += 2 * kCacheLine;
     if (next->offset < next->row_bytes) return;
     next->offset = 0;
@@ -153,7 +153,7 @@ struct StreamedRight {
   int64_t row_stride() const { return stride; }
   template <int kCount>
   BRAZEN_INLINE void reading(const T* first) const {
-    prefetch_bytes(first, kCount * sizeof(T), bytes_ahead);
+    prefetch_bytes(address(first, bytes_ahead), kCount * sizeof(T));
   }
   BRAZEN_INLINE void between_steps() const {}
 };

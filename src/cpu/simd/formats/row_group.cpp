@@ -73,7 +73,7 @@ BRAZEN_INLINE void transpose_all(const std::byte* row, int64_t stride, int64_t s
 BRAZEN_INLINE void prefetch_line(const ByteLanes& lanes, int64_t offset) {
   const std::byte* line = lanes.first + offset;
   BRAZEN_UNROLL
-  for (int lane = 0; lane < kLanes; ++lane, line += lanes.stride) prefetch(line);
+  for (int lane = 0; lane < kLanes; ++lane, line += lanes.stride) __builtin_prefetch(line, 0, kL2);
 }
 
 /// For rows that are too few, unevenly spaced, or so near the end that a segment would pass it.

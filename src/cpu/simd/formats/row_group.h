@@ -41,7 +41,8 @@ struct Prefetcher {
 #pragma GCC unroll 1
     for (int64_t at = 0; at < bytes; at += kBurst) {
       const std::byte* first = next + at + (bursts++ & 3) * stride;
-      for (int lane = 0; lane < kLanes; lane += 4) prefetch(first, lane * stride);
+      for (int lane = 0; lane < kLanes; lane += 4)
+        __builtin_prefetch(first + lane * stride, 0, kL2);
     }
     next += bytes;
   }

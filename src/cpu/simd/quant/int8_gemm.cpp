@@ -142,8 +142,8 @@ class PanelProduct {
     const int shift = __builtin_ctz(format.group_size);
     const int64_t group = column >> shift, bytes = (kChunk >> shift) * format.block_bytes;
     for (int64_t row = first; row < first + rows; ++row) {
-      prefetch_bytes(w_.codes.data, bytes + kCacheLine,
-                     row * w_.codes.stride + group * format.block_bytes);
+      prefetch_bytes(w_.codes.data + row * w_.codes.stride + group * format.block_bytes,
+                     bytes + kCacheLine);
       for (const ByteRows* array : {&w_.scales, &w_.biases}) {
         if (array->data != nullptr)
           prefetch(array->data, row * array->stride + group * size_of(w_.scale_dtype));
@@ -156,7 +156,7 @@ class PanelProduct {
                                      int64_t rows) const {
     const FloatRows& out = job_.epilogue.out;
     for (int64_t token = first_token; token < first_token + tokens; ++token)
-      prefetch_bytes(out.rows[token], rows * size_of(out.dtype), first * size_of(out.dtype));
+      prefetch_bytes(out.rows[token] + first * size_of(out.dtype), rows * size_of(out.dtype));
   }
 
   /// Spreads the prefetching of some rows over the steps of a panel.

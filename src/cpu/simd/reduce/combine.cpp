@@ -54,7 +54,7 @@ void fold_block(void* total, const void* values, int64_t count) {
       V lanes = load<V>(x);
       // Combining four vectors among themselves first keeps the chain of latencies short.
       for (i = kN; i + 4 * kN <= count; i += 4 * kN) {
-        prefetch_bytes(x + i, 4 * sizeof(V), kPrefetchBytes);
+        prefetch_bytes(address(x + i, kPrefetchBytes), 4 * sizeof(V));
         const V low = combine(load<V>(x + i), load<V>(x + i + kN));
         const V high = combine(load<V>(x + i + 2 * kN), load<V>(x + i + 3 * kN));
         lanes = combine(lanes, combine(low, high));

@@ -12,7 +12,7 @@ BRAZEN_INLINE float sum_exponentials(const T* x, int64_t count, float shift, Kee
   F32 total{};
   for_each_vector(count, [&](auto at) BRAZEN_INLINE_LAMBDA {
     // The next stretch usually follows, and its first pass does too little to hide a cache miss.
-    prefetch<kL1>(x + count + at.at);
+    if (at.count == kLanes) __builtin_prefetch(x + count + at.at);
     const F32 terms = exp(at.get(x, -kInfinity) - shift);
     keep(at.at, terms);
     total += terms;
