@@ -62,21 +62,19 @@ __forceinline__ uint32_t byte_fields(uint32_t word, int from, int to = 0) {
   return __funnelshift_r(word, word, from - to) & (((1 << kBits) - 1) * kEachByte << to);
 }
 
-/// GGUF's way: one chunk of an array that `quant::planar_field<kBits, kSpan>` reads.
-template <int kBits, int kSpan, int kAlignment>
+/// One chunk's fields of a quant::Planes, in which they must be one plane of 32 bytes.
+template <class Planes, int kAlignment>
 struct PlanarFields {
-  static_assert(kSpan % kChunk == 0);
-  static constexpr int kPlanes = 8 / kBits, kChunks = kSpan / kChunk;
+  static_assert(Planes::byte_of(kChunk - 1) == kChunk - 1);
 
   PlanarFields() = default;
-  PlanarFields(const void* array, unsigned chunk)
-      : words(static_cast<const uint8_t*>(array) + chunk / (kChunks * kPlanes) * kSpan +
-              chunk % kChunks * kChunk),
-        shift(chunk / kChunks % kPlanes * kBits) {}
+  PlanarFields(const Planes& planes, unsigned chunk)
+      : words(planes.bytes + Planes::byte_of(chunk * kChunk)),
+        shift(Planes::bit_of(chunk * kChunk)) {}
 
   /// Fields `4 * word` and up, a byte each, from bit `to` of that byte.
   uint32_t operator()(int word, int to = 0) const {
-    return byte_fields<kBits>(words[word], shift, to);
+    return byte_fields<8 / Planes::kPlanes>(words[word], shift, to);
   }
 
   Words<kChunk / 4, kAlignment> words;

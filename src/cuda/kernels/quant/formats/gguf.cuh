@@ -26,8 +26,8 @@ struct BlockDecoder {
 
   template <int kCount>
   using BlockWords = Words<kCount, kAlignment>;
-  template <int kBits, int kSpan>
-  using Planar = PlanarFields<kBits, kSpan, kAlignment>;
+  template <class Planes>
+  using Planar = PlanarFields<Planes, kAlignment>;
 
   static Decoder fetch(const Packed& row, uint64_t chunk) {
     constexpr int kChunks = kGroup / kChunk;
@@ -71,12 +71,12 @@ struct q8_0 : BlockDecoder<q8_0, quant::BlockQ8_0, IntegerLevels<8, 128>> {
 };
 
 struct q2_k : BlockDecoder<q2_k, quant::BlockQ2K, IntegerLevels<2>, true, 2> {
-  Planar<2, 32> low;
+  Planar<decltype(Block::codes)> low;
   uint32_t parts, units;
 
   static q2_k load(const Block& block, unsigned chunk) {
     const uint32_t parts = load_as<uint16_t>(block.parts + 2 * chunk);
-    return {{}, {&block.codes, chunk}, parts, load_as<uint32_t>(&block.scale)};
+    return {{}, {block.codes, chunk}, parts, load_as<uint32_t>(&block.scale)};
   }
   uint32_t codes(int word) const { return low(word); }
   ScaleBias scale_bias(int half) const {
@@ -86,14 +86,14 @@ struct q2_k : BlockDecoder<q2_k, quant::BlockQ2K, IntegerLevels<2>, true, 2> {
 };
 
 struct q3_k : BlockDecoder<q3_k, quant::BlockQ3K, IntegerLevels<3, 4>, false, 2> {
-  Planar<1, 32> high;
-  Planar<2, 32> low;
+  Planar<decltype(Block::high)> high;
+  Planar<decltype(Block::low)> low;
   uint32_t parts_low, parts_high, scale, chunk;
 
   static q3_k load(const Block& block, unsigned chunk) {
     const uint32_t low = load_as<uint16_t>(block.parts_low.bytes + chunk % 4 * 2);
     const uint32_t high = load_as<uint16_t>(block.parts_high.bytes + chunk % 2 * 2);
-    return {{}, {&block.high, chunk}, {&block.low, chunk}, low, high, block.scale, chunk};
+    return {{}, {block.high, chunk}, {block.low, chunk}, low, high, block.scale, chunk};
   }
   uint32_t codes(int word) const { return low(word) | high(word, 2); }
   ScaleBias scale_bias(int half) const {
@@ -124,10 +124,10 @@ struct PartScales {
 struct q4_k : BlockDecoder<q4_k, quant::BlockQ4K, IntegerLevels<4>, true> {
   static constexpr int kSpan = 32;
   PartScales scales;
-  Planar<4, kSpan> low;
+  Planar<decltype(Block::codes)> low;
 
   static q4_k load(const Block& block, unsigned chunk) {
-    return {{}, {&block.header, chunk}, {&block.codes, chunk}};
+    return {{}, {&block.header, chunk}, {block.codes, chunk}};
   }
   uint32_t codes(int word) const { return low(word); }
   ScaleBias scale_bias(int) const { return scales.get(); }
@@ -135,11 +135,11 @@ struct q4_k : BlockDecoder<q4_k, quant::BlockQ4K, IntegerLevels<4>, true> {
 
 struct q5_k : BlockDecoder<q5_k, quant::BlockQ5K, IntegerLevels<5>, true> {
   PartScales scales;
-  Planar<1, 32> high;
-  Planar<4, 32> low;
+  Planar<decltype(Block::high)> high;
+  Planar<decltype(Block::low)> low;
 
   static q5_k load(const Block& block, unsigned chunk) {
-    return {{}, {&block.header, chunk}, {&block.high, chunk}, {&block.low, chunk}};
+    return {{}, {&block.header, chunk}, {block.high, chunk}, {block.low, chunk}};
   }
   uint32_t codes(int word) const { return low(word) | high(word, 4); }
   ScaleBias scale_bias(int) const { return scales.get(); }
@@ -147,13 +147,13 @@ struct q5_k : BlockDecoder<q5_k, quant::BlockQ5K, IntegerLevels<5>, true> {
 
 struct q6_k : BlockDecoder<q6_k, quant::BlockQ6K, IntegerLevels<6, 32>, false, 2> {
   static constexpr int kPartner = 2;
-  Planar<4, 64> low;
-  Planar<2, 32> high;
+  Planar<decltype(Block::low)> low;
+  Planar<decltype(Block::high)> high;
   uint32_t parts, scale;
 
   static q6_k load(const Block& block, unsigned chunk) {
     const uint32_t parts = load_as<uint16_t>(block.parts + 2 * chunk);
-    return {{}, {&block.low, chunk}, {&block.high, chunk}, parts, block.scale};
+    return {{}, {block.low, chunk}, {block.high, chunk}, parts, block.scale};
   }
   uint32_t codes(int word) const { return low(word) | high(word, 4); }
   ScaleBias scale_bias(int half) const {
