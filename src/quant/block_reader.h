@@ -28,6 +28,7 @@ struct OneLane {
   /// Replaces each byte, which must be under 16, by that entry of the table.
   static Word look_up(const Byte (&table)[16], Word quad) {
     Word found = 0;
+#pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) found |= Word{table[byte_of(quad, i)]} << (8 * i);
     return found;
   }
@@ -107,6 +108,7 @@ void decode_block(const void* stored, T* values) {
     if constexpr (HasBias<Block>) bias = block.step_bias(read, step);
     for (int i = step * Block::kStep; i < (step + 1) * Block::kStep; i += 4) {
       const uint32_t quad = block.quad(read, i);
+#pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
         const float scaled = scale * read.to_float(read.byte_of(quad, j) - Block::kZero);
         *values++ = HasBias<Block> ? scaled + bias : scaled;

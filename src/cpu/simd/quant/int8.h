@@ -23,13 +23,11 @@ constexpr bool can_pair(const Coding& coding) {
 /// One step of one token.
 ///
 /// Floats within 2^22 of kRounder32 are one apart. So an integer sum that starts from its bits is
-/// already the float kRounder32 + sum, with no conversion. A step's sum is under 32 * 255 * 127 <
-/// 2^20.
+/// already the float kRounder32 + sum. A step's sum is at most 32 * 255 * 127 < 2^20.
 template <int kStep>
 struct Int8Step {
   int8_t codes[kStep];  ///< In the decoder's order.
-  uint32_t
-      start;  ///< kRounder32's bits, less what the weights' zero or the kernel adds to the sum.
+  uint32_t start;       ///< kRounder32's bits, less what the zero or the kernel adds to the sum.
   float scale;
   float sum;  ///< Of the codes, for the weights' bias.
 };
@@ -43,7 +41,7 @@ constexpr int64_t chunk_bytes(int step) {
 /// which began at Int8Step::start, and `x_sums` is Int8Step::sum.
 ///
 /// kRounder32 has two significant bits, so its product with a scale of at most 22 is exact, and one
-/// fused operation both takes the origin away and scales. Only float32 scales need shortening.
+/// fused operation both takes it away and scales. Only float32 scales need shortening.
 template <bool kBiased>
 BRAZEN_INLINE F32 step_term(U32 sums, const ScaleBias& w, F32 x_sums) {
   const F32 scaled = kPortable ? (as<F32>(sums) - kRounder32) * w.scale

@@ -12,7 +12,7 @@ class Reorderer {
     for (int i = 0; i < kSize; ++i) {
       const int wanted = order[i % kOrderLength];
       const bool near = wanted / 16 == i % kOrderLength / 16;
-      from_same_[i] = near ? wanted % 16 : 128;
+      from_same_[i] = kPortable ? wanted : near ? wanted % 16 : 128;
       from_other_[i] = near ? 128 : wanted % 16;
     }
   }
@@ -20,6 +20,11 @@ class Reorderer {
   /// `count` is rounded up to a whole number of pairs of vectors.
   BRAZEN_INLINE void apply(int8_t* bytes, int64_t count) const {
     for (; count > 0; count -= kSize, bytes += kSize) {
+      if constexpr (kPortable) {
+        const auto before = load<Vec<int8_t, kSize>>(bytes);
+        for (int i = 0; i < kSize; ++i) bytes[i] = before[from_same_[i]];
+        continue;
+      }
       const auto low = load<U32>(bytes), high = load<U32>(bytes + sizeof(U32));
       const auto put = [&](int at, U32 same, U32 other) BRAZEN_INLINE_LAMBDA {
         store(bytes + at, shuffle_bytes(same, load<U32>(from_same_ + at)) |
