@@ -108,12 +108,12 @@ double gemv_cost(const QuantizedProduct& p) {
 
 double gemv_sm90_cost(const QuantizedProduct& p) {
   const Products& args = p.args;
-  // Short rows leave most of its warps idle, and every block reads all of x.
-  constexpr double kNever = std::numeric_limits<double>::infinity();
-  if (args.gathered || args.count > 1 || !uses_fragment_loader(p)) {
-    return args.k <= 1024 ? kNever : gemv_cost(p);
-  }
-  if (args.k < 1024) return kNever;
+  // Short rows leave most of its warps idle. On long ones it beats gemv, with which it ties here.
+  const bool takes_many_tokens = !args.gathered && args.count == 1 && uses_fragment_loader(p);
+  if (args.k < 1024 || (args.k == 1024 && !takes_many_tokens))
+    return std::numeric_limits<double>::infinity();
+  if (!takes_many_tokens) return gemv_cost(p);
+  // Every block reads all of x.
   return ratio(args.m, args.k > 8192 ? 8 : args.n * args.k > 1 << 24 ? 16 : 32);
 }
 
