@@ -52,7 +52,7 @@ std::optional<DenseTile> for_low_rank(const Tensor& large, Tensor& small) {
   }
   if (!has_packs(transposed(large), kVector) || small.dim(-1) % kVector != 0) return std::nullopt;
   small = with_packs(small);
-  return gemv_tile(DenseTile::Kind::outer, kWarp * kVector, rank, 64);
+  return gemv_tile(DenseTile::Kind::outer, kWarp * kVector, rank, 32);
 }
 
 /// May replace a small operand by a copy.

@@ -9,19 +9,18 @@
 
 namespace brazen::cuda {
 
-/// An operand's step in shared memory, in swizzled rows as they lie in global memory. Padding would
-/// spread the banks too, but slows the copies. `wgmma` needs the rows cut into panels of 128 bytes.
-template <class Operand, int kRows, int kK, bool kInPanels>
+/// An operand's step in shared memory, in rows as they lie in global memory. Those are cut into
+/// panels of at most 128 bytes, and swizzled. Padding would spread the banks too, but slows copies.
+template <class Operand, int kRows, int kK>
 struct StageLayout {
   static constexpr bool kIsKMajor = Operand::kIsKMajor;
   static constexpr int kSize = kRows * kK, kHeight = kIsKMajor ? kRows : kK;
-  static constexpr int kWidth = kInPanels ? 64 : kSize / kHeight;
-  static constexpr int kRowsAlike = kWidth < 64 ? 64 / kWidth : 1;  ///< They share 128 bytes.
+  static constexpr int kWidth = kSize / kHeight < 64 ? kSize / kHeight : 64;
 
   static int at(unsigned row, unsigned k) {
     const unsigned down = kIsKMajor ? row : k, across = kIsKMajor ? k : row;
     return (across / kWidth * kHeight + down) * kWidth +
-           (across % kWidth ^ down % 8 / kRowsAlike * 8);
+           (across % kWidth ^ down % 8 / (64 / kWidth) * 8);
   }
 
   /// Starts to copy a thread's chunks of a step.
@@ -152,8 +151,8 @@ struct TensorCoreTile {
  private:
   static constexpr int kTilesAcross = kWarpN / 8;
   using Sums = float[kWarpM / 16 * kTilesAcross][4];
-  using LayoutA = StageLayout<A, kM, kK, kWgmma>;
-  using LayoutB = StageLayout<B, kN, kK, kWgmma>;
+  using LayoutA = StageLayout<A, kM, kK>;
+  using LayoutB = StageLayout<B, kN, kK>;
 
   static __forceinline__ void multiply(Sums& sums, uint32_t a, uint32_t b, int row, int column) {
 #pragma unroll

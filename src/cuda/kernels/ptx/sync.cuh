@@ -74,14 +74,6 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  void expect_tx(int bytes) const {
-    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
-                 : "memory");
-  }
-  /// Arrives once all that this thread has given to `cp_async` has landed.
-  void arrive_after_cp_async() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
   /// Waits for the end of an even phase (0) or an odd one (1).
   void wait(int parity) const {
     uint32_t ended;
