@@ -5,7 +5,6 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/wheel
 REFERENCE := build/reference
-TIDY := $(CURDIR)/build/tidy
 JOBS ?= $(shell nproc)
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 # NVIDIA's libraries are a large download, so they are installed only beside its driver.
@@ -23,8 +22,8 @@ TORCH = BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bi
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
-.PHONY: demo install test test-skipped test-slow test-arm sanitize lint format peers fuzz clean
-.PHONY: test-gpu sanitize-gpu test-simulated bench-gpu
+.PHONY: demo install test test-skipped test-slow test-arm sanitize sanitize-quick lint format peers fuzz clean
+.PHONY: test-gpu sanitize-gpu test-simulated test-kernels bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .PHONY: bench-quick bench-report
 .NOTPARALLEL:
@@ -35,7 +34,7 @@ demo: install
 
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
-	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD) \
+	$(BIN)/pip install --quiet --no-compile --no-build-isolation --config-settings build-dir=$(BUILD) \
 		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-quick bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
 
 # The C++ examples, and the tests that need GoogleTest or SIMDe if those were found.
@@ -78,6 +77,10 @@ test-arm: $(VENV)/.build
 sanitize: $(VENV)/.build
 	tests/sanitize.sh
 
+# The first two of those, on a build that takes a fraction of the time.
+sanitize-quick: $(VENV)/.build
+	tests/sanitize.sh quick
+
 test-gpu: install $(VENV)/.test $(REFERENCE)/.ready
 	$(MLX) tests/cuda/run.sh test $(JOBS)
 
@@ -87,21 +90,17 @@ sanitize-gpu: install $(VENV)/.test
 test-simulated: install $(VENV)/.test
 	$(SIMULATED) tests/cuda --exact-allocations -m 'not large and not alone and not no_gpu'
 
-# clang-tidy cannot read GCC's precompiled headers. It gets them as a module, which halves its time.
+# Every GPU kernel on the simulator, in a few minutes.
+test-kernels: install $(VENV)/.test
+	tests/cuda/run.sh simulate $(JOBS)
+
 lint: install $(VENV)/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	cp -r $(BUILD)/package/brazen/core python/brazen/
 	$(BIN)/mypy
-	rm -rf $(TIDY) && mkdir -p $(TIDY)
-	sed -E 's/-include [^ ]*cmake_pch.hxx//' $(BUILD)/compile_commands.json \
-		> $(TIDY)/compile_commands.json
-	grep '^#include' $(BUILD)/CMakeFiles/brazen_baseline.dir/cmake_pch.hxx > $(TIDY)/common.h
-	echo 'module common [system] { header "common.h" export * }' > $(TIDY)/common.modulemap
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(TIDY) \
-		--quiet $(addprefix --extra-arg=,-w -fmodules -fno-implicit-module-maps -include$(TIDY)/common.h \
-		-fmodule-map-file=$(TIDY)/common.modulemap -fmodules-cache-path=$(TIDY)/modules)
+	$(BIN)/python cmake/tidy.py $(BUILD) $(JOBS) $(filter %.cpp,$(CXX_FILES))
 
 format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(CXX_FILES)
@@ -159,10 +158,10 @@ $(VENV)/.created:
 	touch $@
 
 $(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.torch $(VENV)/.charts: $(VENV)/.%: $(VENV)/.created pyproject.toml
-	$(BIN)/pip install --quiet --group $*
+	$(BIN)/pip install --quiet --no-compile --group $*
 	touch $@
 
 $(REFERENCE)/.ready build/torch/.ready: build/%/.ready: pyproject.toml
 	$(call create_environment,build/$*)
-	build/$*/bin/pip install --quiet --group $*
+	build/$*/bin/pip install --quiet --no-compile --group $*
 	touch $@

@@ -16,10 +16,11 @@ endif()
 file(GLOB reader_sources CONFIGURE_DEPENDS src/io/*.cpp)
 list(FILTER reader_sources INCLUDE REGEX
   "/(gguf|load|npy|safetensors|sink|source|text|zip|zlib)[^/]*$")
-file(GLOB support_sources CONFIGURE_DEPENDS src/core/*.cpp)
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS src/core/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "/distributed.cpp$")
 list(APPEND support_sources
   src/cpu/backend.cpp src/cpu/copy.cpp src/cpu/isa.cpp src/cpu/pool.cpp
-  src/cpu/simd/level.cpp src/ops/rules.cpp src/quant/format.cpp)
+  src/cpu/simd/level.cpp src/ops/infer.cpp src/ops/rules.cpp src/quant/format.cpp)
 
 add_library(fuzz_options INTERFACE)
 # Clang calls libatomic for an atomic struct whose own alignment is less than its size.
@@ -52,7 +53,7 @@ target_compile_options(fuzz_ranks PRIVATE -fsanitize=fuzzer-no-link)
 # do. Branches guide the search there, and in the reader its comparisons do too.
 if(BRAZEN_SANITIZE)
   target_compile_options(brazen_baseline PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
-  set_source_files_properties(src/transforms/function_file.cpp src/transforms/contracts.cpp
+  set_source_files_properties(src/transforms/function_file.cpp
     PROPERTIES COMPILE_OPTIONS -fsanitize-coverage=trace-cmp SKIP_PRECOMPILE_HEADERS ON)
   add_executable(fuzz_function EXCLUDE_FROM_ALL tests/fuzz/function.cpp)
   target_link_libraries(fuzz_function PRIVATE brazen fuzz_options)

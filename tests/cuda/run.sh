@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests on a GPU, with the Python on the path: `run.sh test|sanitize|other-cards PROCESSES`.
+# Runs the GPU's tests with the Python on the path. docs/development.md describes the modes.
+#   run.sh test|sanitize|memcheck|racecheck|simulate|other-cards PROCESSES
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export BRAZEN_DEVICE=gpu
@@ -14,11 +15,30 @@ case $1 in
     "${pytest[@]}" tests/cuda -m alone || status=1
     "${pytest[@]}" tests/comm/test_nccl.py tests/distributed/test_collectives.py -k nccl || status=1
     ;;
-  sanitize)
-    for tool in memcheck racecheck; do
-      compute-sanitizer --tool $tool --target-processes all --report-api-errors no --error-exitcode 1 \
-        "${pytest[@]}" -n "$2" -m sanitize --exact-allocations tests/cuda || status=1
+  sanitize | memcheck | racecheck)
+    # Everything is slow under the tools. So they import only the files that they need, and find
+    # the kernels compiled.
+    marked=("${pytest[@]}" -n "$2" --dist worksteal -m sanitize $(grep -rl 'mark\.sanitize' tests/cuda --include='*.py'))
+    "${marked[@]}" || status=1
+    checked=(compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1)
+    [[ $1 == racecheck ]] || "${checked[@]}" --tool memcheck "${marked[@]}" --durations 5 --exact-allocations || status=1
+    [[ $1 == memcheck ]] || "${checked[@]}" --tool racecheck "${marked[@]}" --durations 5 || status=1
+    ;;
+  simulate)
+    # The cache starts empty, so that it shows which kernels were launched.
+    BRAZEN_CACHE_DIR=$(mktemp -d)
+    trap 'rm -r "$BRAZEN_CACHE_DIR"' EXIT
+    export BRAZEN_CACHE_DIR BRAZEN_CUDA_LIBRARIES=${BRAZEN_SIMULATOR:-$PWD/build/wheel/simulator}
+    pytest+=(-n "$2" --dist worksteal -p no:cacheprovider)  # It holds the list for test-skipped.
+    for card in ${CARDS:-90 75 86 120}; do
+      echo "As sm_$card:"
+      BRAZEN_SIM_ARCH=$card BRAZEN_SIM_POOLS=$((card != 75)) "${pytest[@]}" --exact-allocations \
+        -m 'sanitize and not large' tests/cuda || status=1
     done
+    # Some kernels serve only one of the cards.
+    [[ -n ${CARDS-} ]] || python tests/cuda/simulator/unreached.py "$BRAZEN_CACHE_DIR" || status=1
+    echo "The runtime and whole models:"
+    "${pytest[@]}" -m 'not (large or alone or no_gpu)' tests/cuda/{runtime,test_models.py} || status=1
     ;;
   other-cards)
     # See simulator/disguise.cpp. Whatever it does not define is found in the real driver.
@@ -38,7 +58,7 @@ case $1 in
     done
     ;;
   *)
-    echo "Usage: run.sh test|sanitize|other-cards PROCESSES" >&2
+    echo "Usage: run.sh test|sanitize|memcheck|racecheck|simulate|other-cards PROCESSES" >&2
     status=2
     ;;
 esac

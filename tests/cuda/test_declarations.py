@@ -40,10 +40,12 @@ def test_the_binary_interface_is_nvidias(ours, tmp_path):
 
 def test_the_kernels_tensor_map_is_the_drivers(tmp_path):
     """NVRTC has no cuda.h. The driver documents an alignment of 64 bytes as enough."""
-    texts = [path.read_text() for path in (ROOT / "src/cuda/kernels").rglob("*.*")]
-    (ours,) = re.findall(r"struct [^;{]*\bTensorMap {.*?\n};", "".join(texts), re.DOTALL)
-    facts = ["sizeof(TensorMap) == sizeof(CUtensorMap)", "alignof(TensorMap) % 64 == 0"]
-    assert untrue([real_header("cuda.h")], facts, tmp_path, ours) == []
+    args = "brazen::cuda::Sm90MaskedGemmArgs"
+    facts = [
+        f"sizeof({args}::maps[0]) == sizeof(CUtensorMap)",
+        f"alignof({args}) % 64 == 0 && offsetof({args}, maps) % 64 == 0",
+    ]
+    assert untrue(["cuda/kernels/dense/args.h", real_header("cuda.h")], facts, tmp_path) == []
 
 
 @pytest.mark.parametrize("name", ["cuda.so.1", "nvrtc.so.13", "cublasLt.so.13", "cufft.so.12"])

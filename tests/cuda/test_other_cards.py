@@ -9,7 +9,7 @@ import pytest
 
 import brazen.core as mx
 from cli.commands import call, environment
-from cuda import test_attention
+from cuda import test_attention, test_elementwise, test_indexing
 from cuda.simulator.driver import FOLDER
 from cuda.test_dense import assert_like
 from quant.reference import NAMED, assert_product, random_packed, to_array, to_numpy
@@ -90,6 +90,12 @@ def test_small_bfloat16_values_count_where_the_large_ones_meet_zeros():
     product = to_numpy(to_array(a, "bfloat16") @ to_array(b, "bfloat16"))
     assert product[:2, :3].tolist() == [[15, np.inf, 0], [-5 * 2.0**-60, -np.inf, 0]]
     assert np.isnan(product[2]).all()
+
+
+@pytest.mark.sanitize
+def test_a_transposing_copy_and_random_bits():
+    test_elementwise.test_transposing_copies("float16", (0, 2, 1))
+    test_indexing.test_random_numbers_are_the_cpus(mx.float32, 1001)
 
 
 def test_large_blocks_are_reused_and_given_back():
