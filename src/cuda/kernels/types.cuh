@@ -105,9 +105,12 @@ __forceinline__ To narrow(From value) {
   }
 }
 
+/// The largest power of two, up to 16, that divides `bytes`. So a pack is never padded.
+constexpr int pack_alignment(int bytes) { return bytes % 16 == 0 ? 16 : bytes & -bytes; }
+
 /// Elements that move as one access, of up to 16 bytes.
 template <class T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+struct alignas(pack_alignment(sizeof(T) * kCount)) Pack {
   T& operator[](int i) { return items[i]; }
   const T& operator[](int i) const { return items[i]; }
 

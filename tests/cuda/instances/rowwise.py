@@ -8,4 +8,5 @@ INSTANCES = [
     ("rowwise/cross_entropy.cuh", "cross_entropy<Half, false>", ALL),
     ("rowwise/cross_entropy.cuh", "cross_entropy<float, true>", ALL),
     ("recurrent/gated_delta.cuh", "gated_delta<8, 4, 4, false>", ALL),
+    ("recurrent/gated_delta.cuh", "gated_delta<8, 3, 1, true>", (90,)),
 ]
