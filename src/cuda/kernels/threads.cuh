@@ -64,11 +64,11 @@ __forceinline__ T warp_sum(T value) {
   return warp_reduce<kLanes>(value, Plus{});
 }
 
-/// Combines, in order, the values of the `before` lanes below this one, and then its own.
-template <int kLanes = kWarp, class T>
-__forceinline__ T warp_scan(T value, auto combine, int before) {
-#pragma unroll
-  for (int reach = 1; reach < kLanes; reach *= 2) {
+/// Combines, in order, the values of the `before` lanes below this one, and then its own. In every
+/// lane `before` is less than `lanes`.
+template <class T>
+__forceinline__ T warp_scan(T value, auto combine, int before, int lanes = kWarp) {
+  for (int reach = 1; reach < lanes; reach *= 2) {
     const T earlier = shuffle_up(value, reach);
     if (reach <= before) value = combine(earlier, value);
   }

@@ -41,7 +41,7 @@ struct SpanFinder {
 template <class Mask>
 __global__ __launch_bounds__(kSpanThreads) void find_mask_spans(
     const __grid_constant__ MaskSpanArgs args) {
-  constexpr int kPacks = 4;
+  constexpr int kPacks = kIs<Mask, Bool> ? 8 : 4;
   constexpr float kHides = kIs<Mask, Bool> ? 0 : -kInfinity, kLeaves = kIs<Mask, Bool> ? 1 : 0;
   const int64_t row = row_number();
   await_inputs();

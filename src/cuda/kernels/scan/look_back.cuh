@@ -82,7 +82,7 @@ __forceinline__ void look_back(const LookBackArgs& args, uint32_t launch, int64_
     __syncwarp();
     State siblings = Scan::identity();
     if (lane < digit) siblings = level[(node - digit + lane) * width].await(mark);
-    siblings = warp_scan(siblings, combine, lane);
+    siblings = warp_scan(siblings, combine, lane, last + 1);
     before = combine(siblings, before);
     total = combine(siblings, total);
     publishes &= digit == last;

@@ -87,7 +87,8 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
 
   // Upsweep: a thread passes on the total of its run's part of the row that the run ends in.
   const int thread = threadIdx.x, lane = thread % kWarp, warp = thread / kWarp;
-  const int run = kPack << args.pack_bits, first = thread * run, end = min(first + run, count);
+  const int run = kPack << args.pack_bits, first = thread * run, length = min(run, count - first);
+  T* const own = tile.at(first);
   const auto thread_of = [&](int at) { return at / kPack >> args.pack_bits; };
   const auto row_start = [&](int at) {
     int row = at;
@@ -96,11 +97,11 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
   const int first_row = row_start(first), last_row = row_start(first + run - 1);
   State total = Scan::identity();
 #pragma unroll 2
-  for (int at = first; at < end; at += kPack) {
-    const auto pack = load_pack<kPack>(tile.at(at));
+  for (int at = 0; at < length; at += kPack) {
+    const auto pack = load_pack<kPack>(own + at);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      if (i >= last_row - at) total = combine(total, Scan::of(pack[i]));
+      if (i >= last_row - first - at) total = combine(total, Scan::of(pack[i]));
     }
   }
   total = warp_scan(total, combine, min(lane, thread - thread_of(last_row)));
@@ -112,7 +113,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
   State state = Scan::identity();
   if (looks_back) {
     if (warp == 0) {
-      total = warp_scan<kWarps>(of_warp[lane % kWarps], combine, lane % kWarps);
+      total = warp_scan(of_warp[lane % kWarps], combine, lane % kWarps, kWarps);
       look_back<Scan>(args.look_back, shuffle_from(launch, 0), line, part, 1, total,
                       &of_earlier_tiles);
     }
@@ -126,14 +127,14 @@ __global__ __launch_bounds__(kScanThreads) void scan_rows(const __grid_constant_
   // Downsweep.
   const int segment = args.segment.divisor;
 #pragma unroll 1
-  for (int at = first, next_row = first_row + segment - first; at < end; at += kPack) {
-    auto pack = load_pack<kPack>(tile.at(at));
+  for (int at = 0, next_row = first_row + segment - first; at < length; at += kPack) {
+    auto pack = load_pack<kPack>(own + at);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       if (i == next_row) state = Scan::identity(), next_row += segment;
       pack[i] = Scan::step(args, state, pack[i]);
     }
-    store_pack(tile.at(at), pack);
+    store_pack(own + at, pack);
     next_row -= kPack;
   }
   __syncthreads();
