@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 # Llama-3.1-8B.
@@ -54,10 +53,7 @@ def main() -> None:
         lm_peer.decode_speeds()  # It compiles the layers.
         return
     warm = ours()
-    with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder, "trace.json")
-        ours("--decode", BRAZEN_TRACE=str(trace), BRAZEN_CUDA_TRACE="0")
-        lm_host.report(warm, trace)
+    lm_host.report(warm)
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")
     row(

@@ -1,43 +1,31 @@
 """Where the host's time goes in one step of decoding."""
 
-import json
 import statistics
-from collections import Counter
+import time
 from pathlib import Path
 
-STEPS = 64
+
+def executor_seconds() -> float:
+    """The processor time of the threads behind `async_eval`, which never wait for the GPU."""
+    threads = [
+        int(task.name)
+        for task in Path("/proc/self/task").iterdir()
+        if (task / "comm").read_text().startswith("brazen-eval")
+    ]
+    # This is how Linux numbers a thread's clock.
+    return sum(time.clock_gettime(~thread << 3 | 6) for thread in threads)
 
 
-def traced_micros(trace: Path) -> Counter[str]:
-    """For the average of the last steps. Each is one plan of the thread behind `async_eval`."""
-    spans = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
-    plans = [span for span in spans if span["name"] == "plan"]
-    thread = statistics.mode(plan["tid"] for plan in plans)
-    starts = [plan["ts"] for plan in plans if plan["tid"] == thread]
-    first, last = starts[-STEPS - 1], starts[-1]
-    own = [span for span in spans if span["tid"] == thread and first <= span["ts"] < last]
-    micros: Counter[str] = Counter()
-    op_end = 0.0
-    for span in sorted(own, key=lambda span: span["ts"]):
-        kind = span["name"] if span["name"] in ("plan", "launch") else "ops"
-        micros[kind] += span["dur"] / STEPS
-        if kind == "ops":
-            op_end = span["ts"] + span["dur"]
-        elif span["ts"] < op_end:
-            micros["ops"] -= span["dur"] / STEPS
-    return micros
+def report(figures: dict) -> None:
+    import results  # Not on the path of the worker, which imports this file.
 
-
-def report(figures: dict, trace: Path) -> None:
-    traced = traced_micros(trace)
-    rows = {
-        "The whole step": 1e6 / statistics.median(figures["decode"]),
-        "Python and the bindings": (figures["building"] - figures["graph"]) * 1e6,
-        "Building the graph": figures["graph"] * 1e6,
-        "Scheduling: the plan": traced["plan"],
-        "Scheduling: memory and each kernel's arguments": traced["ops"],
-        "Launching": traced["launch"],
+    parts = {
+        "Python, the bindings and building the graph, on the caller's thread": figures["building"],
+        "Scheduling, arguments, launching and freeing, on the executor's": figures["executor"],
+        "The whole step": 1 / statistics.median(figures["decode"]),
     }
+    micros = {part: seconds * 1e6 for part, seconds in parts.items()}
+    results.save("gpu_host", "", parts=micros)
     print("\n### The host in one step of decoding\n\n| Part | µs |\n|---|---|")
-    for part, micros in rows.items():
-        print(f"| {part} | {micros:.0f} |")
+    for part, figure in micros.items():
+        print(f"| {part} | {figure:.0f} |")

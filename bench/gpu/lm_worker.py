@@ -1,16 +1,15 @@
 """Brazen's side of lm.py: Llama-3.1-8B's shapes through mlx-lm, in a process of its own.
 
-It prints its figures as JSON. With `--first-token` it stops after the start-up figures, and with
-`--decode` after some decoding. With `--warm-up` the model has two layers, which need the
-same kernels.
+It prints its figures as JSON. With `--first-token` it stops after the start-up figures. With
+`--warm-up` the model has two layers, which need the same kernels.
 """
 
+import itertools
 import json
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 
 import brazen
 import brazen.core as mx
@@ -27,6 +26,7 @@ from mlx_lm.models import cache, llama  # noqa: E402
 from mlx_lm.tuner import trainer  # noqa: E402
 from mlx_lm.tuner.utils import linear_to_lora_layers  # noqa: E402
 
+import lm_host  # noqa: E402
 from brazen import nn, optimizers  # noqa: E402
 from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT  # noqa: E402
 
@@ -65,8 +65,15 @@ def generate(model: nn.Module, prompt_tokens: int, decoded: int = 0) -> tuple[fl
     return times[1] - times[0], times[-1] - times[1]
 
 
-def building_seconds(model: nn.Module) -> dict[str, float]:
-    """To describe one decoding step, from Python and then by C++ alone, with nothing evaluated."""
+def executor_seconds(model: nn.Module) -> float:
+    """For the median step of decoding."""
+    steps = generate_step(mx.arange(CONTEXT - DECODED // 2), model, max_tokens=DECODED)
+    clocks = [lm_host.executor_seconds() for _ in steps]
+    return statistics.median(after - before for before, after in itertools.pairwise(clocks))
+
+
+def building_seconds(model: nn.Module) -> float:
+    """To describe one decoding step, with nothing evaluated."""
     caches = cache.make_prompt_cache(model)
     mx.eval(model(mx.arange(CONTEXT - 1)[None], caches), [each.state for each in caches])
     filled = [(each.keys, each.values, each.offset) for each in caches]
@@ -76,17 +83,13 @@ def building_seconds(model: nn.Module) -> dict[str, float]:
             each.keys, each.values, each.offset = mx.array(keys), mx.array(values), offset
         return model(token, caches)
 
-    def median_seconds(build: Callable[[mx.array], mx.array]) -> float:
-        token, times = mx.array([[1]]), []
-        for _ in range(DECODED):
-            start = time.perf_counter()
-            graph = build(token)
-            times.append(time.perf_counter() - start)
-            del graph
-        return statistics.median(times)
-
-    # A compiled function makes the same graph again from its record.
-    return {"building": median_seconds(step), "graph": median_seconds(mx.compile(step))}
+    token, times = mx.array([[1]]), []
+    for _ in range(DECODED):
+        start = time.perf_counter()
+        graph = step(token)
+        times.append(time.perf_counter() - start)
+        del graph
+    return statistics.median(times)
 
 
 def fine_tune(model: nn.Module, steps: int = 9) -> dict[str, object]:
@@ -127,11 +130,9 @@ def main() -> None:
     figures["later first token"] = generate(model, CONTEXT)[0]
     if "--first-token" not in sys.argv:
         # The cache has CONTEXT tokens in the middle of the run.
-        rounds = 2 if "--decode" in sys.argv else 5
-        runs = [generate(model, CONTEXT - DECODED // 2, DECODED)[1] for _ in range(rounds)]
+        runs = [generate(model, CONTEXT - DECODED // 2, DECODED)[1] for _ in range(5)]
         figures["decode"] = [DECODED / seconds for seconds in runs]
-    if sys.argv[1:] in ([], ["--warm-up"]):
-        figures |= building_seconds(model)
+        figures |= {"building": building_seconds(model), "executor": executor_seconds(model)}
         generate(model, PROMPT)
         figures["prefill"] = [PROMPT / generate(model, PROMPT)[0] for _ in range(5)]
         figures |= fine_tune(model)

@@ -65,7 +65,7 @@ class SmallVector {
   }
   void push_back(T value) {
     if (size_ == capacity_) grow(2 * size_t{capacity_});
-    new (data_ + size_++) T(std::move(value));
+    new (static_cast<void*>(data_ + size_++)) T(std::move(value));
   }
   void pop_back() { data_[--size_].~T(); }
   void clear() {
@@ -111,7 +111,7 @@ class SmallVector {
   [[gnu::noinline]] void grow(size_t capacity) {
     T* larger = static_cast<T*>(::operator new(capacity * kItemBytes));
     const uint32_t count = size_;
-    for (size_t i = 0; i < count; ++i) new (larger + i) T(std::move(data_[i]));
+    for (size_t i = 0; i < count; ++i) new (static_cast<void*>(larger + i)) T(std::move(data_[i]));
     release();
     data_ = larger;
     size_ = count;
@@ -125,6 +125,12 @@ class SmallVector {
     capacity_ = N;
   }
 
+// Unused storage is copied along with the rest.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
   /// These two fill an empty vector.
   void copy(const SmallVector& other) {
     if constexpr (kIsPlain) {
@@ -145,10 +151,11 @@ class SmallVector {
       std::memcpy(storage_, other.storage_, sizeof(storage_));
       size_ = std::exchange(other.size_, 0);
     } else {
-      for (T& value : other) new (data_ + size_++) T(std::move(value));
+      for (T& value : other) new (static_cast<void*>(data_ + size_++)) T(std::move(value));
       other.clear();
     }
   }
+#pragma GCC diagnostic pop
 
   static constexpr size_t kItemBytes = sizeof(T[1]);
   /// Such a vector is copied whole, used or not, which takes a few instructions and no loop.

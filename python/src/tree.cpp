@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "array/array_object.h"
 #include "brazen/random.h"
 #include "ops/random_state.h"
 
@@ -253,7 +254,7 @@ void TreeSlots::write(Arrays::const_iterator first) const {
   for (const Slot& slot : slots_) {
     const array& value = *first++;
     if (is_assignable(slot)) {
-      slot.parent[slot.key] = nb::cast(value);
+      slot.parent[slot.key] = nb::steal(new_array_object(value));
     } else if (array* held = as_array(slot.leaf)) {
       *held = value;
     } else {

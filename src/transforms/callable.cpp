@@ -4,6 +4,7 @@
 
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
+#include "core/ops/shape.h"
 
 namespace brazen {
 namespace {
@@ -14,11 +15,31 @@ constexpr size_t kMaxCallables = 256;
 
 Spec spec_of_input(const array& a) { return {free_shape(a), a.dtype()}; }
 
+/// The vertex that has an instruction's value already, or -1. Derivatives leave many such.
+int32_t equal_vertex(const Tape::Instruction& instruction, std::span<const int32_t> inputs,
+                     const Subgraph& subgraph) {
+  const Op* op = instruction.op;
+  if ((op == &op::kIdentity || op == &op::kStopGradient) && inputs.size() == 1) return inputs[0];
+  if (op != &op::kTranspose || subgraph.dag[inputs[0]].op != op) return -1;
+  const auto &outer = instruction.params.words,
+             &inner = subgraph.instructions[inputs[0]].params.words;
+  for (size_t axis = 0; axis < outer.size(); ++axis) {
+    if (inner[outer[axis]] != static_cast<int64_t>(axis)) return -1;
+  }
+  return subgraph.dag.inputs(inputs[0])[0];
+}
+
 /// Adds an instruction, and notes the vertex of each of its results.
-void add_instruction(const Tape::Instruction& instruction, Subgraph& subgraph,
+void add_instruction(const Tape::Instruction& instruction, bool is_output, Subgraph& subgraph,
                      std::vector<int32_t>& vertices) {
   std::vector<int32_t> inputs;
   for (const int32_t operand : instruction.operands) inputs.push_back(vertices[operand]);
+  // An output belongs to its instruction's device, wherever its input is.
+  if (const int32_t equal = is_output ? -1 : equal_vertex(instruction, inputs, subgraph);
+      equal >= 0) {
+    vertices[instruction.first_result] = equal;
+    return;
+  }
   Subgraph::Instruction body{instruction.params, instruction.stream};
   if (instruction.results.size() == 1) {
     const Spec& spec = instruction.results[0];
@@ -55,8 +76,11 @@ Callable::Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void
   for (const auto& [number, value] : tape_.constants) {
     vertices[number] = subgraph.add_input(spec_of_input(value));
   }
-  for (const Tape::Instruction& instruction : tape_.code)
-    add_instruction(instruction, subgraph, vertices);
+  std::vector<bool> is_output(tape_.value_count);
+  for (const int32_t output : tape_.outputs) is_output[output] = true;
+  for (const Tape::Instruction& instruction : tape_.code) {
+    add_instruction(instruction, is_output[instruction.first_result], subgraph, vertices);
+  }
 
   std::vector<int32_t> places(subgraph.dag.size(), -1);
   for (const int32_t output : tape_.outputs) {

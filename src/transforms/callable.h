@@ -16,8 +16,8 @@ class Callable {
   /// The notes are the caller's own.
   Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void> notes = {});
 
-  /// Makes one node for the call and one for each result. Transforms work on graphs, so while one is
-  /// running this replays the tape instead.
+  /// Makes one node for the call and one for each result. Transforms work on graphs, so while one
+  /// is running this replays the tape instead.
   Arrays operator()(const Arrays& inputs) const;
 
   /// The same function for other lengths. Throws std::invalid_argument if an op cannot take them.

@@ -12,12 +12,10 @@ namespace {
 /// that different trees never give the same text: 0 is not 0.0, and True is not 1.
 class KeyWriter {
  public:
-  KeyWriter() { text_.reserve(1024); }
-
   /// Constants in captured state are left out: a counter there would need a graph for each call.
   TreeVisitor visitor(bool with_constants) {
     const auto on_leaf = [this, with_constants](nb::handle leaf, nb::handle, nb::handle) {
-      if (as_array(leaf) != nullptr) return text_.push_back('a');
+      if (as_array(leaf) != nullptr) return add('a', 0);
       if (with_constants && !add_constant(leaf)) {
         refuse("compile",
                std::string(
@@ -32,19 +30,25 @@ class KeyWriter {
     return {.leaf = on_leaf, .container = on_container};
   }
 
-  void add(char kind, int64_t number) {
-    char item[1 + sizeof(number)] = {kind};
-    std::memcpy(item + 1, &number, sizeof(number));
-    text_.append(item, sizeof(item));
-  }
-
-  const std::string& text() const { return text_; }
+  std::string_view text() const { return {text_.data(), size_}; }
 
  private:
+  /// Appending to a string would take several times as long, and this runs at every call.
+  char* extend(size_t bytes) {
+    if (size_ + bytes > text_.size()) text_.resize(2 * (size_ + bytes));
+    return text_.data() + std::exchange(size_, size_ + bytes);
+  }
+
+  void add(char kind, int64_t number) {
+    char* item = extend(1 + sizeof(number));
+    *item = kind;
+    std::memcpy(item + 1, &number, sizeof(number));
+  }
+
   void add_text(char kind, nb::handle text) {
     const auto view = nb::cast<std::string_view>(text);
     add(kind, std::ssize(view));
-    text_ += view;
+    std::memcpy(extend(view.size()), view.data(), view.size());
   }
 
   bool add_constant(nb::handle value) {
@@ -84,7 +88,8 @@ class KeyWriter {
     }
   }
 
-  std::string text_;
+  std::string text_ = std::string(2048, 0);
+  size_t size_ = 0;
 };
 
 /// Puts placeholders into captured state while the function is traced.

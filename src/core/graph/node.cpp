@@ -3,6 +3,7 @@
 #include "core/graph/trace.h"
 #include "core/memory/placement.h"
 #include "core/ops/graph.h"
+#include "core/system/prefetch.h"
 #include "core/system/sanitizer.h"
 
 namespace brazen {
@@ -49,6 +50,7 @@ struct NodePool {
   Link* head = nullptr;
   int count = 0;
   State state = kAddressSanitizer ? State::closed : State::unused;
+  const void* recent[8] = {};  ///< The nodes that it made last.
 };
 constinit thread_local NodePool pool;
 
@@ -79,10 +81,7 @@ void* Node::operator new(size_t bytes) {
   }
   --own.count;
   void* memory = std::exchange(own.head, own.head->next);
-  // The next one may well be in another core's cache.
-  for (size_t line = 0; line < bytes && own.head != nullptr; line += 64) {
-    __builtin_prefetch(reinterpret_cast<std::byte*>(own.head) + line, /*for writing*/ 1);
-  }
+  prefetch<true>(own.head, bytes);  // The next one may well be in another core's cache.
   return memory;
 }
 
@@ -123,10 +122,11 @@ void array::release(Node* node) noexcept {
 
 uint64_t next_sequence() { return sequence_counter.load(std::memory_order_relaxed); }
 
-array make_node(const Op& op, Shape shape, Dtype dtype, Inputs inputs, Params params) {
+array make_node(const Op& op, Shape shape, Dtype dtype, Inputs&& inputs, Params&& params) {
   checked_size(op.name, shape);
   auto* node = new Node;
   node->sequence = sequence_counter.fetch_add(1, std::memory_order_relaxed);
+  node->earlier = std::exchange(pool.recent[node->sequence % std::size(pool.recent)], node);
   node->op = &op;
   node->params = std::move(params);
   node->inputs = std::move(inputs);

@@ -30,11 +30,28 @@ struct Node {
   std::atomic<bool> available{false};
   /// Depends on a placeholder, so it can never be evaluated.
   bool symbolic = false;
+  /// For the scheduler, where an evaluated value is. It is found out once.
+  enum class Home : uint8_t { unknown, scalar, cpu, gpu } home = Home::unknown;
   /// How many `async_eval` calls that name this node have yet to finish.
   std::atomic<int32_t> queued{0};
   /// Creation order. Inputs come before their users, so sorting by it orders a graph.
   uint64_t sequence = 0;
+  /// The value on the other device, once it has been needed there. See placement.h.
+  std::atomic<Mirror*> mirror{nullptr};
 
+  /// The scheduler's notes, valid while `capture` is the number of the one being made.
+  struct Marks {
+    uint64_t capture = 0;
+    union {
+      int32_t index = 0;
+      Node* next;  ///< Links nodes that are being destroyed or are free.
+    };
+  } marks;
+
+  // Of a model's weights, a repeated evaluation reads only what is above.
+
+  /// Where a node that was made a little earlier is, or was. It is only for prefetching.
+  const void* earlier = nullptr;
   const Op* op = nullptr;
   Params params;
   Inputs inputs;
@@ -50,17 +67,6 @@ struct Node {
   alignas(8) std::byte scalar[8] = {};
   /// The accelerator's batch after which `value` is ready, or 0.
   uint64_t batch = 0;
-  /// The value on the other device, once it has been needed there. See placement.h.
-  std::atomic<Mirror*> mirror{nullptr};
-
-  /// The scheduler's notes, valid while `capture` is the number of the one being made.
-  struct Marks {
-    uint64_t capture = 0;
-    union {
-      int32_t index = 0;
-      Node* next;  ///< Links nodes that are being destroyed or are free.
-    };
-  } marks;
 
   bool is_available() const { return available.load(std::memory_order_acquire); }
   bool is_traced() const { return trace && trace->open.load(std::memory_order_acquire); }
@@ -72,7 +78,7 @@ struct Node {
 };
 
 /// Applies an op on the current stream. Nothing is checked: builders use `apply_op`.
-array make_node(const Op& op, Shape shape, Dtype dtype, Inputs inputs = {}, Params params = {});
+array make_node(const Op& op, Shape shape, Dtype dtype, Inputs&& inputs = {}, Params&& params = {});
 
 /// Applies an op that has several outputs, and gives a projection for each.
 Arrays make_tuple(const Op& op, const std::vector<Spec>& outputs, Inputs inputs,

@@ -46,7 +46,8 @@ class Backend {
   virtual std::map<std::string, std::variant<std::string, int64_t>> info() const = 0;
 };
 
-/// What an accelerator keeps of a schedule's last run, so that the next need not prepare its kernels.
+/// What an accelerator keeps of a schedule's last run, so that the next need not prepare its
+/// kernels.
 class Replay {
  public:
   virtual ~Replay() = default;
@@ -54,9 +55,10 @@ class Replay {
   /// These enclose each run of the schedule, or of its first steps.
   virtual void begin() = 0;
   virtual void end() = 0;
-  /// Does what `task.run()` would. If `is_unchanged`, its parameters, shapes, strides and addresses
-  /// are those of the last time that this step ran.
-  virtual void run(size_t step, Task& task, bool is_unchanged) = 0;
+  /// Does what `task.run()` would, and gives whether it left the outputs just as the last time. If
+  /// `is_unchanged`, the parameters, shapes, strides and addresses are those of that time. Bit i of
+  /// `same_arrays` says that input i is even the same array.
+  virtual bool run(size_t step, Task& task, bool is_unchanged, uint32_t same_arrays) = 0;
 };
 
 /// A device with its own memory, whose kernels run in order, behind the host. Its work is cut into

@@ -15,10 +15,13 @@ constexpr int64_t kMaxVertices = int64_t{1} << 17;
 class Cache {
  public:
   std::shared_ptr<CachedSchedule> get(Capture& capture) {
-    const uint64_t hash = capture.dag.hash();
-    auto [found, end] = entries_.equal_range(hash);
-    while (found != end && found->second->dag != capture.dag) ++found;
-    std::shared_ptr<CachedSchedule> entry = found != end ? found->second : make(capture, hash);
+    std::shared_ptr<CachedSchedule> entry = latest_.lock();
+    if (!entry || entry->dag != capture.dag) {
+      const uint64_t hash = capture.dag.hash();
+      auto [found, end] = entries_.equal_range(hash);
+      while (found != end && found->second->dag != capture.dag) ++found;
+      latest_ = entry = found != end ? found->second : make(capture, hash);
+    }
     ++entry->uses;
     entry->last_use = ++clock_;
     return entry;
@@ -42,6 +45,7 @@ class Cache {
   }
 
   std::unordered_multimap<uint64_t, std::shared_ptr<CachedSchedule>> entries_;
+  std::weak_ptr<CachedSchedule> latest_;
   int64_t vertices_ = 0;
   uint64_t clock_ = 0;
 };

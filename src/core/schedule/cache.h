@@ -13,7 +13,8 @@ struct CachedSchedule {
 
   const Dag dag;
   const Schedule schedule;
-  /// Made when the schedule runs a second time. It belongs to whoever may use the schedule's devices.
+  /// Made when the schedule runs a second time. It belongs to whoever may use the schedule's
+  /// devices.
   std::optional<Memo> memo;
   uint64_t uses = 0, last_use = 0;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/ops/distributed.h"
-#include "core/ops/graph.h"
-#include "core/runtime/backend.h"
+#include "core/schedule/ops.h"
+#include "core/system/prefetch.h"
 
 namespace brazen {
 namespace {
@@ -22,11 +22,14 @@ void take_result(Node& result) {
   result.inputs[0] = std::move(value);
 }
 
-/// With `async_eval`, the nodes are in the cache of the core that built them.
-void prefetch(const Node* node) {
-  for (size_t line = 0; line < sizeof(Node); line += 64) {
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(node) + line);
+Vertex vertex_of_evaluated(Node& node) {
+  using enum Node::Home;
+  if (node.home == unknown) {
+    const Buffer& buffer = node.value.buffer;
+    node.home = !buffer ? scalar : buffer.device() == DeviceType::cpu ? cpu : gpu;
   }
+  return {.device = node.home == gpu ? DeviceType::gpu : DeviceType::cpu,
+          .size_class = node.home == scalar};
 }
 
 }  // namespace
@@ -72,8 +75,7 @@ void Capture::collect(Node* root) {
 bool Capture::enter(Node& node) {
   if (node.marks.capture == number_ || is_blocked_) return false;
   if (node.is_available()) {
-    const Tensor& value = node.value;
-    add(node, {.dtype = value.dtype, .device = device_of(value), .size_class = !value.buffer}, 0);
+    add(node, vertex_of_evaluated(node), 0);
     return false;
   }
   // Another thread may be detaching such a node, so this comes before all else.
@@ -82,7 +84,9 @@ bool Capture::enter(Node& node) {
     return false;
   }
   if (node.op == &op::kResult && node.inputs[0].node()->op == &op::kResults) take_result(node);
-  for (const array& input : node.inputs) prefetch(input.node());
+  // With `async_eval`, the nodes are in the cache of the core that built them.
+  prefetch<true>(node.earlier, sizeof(Node));
+  for (const array& input : node.inputs) prefetch<true>(input.node(), 32);
   return true;
 }
 

@@ -8,8 +8,8 @@
 
 namespace brazen {
 
-/// The nodes that some arrays still need, as a Dag. It points into the graph without owning it, so it
-/// is stale once anything else has been evaluated. Its lists keep their capacity between uses.
+/// The nodes that some arrays still need, as a Dag. It points into the graph without owning it, so
+/// it is stale once anything else has been evaluated. Its lists keep their capacity between uses.
 class Capture {
  public:
   /// A call whose instructions are in the Dag.

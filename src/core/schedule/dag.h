@@ -19,8 +19,8 @@ constexpr DeviceSet set_of(DeviceType device) { return 1U << static_cast<int>(de
 struct Vertex {
   const Op* op = nullptr;  ///< Null if the value is evaluated already.
   uint32_t inputs_end = 0;
-  int32_t function = 0;  ///< Of an elementwise op.
-  Dtype dtype = bool_;
+  int32_t function = 0;                 ///< Of an elementwise op.
+  Dtype dtype = bool_;                  ///< Unless it is evaluated already.
   DeviceType device = DeviceType::cpu;  ///< Where it is computed, or where it is.
   /// The bits in its count of elements. It is 0 for a view that only the Dag reads, because a model
   /// slices its cache at a new length for each token. For an evaluated value it is 1 if that is a
@@ -44,7 +44,8 @@ class Dag {
     const uint32_t first = index > 0 ? vertices_[index - 1].inputs_end : 0;
     return {inputs_.data() + first, vertices_[index].inputs_end - first};
   }
-  /// The memory that a value's elements take. It guides the order of steps, and is no part of the key.
+  /// The memory that a value's elements take. It guides the order of steps, and is no part of the
+  /// key.
   int64_t bytes(int32_t index) const { return bytes_[index]; }
   void set_bytes(int32_t index, int64_t bytes) { bytes_[index] = bytes; }
 

@@ -4,10 +4,10 @@
 
 #include "core/graph/trace.h"
 #include "core/memory/placement.h"
-#include "core/ops/graph.h"
 #include "core/runtime/interrupt.h"
 #include "core/runtime/timeline.h"
 #include "core/scalar/function.h"
+#include "core/schedule/ops.h"
 
 namespace brazen {
 
@@ -30,7 +30,7 @@ void Evaluation::begin() {
   if (cached_->memo) {
     memo_ = &*cached_->memo;
     memo_->begin();
-    for (const int32_t slot : schedule.arguments) memo_->note(slot, *nodes[slot]);
+    for (const int32_t slot : schedule.arguments) memo_->note_argument(slot, *nodes[slot]);
   }
   calls_.reserve(capture_.calls.size());
   if (!capture_.calls.empty() || schedule.slot_count > cached_->dag.size()) {
@@ -112,10 +112,15 @@ void Evaluation::run(const Schedule::Entry& step) {
   const Subgraph::Instruction* instruction = capture_.instructions[step.results[0]];
   Task task(step, nodes, instruction != nullptr ? instruction->params : root.params,
             memo_ != nullptr ? memo_->prepared(next_) : nullptr);
+  bool is_as_noted = memo_ == nullptr;
   try {
     const timeline::Span span(step.op->name, [&] { return describe(step); });
     const Interruptible interruptible(step.device == DeviceType::cpu);
-    memo_ != nullptr ? memo_->run(next_, task) : task.run();
+    if (memo_ != nullptr) {
+      is_as_noted = memo_->run(next_, task) && !step.lasts;
+    } else {
+      task.run();
+    }
     if (step.lasts) release_spare_memory(root, step.sibling_bytes);
   } catch (...) {
     task.clear_outputs();
@@ -128,7 +133,7 @@ void Evaluation::run(const Schedule::Entry& step) {
   for (size_t i = step.results.size(); i-- > 0;) {
     Node& node = *nodes[step.results[i]];
     node.batch = std::max(node.batch, batch);
-    if (memo_ != nullptr) memo_->note(step.results[i], node);
+    if (!is_as_noted) memo_->note(step.results[i], node);
     node.available.store(true, std::memory_order_release);
     if (!node.is_traced() || !detach_when_trace_closes(node)) node.detach();
   }
@@ -167,7 +172,7 @@ void Evaluation::hand_back(const Capture::Call& call) {
     Inputs inputs;
     for (const int32_t input : dag.inputs(slot)) inputs.push_back(value_of(input));
     made[slot - first] = make_node(*dag[slot].op, instruction.shape, dag[slot].dtype,
-                                   std::move(inputs), instruction.params);
+                                   std::move(inputs), Params(instruction.params));
     Node& node = *made[slot - first]->node();
     node.stream = instruction.stream;
     node.tuple = instruction.tuple;

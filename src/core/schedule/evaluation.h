@@ -22,15 +22,16 @@ class Evaluation {
   bool is_done() const { return next_ == step_count(); }
 
   /// Runs the next step. If that fails, the run is over, and its other nodes are left pending. It
-  /// gives false, and does not throw, if the arrays did not need that step: they must be captured again.
+  /// gives false, and does not throw, if the arrays did not need that step: they must be captured
+  /// again.
   [[nodiscard]] bool advance();
   /// The sequence number of the node that `advance` last computed or failed on.
   uint64_t last_sequence() const { return last_sequence_; }
   /// The accelerator's batch that the latest of its steps went into, or 0.
   uint64_t last_batch() const { return last_batch_; }
 
-  /// Leaves the graph so that anyone may evaluate it. A run that is not done must be suspended. Gives
-  /// whether it can go on, provided that nothing else has used the graph meanwhile.
+  /// Leaves the graph so that anyone may evaluate it. A run that is not done must be suspended.
+  /// Gives whether it can go on, provided that nothing else has used the graph meanwhile.
   bool suspend();
 
  private:

@@ -6,7 +6,10 @@
 namespace brazen {
 
 Memo::Memo(const Schedule& schedule)
-    : schedule_(schedule), slots_(schedule.slot_count), steps_(schedule.steps.size()) {
+    : schedule_(schedule),
+      times_(schedule.slot_count),
+      bindings_(schedule.slot_count),
+      steps_(schedule.steps.size()) {
   if (schedule.uses_accelerator && backend_for(DeviceType::gpu)->obstacle().empty()) {
     replay_ = accelerator().make_replay(steps_.size());
   }
@@ -22,62 +25,75 @@ void Memo::end() {
 }
 
 void Memo::note(int32_t slot, const Node& node) {
-  constexpr uint8_t kBorrowed = 2, kMirrored = 4;
-  Slot& known = slots_[slot];
-  const bool has_mirror = node.mirror.load(std::memory_order_acquire) != nullptr;
-  if (node.sequence != 0 && known.sequence == node.sequence && !has_mirror) return;
-  known.sequence = has_mirror ? 0 : node.sequence;
-
   const Tensor& value = node.value;
   auto address = reinterpret_cast<uint64_t>(value.data);
   int64_t buffer_bytes = 0;
-  uint8_t kind = has_mirror ? kMirrored : 0;
+  int kind =
+      static_cast<int>(value.dtype) * 2 + (node.mirror.load(std::memory_order_acquire) != nullptr);
+  kind *= 8;
   if (value.buffer) {
     buffer_bytes = value.buffer.bytes();
-    kind |=
-        static_cast<uint8_t>(value.buffer.device()) | (value.buffer.is_borrowed() ? kBorrowed : 0);
+    kind += 4 + 2 * value.buffer.is_borrowed() + static_cast<int>(value.buffer.device());
   } else if (replay_ && value.data != nullptr) {
     std::memcpy(&(address = 0), value.data, value.itemsize());
   }
+  Binding& known = bindings_[slot];
   if (known.kind != kind || known.shape != value.shape || known.strides != value.strides ||
-      (known.buffer_bytes == 0) != (buffer_bytes == 0) || !node.tuple.empty()) {
+      !node.tuple.empty()) {
     known.kind = kind;
     known.shape = value.shape;
     known.strides = value.strides;
-    known.layout_changed = known.changed = run_;
+    times_[slot].layout_changed = times_[slot].changed = run_;
   }
   if (known.address != address || known.buffer_bytes != buffer_bytes) {
     known.address = address;
     known.buffer_bytes = buffer_bytes;
-    known.changed = run_;
+    times_[slot].changed = run_;
   }
 }
 
-void Memo::run(size_t index, Task& task) {
+bool Memo::run(size_t index, Task& task) {
   const Step& step = schedule_.steps[index];
   StepState& state = steps_[index];
   const uint64_t last_run = std::exchange(state.last_run, 0);
   uint64_t layout_changed = 0, changed = 0;
+  uint32_t same_arrays = 0, bit = 1;
   for (const Step::Operand& operand : step.operands) {
-    layout_changed = std::max(layout_changed, slots_[operand.slot].layout_changed);
-    changed = std::max(changed, slots_[operand.slot].changed);
+    const Times& times = times_[operand.slot];
+    layout_changed = std::max(layout_changed, times.layout_changed);
+    changed = std::max(changed, times.changed);
+    if (times.replaced <= last_run) same_arrays |= bit;
+    bit <<= 1;
   }
-  // The results of a fused step have one shape.
+  const auto& parameters = task.params().words;
+  const Shape& shape = task.output().shape;
+  const auto has = [&](const auto& list, size_t first) {
+    int64_t difference = 0;
+    for (size_t i = 0; i < list.size(); ++i) difference |= list[i] ^ state.words[first + i];
+    return difference == 0;
+  };
   const bool is_alike = last_run > 0 && layout_changed <= last_run &&
-                        state.words == task.params().words &&
-                        slots_[step.results[0]].shape == task.output().shape;
+                        state.parameter_count == parameters.size() &&
+                        state.words.size() == parameters.size() + shape.size() &&
+                        has(parameters, 0) && has(shape, parameters.size());
   if (!is_alike) {
     state.prepared.reset();
-    state.words = task.params().words;
+    state.parameter_count = parameters.size();
+    state.words.clear();
+    state.words.append(parameters.begin(), parameters.end());
+    state.words.append(shape.begin(), shape.end());
   }
   if (step.device == DeviceType::cpu || !replay_) {
     task.run();
-  } else {
-    replay_->run(index, task, is_alike && changed <= last_run);
+  } else if (replay_->run(index, task, is_alike && changed <= last_run, same_arrays)) {
+    state.last_run = run_;
+    return true;
   }
   // These depend on more than the slots and the words tell.
-  if (!task.has_staged_inputs() && !task.params().payload && !task.gives_tuple())
+  if (!task.has_staged_inputs() && !task.params().payload && !task.gives_tuple()) {
     state.last_run = run_;
+  }
+  return false;
 }
 
 }  // namespace brazen

@@ -51,7 +51,8 @@ class Group {
 
   SmallVector<int32_t, 8> members;  ///< As they joined, so the root is first.
   SmallVector<int32_t, 2> results;
-  SmallVector<Step::Operand, 4> operands;  ///< In the kernel's order. The schedule counts their uses.
+  SmallVector<Step::Operand, 4>
+      operands;  ///< In the kernel's order. The schedule counts their uses.
   std::optional<Program> program;
 
  private:

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "core/ops/distributed.h"
-#include "core/ops/graph.h"
+#include "core/schedule/ops.h"
 #include "core/schedule/patterns.h"
 
 namespace brazen {

@@ -31,8 +31,8 @@ class Schedule {
   int32_t slot_count = 0;
   /// The evaluated values that steps read.
   std::vector<int32_t> arguments;
-  /// The nodes that inlined instructions read. A run holds a reference to each, its *pin*, as it does
-  /// to the values that have no node of the graph.
+  /// The nodes that inlined instructions read. A run holds a reference to each, its *pin*, as it
+  /// does to the values that have no node of the graph.
   std::vector<int32_t> pinned;
   /// For each vertex, the step that computes it or that it is fused into. -1 if there is none.
   std::vector<int32_t> step_of;

@@ -1,13 +1,13 @@
 #include "core/schedule/subgraph.h"
 
-#include "core/ops/graph.h"
+#include "core/schedule/ops.h"
 
 namespace brazen {
 
 int32_t Subgraph::add_input(const Spec& spec) {
   ++input_count;
   instructions.push_back({.shape = spec.shape});
-  return dag.add({.dtype = spec.dtype});
+  return dag.add({});
 }
 
 int32_t Subgraph::add(const Op& op, Dtype dtype, Instruction instruction,

@@ -8,8 +8,8 @@
 
 namespace brazen {
 
-/// The body of a compiled or imported function, for inputs of given shapes. A call of it is one node,
-/// whose instructions a capture copies into its Dag. So they fuse with what is around them.
+/// The body of a compiled or imported function, for inputs of given shapes. A call of it is one
+/// node, whose instructions a capture copies into its Dag. So they fuse with what is around them.
 struct Subgraph : Payload {
   /// What a node would hold beyond its vertex.
   struct Instruction {

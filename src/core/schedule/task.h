@@ -41,8 +41,8 @@ class PreparedKernel {
   virtual void launch(Task& task) = 0;
 };
 
-/// A step with its values bound. The kernel gives each output memory through `allocate`, `donate` or
-/// `alias`.
+/// A step with its values bound. The kernel gives each output memory through `allocate`, `donate`
+/// or `alias`.
 ///
 /// Inputs may have any strides, and may be empty. The kernel is not called if every output is
 /// empty. A kernel that can fail must do so before it writes to donated memory, so that the graph
@@ -55,7 +55,8 @@ class Task {
     bool is_granted;
   };
 
-  /// `prepared` is where the step's prepared kernel is kept, or null if the step will not run again.
+  /// `prepared` is where the step's prepared kernel is kept, or null if the step will not run
+  /// again.
   Task(const Step& step, Node* const* slots, const Params& params,
        std::unique_ptr<PreparedKernel>* prepared);
 
@@ -100,7 +101,7 @@ class Task {
     (*prepared_)->launch(*this);
   }
   /// Lets a GPU kernel that has done nothing yet leave the work to the op's CPU kernel.
-  void run_on_cpu(std::string_view reason = {});
+  void run_on_cpu(std::string_view reason);
 
   // The rest is for whoever runs steps.
 

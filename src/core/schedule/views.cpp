@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/ops/graph.h"
 #include "core/ops/shape.h"
 #include "core/runtime/backend.h"
+#include "core/schedule/ops.h"
 
 namespace brazen {
 namespace {

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <array>
-#include <ranges>
 
 namespace brazen {
 namespace {
@@ -25,7 +24,8 @@ void prepare() {
 
 template <void (*ForkHandlers::*kSide)()>
 void resume() {
-  for (const auto& [lock, handlers] : parts | std::views::reverse) {
+  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+    const auto& [lock, handlers] = *part;
     if (handlers.*kSide != nullptr) (handlers.*kSide)();
     if (lock != nullptr) lock->unlock();
   }

@@ -33,11 +33,18 @@ Tensor with_batch_in_rows(const Tensor& tensor, int axes) {
 
 void matmul_kernel(Task& task) {
   const auto params = task.params<op::MatmulParams>();
+  const bool adds = task.input_count() > 2;
+  if (task.output().ndim() == 2) {
+    const Tensor &a = task.input(0), &out = task.allocate();
+    return gemm({out.dim(0), out.dim(1), a.dim(1), Matrix::of(a), Matrix::of(task.input(1)),
+                 Matrix::of(out), static_cast<float>(params.alpha),
+                 adds ? Matrix::of(task.input(2).broadcast_to(out.shape)) : Matrix{},
+                 static_cast<float>(params.beta)});
+  }
   Tensor out = task.allocate();
   const Shape batch = dims(out.shape, 0, -2);
   Tensor a = task.input(0).broadcast_to(join(batch, dims(task.input(0).shape, -2)));
   const Tensor b = task.input(1).broadcast_to(join(batch, dims(task.input(1).shape, -2)));
-  const bool adds = task.input_count() > 2;
   Tensor addend = adds ? task.input(2).broadcast_to(out.shape) : out;
 
   // Matrices of a that meet the same b become one tall matrix, so that b is read once.

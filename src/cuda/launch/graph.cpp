@@ -9,10 +9,10 @@
 namespace brazen::cuda {
 namespace {
 
-/// Launch `i` of a list as the driver describes a node.
+/// A launch as the driver describes a node.
 struct NodeParameters : CUDA_KERNEL_NODE_PARAMS {
-  NodeParameters(const LaunchList& list, size_t i)
-      : NodeParameters(list.call(i), const_cast<std::byte*>(list.arguments(i).data())) {}
+  explicit NodeParameters(const Command& command)
+      : NodeParameters(command.call, const_cast<std::byte*>(command.arguments.data())) {}
   NodeParameters(const KernelCall& call, void* arguments)
       : CUDA_KERNEL_NODE_PARAMS{call.function, call.grid[0],      call.grid[1],
                                 call.grid[2],  call.block[0],     call.block[1],
@@ -62,50 +62,49 @@ bool Graph::is_available() {
   return available;
 }
 
-Graph::Graph(const LaunchList& list) : held_(list), nodes_(list.size()) {
+Graph::Graph(Commands commands) : nodes_(commands.size()) {
   CUgraph graph = nullptr;
   BRAZEN_DRIVER(cuGraphCreate, &graph, 0);
   graph_ = owning(graph, BRAZEN_SYMBOL(driver(), cuGraphDestroy));
-  for (size_t i = 0; i < list.size(); ++i) {
-    if (list.call(i).function == nullptr) {
-      nodes_[i] = add_captured(graph, list.library(i));
+  for (size_t i = 0; i < commands.size(); ++i) {
+    const Command& command = held_.emplace_back(*commands[i]);
+    versions_.push_back(command.version);
+    if (command.library) {
+      nodes_[i] = add_captured(graph, *command.library);
     } else {
-      const NodeParameters parameters(list, i);
+      const NodeParameters parameters(command);
       BRAZEN_DRIVER(cuGraphAddKernelNode, &nodes_[i], graph, nullptr, 0, &parameters);
     }
+    if (i == 0) continue;
     CUgraphEdgeData edge = {};
-    if (list.call(i).overlaps && i > 0 && list.call(i - 1).function != nullptr) {
+    if (command.call.overlaps && !commands[i - 1]->library) {
       edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
     }
-    if (i > 0) BRAZEN_DRIVER(cuGraphAddDependencies, graph, &nodes_[i - 1], &nodes_[i], &edge, 1);
+    BRAZEN_DRIVER(cuGraphAddDependencies, graph, &nodes_[i - 1], &nodes_[i], &edge, 1);
   }
   CUgraphExec executable = nullptr;
   BRAZEN_DRIVER(cuGraphInstantiateWithFlags, &executable, graph, 0);
   executable_ = owning(executable, BRAZEN_SYMBOL(driver(), cuGraphExecDestroy));
 }
 
-bool Graph::fits(const LaunchList& list) const {
-  if (list.size() != held_.size()) return false;
-  for (size_t i = 0; i < list.size(); ++i) {
-    const KernelCall &given = list.call(i), &held = held_.call(i);
-    if (given.function != held.function || given.overlaps != held.overlaps) return false;
-    if (given.function == nullptr && &list.library(i) != &held_.library(i)) return false;
-  }
-  return true;
-}
-
-void Graph::launch(LaunchList& list, CUstream stream) {
-  for (size_t i = 0; i < list.size(); ++i) {
-    const std::span<const std::byte> given = list.arguments(i);
-    if (list.call(i) == held_.call(i) &&
-        std::memcmp(given.data(), held_.arguments(i).data(), given.size()) == 0)
+bool Graph::launch(Commands commands, CUstream stream) {
+  for (size_t i = 0; i < commands.size(); ++i) {
+    const Command& given = *commands[i];
+    if (given.version == versions_[i]) continue;
+    Command& held = held_[i];
+    if (given.callee() != held.callee() || given.call.overlaps != held.call.overlaps) return false;
+    versions_[i] = given.version;
+    if (given.call == held.call &&
+        std::memcmp(given.arguments.data(), held.arguments.data(), held.arguments.size()) == 0)
       continue;
-    const NodeParameters parameters(list, i);
+    held.call = given.call;
+    held.arguments = given.arguments;
+    const NodeParameters parameters(given);
     BRAZEN_DRIVER(cuGraphExecKernelNodeSetParams, executable_.get(), nodes_[i], &parameters);
   }
   BRAZEN_DRIVER(cuGraphLaunch, executable_.get(), stream);
-  std::swap(held_, list);
+  return true;
 }
 
 }  // namespace brazen::cuda

@@ -2,27 +2,26 @@
 
 #include <memory>
 
-#include "cuda/launch/launch_list.h"
+#include "cuda/launch/command.h"
 
 namespace brazen::cuda {
 
-/// A list of launches as a CUDA graph, which can stand for any other list of the same kernels and
-/// the very same calls of libraries.
+/// Commands as a CUDA graph, which can stand for any others with the same kernels and the very same
+/// calls of libraries.
 class Graph {
  public:
   /// Whether the driver has graphs, and BRAZEN_CUDA_GRAPHS does not turn them off.
   static bool is_available();
 
-  explicit Graph(const LaunchList& list);
+  explicit Graph(Commands commands);
 
-  bool fits(const LaunchList& list) const;
-  /// Patches the nodes that differ from a list that fits. If it throws, nothing was launched, and
-  /// the graph is of no more use.
-  /// It keeps the list, and leaves the last one in its place.
-  void launch(LaunchList& list, CUstream stream);
+  /// Patches the nodes that differ, and launches. Gives false, with nothing launched, if the
+  /// commands do not fit. If it throws, nothing was launched, and the graph is of no more use.
+  bool launch(Commands commands, CUstream stream);
 
  private:
-  LaunchList held_;
+  std::vector<uint64_t> versions_;  ///< Apart, since they are all that most launches need.
+  std::vector<Command> held_;
   std::vector<CUgraphNode> nodes_;
   std::shared_ptr<CUgraph_st> graph_;  ///< The nodes are its own.
   std::shared_ptr<CUgraphExec_st> executable_;

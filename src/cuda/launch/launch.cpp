@@ -98,17 +98,19 @@ void launch_struct(const GpuKernel& kernel, const Launch& shape, const void* arg
   const KernelCall call = call_of(kernel, shape);
   const std::span data(static_cast<const std::byte*>(arguments), bytes);
   device().launches().add(call, data);
-  if (recording != nullptr) recording->launches.add(call, data);
+  if (recording != nullptr) recording->commands.emplace_back().assign(call, data);
 }
 
 void launch_library(LibraryCall call) {
   device().launches().run(call);
-  if (recording != nullptr) recording->launches.add(std::make_shared<LibraryCall>(std::move(call)));
+  if (recording != nullptr) recording->commands.emplace_back().assign(std::move(call));
 }
 
 void announce(const Upcoming& upcoming) {
   device().launches().announce(upcoming);
-  if (recording != nullptr) recording->upcoming = upcoming;
+  if (recording == nullptr) return;
+  recording->upcoming = upcoming;
+  recording->upcoming_version = next_version();
 }
 
 void never_replay() {

@@ -7,8 +7,8 @@
 //
 //   launch(kernel("scan.cuh", "scan_rows", x.dtype, reverse), {rows, 256}, ScanArgs{...});
 //
-// A launcher is a kernel's prepare step. What it launches is recorded, and replayed without it for as
-// long as its task's parameters, shapes, strides and addresses stay the same (see replay.h).
+// A launcher is a kernel's prepare step. What it launches is recorded, and replayed without it for
+// as long as its task's parameters, shapes, strides and addresses stay the same (see replay.h).
 
 #include <functional>
 #include <string>
@@ -135,8 +135,8 @@ void launch(const GpuKernel& kernel, const Launch& shape, const Arguments& argum
   launch_struct(kernel, shape, &arguments, sizeof(Arguments));
 }
 
-/// Runs a library's call now, and again in each replay, where it may become part of a CUDA graph. So
-/// it must own all that it needs, and put work on the given stream and nowhere else.
+/// Runs a library's call now, and again in each replay, where it may become part of a CUDA graph.
+/// So it must own all that it needs, and put work on the given stream and nowhere else.
 void launch_library(std::function<void(CUstream_st*)> call);
 
 /// Gives `upcoming` to the last launch that `prefetches`, if that is still held back.

@@ -26,38 +26,22 @@ constexpr size_t kLooseLaunches = 4;
 /// thread spoils only one.
 bool ends_segment(size_t launches) { return launches == 16 || launches % 512 == 128; }
 
-void launch_each(const LaunchList& list, CUstream stream) {
-  for (size_t i = 0; i < list.size(); ++i) {
-    if (list.call(i).function == nullptr) {
-      list.library(i)(stream);
-    } else {
-      void* first = const_cast<std::byte*>(list.arguments(i).data());
-      check(launch_now(list.call(i), &first, stream), "Launching a kernel");
-    }
-  }
-}
-
-uint64_t hash_of_kernels(const LaunchList& list) {
+uint64_t hash_of_kernels(Commands commands) {
   constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
   uint64_t hash = 0;
-  for (size_t i = 0; i < list.size(); ++i) {
-    const void* callee = list.call(i).function;
-    if (callee == nullptr) callee = &list.library(i);
-    hash = std::rotl(hash * kMixer, 31) + reinterpret_cast<uint64_t>(callee);
+  for (const Command* command : commands) {
+    hash = std::rotl(hash * kMixer, 31) + reinterpret_cast<uint64_t>(command->callee());
   }
   return hash;
 }
 
-}  // namespace
-
-CUresult launch_now(const KernelCall& call, void** arguments, CUstream stream) {
-  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config = {
-      call.grid[0],  call.grid[1],      call.grid[2], call.block[0], call.block[1],
-      call.block[2], call.shared_bytes, stream,       &overlap,      call.overlaps ? 1U : 0U};
-  return BRAZEN_SYMBOL(driver(), cuLaunchKernelEx)(&config, call.function, arguments, nullptr);
+void tell(Command& prefetcher, const Upcoming& upcoming, uint64_t version) {
+  if (std::exchange(prefetcher.upcoming_version, version) == version) return;
+  std::memcpy(prefetcher.arguments.data(), &upcoming, sizeof(upcoming));
+  prefetcher.version = next_version();
 }
+
+}  // namespace
 
 void ScheduleGraphs::begin() {
   if (++run_ % kRunsKept != 0) return;
@@ -65,20 +49,19 @@ void ScheduleGraphs::begin() {
                 [&](const auto& each) { return each.second.last_run + kRunsKept < run_; });
 }
 
-bool ScheduleGraphs::launch(size_t first, LaunchList& list, CUstream stream) {
-  if (list.size() < kShortestGraph || !Graph::is_available()) return false;
-  Segment& segment = segments_[{first, list.size()}];
+bool ScheduleGraphs::launch(size_t first, Commands commands, CUstream stream) {
+  if (commands.size() < kShortestGraph || !Graph::is_available()) return false;
+  Segment& segment = segments_[{first, commands.size()}];
   segment.last_run = run_;
   try {
-    if (!segment.graph || !segment.graph->fits(list)) {
-      const uint64_t kernels = hash_of_kernels(list);
+    if (!segment.graph || !segment.graph->launch(commands, stream)) {
+      const uint64_t kernels = hash_of_kernels(commands);
       if (std::exchange(segment.kernels, kernels) != kernels) segment.sightings = 0;
       if (++segment.sightings < kSightingsBeforeGraph) return false;
-      const timeline::Span span("make a graph", [&] { return cat(list.size(), " kernels"); });
-      segment.graph.emplace(list);
+      const timeline::Span span("make a graph", [&] { return cat(commands.size(), " kernels"); });
+      segment.graph.emplace(commands).launch(commands, stream);
     }
     segment.sightings = 0;
-    segment.graph->launch(list, stream);
     return true;
   } catch (const std::runtime_error&) {
     // Such as for lack of memory. Plain launches need none.
@@ -90,25 +73,37 @@ bool ScheduleGraphs::launch(size_t first, LaunchList& list, CUstream stream) {
 
 void LaunchQueue::add(const KernelCall& call, std::span<const std::byte> arguments) {
   const std::lock_guard guard(lock_);
-  held_.add(call, arguments);
-  after_adding();
+  if (copy_count_ == copies_.size()) copies_.emplace_back();
+  Command& copy = copies_[copy_count_++];
+  copy.assign(call, arguments);
+  hold(copy);
 }
 
-void LaunchQueue::add(const LaunchList& list) {
+void LaunchQueue::add(std::span<Command> commands, const Upcoming& upcoming,
+                      uint64_t upcoming_version) {
   const std::lock_guard guard(lock_);
-  for (size_t i = 0; i < list.size(); ++i) {
-    held_.add(list, i);
-    after_adding();
+  if (upcoming_version != 0 && prefetcher_ != nullptr) {
+    tell(*std::exchange(prefetcher_, nullptr), upcoming, upcoming_version);
   }
+  for (Command& command : commands) hold(command);
 }
 
-void LaunchQueue::after_adding() {
-  const size_t count = held_.size();
-  if (held_.call(count - 1).prefetches) prefetcher_ = count - 1;
+void LaunchQueue::hold(Command& command) {
+  if (!failure_.empty()) throw std::runtime_error(failure_);
+  held_.push_back(&command);
+  if (command.call.prefetches) {
+    settle_prefetcher();
+    prefetcher_ = &command;
+  }
   const bool is_full = graphs_ != nullptr && Graph::is_available()
-                           ? ends_segment(submitted_ + count)
-                           : count >= kLooseLaunches;
+                           ? ends_segment(submitted_ + held_.size())
+                           : held_.size() >= kLooseLaunches;
   if (is_full) submit();
+}
+
+/// It must not keep what it was told in an earlier run, since those weights may be gone.
+void LaunchQueue::settle_prefetcher() {
+  if (prefetcher_ != nullptr) tell(*std::exchange(prefetcher_, nullptr), {}, 0);
 }
 
 void LaunchQueue::run(const LibraryCall& call) {
@@ -121,7 +116,7 @@ void LaunchQueue::run(const LibraryCall& call) {
 
 void LaunchQueue::announce(const Upcoming& upcoming) {
   const std::lock_guard guard(lock_);
-  if (prefetcher_) std::memcpy(held_.start_of_arguments(*prefetcher_), &upcoming, sizeof(upcoming));
+  if (prefetcher_ != nullptr) tell(*std::exchange(prefetcher_, nullptr), upcoming, next_version());
 }
 
 void LaunchQueue::flush() {
@@ -154,18 +149,20 @@ void LaunchQueue::submit() {
   const size_t count = held_.size();
   if (count == 0) return;
   const timeline::Span span("launch", [&] { return cat(count, " kernels"); });
+  settle_prefetcher();
   try {
     activate();
     CUstream stream = gpu().queue;
-    if (graphs_ == nullptr || !graphs_->launch(submitted_, held_, stream))
-      launch_each(held_, stream);
+    if (graphs_ == nullptr || !graphs_->launch(submitted_, held_, stream)) {
+      for (const Command* command : held_) command->run(stream);
+    }
   } catch (const std::runtime_error& error) {
     failure_ = error.what();
     throw;
   }
   submitted_ += count;
   held_.clear();
-  prefetcher_.reset();
+  copy_count_ = 0;
 }
 
 }  // namespace brazen::cuda

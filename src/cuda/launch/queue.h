@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -10,14 +11,15 @@
 
 namespace brazen::cuda {
 
-/// The CUDA graphs of one schedule. Its launches are cut into segments, so that the GPU starts early.
+/// The CUDA graphs of one schedule. Its launches are cut into segments, so that the GPU starts
+/// early.
 class ScheduleGraphs {
  public:
   /// Starts a run, and drops the graphs that recent runs have not used.
   void begin();
   /// Launches a segment as a graph and gives true, unless it is too short or too new for one.
-  /// `first` is its place among the run's launches. The list is then left with others in it.
-  bool launch(size_t first, LaunchList& list, CUstream stream);
+  /// `first` is its place among the run's launches.
+  bool launch(size_t first, Commands commands, CUstream stream);
 
  private:
   struct Segment {
@@ -27,7 +29,8 @@ class ScheduleGraphs {
     std::optional<Graph> graph;
   };
 
-  std::map<std::pair<size_t, size_t>, Segment> segments_;  ///< By their first launch and their size.
+  std::map<std::pair<size_t, size_t>, Segment>
+      segments_;  ///< By their first launch and their size.
   uint64_t run_ = 0;
 };
 
@@ -36,7 +39,9 @@ class LaunchQueue {
  public:
   /// A launch may be held back until the next `flush`, so it must be one that the driver accepts.
   void add(const KernelCall& call, std::span<const std::byte> arguments);
-  void add(const LaunchList& list);
+  /// The same between `begin` and `end`, for commands that stay in place until then. It first
+  /// announces `upcoming`, unless its version is 0.
+  void add(std::span<Command> commands, const Upcoming& upcoming, uint64_t upcoming_version);
   /// Flushes, and then calls.
   void run(const LibraryCall& call);
   /// Gives `upcoming` to the last launch that `prefetches`, if that is still held back.
@@ -48,12 +53,15 @@ class LaunchQueue {
   void end();
 
  private:
-  void after_adding();
+  void hold(Command& command);
+  void settle_prefetcher();
   void submit();
 
   std::mutex lock_;
-  LaunchList held_;
-  std::optional<size_t> prefetcher_;
+  std::vector<Command*> held_;
+  std::deque<Command> copies_;  // The first are those in `held_` that have no other owner.
+  size_t copy_count_ = 0;
+  Command* prefetcher_ = nullptr;  // It is held, and has not been told of an Upcoming.
   ScheduleGraphs* graphs_ = nullptr;
   size_t submitted_ = 0;  // In this run.
   std::string failure_;

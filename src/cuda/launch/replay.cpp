@@ -1,12 +1,16 @@
 #include "cuda/launch/replay.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/runtime/timeline.h"
+#include "core/system/prefetch.h"
 #include "cuda/device/device.h"
 
 namespace brazen::cuda {
 namespace {
+
+constexpr size_t kLookahead = 4;
 
 /// -1 if there is none.
 int32_t input_with(const Task& task, const std::byte* buffer) {
@@ -20,9 +24,11 @@ int32_t input_with(const Task& task, const std::byte* buffer) {
 /// Says where each buffer in a record came from. Gives false if that cannot be told.
 bool complete(StepRecord& record, const Task& task) {
   record.donations.append(task.donations().begin(), task.donations().end());
-  for (StepRecord::Question& question : record.questions) {
-    question.input = input_with(task, question.buffer);
-    if (question.input < 0 && question.is_settled) return false;
+  for (const auto& [buffer, is_settled] : std::exchange(record.questions, {})) {
+    // Any other buffer is fresh, and so never settled.
+    const int32_t input = input_with(task, buffer);
+    if (input >= 32 || (input < 0 && is_settled)) return false;
+    if (input >= 0) (is_settled ? record.settled : record.unsettled) |= 1U << input;
   }
   for (int i = 0; i < task.output_count(); ++i) {
     const Tensor& output = task.output(i);
@@ -38,27 +44,30 @@ bool complete(StepRecord& record, const Task& task) {
   return true;
 }
 
-void record_step(StepRecord& record, Task& task) {
+void prepare(Task& task) {
   const timeline::Span span("prepare");
-  record.donations.clear();
-  record.allocations.clear();
-  record.questions.clear();
-  record.outputs.clear();
-  record.upcoming.reset();
-  record.launches.clear();
+  task.run();
+}
+
+void record_step(StepRecord& record, Task& task) {
+  record = {};
   struct Scope {
     explicit Scope(StepRecord& opened) { (recording = &opened)->is_whole = true; }
     ~Scope() { recording = nullptr; }
   } const scope(record);
-  task.run();
+  prepare(task);
   record.is_whole = record.is_whole && task.device() == DeviceType::gpu && complete(record, task);
 }
 
 /// Gives false, with nothing launched, if any answer has changed.
-bool repeat(const StepRecord& record, Task& task) {
+bool repeat(StepRecord& record, Task& task, uint32_t same_arrays) {
   GpuDevice& own = device(task);
-  for (const auto& [buffer, is_settled, input] : record.questions) {
-    if (input >= 0 && own.is_settled(task.held_input(input).buffer) != is_settled) return false;
+  // An array that was settled stays so.
+  for (uint32_t left = (record.settled & ~same_arrays) | record.unsettled; left != 0;
+       left &= left - 1) {
+    const int input = std::countr_zero(left);
+    if (own.is_settled(task.held_input(input).buffer) != ((record.settled >> input & 1) != 0))
+      return false;
   }
   for (const auto& [input, output, is_granted] : record.donations) {
     if (task.donate(input, output) != is_granted) return false;
@@ -72,8 +81,8 @@ bool repeat(const StepRecord& record, Task& task) {
   for (const auto& [is_fresh, source, data, strides] : record.outputs) {
     task.place(index++, is_fresh ? buffers[source] : task.held_input(source).buffer, data, strides);
   }
-  if (record.upcoming) own.launches().announce(*record.upcoming);
-  if (record.launches.size() > 0) own.launches().add(record.launches);
+  if (!record.commands.empty())
+    own.launches().add(record.commands, record.upcoming, record.upcoming_version);
   return true;
 }
 
@@ -84,13 +93,20 @@ class GpuReplay final : public Replay {
   void begin() override { launches().begin(graphs_); }
   void end() override { launches().end(); }
 
-  void run(size_t step, Task& task, bool is_unchanged) override {
+  bool run(size_t step, Task& task, bool is_unchanged, uint32_t same_arrays) override {
     StepRecord& record = records_[step];
+    if (step + kLookahead < records_.size()) {
+      prefetch(&records_[step + kLookahead], offsetof(StepRecord, upcoming));
+      prefetch(records_[step + 1].commands.data(), offsetof(Command, arguments));
+    }
     if (is_unchanged && record.is_whole) {
-      if (repeat(record, task)) return;
+      if (repeat(record, task, same_arrays)) return true;
       task.clear_outputs();
     }
-    record_step(record, task);
+    // What changed this time, such as a write to a cache, will most likely change again.
+    record.is_whole = false;
+    is_unchanged ? record_step(record, task) : prepare(task);
+    return false;
   }
 
  private:

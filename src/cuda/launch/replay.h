@@ -3,11 +3,11 @@
 // Runs a schedule's steps again from a record of what their launchers did.
 
 #include <memory>
-#include <optional>
+#include <vector>
 
 #include "core/runtime/backend.h"
 #include "cuda/kernels/upcoming.h"
-#include "cuda/launch/launch_list.h"
+#include "cuda/launch/command.h"
 
 namespace brazen::cuda {
 
@@ -21,7 +21,6 @@ struct StepRecord {
   struct Question {
     const std::byte* buffer;
     bool is_settled;
-    int32_t input = -1;
   };
   struct Output {
     bool is_fresh;
@@ -30,13 +29,17 @@ struct StepRecord {
     Strides strides;
   };
 
+  // What each replay reads comes first.
   bool is_whole = false;  ///< The launcher did nothing else.
-  SmallVector<Task::Donation, 2> donations;
-  SmallVector<Allocation, 2> allocations;
-  SmallVector<Question, 3> questions;
+  uint32_t settled = 0;   ///< A bit for each input that it found settled.
+  uint32_t unsettled = 0;
+  uint64_t upcoming_version = 0;  ///< 0 if it announced nothing.
+  std::vector<Command> commands;
+  SmallVector<Allocation, 1> allocations;
   SmallVector<Output, 1> outputs;
-  std::optional<Upcoming> upcoming;
-  LaunchList launches;
+  SmallVector<Task::Donation, 2> donations;
+  Upcoming upcoming;
+  std::vector<Question> questions;  ///< While it is being recorded.
 };
 
 /// That of the launcher that this thread is running, if its step is to be replayed.

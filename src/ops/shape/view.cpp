@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
@@ -189,7 +188,9 @@ array transpose(const array& a, const AxisSet& axes) {
   } else {
     for (const int axis : *axes.listed) order.push_back(normalize_axis("transpose", axis, ndim));
   }
-  if (std::ranges::equal(order, std::views::iota(0, ndim))) return a;
+  bool keeps_order = std::ssize(order) == ndim;
+  for (int axis = 0; keeps_order && axis < ndim; ++axis) keeps_order = order[axis] == axis;
+  if (keeps_order) return a;
   return apply_op("transpose", op::kTranspose, {a}, std::move(params));
 }
 
