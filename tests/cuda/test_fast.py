@@ -19,7 +19,7 @@ def norm_backward(x, weight, cotangent, centered):
     return (weighted - shift - rows * (weighted * rows).mean(-1, keepdims=True)) * scale
 
 
-# Teams of one lane, of part of a warp and of a block, and rows that outrun the registers.
+# Rows for one lane, for part of a warp and for a block, and rows that outrun the registers.
 @pytest.mark.parametrize(
     "shape",
     [
@@ -131,7 +131,9 @@ def test_cross_entropy_of_logits_that_are_not_finite():
     np.testing.assert_array_equal(np.array(loss), [0, np.inf, np.nan, np.nan])
 
 
-@pytest.mark.parametrize(("steps", "key_width"), [(37, 128), (9, 132), (2, 131), (2, 21), (1, 1028)])
+@pytest.mark.parametrize(
+    ("steps", "key_width"), [(37, 128), (9, 132), (2, 131), (2, 21), (1, 1028)]
+)
 @pytest.mark.parametrize("per_feature", [False, True])
 def test_gated_delta_without_a_mask(steps, key_width, per_feature):
     rng = np.random.default_rng(6)

@@ -19,7 +19,7 @@ def whole_numbers(shape, dtype):
     return mx.array(values).astype(dtype_named(dtype))
 
 
-def assert_folds(a, axis):
+def assert_reductions(a, axis):
     x = widened(a)
     assert_array_equal(widened(a.max(axis)), x.max(axis))
     total = a.sum(axis)
@@ -38,7 +38,7 @@ CASES = [
     *(((37, length), 1) for length in (2, 4, 8, 16, 17, 200, 1024, 1031)),
     ((3, 8192), 1),
     ((2, 20_011), 1),
-    # Columns: short and wide, narrow, in a batch, and cut into pieces.
+    # Columns: short and wide, narrow, in a batch, and split among blocks.
     ((3, 2100), 0),
     ((700, 3), 0),
     ((3, 50, 72), 1),
@@ -62,26 +62,26 @@ CASES = [
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "int64"])
 @pytest.mark.parametrize(("shape", "axis"), CASES)
 def test_every_shape_of_work(shape, axis, dtype):
-    assert_folds(whole_numbers(shape, dtype), axis)
+    assert_reductions(whole_numbers(shape, dtype), axis)
 
 
 @pytest.mark.parametrize("dtype", ALL)
-def test_every_dtype_in_pieces(dtype):
+def test_every_dtype_in_splits(dtype):
     a = whole_numbers((2200, 9), dtype)
-    assert_folds(a, 0)
-    assert_folds(a.flatten(), 0)
+    assert_reductions(a, 0)
+    assert_reductions(a.flatten(), 0)
 
 
 @pytest.mark.parametrize("layout", [sliced, padded, reversed_, transposed])
 @pytest.mark.parametrize("axis", [0, 1, 2, (0, 2), None])
 def test_views(layout, axis):
-    assert_folds(layout(whole_numbers((5, 70, 48), "float32")), axis)
+    assert_reductions(layout(whole_numbers((5, 70, 48), "float32")), axis)
 
 
 def test_more_axes_than_a_kernel_walks():
     a = whole_numbers((3,) * 10, "float32")[(slice(2),) * 10]
-    assert_folds(a, 9)
-    assert_folds(a, (1, 4))
+    assert_reductions(a, 9)
+    assert_reductions(a, (1, 4))
 
 
 @pytest.mark.parametrize("shape", [(9000,), (500, 12)])
@@ -92,7 +92,7 @@ def test_alignment_changes_no_bit(shape):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64", "complex64"])
-def test_the_first_nan_wins_in_any_piece(dtype):
+def test_the_first_nan_wins_in_any_split(dtype):
     places = [0, 1, 1023, 4096, 8191, 8998]
     rows = np.random.default_rng(0).normal(size=(len(places), 9000))
     rows[range(len(places)), places] = rows[:, -1] = np.nan
