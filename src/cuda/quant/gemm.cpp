@@ -51,7 +51,7 @@ GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int bl
   // The driver's share and the kernel's own variables, which are padded to a multiple of 1024.
   constexpr int kReservedBytes = 3328;
   const int room = gpu().shared_bytes / blocks - kReservedBytes;
-  const int epilogue_bytes = tokens * int{sizeof(FloatRow)};
+  const int epilogue_bytes = tokens * int{sizeof(TileRow<float>)};
   if (epilogue_bytes > room) return {};
   const quant::Format& format = *p.w.format;
   const auto scale_bytes = static_cast<int>(format.has_scales() ? p.w.parts[1].itemsize() : 0);
@@ -63,8 +63,8 @@ GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int bl
   const int x_bytes = panels * tokens * kPanelRowBytes;
   // A step of a wide tile takes longer than a read from memory, so it needs less in flight.
   for (int stages = std::min(kMaxWeightStages, 256 / tokens); stages > 0; --stages) {
-    const int others =
-        stages * weights.bytes() + (p.transpose ? 0 : step_length(false) * int{sizeof(HalfRow)});
+    const int others = stages * weights.bytes() +
+                       (p.transpose ? 0 : step_length(false) * int{sizeof(TileRow<uint16_t>)});
     const int fitting = (room - others) / x_bytes;
     // sm90_gemm refills a stage of x two stages after it used it.
     if (fitting < (is_sm80 ? stages + 1 : std::min(stages + 2, 4))) continue;
@@ -83,7 +83,7 @@ int64_t token_tiles(const Products& products, int tokens) {
 bool supports_gemm(const QuantizedProduct& p, Mma mma) {
   const Products& args = p.args;
   if (args.gathered && std::max(args.count, args.w_count) > INT32_MAX) return false;
-  if (mma == Mma::simt) return true;
+  if (mma == Mma::simt) return int{sizeof(SimtShared)} < gpu().shared_bytes;
   return (mma == Mma::sm80 ? gpu().architecture >= 80 : gpu().architecture == 90) &&
          is_half(p.x.dtype) && args.k <= kMaxTensorCoreK &&
          deepest_pipeline(p, mma, kMinTileTokens, 1).tokens > 0;
@@ -116,7 +116,7 @@ void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
   if (config.mma != Mma::simt) return launch_on_tensor_cores(p, config, grid, epilogue, args);
   launch(kernel("quant/gemm/simt_gemm.cuh", "simt_gemm", p.w.decoder(), p.x.dtype, p.transpose,
                 epilogue),
-         {grid, kGemmThreads, 0, true}, args);
+         {grid, kGemmThreads, sizeof(SimtShared), true}, args);
 }
 
 }  // namespace brazen::cuda

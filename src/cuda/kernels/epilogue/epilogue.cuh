@@ -29,14 +29,17 @@ class Store {
   template <class Sum, int kCount>
   __forceinline__ void operator()(int64_t row, int column, const Pack<Sum, kCount>& sums) const {
     if (!has(row, column)) return;
-    T* const to = start_ + row * stride_ + column;
+    T* const to = start_ + row * stride_;
     const Pack<T, kCount> pack = narrow_pack<T>(sums);
     // This test is the same for the whole tile, so it is made once.
-    if ((columns_ | stride_) % kCount == 0 && is_aligned<alignof(Pack<T, kCount>)>(start_))
-      return store_pack(to, pack);
+    if ((columns_ | stride_) % kCount == 0 && is_aligned<alignof(Pack<T, kCount>)>(start_)) {
+      // With an address that counts elements, NVRTC 13.0 splits the store into single words.
+      auto* const place = reinterpret_cast<Pack<T, kCount>*>(to) + unsigned(column) / kCount;
+      return store_pack(reinterpret_cast<T*>(place), pack);
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (column + i < columns_) to[i] = pack[i];
+      if (column + i < columns_) to[column + i] = pack[i];
     }
   }
 

@@ -13,9 +13,8 @@ struct SimtMma {
   static constexpr int kRows = kM / kDown, kPacks = kN / kAcross / 4;
 
   /// sums += a b^T. A loader's `load(step)` starts to read a step into its registers, and its
-  /// `store(step, staged)` writes that to `staged[k][row]`, with zeros past the step's length. A
-  /// thread without `has_rows` only loads.
-  __forceinline__ void multiply(auto& a, auto& b, auto steps, bool has_rows = true) {
+  /// `store(step, staged)` writes that to `staged[k][row]`, with zeros past the step's length.
+  __forceinline__ void multiply(auto& a, auto& b, auto steps) {
     __shared__ alignas(16) Sum staged_a[kK][kM + 4], staged_b[kK][kN + 4];
     KStep step = steps.next(kK);
     a.load(step);
@@ -28,7 +27,7 @@ struct SimtMma {
       a.load(step);
       b.load(step);
 #pragma unroll 8
-      for (int k = 0; k < kK && has_rows; ++k) {
+      for (int k = 0; k < kK; ++k) {
         Pack<Sum, 4> left[kRows / 4], right[kPacks];
 #pragma unroll
         for (int i = 0; i < kRows; i += 4) left[i / 4] = load_pack<4>(&staged_a[k][row(i)]);

@@ -32,12 +32,16 @@ struct QuantGemmArgs {
   int min_tokens;  ///< Tiles with fewer are left to another launch.
 };
 
-/// A tile's row in shared memory, as floats or halves. The padding spreads rows over the banks.
-using FloatRow = float[kTileColumns + 4];
-using HalfRow = uint16_t[kTileColumns + 8];
+/// A tile's row in shared memory. The padding spreads rows over the banks.
+template <class T>
+using TileRow = T[kTileColumns + 16 / sizeof(T)];
 
 /// The SIMT kernel's tile, and how much of k it takes in a step.
-inline constexpr int kSimtTokens = 64, kSimtStep = 32;
+inline constexpr int kSimtTokens = 64, kSimtStep = 64;
+struct SimtShared {
+  TileRow<float> w[kSimtStep];
+  float x[kSimtTokens][kSimtStep];
+};
 
 /// Tensor cores read x in panels of 64 columns, and a warp of the prologue writes four at once.
 inline constexpr int kPanel = 64, kPanelRowBytes = 2 * kPanel, kWarpPanels = 4;

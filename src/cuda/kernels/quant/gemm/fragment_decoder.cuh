@@ -42,8 +42,12 @@ template <class D, class T>
 class FragmentDecoder<D, T, false> {
  public:
   FragmentDecoder(const Tile& tile, uint8_t* memory)
-      : decoded_(reinterpret_cast<HalfRow*>(memory)),
-        chunk_(static_cast<unsigned>(tile.column) % D::kGroup / kChunk + threadIdx.x % 4) {}
+      : chunk_(static_cast<unsigned>(tile.column) % D::kGroup / kChunk + threadIdx.x % 4) {
+    const uint32_t start = shared_address(memory), lane = threadIdx.x % kWarp;
+    written_ = kept(start + threadIdx.x / 4 * kRowBytes + lane % 4 * 32);
+    read_ = kept(start + (lane / 16 * 8 + lane % 8) * kRowBytes + threadIdx.x / kWarp * 32 +
+                 lane / 8 % 2 * 16);
+  }
 
   void fetch(const WeightLoader<D, false>& weights, int step, int stage) const {
     const DecodedChunk<D> chunks[] = {DecodedChunk<D>(weights.fetch(step, stage, 0, chunk_)),
@@ -56,19 +60,15 @@ class FragmentDecoder<D, T, false> {
     // The four chunks' first halves come before their second halves, which avoids bank conflicts.
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      uint16_t* const row = decoded_[threadIdx.x / 4 + i / 4 * kRowsApart];
-      store_pack(
-          reinterpret_cast<uint32_t*>(row + threadIdx.x % 4 * 16 + i % 2 * 8 + i % 4 / 2 * 64),
-          vectors[i / 4][i % 4]);
+      const int offset = i / 4 * kRowsApart * kRowBytes + i % 2 * 16 + i % 4 / 2 * 128;
+      store_pack(static_cast<uint32_t*>(__cvta_shared_to_generic(written_)) + offset / 4,
+                 vectors[i / 4][i % 4]);
     }
     __syncthreads();
   }
   void decode(int panel, PanelFragments& a) const {
-    const int lane = threadIdx.x % kWarp, k = panel * kPanel + lane / 16 * 8 + lane % 8;
-    const uint32_t start =
-        shared_address(decoded_[k] + threadIdx.x / kWarp * 16 + lane / 8 % 2 * 8);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) ldmatrix<true>(a[i], start + 16 * i * sizeof(HalfRow));
+    for (int i = 0; i < 4; ++i) ldmatrix<true>(a[i], read_ + (panel * kPanel + 16 * i) * kRowBytes);
   }
   static int output_column(int r) {
     const int warp = threadIdx.x / kWarp;
@@ -76,8 +76,10 @@ class FragmentDecoder<D, T, false> {
   }
 
  private:
-  HalfRow* decoded_;
+  static constexpr int kRowBytes = sizeof(TileRow<uint16_t>);
+
   unsigned chunk_;
+  uint32_t written_, read_;  ///< This lane's first addresses in the decoded weights.
 };
 
 }  // namespace brazen::cuda

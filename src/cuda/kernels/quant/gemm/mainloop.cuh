@@ -80,22 +80,10 @@ __forceinline__ void tensor_core_gemm(const QuantGemmArgs& args) {
   }
   atom.finish(sums);
 
-  // Epilogue. A fragment's rows are columns of the output, so the sums go through shared memory.
-  if (!merge_tile(args, sums)) return;
-  FloatRow* const rows = shared_memory<FloatRow>();
-  __shared__ int64_t output_rows[kTokens];
-  __syncthreads();
-  for_each_value(sums, [&](float sum, int r, int token) {
-    rows[lane_column() + token][fragments.output_column(r)] = sum;
+  // Epilogue. A fragment's rows are columns of the output.
+  finish_tile<Epilogue>(args, tile, sums, [&](int i, int j) {
+    return int2{fragments.output_column(j / 2), 8 * i + lane_column() + j % 2};
   });
-  if (threadIdx.x < tile.tokens)
-    output_rows[threadIdx.x] = Token(args, tile.first + threadIdx.x).output_row(args.products);
-  __syncthreads();
-  const Epilogue epilogue(args.epilogue, 0, tile.column);
-  const int column = threadIdx.x % kWarp * 4;
-#pragma unroll 4
-  for (int token = threadIdx.x / kWarp; token < tile.tokens; token += kGemmThreads / kWarp)
-    epilogue(output_rows[token], column, load_pack<4>(&rows[token][column]));
 }
 
 }  // namespace brazen::cuda

@@ -1,73 +1,74 @@
 #pragma once
 
-// The quantized gemm in float32, with no weight rounded, on any GPU: the dense SIMT main loop, with
-// a loader that decodes.
+// The quantized gemm in float32, with no weight rounded, on any GPU. A lane takes four columns, and
+// a warp eight tokens, so that an expert with few tokens leaves most warps nothing to multiply.
+// SimtMma's steps are too short to give every thread a chunk to decode, and took up to 40% longer.
 
-#include "cuda/kernels/dense/simt_tile.cuh"
 #include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/gemm/tile.cuh"
 
 namespace brazen::cuda {
 
-/// A step has a chunk of weights for each thread of the last warps, which have the fewest tokens.
-/// What lies outside the matrix is zeros.
+/// Each thread decodes one chunk of a step's weights. Those outside the matrix are zeros.
 template <class D, bool kTranspose>
-struct DecodingLoader {
-  static constexpr int kRows = kTranspose ? kTileColumns : kSimtStep;
-  static constexpr int kIdle = kGemmThreads - kTileColumns * kSimtStep / kChunk;
-  static int down() { return (threadIdx.x - kIdle) % kRows; }
-  static int along() { return (threadIdx.x - kIdle) / kRows * kChunk; }
-
-  __forceinline__ void load(const KStep& step) {
-    if (threadIdx.x < kIdle || step.length == 0) return;
-    const int64_t row = (kTranspose ? tile.column : step.begin) + down();
-    const int64_t column = (kTranspose ? step.begin : tile.column) + along();
-    const bool exists = row < tile.w.rows && column < tile.w.columns;
-    chunk = exists ? D::fetch(tile.w.from_row(row), column / kChunk) : D{};
-  }
-
-  __forceinline__ void store(const KStep&, auto& staged) const {
-    if (threadIdx.x < kIdle) return;
-    const DecodedChunk<D> decoded(chunk);
+__forceinline__ void decode_step(const Tile& tile, int64_t k, SimtShared& shared) {
+  constexpr int kRows = kTranspose ? kTileColumns : kSimtStep;
+  const int down = threadIdx.x % kRows, along = threadIdx.x / kRows * kChunk;
+  const int64_t row = (kTranspose ? tile.column : k) + down;
+  const int64_t column = (kTranspose ? k : tile.column) + along;
+  float values[kChunk] = {};
+  if (row < tile.w.rows && column < tile.w.columns) {
+    const DecodedChunk<D> chunk(D::fetch(tile.w.from_row(row), column / kChunk));
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i)
-      (kTranspose ? staged[i][down()] : staged[down()][along() + i]) = decoded.value(D::slot(i));
+    for (int slot = 0; slot < kChunk; ++slot) values[D::position(slot)] = chunk.value(slot);
   }
-
-  const Tile& tile;
-  D chunk;
-};
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i)
+    (kTranspose ? shared.w[along + i][down] : shared.w[down][along + i]) = values[i];
+}
 
 template <class D, class T, bool kTranspose, class Epilogue>
-__global__ void __launch_bounds__(kGemmThreads, 2)
+__global__ void __launch_bounds__(kGemmThreads)
     simt_gemm(const __grid_constant__ QuantGemmArgs args) {
-  // Find the tile and its tokens.
-  __shared__ const T* x_rows[kSimtTokens];
-  __shared__ int64_t output_rows[kSimtTokens];
+  constexpr int kWarpTokens = kSimtTokens * kWarp / kGemmThreads;
+  SimtShared& shared = *shared_memory<SimtShared>();
   await_inputs();
   const Tile tile(args);
   if (tile.tokens == 0) return;
-  if (threadIdx.x < tile.tokens) {
-    const Token token(args, tile.first + threadIdx.x);
-    x_rows[threadIdx.x] = token.x<T>(args.products);
-    output_rows[threadIdx.x] = token.output_row(args.products);
+  const int lane = threadIdx.x % kWarp, first = threadIdx.x / kWarp * kWarpTokens;
+  // Four lanes load each of the warp's tokens.
+  const int loaded = first + lane / 4;
+  const T* const x =
+      loaded < tile.tokens ? Token(args, tile.first + loaded).x<T>(args.products) : nullptr;
+
+  float sums[kWarpTokens][4] = {};
+  for (int64_t k = tile.k_begin; k < tile.k_end; k += kSimtStep) {
+    // Load x and decode the weights.
+    const int length = x == nullptr ? 0 : min(tile.k_end - k, int64_t{kSimtStep});
+#pragma unroll
+    for (int i = 0; i < kSimtStep; i += 4) {
+      const int at = (i + lane) % kSimtStep;
+      shared.x[loaded][at] = at < length ? widen(x[k + at]) : 0;
+    }
+    decode_step<D, kTranspose>(tile, k, shared);
+    __syncthreads();
+    // Multiply.
+#pragma unroll 1
+    for (int i = 0; i < kSimtStep && first < tile.tokens; i += 4) {
+      Pack<float, 4> w[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) w[j] = load_pack<4>(&shared.w[i + j][4 * lane]);
+#pragma unroll
+      for (int token = 0; token < kWarpTokens; ++token) {
+        const auto xs = load_pack<4>(&shared.x[first + token][i]);
+#pragma unroll
+        for (int j = 0; j < 16; ++j) sums[token][j % 4] += xs[j / 4] * w[j / 4][j % 4];
+      }
+    }
+    __syncthreads();
   }
-  __syncthreads();
-
-  // Main loop. A warp has eight neighbouring tokens, so an expert with few leaves most warps idle.
-  const auto x_row = [&](int token) { return token < tile.tokens ? x_rows[token] : nullptr; };
-  using Map = ThreadMap<KMajor<T>, kSimtTokens, kSimtStep, kGemmThreads>;
-  WideningLoader<Map, decltype(x_row), false> x{{x_row, {}}};
-  DecodingLoader<D, kTranspose> weights{tile};
-  SimtMma<float, kSimtTokens, kTileColumns, kSimtStep, 16, 16> product;
-  product.multiply(x, weights, KRange{tile.k_begin, tile.k_end}, product.row(0) < tile.tokens);
-
-  // Epilogue.
-  if (!merge_tile(args, product.sums)) return;
-  const Epilogue epilogue(args.epilogue, 0, tile.column);
-  product.finish([&](int token, int column, const auto& sums) {
-    if (token < tile.tokens) epilogue(output_rows[token], column, sums);
-  });
+  finish_tile<Epilogue>(args, tile, sums,
+                        [&](int i, int j) { return int2{4 * lane + j, first + i}; });
 }
 
 }  // namespace brazen::cuda

@@ -1,8 +1,9 @@
 #pragma once
 
-// What every quantized gemm shares: finding a block's tile, and that tile's tokens.
+// What every quantized gemm does first and last: finding its tile, and running the epilogue.
 
 #include "cuda/kernels/epilogue/epilogue.cuh"
+#include "cuda/kernels/ptx/copy.cuh"
 #include "cuda/kernels/quant/gemm/args.h"
 #include "cuda/kernels/scheduler/tiles.cuh"
 
@@ -22,7 +23,6 @@ struct Token {
   const T* x(const Products& products) const {
     return reinterpret_cast<const T*>(products.factors(product).x) + row * products.x_stride;
   }
-  int64_t output_row(const Products& products) const { return product * products.m + row; }
 
   int64_t row, product;
   int64_t rank;  ///< Among those that meet its matrix.
@@ -58,9 +58,45 @@ struct Tile {
   int tokens;
 };
 
-/// Split-K: whether this block has the whole sums of its tile. The whole block calls it.
-__forceinline__ bool merge_tile(const QuantGemmArgs& args, auto& sums) {
-  return merge_splits<kGemmThreads>(sums, args.partial_sums, blockIdx.x, blockIdx.y, gridDim.y);
+/// If an epilogue only stores, the sums are rounded first, which halves the bytes to move.
+template <class Epilogue>
+struct StagedSum {
+  using Type = float;
+};
+template <class T>
+struct StagedSum<Store<T>> {
+  using Type = T;
+};
+
+/// Merges split-K's parts, and hands the sums to the epilogue through shared memory, where they
+/// take the place of all else. The whole block calls it. `place(i, j)` gives the column (x) and the
+/// token (y) of this thread's `sums[i][j]`.
+template <class Epilogue, int kCount>
+__forceinline__ void finish_tile(const QuantGemmArgs& args, const Tile& tile,
+                                 float (&sums)[kCount][4], auto place) {
+  if (!merge_splits<kGemmThreads>(sums, args.partial_sums, blockIdx.x, blockIdx.y, gridDim.y))
+    return;
+  using Staged = typename StagedSum<Epilogue>::Type;
+  TileRow<Staged>* const rows = shared_memory<TileRow<Staged>>();
+  __shared__ int64_t output_rows[8 * kCount];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const auto values = narrow_pack<Staged>(bit_cast<Pack<float, 4>>(sums[i]));
+#pragma unroll
+    for (int j = 0; j < 4; ++j) rows[place(i, j).y][place(i, j).x] = values[j];
+  }
+  if (threadIdx.x < tile.tokens) {
+    const Token token(args, tile.first + threadIdx.x);
+    output_rows[threadIdx.x] = token.product * args.products.m + token.row;
+  }
+  const Epilogue epilogue(args.epilogue, 0, tile.column);
+  __syncthreads();
+  constexpr int kWidth = 16 / sizeof(Staged), kLanes = kTileColumns / kWidth;
+  const int column = threadIdx.x % kLanes * kWidth;
+#pragma unroll 1
+  for (int token = threadIdx.x / kLanes; token < tile.tokens; token += kGemmThreads / kLanes)
+    epilogue(output_rows[token], column, load_pack<kWidth>(&rows[token][column]));
 }
 
 }  // namespace brazen::cuda
