@@ -21,12 +21,12 @@ started = time.perf_counter()
 mx.default_device()
 DRIVER_SECONDS = time.perf_counter() - started
 
+import lm_host  # noqa: E402
 from mlx_lm.generate import generate_step  # noqa: E402
 from mlx_lm.models import cache, llama  # noqa: E402
 from mlx_lm.tuner import trainer  # noqa: E402
 from mlx_lm.tuner.utils import linear_to_lora_layers  # noqa: E402
 
-import lm_host  # noqa: E402
 from brazen import nn, optimizers  # noqa: E402
 from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT  # noqa: E402
 
