@@ -5,7 +5,7 @@ import pytest
 
 import brazen.core as mx
 
-from .test_runtime import run as run_program
+from .runtime.test_runtime import run as run_program
 
 INDEX = "const auto i = cooperative_groups::this_grid().thread_rank();\n"
 
