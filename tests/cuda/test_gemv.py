@@ -165,3 +165,12 @@ def test_split_k_repeats_exactly(transpose, columns, tokens):
     first, second = (weight.matmul(x, transpose) for _ in range(2))
     assert_product(first, to_numpy(x), weight.operand(transpose), exact=True)
     assert mx.array_equal(first, second).item()
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("transpose", ["gemv_transposed"], indirect=True)
+def test_so_many_splits_that_a_second_launch_adds_them(transpose):
+    """The simulator splits that often only if BRAZEN_SIM_PROCESSORS is 16 or more."""
+    rng = np.random.default_rng(11)
+    weight = random_packed(rng, NAMED["nvfp4"], (2, 6500, 112), "float16")
+    check(rng, weight, (2, 3), "float16", transpose)

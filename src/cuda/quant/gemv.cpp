@@ -2,8 +2,6 @@
 
 #include "cuda/quant/gemv.h"
 
-#include <cmath>
-
 #include "cuda/kernels/quant/gemv/args.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
@@ -173,8 +171,8 @@ void launch_gemv_transposed(const QuantizedProduct& p) {
   constexpr int64_t kMostChunks = 8, kTileSums = 4 * int64_t{kTransposedThreads};
   // With fewer rows for each thread, a block would spend its time on adding up the threads' sums.
   constexpr int64_t kLeastThreadRows = 4, kBlocksPerProcessor = 4;
-  // One block adds up to this many splits. More are added in groups, which takes a second round.
-  constexpr int64_t kMostSplitsAtOnce = 48;
+  // One block can load this many splits at once. For more, a second launch is faster.
+  constexpr int64_t kMostSplitsAtOnce = 16;
 
   const int64_t k = p.args.k, tokens = power_of_two_for(p.args.m, kFewRows);
   const int64_t chunks = power_of_two_for(ceil_div(p.args.n, kChunk),
@@ -188,13 +186,23 @@ void launch_gemv_transposed(const QuantizedProduct& p) {
   args.split_rows = static_cast<int>(
       round_up(ceil_div(k, wanted), kLeastThreadRows * kTransposedThreads / chunks));
   const int64_t splits = ceil_div(k, args.split_rows);
-  const int64_t groups = splits <= kMostSplitsAtOnce ? 1 : static_cast<int64_t>(std::sqrt(splits));
-  const Dim3 grid(tiles, ceil_div(splits, groups), groups);
-  const Tensor partials =
-      splits > 1 ? empty({tiles, (groups + 1) * grid.y, kTileSums}, float32) : Tensor{};
-  args.partials = partials.as<float>();
-  launch(plain_kernel("quant/gemv/gemv_transposed.cuh", "gemv_transposed", p, tokens),
-         {grid, kTransposedThreads, 0, true}, args);
+  constexpr std::string_view kHeader = "quant/gemv/gemv_transposed.cuh";
+  if (splits <= kMostSplitsAtOnce) {
+    const Tensor partials = splits > 1 ? empty({tiles, splits, kTileSums}, float32) : Tensor{};
+    args.partials = partials.as<float>();
+    return launch(plain_kernel(kHeader, "gemv_transposed", p, tokens),
+                  {{tiles, splits}, kTransposedThreads, 0, true}, args);
+  }
+  const Tensor partials = empty({splits, p.out.size()}, float32);
+  const AddSplitsArgs sum{partials.as<float>(), static_cast<int>(splits), divider_by(p.args.n),
+                          args.epilogue};
+  args.epilogue.out = partials.data;
+  args.epilogue.rows *= splits;
+  launch(kernel(kHeader, "gemv_transposed", p.w.decoder(), instance_of("LoadX", p.x.dtype),
+                "Store<float>", tokens),
+         {{tiles, 1, splits}, kTransposedThreads, 0, true}, args);
+  launch(kernel(kHeader, "add_splits", instance_of("Store", p.x.dtype)),
+         {ceil_div(p.out.size(), kWarp), kAddSplitsThreads, 0, true}, sum);
 }
 
 }  // namespace brazen::cuda

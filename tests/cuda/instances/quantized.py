@@ -48,6 +48,7 @@ INSTANCES = [
         on=(90,),
     ),
     gemv("gemv_transposed", AFFINE, "BFloat", 1),
+    ("quant/gemv/gemv_transposed.cuh", "add_splits<Store<Half>>", (75,)),
     ("quant/dequantize.cuh", f"dequantize<{AFFINE}, BFloat, true>", ALL),
     ("quant/quantize.cuh", f"quantize_stream<{AFFINE}, BFloat>", ALL),
     ("quant/quantize.cuh", "quantize_stream<mode::nvfp4, Half>", (75,)),

@@ -92,8 +92,8 @@ struct BatchedGemvArgs : GemvArgs {
 /// Each thread of `gemv_transposed` ends with at most four of its tile's sums.
 inline constexpr int kTransposedThreads = 128;
 
-/// A tile's number is made of its tokens, then its columns, then its product. The grid's other two
-/// axes split k, and the second is no shorter than the third.
+/// A tile's number is made of its tokens, then its columns, then its product. Either of the grid's
+/// other axes may split k. Along the third, each split has an output of its own, for `add_splits`.
 struct GemvTransposedArgs {
   Divider token_groups, column_groups;
   int chunk_shift;  ///< A tile has 2^chunk_shift chunks of each row.
@@ -102,6 +102,15 @@ struct GemvTransposedArgs {
   PrologueArgs prologue;
   EpilogueArgs epilogue;
   Products products;
+};
+
+inline constexpr int kAddSplitsThreads = 256;
+
+struct AddSplitsArgs {
+  const float* partials;  ///< For each split, a row-major copy of the output.
+  int splits;
+  Divider columns;
+  EpilogueArgs epilogue;
 };
 
 }  // namespace brazen::cuda

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kTransposedThreads, kTokens <= 2 ? 4 : 1)
   const int64_t first_chunk = int64_t{args.column_groups.split(product)} << args.chunk_shift;
   const int tokens = min(p.m - first_token, int64_t{kTokens});
   const int64_t chunk = first_chunk + (threadIdx.x & (chunks - 1));
-  const int64_t first_row = int64_t{blockIdx.z * gridDim.y + blockIdx.y} * args.split_rows;
+  const int64_t first_row = int64_t{blockIdx.y + blockIdx.z} * args.split_rows;
   const int rows = chunk * kChunk < p.n ? min(p.k - first_row, int64_t{args.split_rows}) : 0;
   await_inputs();
   const Factors factors = p.factors(product);
@@ -92,15 +92,36 @@ __global__ void __launch_bounds__(kTransposedThreads, kTokens <= 2 ? 4 : 1)
     }
   }
 
-  // 4. Split-K, along one axis of the grid and then the other, and the epilogue.
-  const auto merge = [&](int tile, int split, int splits) {
-    return merge_splits<kTransposedThreads, 16>(totals, args.partials, tile, split, splits);
-  };
-  if (merge((blockIdx.z + 1) * gridDim.x + blockIdx.x, blockIdx.y, gridDim.y) &&
-      merge(blockIdx.x, blockIdx.z, gridDim.z) && own_token < tokens) {
-    const Epilogue epilogue(args.epilogue, product * p.m + first_token, first_chunk * kChunk);
-    epilogue(own_token, column, bit_cast<Pack<float, 4>>(totals));
+  // 4. Split-K, and the epilogue.
+  if (merge_splits<kTransposedThreads, 16>(totals, args.partials, blockIdx.x, blockIdx.y,
+                                           gridDim.y) &&
+      own_token < tokens) {
+    const int64_t row = (blockIdx.z * p.count + product) * p.m + first_token;
+    Epilogue(args.epilogue, row, first_chunk * kChunk)(own_token, column,
+                                                       bit_cast<Pack<float, 4>>(totals));
   }
+}
+
+/// For more splits than one block can add quickly. A block takes a warp's width of the output, and
+/// each warp every so many splits.
+template <class Epilogue>
+__global__ void __launch_bounds__(kAddSplitsThreads)
+    add_splits(const __grid_constant__ AddSplitsArgs args) {
+  constexpr int kWarps = kAddSplitsThreads / kWarp;
+  __shared__ float of_warp[kWarps][kWarp];
+  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const int64_t size = args.epilogue.rows * args.epilogue.columns;
+  int64_t at = min(int64_t{blockIdx.x} * kWarp + lane, size);
+  await_inputs();
+  float sum[1][1];
+  sum_splits<1, 8>(sum, args.partials + warp * size + at, kWarps * size,
+                   at < size ? (args.splits - warp + kWarps - 1) / kWarps : 0);
+  of_warp[warp][lane] = sum[0][0];
+  __syncthreads();
+  if (warp > 0) return;
+  for (int i = 1; i < kWarps; ++i) sum[0][0] += of_warp[i][lane];
+  const int64_t column = args.columns.split(at);
+  Epilogue(args.epilogue, at, column)(0, 0, Pack<float, 1>{sum[0][0]});
 }
 
 }  // namespace brazen::cuda
