@@ -114,9 +114,11 @@ void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
                      .partial_sums = partial_sums.as<float>()};
   const std::string epilogue = instance_of("Store", p.x.dtype);
   if (config.mma != Mma::simt) return launch_on_tensor_cores(p, config, grid, epilogue, args);
+  // Split-K makes one block for each multiprocessor. Started early, they pair up on the idle ones.
+  const bool overlaps = grid.y == 1;
   launch(kernel("quant/gemm/simt_gemm.cuh", "simt_gemm", p.w.decoder(), p.x.dtype, p.transpose,
                 epilogue),
-         {grid, kGemmThreads, sizeof(SimtShared), true}, args);
+         {grid, kGemmThreads, sizeof(SimtShared), overlaps}, args);
 }
 
 }  // namespace brazen::cuda

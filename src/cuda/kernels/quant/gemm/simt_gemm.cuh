@@ -2,7 +2,7 @@
 
 // The quantized gemm in float32, with no weight rounded, on any GPU. A lane takes four columns, and
 // a warp eight tokens, so that an expert with few tokens leaves most warps nothing to multiply.
-// SimtMma's steps are too short to give every thread a chunk to decode, and took up to 40% longer.
+// SimtMma's steps are too short to give every thread a chunk to decode.
 
 #include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/gemm/tile.cuh"

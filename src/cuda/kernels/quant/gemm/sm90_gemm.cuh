@@ -48,8 +48,9 @@ class WgmmaAtom {
     wgmma_commit();
     wgmma_wait<1>();
     // This warp has now finished with the previous stage. The one before that is refilled, since
-    // the other warps have seldom to be waited for by then.
-    if (part == 0 && stages_read >= 1) previous_.release();
+    // the other warps have seldom to be waited for by then. The warp is converged, and `release`
+    // would cost a branch.
+    if (part == 0 && stages_read >= 1 && threadIdx.x % kWarp == 0) previous_.empty().arrive();
     if (part == 0 && stages_read >= 2) produce();
     if (part == kPanels - 1) {
       previous_ = reading_;
