@@ -15,7 +15,7 @@ from transforms.exported import CASES, forms
 
 SOURCE = Path(__file__).parents[2] / "src"
 # Parts of a graph that no tape has an instruction for, so they have no rules.
-NEVER_RECORDED = {"Placeholder", "Projection"}
+NEVER_RECORDED = {"Call", "Results", "Result", "Transfer", "Placeholder", "Projection"}
 WITH_PAYLOAD = ["Collective", "Custom", "Load", "UserKernel"]
 
 

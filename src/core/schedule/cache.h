@@ -13,6 +13,7 @@ struct CachedSchedule {
 
   const Dag dag;
   const Schedule schedule;
+  const bool wants_memo = Memo::pays_for(dag, schedule);
   /// Made when the schedule runs a second time. It belongs to whoever may use the schedule's
   /// devices.
   std::optional<Memo> memo;

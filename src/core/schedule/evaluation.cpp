@@ -8,6 +8,7 @@
 #include "core/runtime/timeline.h"
 #include "core/scalar/function.h"
 #include "core/schedule/ops.h"
+#include "core/system/prefetch.h"
 
 namespace brazen {
 
@@ -24,7 +25,7 @@ bool Evaluation::capture(std::span<const array> arrays, DeviceSet allowed) {
 void Evaluation::begin() {
   const Schedule& schedule = cached_->schedule;
   std::vector<Node*>& nodes = capture_.nodes;
-  if (cached_->uses > 1 && !cached_->memo) cached_->memo.emplace(schedule);
+  if (cached_->uses > 1 && cached_->wants_memo && !cached_->memo) cached_->memo.emplace(schedule);
   nodes.resize(schedule.slot_count);
   capture_.instructions.resize(schedule.slot_count);
   if (cached_->memo) {
@@ -102,8 +103,20 @@ Node& Evaluation::make_holder(int32_t slot, const Step& step) {
   return holder;
 }
 
+/// A large kernel leaves nothing in the caches, and this lets the misses overlap.
+void Evaluation::prefetch_nodes() const {
+  const auto& steps = cached_->schedule.steps;
+  for (size_t index = next_; index < std::min(next_ + 2, steps.size()); ++index) {
+    prefetch<true>(capture_.nodes[steps[index].results[0]], sizeof(Node));
+    for (const Step::Operand& operand : steps[index].operands) {
+      prefetch(capture_.nodes[operand.slot], sizeof(Node));
+    }
+  }
+}
+
 void Evaluation::run(const Schedule::Entry& step) {
   Node* const* nodes = capture_.nodes.data();
+  if (memo_ == nullptr) prefetch_nodes();
   for (const int32_t slot : step.results) {
     if (nodes[slot] == nullptr) make_holder(slot, step);
   }

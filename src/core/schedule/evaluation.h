@@ -36,6 +36,7 @@ class Evaluation {
 
  private:
   void begin();
+  void prefetch_nodes() const;
   bool is_needed(const Step& step) const;
   void abandon();
   void run(const Schedule::Entry& step);

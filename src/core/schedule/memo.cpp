@@ -15,6 +15,17 @@ Memo::Memo(const Schedule& schedule)
   }
 }
 
+/// CPU kernels that stream much memory push a memo out of the caches. Fetching it back then costs
+/// more than preparing them.
+bool Memo::pays_for(const Dag& dag, const Schedule& schedule) {
+  constexpr int64_t kCachedBytes = int64_t{8} << 20;
+  int64_t bytes = 0;
+  for (int32_t vertex = 0; vertex < dag.size() && bytes <= kCachedBytes; ++vertex) {
+    if (!is_view(dag[vertex].op)) bytes += std::min(dag.bytes(vertex), kCachedBytes + 1);
+  }
+  return schedule.uses_accelerator || bytes <= kCachedBytes;
+}
+
 void Memo::begin() {
   ++run_;
   if (replay_) replay_->begin();

@@ -15,6 +15,8 @@ class Memo {
  public:
   explicit Memo(const Schedule& schedule);
 
+  static bool pays_for(const Dag& dag, const Schedule& schedule);
+
   /// These enclose each run, or its first steps.
   void begin();
   void end();
