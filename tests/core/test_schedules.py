@@ -191,3 +191,23 @@ def test_a_compiled_result_can_be_used_under_a_transform_before_it_is_evaluated(
 
     weights = [scale(mx.array([1.0, 2.0]))]
     assert mx.grad(loss)(mx.ones(2)).tolist() == [4.0, 6.0]
+
+
+@pytest.mark.cpu
+def test_a_long_compiled_call_keeps_its_schedule_through_pauses(tmp_path):
+    program = """
+        import time, brazen.core as mx
+        x = mx.arange(500_000)
+        mx.eval(mx.sort(-x))
+        start = time.perf_counter()
+        mx.eval(mx.sort(-x))
+        count = int(0.6 / (time.perf_counter() - start))
+        @mx.compile
+        def sorts(x):
+            for _ in range(count):
+                x = mx.sort(-x)
+            return mx.cumsum(x)
+        mx.eval(mx.argmax(x), sorts(x))
+    """
+    names = traced(program, tmp_path)
+    assert "plan" not in names[names.index("ArgReduce") :]

@@ -31,6 +31,50 @@ constexpr size_t kStepsInBatch = 2048;
 /// Held while a graph is captured, which marks its nodes, by a thread that has an eval lock.
 constinit std::mutex graph_lock;
 
+/// An evaluation that has given up its eval locks half way. Whoever takes one of them suspends it.
+/// It does not do so itself, since it could not go on: the rest would get a new schedule, with
+/// other fusions to compile, each time that the pause fell elsewhere.
+struct Paused {
+  Evaluation* evaluation;
+  DeviceSet devices;
+};
+
+/// Guarded by `graph_lock`. A forked child inherits it.
+std::vector<Paused>& paused() {
+  static auto& list = *new std::vector<Paused>;
+  return list;
+}
+
+/// The caller has `graph_lock`.
+void suspend_paused(DeviceSet devices) {
+  std::erase_if(paused(), [&](const Paused& each) {
+    if ((each.devices & devices) != 0) each.evaluation->suspend();
+    return (each.devices & devices) != 0;
+  });
+}
+
+/// Lets the host poll, and others evaluate. False if the arrays must be captured again.
+bool pause(Evaluation& evaluation, EvalLock& lock) {
+  try {
+    evaluation.flush();
+  } catch (...) {
+    evaluation.suspend();
+    throw;
+  }
+  std::unique_lock guard(graph_lock);
+  paused().push_back({&evaluation, lock.devices()});
+  guard.unlock();
+  try {
+    if (!lock.pause()) return false;
+  } catch (...) {
+    suspend_paused_evaluations(lock.devices());
+    throw;
+  }
+  guard.lock();
+  return std::erase_if(paused(),
+                       [&](const Paused& each) { return each.evaluation == &evaluation; }) > 0;
+}
+
 /// Keeps the error that a job is handling, for `synchronize`.
 void keep_failure(const Job& job, uint64_t sequence) {
   Engine& state = engine();
@@ -111,6 +155,7 @@ Evaluation& capture(std::span<const array> arrays, EvalLock& lock) {
   for (bool is_in_order = false;;) {
     Evaluation& evaluation = lock.executor().evaluation;
     std::unique_lock guard(graph_lock);
+    suspend_paused(lock.devices());
     bool is_captured = evaluation.capture(arrays, lock.devices());
     guard.unlock();
     const bool communicates = is_captured && evaluation.communicates();
@@ -140,8 +185,7 @@ bool run(std::span<const array> arrays, EvalLock& lock, bool repays = false) {
       batches.note(evaluation);
       if (is_stale || evaluation.is_done()) break;
       if ((job == nullptr || lock.is_wanted()) && coarse_time() - last_pause > kPollInterval) {
-        const bool can_go_on = evaluation.suspend();
-        is_stale = !lock.pause() || !can_go_on;
+        is_stale = !pause(evaluation, lock);
         last_pause = coarse_time();
       }
     }
@@ -239,6 +283,11 @@ uint64_t last_batch(std::span<const array> arrays) {
 }
 
 }  // namespace
+
+void suspend_paused_evaluations(DeviceSet devices) {
+  const std::lock_guard guard(graph_lock);
+  suspend_paused(devices);
+}
 
 void evaluate(std::span<const array> arrays) {
   const bool pending = needs_work("eval", arrays);

@@ -146,7 +146,12 @@ void EvalLock::ask_host(void (GilScope::*hook)() const) {
   set_at_rest(false);
 }
 
-void with_graph_at_rest(const std::function<void()>& inspect) { with_lock(kAllDevices, inspect); }
+void with_graph_at_rest(const std::function<void()>& inspect) {
+  with_lock(kAllDevices, [&] {
+    suspend_paused_evaluations(kAllDevices);
+    inspect();
+  });
+}
 
 void with_eval_lock(DeviceType device, const std::function<void()>& work) {
   with_lock(set_of(device), work);

@@ -61,4 +61,7 @@ class EvalLock {
   bool is_held_ = false;
 };
 
+/// For whoever is about to look at pending nodes of those devices, other than by evaluating them.
+void suspend_paused_evaluations(DeviceSet devices);
+
 }  // namespace brazen

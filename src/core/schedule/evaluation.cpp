@@ -153,17 +153,19 @@ void Evaluation::run(const Schedule::Entry& step) {
   for (const int32_t slot : step.unpinned) pins_[slot].reset();
 }
 
-bool Evaluation::suspend() {
-  const bool can_go_on = pins_.empty();
-  if (!can_go_on) {
+void Evaluation::flush() {
+  if (memo_ != nullptr) std::exchange(memo_, nullptr)->end();
+}
+
+void Evaluation::suspend() {
+  if (!pins_.empty()) {
     for (const Capture::Call& call : capture_.calls) {
       if (call.is_held || !is_done()) hand_back(call);
     }
     pins_.clear();
     calls_.clear();
   }
-  if (memo_ != nullptr) std::exchange(memo_, nullptr)->end();
-  return can_go_on;
+  flush();
 }
 
 /// Leaves a call with an array for each result that is still pending. Instructions that have not

@@ -30,9 +30,11 @@ class Evaluation {
   /// The accelerator's batch that the latest of its steps went into, or 0.
   uint64_t last_batch() const { return last_batch_; }
 
-  /// Leaves the graph so that anyone may evaluate it. A run that is not done must be suspended.
-  /// Gives whether it can go on, provided that nothing else has used the graph meanwhile.
-  bool suspend();
+  /// Sends the device all that the steps so far have queued. The run can go on afterwards.
+  void flush();
+  /// Ends the run, and leaves the graph so that anyone may evaluate it. A run that is not done must
+  /// be suspended before anything else looks at its nodes.
+  void suspend();
 
  private:
   void begin();
