@@ -22,6 +22,7 @@
 #include "brazen/print.h"
 #include "brazen/quantized.h"
 #include "brazen/random.h"
+#include "brazen/recurrent.h"
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
 #include "brazen/sort.h"
