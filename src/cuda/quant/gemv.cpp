@@ -99,13 +99,15 @@ bool has_whole_vectors(const Weights& w) {
 
 Upcoming first_tiles(const Weights& w, const GemvLayout& layout, const BatchedGemvArgs& args) {
   Upcoming upcoming{.blocks = static_cast<int>(std::min(args.row_groups.divisor, wave(layout))),
-                    .block_rows = args.block_rows,
-                    .rows = static_cast<int>(w.rows())};
+                    .block_rows = args.block_rows};
+  for (Upcoming::Matrix& unused : upcoming.matrices) unused.first_block = INT32_MAX;
+  upcoming.matrices[0] = {.rows = static_cast<int>(w.rows())};
   for (int i = 0; i < w.part_count; ++i) {
     const Tensor& array = w.parts[i];
     const auto row_bytes = static_cast<int>(array.dim(-1) * array.itemsize());
-    upcoming.arrays[i] = {array.as<const uint8_t>(), array.stride(-2) * array.itemsize(),
-                          std::min(row_bytes, layout.row_bytes(i))};
+    upcoming.matrices[0].starts[i] = array.as<const uint8_t>();
+    upcoming.strides[i] = array.stride(-2) * array.itemsize();
+    upcoming.row_bytes[i] = std::min(row_bytes, layout.row_bytes(i));
   }
   return upcoming;
 }

@@ -51,13 +51,15 @@ struct TmaProducer {
     if (!elect_one()) return;
 #pragma unroll 1
     for (int block = blockIdx.x; block < upcoming.blocks; block += gridDim.x) {
+      const Upcoming::Matrix& matrix = upcoming.matrices[matrix_of_block(upcoming.matrices, block)];
 #pragma unroll
       for (int i = 0; i < kWarpRows; i += kProducerWarps) {
-        const int own = number + i, row = block * upcoming.block_rows + own;
-        if (own >= upcoming.block_rows || row >= upcoming.rows) break;
+        const int own = number + i, row = (block - matrix.first_block) * upcoming.block_rows + own;
+        if (own >= upcoming.block_rows || row >= matrix.rows) break;
 #pragma unroll
-        for (const Upcoming::Array& array : upcoming.arrays) {
-          if (array.row_bytes > 0) tma_prefetch(array.start + row * array.stride, array.row_bytes);
+        for (int j = 0; j < 3; ++j) {
+          if (upcoming.row_bytes[j] > 0)
+            tma_prefetch(matrix.starts[j] + row * upcoming.strides[j], upcoming.row_bytes[j]);
         }
       }
     }
