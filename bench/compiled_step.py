@@ -1,7 +1,8 @@
 """One training step of a small network, compiled, beside PyTorch's eager step on the same device.
 
 The work is tiny, so this times what each library spends around its kernels. PyTorch runs in the
-Python that $BRAZEN_TORCH_PYTHON names, or else in this one.
+Python that $BRAZEN_TORCH_PYTHON names, or else in this one. `--no-peer` leaves it out, and saves
+nothing.
 """
 
 import json
@@ -76,10 +77,13 @@ def main() -> None:
 
     on_gpu = mx.default_device() == mx.gpu
     ours = micros(brazen_step())
+    work = f"compiled Adam step, 4 layers of {WIDTH}, batch {BATCH}"
+    if sys.argv[1:] == ["--no-peer"]:
+        print(f"{work}: {results.median_and_range(ours)} µs")
+        return
     python = os.environ.get("BRAZEN_TORCH_PYTHON") or sys.executable
     command = [python, __file__, "--peer", "cuda" if on_gpu else "cpu"]
     theirs = json.loads(subprocess.check_output(command))
-    work = f"compiled Adam step, 4 layers of {WIDTH}, batch {BATCH}"
     results.record(work, ours, "PyTorch, eager", theirs, "µs")
     results.save(
         "gpu_compiled_step" if on_gpu else "compiled_step", mx.device_info()["device_name"]

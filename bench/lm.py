@@ -51,7 +51,7 @@ class Comparison:
         for number in range(1, options.repeats + 1):
             log(f"{case.title}, {name}: round {number} of {options.repeats}")
             figures = run_brazen(case, name, threads)
-            self.weights = figures.pop("weights")
+            self.weights, self.read = figures.pop("weights"), figures.pop("read")
             for key, samples in figures.items():
                 self.ours[key] += samples
             for phase, settings in self.settings.items():
@@ -67,7 +67,7 @@ class Comparison:
             row[2:4] = results.median_and_range(theirs), f"{ratio:.2f}x"
             row[5] = str(self.settings[phase])
         if phase == "decode":
-            rate = statistics.median(ours) / self.case.sequences * self.weights / 1e9
+            rate = statistics.median(ours) / self.case.sequences * self.read / 1e9
             row[4] = f"{rate:.1f} ({rate / ceiling:.0%})"
         return row
 
@@ -94,6 +94,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", dest="repeats", type=count, help="the same as --repeats")
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
     add("--formats", nargs="+", choices=[AFFINE, *BLOCKS], help="in place of each case's own")
+    add("--skip", nargs="+", choices=BLOCKS, default=[], help="formats to leave out")
     add("--prompt", type=count, help="tokens of prefill, likewise")
     add("--decode", type=count, help="tokens of decode, likewise")
     add("--long", type=count, nargs="?", const=2000, metavar="N", help="follow memory for N tokens")
@@ -108,12 +109,12 @@ def main() -> None:
     cases = [dataclasses.replace(CASES[name], **changes) for name in options.cases]
     features = llama_cpp.ensure_built() if options.peer else None
     ceiling = read_ceiling(options.threads)
-    done = [
-        Comparison(case, name, options) for case in cases for name in case.formats if case.has(name)
-    ]
+    about, done = f"{describe_brazen()}, {options.threads} threads", []
+    for case in cases:
+        names = [name for name in case.formats if case.has(name) and name not in options.skip]
+        done += [Comparison(case, name, options) for name in names]
     ceiling = max(ceiling, read_ceiling(options.threads))  # Noise can only lower it.
 
-    about = f"{describe_brazen()}, {options.threads} threads"
     print(
         f"{about}. Median (range) of {options.repeats} rounds. Read ceiling: {ceiling:.1f} GB/s.\n"
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lm_models import AFFINE, SHAPES
+from lm_models import AFFINE, CONFIGS
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,13 @@ class Case:
 
     def has(self, name: str) -> bool:
         """Whether the model's rows are a whole number of the format's blocks."""
-        return SHAPES[self.size].width % 256 == 0 or not name.endswith(("_k", "_xs"))
+        return CONFIGS[self.size]["hidden_size"] % 256 == 0 or not name.endswith(("_k", "_xs"))
 
 
 CASES = {
     "short": Case("1B", (AFFINE, "q4_0", "q4_k", "q6_k", "q8_0"), phases=("prefill", "decode")),
     "deep": Case("1B, 4,096 cached", (AFFINE,), prompt=4096, repeats=3),
     "batch": Case("1B, 8 sequences", (AFFINE, "q4_k"), prompt=64, decode=32, sequences=8),
+    "experts": Case("12 layers of experts", ("q4_k",), "experts", prompt=128),
     "small": Case("135M", (AFFINE,), "135m", decode=256, phases=("prefill", "decode")),
 }

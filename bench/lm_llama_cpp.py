@@ -8,7 +8,7 @@ import statistics
 import llama_cpp
 from common import log, output_of
 from lm_cases import Case
-from lm_models import AFFINE, model_path
+from lm_models import AFFINE, CONFIGS, model_path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ def best_settings(case: Case, name: str, phase: str, threads: int, retune: bool)
     cached = llama_cpp.ROOT / f"settings-{work}.json"
     if retune or not cached.exists():
         log(f"Finding llama.cpp's best settings for {work}")
-        size = "trial" if case.size == "1b" else case.size
+        size = f"{case.size}-trial" if f"{case.size}-trial" in CONFIGS else case.size
         trial = dataclasses.replace(case, size=size, repeats=3)
         best = max(
             itertools.starmap(Settings, itertools.product((True, False), repeat=2)),

@@ -3,28 +3,46 @@
 python bench/lm_models.py SIZE FORMAT
 """
 
-import dataclasses
 import itertools
 import string
 import sys
 from pathlib import Path
 
-import numpy as np
 from common import log, output_of
 from llama_cpp import PEERS
-from random_gguf import Shape, random_bytes, random_model, write_gguf
+from random_gguf import Shape, random_model, write_gguf
+from zoo.published import configuration
 
 MODELS = PEERS / "models"
 AFFINE = "affine4"
-SHAPES = {
-    "1b": Shape(),  # Llama-3.2-1B
-    # SmolLM2-135M
-    "135m": Shape(layers=30, width=576, hidden=1536, heads=9, kv_heads=3, vocabulary=49152),
-    # For trying settings: Llama-3.2-1B's layers but fewer, which still overflow the caches.
-    "trial": dataclasses.replace(Shape(), layers=4, vocabulary=32000),
+# Models of zoo/published.py. The trials are for trying llama.cpp's settings: their layers are
+# fewer, but still overflow the caches.
+CONFIGS = {
+    "1b": configuration("llama-1b"),
+    "135m": configuration("smollm2-135m"),
+    "experts": configuration("qwen3-30b-a3b:12"),
+    "1b-trial": configuration("llama-1b:4") | {"vocab_size": 32000},
+    "experts-trial": configuration("qwen3-30b-a3b:2") | {"vocab_size": 32000},
 }
 # As in Llama 3's tokenizer.
 MERGES_FOR_A_TOKEN = 2.18
+
+
+def shape_of(config: dict) -> Shape:
+    return Shape(
+        architecture=config["model_type"].replace("_", ""),
+        layers=config["num_hidden_layers"],
+        width=config["hidden_size"],
+        hidden=config.get("moe_intermediate_size", config["intermediate_size"]),
+        heads=config["num_attention_heads"],
+        kv_heads=config["num_key_value_heads"],
+        head_size=config["head_dim"],
+        vocabulary=config["vocab_size"],
+        rope_base=config["rope_theta"],
+        tied=config["tie_word_embeddings"],
+        experts=config.get("num_experts", 0),
+        experts_used=config.get("num_experts_per_tok", 0),
+    )
 
 
 def path_of(size: str, name: str) -> Path:
@@ -60,57 +78,32 @@ def tokenizer_metadata(vocabulary: int) -> dict:
     return {f"tokenizer.ggml.{key}": value for key, value in values.items()}
 
 
-def make_affine_folder(shape: Shape, folder: Path) -> None:
+def make_affine_folder(config: dict, folder: Path) -> None:
     """Write a model with random codes in MLX's default 4-bit format."""
     from tokenizers import Tokenizer
+    from zoo import weights
 
-    import brazen.core as mx
-    from brazen import nn
     from brazen.lm.metadata import Metadata
     from brazen.lm.tokenizer_from_gguf import write_tokenizer
 
     # isort: split
     from mlx_lm import utils as mlx_lm_utils  # Needs the alias, which brazen.lm has made.
 
-    config = {
-        "model_type": "llama",
-        "hidden_size": shape.width,
-        "num_hidden_layers": shape.layers,
-        "intermediate_size": shape.hidden,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "vocab_size": shape.vocabulary,
-        "rope_theta": shape.rope_base,
-        "rms_norm_eps": 1e-5,
-        "quantization": {"group_size": 64, "bits": 4},
-    }
     staged = folder.with_suffix(".partial")
     staged.mkdir(exist_ok=True)
-    mlx_lm_utils.save_config(config, staged / "config.json")
-    write_tokenizer(Metadata(tokenizer_metadata(shape.vocabulary)), staged)
+    mlx_lm_utils.save_config(config | {"quantization": weights.AFFINE}, staged / "config.json")
+    write_tokenizer(Metadata(tokenizer_metadata(config["vocab_size"])), staged)
     # As the library itself writes it, which is slower to read.
     Tokenizer.from_file(str(staged / "tokenizer.json")).save(str(staged / "tokenizer.json"))
-    model, _ = mlx_lm_utils.load_model(staged, lazy=True, strict=False)
-    model.set_dtype(mx.bfloat16)
-    nn.quantize(model, **config["quantization"])
-    rng = np.random.default_rng(0)
-    for layer in model.modules():
-        if "scales" in layer:
-            codes = random_bytes(rng, layer.weight.nbytes).view(np.uint32)
-            layer.weight = mx.array(codes.reshape(layer.weight.shape))
-            # Codes 0..15 have mean 7.5 and spread 4.6.
-            scale = (layer.weight.shape[-1] * 8) ** -0.5 / 4.6
-            layer.scales = mx.full(layer.scales.shape, scale, mx.bfloat16)
-            layer.biases = -7.5 * layer.scales
-    mlx_lm_utils.save_model(staged, model)
+    mlx_lm_utils.save_model(staged, weights.random_model(config))
     staged.rename(folder)
 
 
 def make(size: str, name: str) -> None:
     MODELS.mkdir(parents=True, exist_ok=True)
-    shape, path = SHAPES[size], path_of(size, name)
+    shape, path = shape_of(CONFIGS[size]), path_of(size, name)
     if name == AFFINE:
-        make_affine_folder(shape, path)
+        make_affine_folder(CONFIGS[size], path)
     else:
         metadata, tensors = random_model(shape, lambda _: name)
         write_gguf(path, metadata | tokenizer_metadata(shape.vocabulary), tensors)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zoo.weights import bytes_read
+from zoo.work import check
 
 import brazen
 
@@ -34,11 +36,6 @@ def resident_bytes() -> int:
 
 
 AFTER_IMPORTS = resident_bytes()
-
-
-def check(logprobs: mx.array) -> None:
-    if not mx.isfinite(logprobs).all().item():
-        raise SystemExit(f"The model's output is not finite: {logprobs}")
 
 
 def generate(model: Any, prompt: mx.array, decoded: int, repeats: int) -> dict:
@@ -99,7 +96,7 @@ def measure(path: Path, prompt: int, decoded: int, sequences: int = 1, repeats: 
         rates = [generate_together(model, prompts.tolist(), decoded) for _ in range(repeats)]
         figures = {"decode": rates}
     weights = tree_reduce(lambda total, a: total + a.nbytes, model.parameters(), 0)
-    return figures | {"weights": weights}
+    return figures | {"weights": weights, "read": bytes_read(model, vars(model.args))}
 
 
 if __name__ == "__main__":

@@ -6,19 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 from common import Channel, describe_brazen, timed
+from zoo.published import MODELS
 
-# SmolLM2-135M. mlx-lm and transformers use the same names.
-MODEL = {
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "vocab_size": 49152,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 100000.0,
-    "tie_word_embeddings": True,
-}
+MODEL = MODELS["smollm2-135m"]  # mlx-lm and transformers use the same names.
 SCALE = 20.0
 LEARNING_RATE = 1e-5
 
@@ -40,7 +30,7 @@ def serve_brazen(options: SimpleNamespace, channel: Channel) -> None:
     import brazen.core as mx
     from brazen import nn, optimizers, utils
 
-    model = llama.Model(llama.ModelArgs(model_type="llama", **MODEL))
+    model = llama.Model(llama.ModelArgs.from_dict(MODEL))
     model.set_dtype(mx.bfloat16)
     nn.quantize(model)
     model.freeze()

@@ -19,11 +19,13 @@ from pathlib import Path
 import results
 
 HERE = Path(__file__).resolve().parent
-SECONDS = {"cpu": 480, "gpu": 180}
+SECONDS = {"cpu": 480, "gpu": 600}
 # A script with its arguments, by the part's name.
 PARTS = {
     "cpu": {
-        "lm": "lm.py --cases short small --formats affine4 q4_k",
+        "lm": "lm.py --cases short small experts --skip q4_0 q6_k q8_0",
+        "families": "families.py cpu",
+        "architectures": "architectures.py cpu",
         "compiled_step": "compiled_step.py",
         "ops": "ops.py --repeats 3 --matrix 1024",  # PyTorch's bfloat16 is very slow on AVX2.
         "lora": "lora.py --batch 1",
@@ -36,13 +38,15 @@ PARTS = {
     "gpu": {
         "warm_up": "gpu --warm-up",
         "lm": "gpu lm",
+        "families": "families.py gpu",
         "compiled_step": "compiled_step.py",
         "kernels": "gpu matvec quantized_matmul attention dense reductions",
         "lm_start": "gpu lm_start",
+        "architectures": "architectures.py gpu",
     },
 }
 # The share of the time that a part may take, if it makes no figure itself.
-SHARES = {"warm_up": 0.25}
+SHARES = {"warm_up": 0.1}
 SECONDS_TO_SAVE = 2
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jinja2
 import results
-from page import tables
+from page import model_tables, tables
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -49,7 +49,7 @@ def render(template: str, reports: dict[str, dict]) -> str:
         trim_blocks=True,
     )
     environment.filters |= {"figure": results.figure, "spread": tables.spread}
-    text = environment.get_template(template).render(r=reports, t=tables)
+    text = environment.get_template(template).render(r=reports, t=tables, m=model_tables)
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
 
 

@@ -59,8 +59,9 @@ def note(**other_figures: object) -> None:
 
 def save(name: str, about: str, **other_figures: object) -> None:
     """Write what was recorded since the last call."""
-    FOLDER.mkdir(parents=True, exist_ok=True)
+    path = FOLDER / f"{name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
     report = {"about": about, "comparisons": _comparisons, **_other_figures, **other_figures}
-    (FOLDER / f"{name}.json").write_text(json.dumps(report, indent=1) + "\n")
+    path.write_text(json.dumps(report, indent=1) + "\n")
     _comparisons.clear()
     _other_figures.clear()

@@ -7,20 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Llama-3.1-8B.
-CONFIG = {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000.0,
-}
+import results
+from zoo.published import MODELS
+
+CONFIG = MODELS["llama-8b"]
 CONTEXT = 512
 PROMPT = 2048
-LORA_BATCH, LORA_TOKENS, LORA_RANK = 4, 1024, 8
+LORA_BATCH, LORA_TOKENS = 4, 1024
 
 
 def ours(*flags: str, **settings: str) -> dict:
@@ -30,8 +23,6 @@ def ours(*flags: str, **settings: str) -> dict:
 
 
 def row(work: str, speeds: list[float], peer: str, theirs: list[float]) -> None:
-    import results  # Not on the path of the worker, which imports this file.
-
     results.record(work, speeds, peer, theirs, "tok/s")
     ratio = statistics.median(speeds) / statistics.median(theirs)
     cells = [
@@ -53,7 +44,7 @@ def main() -> None:
         lm_peer.decode_speeds()  # It compiles the layers.
         return
     warm = ours()
-    lm_host.report(warm)
+    results.save("gpu_host", "", parts=lm_host.report(warm))
     print("\n### Llama-3.1-8B's shapes, 4 bits\n")
     print("| Work | Brazen, tok/s | Peer | Peer, tok/s | Ratio |\n|---|---|---|---|---|")
     row(
@@ -69,7 +60,3 @@ def main() -> None:
     speeds, peak = lm_peer.lora_speeds_and_peak(model)
     work = f"LoRA step, {LORA_BATCH} x {LORA_TOKENS}, in {warm['lora bytes'] / 1e9:.1f} GB"
     row(work, warm["lora"], f"PEFT, bfloat16, in {peak / 1e9:.1f} GB", speeds)
-
-
-if __name__ == "__main__":
-    main()

@@ -7,8 +7,9 @@ import timing
 import torch
 import transformers
 from torch.nn import functional
+from zoo.published import LORA_RANK
 
-from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_RANK, LORA_TOKENS, PROMPT
+from lm import CONFIG, CONTEXT, LORA_BATCH, LORA_TOKENS, PROMPT
 
 WIDTH, HIDDEN = CONFIG["hidden_size"], CONFIG["intermediate_size"]
 HEADS, KV_HEADS = CONFIG["num_attention_heads"], CONFIG["num_key_value_heads"]

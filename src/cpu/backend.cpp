@@ -2,6 +2,8 @@
 
 #include <sys/utsname.h>
 
+#include "core/error.h"
+#include "core/runtime/timeline.h"
 #include "core/system/system.h"
 #include "cpu/copy.h"
 #include "cpu/isa.h"
@@ -18,6 +20,7 @@ class CpuBackend final : public Backend {
   Buffer allocate(int64_t bytes) override { return Buffer::allocate(bytes); }
 
   void copy(const Tensor& source, const Tensor& destination) override {
+    const timeline::Span span("copy", [&] { return cat(source.dtype, " ", source.shape); });
     cpu::copy(source, destination);
   }
 

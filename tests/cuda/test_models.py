@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from bench.zoo.architectures import REPRESENTATIVE
 
 import brazen
 import brazen.core as mx
 from brazen import nn, utils
-from compat.architectures import ARCHITECTURES, random_tokens, read_model, write_model
+from compat.architectures import random_tokens, read_model, write_model
 
 brazen.alias_mlx()
 
@@ -41,7 +42,7 @@ def written(tmp_path, *arguments, **changes):
         return write_model(tmp_path / "model.safetensors", *arguments, **changes)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", REPRESENTATIVE)
 def test_logits(tmp_path, architecture):
     path = written(tmp_path, architecture)
     for actual, expected in on_each_device(lambda: prompt_then_steps(path, prompt_length=9)):

@@ -20,7 +20,7 @@ def report():
         patch.syspath_prepend(ROOT / "bench")
         import report
     yield report
-    for name in ("report", "results", "page", "page.tables"):
+    for name in ("report", "results", "page", "page.tables", "page.model_tables"):
         del sys.modules[name]
 
 
