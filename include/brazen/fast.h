@@ -46,6 +46,21 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
 /// zero, and one that is out of range throws std::out_of_range when the result is evaluated.
 array cross_entropy(const array& logits, const array& targets);
 
+/// Sets to -inf the logits that top-k, top-p or min-p sampling rules out, over the last axis. Each
+/// setting is one number, or an array with one for each row, and is judged on the given logits.
+///
+/// - `top_k` keeps that many of the largest, and of equals the first. Under 1, it keeps all.
+/// - `top_p` keeps a logit if the larger ones have less than that probability. From 1, it keeps
+/// all.
+/// - `min_p` keeps those with at least that share of the highest probability, or else the
+///   `min_keep` largest.
+///
+/// A NaN counts as -inf, and becomes that. Logits of +inf share all the probability.
+array filter_logits(const array& logits, const OptionalArray& top_k = std::nullopt,
+                    const OptionalArray& top_p = std::nullopt,
+                    const OptionalArray& min_p = std::nullopt,
+                    const OptionalArray& min_keep = std::nullopt);
+
 /// Runs the gated delta rule over time, and gives the outputs and the last state.
 ///
 /// `q` and `k` are (batch, time, key heads, key width), `v` is (batch, time, heads, width), `gamma`

@@ -97,6 +97,13 @@ CASES = [
         ["float32"],
     ),
     Case(
+        "filter_logits",
+        lambda a: mx.exp(mx.fast.filter_logits(a, top_k=2)),
+        lambda a: np.exp(a) * (np.argsort(np.argsort(-a, kind="stable")) < 2),
+        [((2, 5),), ((3, 1, 67),), ((0, 3),)],
+        ["float32", "bfloat16"],
+    ),
+    Case(
         "vecdot",
         mx.vecdot,
         lambda a, b: np.sum(np.conj(a) * b, -1),

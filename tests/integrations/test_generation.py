@@ -181,13 +181,6 @@ def test_a_low_temperature_is_greedy(dtype, temperature, options):
         assert drawn.tolist() != logprobs.argmax(-1).tolist()
 
 
-def test_min_p_is_not_rounded():
-    # The second token is 0.503 times as likely as the first, and the threshold would round to it.
-    logprobs = mx.tile(mx.array([-8.0, -8.6875], mx.bfloat16), (200, 1))
-    assert not sample_utils.make_sampler(1.0, min_p=0.51)(logprobs).any()
-    assert sample_utils.make_sampler.__wrapped__(1.0, min_p=0.51)(logprobs).any()
-
-
 def test_a_negative_temperature_is_refused():
     with pytest.raises(ValueError, match="temperature"):
         sample_utils.make_sampler(-1)

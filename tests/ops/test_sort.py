@@ -47,15 +47,33 @@ def test_every_bit_pattern_sorts_stably(dtype, length):
         )
 
 
+def assert_partitions(a, reference, kth):
+    order = np.argsort(reference, 0, kind="stable")
+    actual = np.array(mx.argpartition(a, kth, 0))
+    assert_array_equal(actual[kth], order[kth])
+    for part in np.s_[:kth], np.s_[kth:]:
+        assert_array_equal(np.sort(actual[part], 0), np.sort(order[part], 0))
+
+
 @pytest.mark.parametrize("kth", [0, 7, 150, 291, 299, -300])
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float64"])
 def test_partition_splits_ties_as_the_sort_does(dtype, kth):
     a, reference = any_bits(dtype, 300 * 20)
-    order = np.argsort(reference.reshape(300, 20), 0, kind="stable")
-    actual = np.array(mx.argpartition(a.reshape(300, 20), kth, 0))
-    assert_array_equal(actual[kth], order[kth])
-    for part in np.s_[:kth], np.s_[kth:]:
-        assert_array_equal(np.sort(actual[part], 0), np.sort(order[part], 0))
+    assert_partitions(a.reshape(300, 20), reference.reshape(300, 20), kth)
+
+
+@pytest.mark.parametrize("kth", [0, 40, 2500, -40, -1])
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "int64"])
+def test_long_rows_are_partitioned_by_selection(dtype, kth):
+    a, reference = any_bits(dtype, 4200 * 2)
+    assert_partitions(a.reshape(4200, 2), reference.reshape(4200, 2), kth)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("kth", [30, 4000, -30])
+def test_selection_from_rows_that_rise_fall_or_stay(kth):
+    rows = (np.arange(4130) // 3 * np.array([[1], [-1], [0]])).astype(np.int16)
+    assert_partitions(mx.array(rows).T, rows.T, kth)
 
 
 @quick

@@ -60,6 +60,24 @@ SUBSTITUTIONS = (
         reason="min-p and XTC compare probabilities that are rounded to 16 bits",
     ),
     Substitution(
+        target="mlx_lm.sample_utils:apply_top_k",
+        parameters="logprobs, top_k",
+        replacement="mlx_lm.sampling:apply_top_k",
+        reason="a scatter masks the vocabulary, which on a GPU takes a sort",
+    ),
+    Substitution(
+        target="mlx_lm.sample_utils:apply_top_p",
+        parameters="logprobs, top_p",
+        replacement="mlx_lm.sampling:apply_top_p",
+        reason="the whole vocabulary is sorted for each token",
+    ),
+    Substitution(
+        target="mlx_lm.sample_utils:apply_min_p",
+        parameters="logprobs, min_p, min_tokens_to_keep",
+        replacement="mlx_lm.sampling:apply_min_p",
+        reason="the threshold is rounded to 16 bits, and a min-p of 0 is an error",
+    ),
+    Substitution(
         target="mlx_lm.sample_utils:categorical_sampling",
         parameters="logits, temp",
         replacement="mlx_lm.sampling:categorical_sampling",

@@ -31,6 +31,18 @@ array attention(const array& q, const array& k, const array& v, float scale, int
                                             force_fused);
 }
 
+using Setting = std::optional<Operand>;
+
+array filter_logits(const array& logits, Setting top_k, Setting top_p, Setting min_p,
+                    Setting min_keep) {
+  // A number that has the op's dtype from the start reaches a GPU kernel as an argument.
+  const auto as = [](Dtype dtype, Setting given) {
+    return given ? OptionalArray(to_array(given->object, dtype)) : std::nullopt;
+  };
+  return fast::filter_logits(logits, as(int64, top_k), as(float32, top_p), as(float32, min_p),
+                             as(int64, min_keep));
+}
+
 void bind_fast(nb::module_& core) {
   nb::module_ module = submodule(core, "fast");
   module.doc() = "The fused ops of transformers, and GPU kernels of your own.";
@@ -52,6 +64,11 @@ void bind_fast(nb::module_& core) {
          "logsumexp(logits) - logits[targets] over the last axis, as float32. A target of -100 "
          "gives 0.",
          "logits"_a, "targets"_a);
+  def_op(module, "filter_logits", filter_logits,
+         "Sets to -inf the logits that top-k, top-p or min-p sampling rules out, without a sort. "
+         "Each setting may be an array with a value for each row.",
+         "logits"_a, nb::kw_only(), "top_k"_a = nb::none(), "top_p"_a = nb::none(),
+         "min_p"_a = nb::none(), "min_keep"_a = nb::none());
   def_positional_op(module, "gated_delta_update", fast::gated_delta_update,
                     "Runs the gated delta rule over time; gives the outputs and the last state.",
                     "q"_a, "k"_a, "v"_a, "gamma"_a, "beta"_a, "initial_state"_a = nb::none(),

@@ -24,4 +24,9 @@ struct SearchSortedParams {
   int64_t right;
 };
 
+/// `fast::filter_logits` of float32 logits. The settings are scalars, or have the shape of the
+/// logits without their last axis. Counts are int64, and probabilities float32.
+inline constinit Op kFilterLogits{"FilterLogits"};
+enum FilterInput { kLogits, kTopK, kTopP, kMinP, kMinKeep, kFilterInputs };
+
 }  // namespace brazen::op

@@ -61,4 +61,14 @@ struct SoftmaxLoops {
 };
 BRAZEN_SIMD_TABLE(ByDtype<SoftmaxLoops>, softmax_loops)
 
+/// For sampling from float32 logits, where a NaN counts as -inf.
+struct SamplingLoops {
+  float (*peak)(const float* logits, int64_t count);
+  /// Writes exp(logit - peak), which is 1 for the peak even if that is infinite, and gives the sum.
+  double (*weigh)(float* weights, const float* logits, int64_t count, float peak);
+  /// Writes the logits that reach `floor` and -inf for the others, and counts the former.
+  int64_t (*keep)(float* out, const float* logits, int64_t count, float floor);
+};
+BRAZEN_SIMD_TABLE(SamplingLoops, sampling_loops)
+
 }  // namespace brazen::cpu

@@ -1,7 +1,8 @@
-// Elements become unsigned keys that order as they do, so that one sort serves every dtype.
+// Sorting, partitioning and searching.
+
+#include "cpu/reduce/sort.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -11,45 +12,10 @@
 #include "core/runtime/backend.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"
+#include "cpu/reduce/select.h"
 
 namespace brazen::cpu {
 namespace {
-
-/// The key of a float's bits: zero in the middle of the range, and every NaN at its top.
-template <class Bits>
-Bits float_key(Bits bits, Bits infinity) {
-  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
-  const Bits magnitude = bits & (kSign - 1);
-  const Bits negative = Bits{0} - (bits >> (8 * sizeof(Bits) - 1));
-  const Bits key = kSign + (magnitude ^ negative) - negative;
-  return magnitude > infinity ? std::numeric_limits<Bits>::max() : key;
-}
-
-/// A key with as many bits as T.
-template <class T>
-uint64_t key_of(const T& value) {
-  if constexpr (std::is_same_v<T, bool>) {
-    return reinterpret_cast<const uint8_t&>(value) != 0;  // `view` can put any byte there.
-  } else if constexpr (std::is_same_v<T, complex64_t>) {
-    if (std::isnan(value.real()) || std::isnan(value.imag())) return UINT64_MAX;
-    return key_of(value.real()) << 32 | key_of(value.imag());
-  } else if constexpr (is_half(dtype_of<T>)) {
-    return float_key(value.bits, T(INFINITY).bits);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-    return float_key(std::bit_cast<Bits>(value), std::bit_cast<Bits>(T(INFINITY)));
-  } else {
-    return static_cast<uint64_t>(value) - static_cast<uint64_t>(std::numeric_limits<T>::min());
-  }
-}
-
-// An item is a key above a 32-bit index. No two are equal, so every method gives the stable order.
-using NarrowItem = uint64_t;
-__extension__ using WideItem = unsigned __int128;
-constexpr int kIndexBits = 32;
-
-template <class T>
-using ItemFor = std::conditional_t<sizeof(T) <= 4, NarrowItem, WideItem>;
 
 template <class T>
 void load_items(const std::byte* row, int64_t stride, int64_t length, void* destination) {
@@ -59,6 +25,9 @@ void load_items(const std::byte* row, int64_t stride, int64_t length, void* dest
     items[i] = ItemFor<T>{key_of(values[i * stride])} << kIndexBits | static_cast<uint32_t>(i);
   }
 }
+
+/// Up to this many elements at one end of a partition are picked out, and come sorted.
+int64_t few_of(int64_t length) { return std::min<int64_t>(length / 8, std::sqrt(length) * 2); }
 
 /// Orders one row after another, all of one length, in the same memory.
 template <class Item>
@@ -117,7 +86,7 @@ class RowSorter {
     Item* first = items();
     Item* last = first + length_;
     // A heap of the few at one end turns most items away with one well-predicted comparison.
-    const int64_t few = std::min<int64_t>(length_ / 8, std::sqrt(length_) * 2);
+    const int64_t few = few_of(length_);
     if (kth_ < few) {
       std::partial_sort(first, first + kth_ + 1, last);
     } else if (length_ - kth_ <= few) {
@@ -156,6 +125,90 @@ void argsort_rows(const Tensor& in, const Tensor& out, int64_t kth) {
         indices[i * out_stride] = static_cast<uint32_t>(items[i]);
     }
   });
+}
+
+/// From this length on, a partition is a selection.
+constexpr int64_t kSelectedLength = 1024;
+
+template <class T>
+void offer_row(const std::byte* row, int64_t length, bool lowest, void* highest) {
+  using Key = KeyFor<T>;
+  const T* values = reinterpret_cast<const T*>(row);
+  const Key flip = lowest ? ~Key{0} : 0;
+  static_cast<Highest<ItemFor<T>>*>(highest)->collect(
+      length, 0, lowest, [=](int64_t i) { return static_cast<Key>(key_of(values[i]) ^ flip); });
+}
+
+/// Partitions long, dense rows of which only few elements belong at one end.
+template <class Item>
+void partition_few(const Tensor& in, uint32_t* out, int64_t kth) {
+  const auto offer = visit_dtype(in.dtype, []<class T>() { return &offer_row<T>; });
+  const int64_t length = in.dim(-1);
+  const bool lowest = kth < length / 2;
+  const int64_t count = lowest ? kth + 1 : length - kth, first = lowest ? 0 : kth;
+  const Shape rows = dims(in.shape, 0, -1);
+  parallel_for(product(rows), grain_for(length), [&](int64_t begin, int64_t end) {
+    Highest<Item> highest(count, length);
+    for (int64_t r = begin; r < end; ++r) {
+      offer(in.data + offset_of(r, rows, in.strides) * in.itemsize(), length, lowest, &highest);
+      const std::span<Item> chosen = highest.items();
+      std::ranges::sort(chosen);
+      if (lowest) std::ranges::reverse(chosen);
+      // Every other index stays in its own place, unless a chosen one needs that.
+      uint32_t* indices = out + r * length;
+      std::iota(indices, indices + length, 0U);
+      constexpr uint32_t kTaken = UINT32_MAX;
+      for (const Item item : chosen) indices[index_of(item, lowest)] = kTaken;
+      const uint32_t* displaced = indices + first;
+      for (const Item item : chosen) {
+        const int64_t index = index_of(item, lowest);
+        if (index >= first && index < first + count) continue;
+        while (*displaced == kTaken) ++displaced;
+        indices[index] = *displaced++;
+      }
+      for (int64_t i = 0; i < count; ++i) indices[first + i] = index_of(chosen[i], lowest);
+    }
+  });
+}
+
+/// Partitions long rows around the key at `kth`: lower keys, equal ones and higher ones each keep
+/// their order.
+template <class Item>
+void partition_by_radix(const Tensor& in, uint32_t* out, int64_t kth) {
+  const auto load = visit_dtype(in.dtype, []<class T>() { return &load_items<T>; });
+  const int64_t length = in.dim(-1);
+  const Shape rows = dims(in.shape, 0, -1);
+  parallel_for(product(rows), grain_for(8 * length), [&](int64_t begin, int64_t end) {
+    const Scratch<Item> items(2 * length);
+    for (int64_t r = begin; r < end; ++r) {
+      load(in.data + offset_of(r, rows, in.strides) * in.itemsize(), 1, length, items.data());
+      const auto [key, above, ties] =
+          radix_select<Item>({items.data(), items.data() + length}, &items[length],
+                             8 * in.itemsize(), uint32_t(length - kth), [](Item) { return 1U; });
+      uint32_t* indices = out + r * length;
+      int64_t low = 0, equal = length - above - ties, high = length - above;
+      for (int64_t i = 0; i < length; ++i) {
+        // As arithmetic, since no branch here could be predicted.
+        const auto own = static_cast<uint64_t>(items[i] >> kIndexBits);
+        const int64_t is_low = own<key, is_high = own> key;
+        indices[equal + (-is_low & (low - equal)) + (-is_high & (high - equal))] = i;
+        low += is_low;
+        high += is_high;
+        equal += 1 - is_low - is_high;
+      }
+    }
+  });
+}
+
+template <class Item>
+void order_rows(const Tensor& in, const Tensor& out, int64_t kth) {
+  const int64_t length = in.dim(-1);
+  if (kth == op::kWholeOrder || length < kSelectedLength) return argsort_rows<Item>(in, out, kth);
+  const Tensor dense = out.is_row_major() ? out : Tensor::empty(out.shape, uint32);
+  const bool is_few = std::min(kth + 1, length - kth) <= few_of(length);
+  (is_few ? partition_few<Item> : partition_by_radix<Item>)(with_dense_rows(in),
+                                                            dense.as<uint32_t>(), kth);
+  if (dense.data != out.data) copy(dense, out);
 }
 
 /// A row of 16-bit keys this long repays a count for each possible key.
@@ -222,15 +275,9 @@ void argsort_by_counting(const Tensor& in, const Tensor& out) {
 }
 
 void argsort_kernel(Task& task) {
-  const int64_t kth = task.params<op::ArgSortParams>().kth;
-  const Tensor& in = task.input(0);
-  const auto axis = static_cast<int>(task.params<op::ArgSortParams>().axis);
-  const Tensor& out = task.allocate();
-  if (in.itemsize() == 2 && kth == op::kWholeOrder && in.shape[axis] >= kCountedLength) {
-    return argsort_by_counting(in.with_axis_last(axis), out.with_axis_last(axis));
-  }
-  const auto run = in.itemsize() <= 4 ? argsort_rows<NarrowItem> : argsort_rows<WideItem>;
-  run(in.with_axis_last(axis), out.with_axis_last(axis), kth);
+  const auto [axis, kth] = task.params<op::ArgSortParams>();
+  argsort(task.input(0).with_axis_last(static_cast<int>(axis)),
+          task.allocate().with_axis_last(static_cast<int>(axis)), kth);
 }
 
 template <class T>
@@ -267,4 +314,12 @@ const RegisterKernel kArgSort(op::kArgSort, DeviceType::cpu, argsort_kernel);
 const RegisterKernel kSearchSorted(op::kSearchSorted, DeviceType::cpu, searchsorted_kernel);
 
 }  // namespace
+
+void argsort(const Tensor& rows, const Tensor& order, int64_t kth) {
+  if (rows.itemsize() == 2 && kth == op::kWholeOrder && rows.dim(-1) >= kCountedLength) {
+    return argsort_by_counting(rows, order);
+  }
+  (rows.itemsize() <= 4 ? order_rows<NarrowItem> : order_rows<WideItem>)(rows, order, kth);
+}
+
 }  // namespace brazen::cpu

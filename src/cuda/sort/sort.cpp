@@ -1,4 +1,4 @@
-// Sorting and searching. A partition is a whole sort.
+// Sorting and searching. A partition of short rows is a whole sort.
 
 #include "core/ops/sort.h"
 
@@ -8,6 +8,7 @@
 #include "cuda/reduce/lines.h"
 #include "cuda/scan/scan.h"
 #include "cuda/sort/argsort.h"
+#include "cuda/sort/select.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -17,16 +18,6 @@ namespace {
 /// to launch a scan.
 constexpr int64_t kFewTiles = 64;
 constexpr int kFewestThreads = 128;
-
-KeyRule rule_for(Dtype dtype) {
-  if (dtype == bool_) return {KeyRule::kBoolean, 0};
-  if (is_integer(dtype)) {
-    return {KeyRule::kInteger, is_unsigned(dtype) ? 0 : uint64_t{1} << (8 * size_of(dtype) - 1)};
-  }
-  if (is_half(dtype)) return {KeyRule::kFloat, dtype == float16 ? 0x7c00U : 0x7f80U};
-  if (dtype == float64) return {KeyRule::kFloat, uint64_t{0x7ff} << 52};
-  return {dtype == complex64 ? KeyRule::kComplex : KeyRule::kFloat, 0x7f800000};
-}
 
 void bitonic_sort(Tensor rows, const Tensor& order) {
   const BitonicArgs args{lines_of(rows, rows.ndim() - 1), rule_for(rows.dtype),
@@ -72,7 +63,10 @@ void radix_sort(const Tensor& rows, const Tensor& order) {
 
 void argsort_kernel(Task& task) {
   const auto axis = static_cast<int>(task.params<op::ArgSortParams>().axis);
-  const Tensor order = argsort_rows(task.input(0).with_axis_last(axis));
+  const int64_t kth = task.params<op::ArgSortParams>().kth;
+  const Tensor rows = task.input(0).with_axis_last(axis);
+  const bool selects = kth != op::kWholeOrder && rows.dim(-1) > kSortTile;
+  const Tensor order = selects ? argpartition_rows(rows, kth) : argsort_rows(rows);
   if (axis + 1 == order.ndim()) return task.alias(order);
   copy(order, task.allocate().with_axis_last(axis));
 }
@@ -92,6 +86,16 @@ const RegisterKernel kArgSort(op::kArgSort, DeviceType::gpu, argsort_kernel);
 const RegisterKernel kSearchSorted(op::kSearchSorted, DeviceType::gpu, searchsorted_kernel);
 
 }  // namespace
+
+KeyRule rule_for(Dtype dtype) {
+  if (dtype == bool_) return {KeyRule::kBoolean, 0};
+  if (is_integer(dtype)) {
+    return {KeyRule::kInteger, is_unsigned(dtype) ? 0 : uint64_t{1} << (8 * size_of(dtype) - 1)};
+  }
+  if (is_half(dtype)) return {KeyRule::kFloat, dtype == float16 ? 0x7c00U : 0x7f80U};
+  if (dtype == float64) return {KeyRule::kFloat, uint64_t{0x7ff} << 52};
+  return {dtype == complex64 ? KeyRule::kComplex : KeyRule::kFloat, 0x7f800000};
+}
 
 Tensor argsort_rows(const Tensor& rows) {
   Tensor order = empty(rows.shape, uint32);

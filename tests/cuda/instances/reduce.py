@@ -17,5 +17,9 @@ INSTANCES = [
     ("sort/bitonic_sort.cuh", "bitonic_sort<uint64_t>", (75,)),
     ("sort/radix_sort.cuh", "radix_histogram<uint16_t>", ALL),
     ("sort/radix_sort.cuh", "radix_scatter<uint64_t>", ALL),
+    ("sort/radix_select.cuh", "select_digit<uint64_t, false>", (75,)),
+    ("sort/radix_select.cuh", "select_digit<uint32_t, true>", ALL),
+    ("sort/radix_select.cuh", "write_partition<uint16_t>", ALL),
+    ("sort/radix_select.cuh", "write_filtered<uint32_t>", ALL),
     ("sort/search_sorted.cuh", "search_sorted<uint32_t>", ALL),
 ]

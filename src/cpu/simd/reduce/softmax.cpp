@@ -1,4 +1,4 @@
-// Loops over a stretch of a row, for softmax and logsumexp.
+// Loops over a stretch of a row, for softmax, logsumexp and sampling.
 
 #include "cpu/reduce/combine.h"
 #include "cpu/simd/base/math.h"
@@ -47,7 +47,37 @@ void softmax(void* out, const void* values, int64_t count) {
   for_each_vector(count, [&](auto at) { at.put(y, load<F32>(terms + at.at) * scale); });
 }
 
+float peak_of(const float* logits, int64_t count) { return largest_of(logits, count); }
+
+double weigh_logits(float* weights, const float* logits, int64_t count, float peak) {
+  constexpr int64_t kRun = 512;  // Short enough that its float32 sum loses next to nothing.
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    F32 sum{};
+    for_each_vector(least(kRun, count - first), [&](auto at) BRAZEN_INLINE_LAMBDA {
+      const F32 x = at.get(logits + first, __builtin_nanf(""));
+      const F32 terms = x == peak ? splat(1) : exp(max(x - peak, splat(-kInfinity)));
+      at.put(weights + first, terms);
+      sum += terms;
+    });
+    total += sum_lanes(sum);
+  }
+  return total;
+}
+
+int64_t keep_logits(float* out, const float* logits, int64_t count, float floor) {
+  U32 kept{};
+  for_each_vector(count, [&](auto at) BRAZEN_INLINE_LAMBDA {
+    const F32 x = at.get(logits, __builtin_nanf(""));
+    at.put(out, x >= floor ? x : splat(-kInfinity));
+    kept -= as<U32>(x >= floor);
+  });
+  return fold(kept, kAdd);
+}
+
 }  // namespace
+
+constinit const SamplingLoops sampling_loops{peak_of, weigh_logits, keep_logits};
 
 constinit const ByDtype<SoftmaxLoops> softmax_loops = [] {
   ByDtype<SoftmaxLoops> loops;

@@ -54,6 +54,12 @@ using Max = Extreme<T, true>;
 template <class T>
 using Min = Extreme<T, false>;
 
+/// The largest float, passing over NaNs.
+struct NanMax {
+  static float neutral() { return -kInfinity; }
+  float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
 template <class T>
 struct LogAddExp {
   static T neutral() { return narrow<T>(-kInfinity); }
