@@ -47,6 +47,28 @@ def test_transposing_copies(dtype, order):
     np.testing.assert_array_equal(mx.contiguous(x.transpose(order)), host.transpose(order))
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex64"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_concatenating_more_parts_than_one_launch_takes(dtype, axis):
+    def parts(xp, x):
+        first = x[(slice(None),) * axis + (slice(1),)]
+        empty = x[(slice(None),) * axis + (slice(0),)]
+        constant = xp.broadcast_to(xp.array(3, x.dtype), x.shape)
+        return [x, x[::-1], first, empty, x.transpose(2, 0, 1), constant, x[:, :, ::-1], first, x]
+
+    host, x = numbers((7, 7, 7), dtype)
+    expected = np.concatenate(parts(np, host), axis)
+    np.testing.assert_array_equal(mx.concatenate(parts(mx, x), axis), expected)
+
+
+def test_concatenating_large_parts_and_parts_with_many_axes():
+    host, x = numbers((200, 200))
+    np.testing.assert_array_equal(mx.concatenate([x[:1], x.T]), np.concatenate([host[:1], host.T]))
+    host, x = numbers((2,) * 11)
+    np.testing.assert_array_equal(mx.concatenate([x, x.T], 3), np.concatenate([host, host.T], 3))
+
+
 def test_more_axes_than_a_kernel_walks():
     host, x = numbers((2,) * 11)
     np.testing.assert_array_equal(x + x.T, host + host.T)

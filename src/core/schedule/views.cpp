@@ -134,7 +134,7 @@ const RegisterKernel kKernels[] = {
     {op::kView, view_kernel},
     {op::kContiguous, contiguous_kernel},
     {op::kTransfer, identity_kernel},
-    {op::kConcatenate, concatenate_kernel},
+    {op::kConcatenate, DeviceType::cpu, concatenate_kernel},
 };
 
 }  // namespace

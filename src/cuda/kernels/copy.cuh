@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/copy_args.h"
-#include "cuda/kernels/types.cuh"
+#include "cuda/kernels/threads.cuh"
 
 namespace brazen::cuda {
 
@@ -34,6 +34,21 @@ __global__ __launch_bounds__(kTransposeThreads) void transpose(
     if (line < columns && along < rows)
       destination[line * args.column_stride + along] = tile[along][line];
   }
+}
+
+/// Each row of the grid makes one of the copies, with a thread for each element.
+template <class T>
+__global__ __launch_bounds__(kCopiesThreads) void copies(const __grid_constant__ CopiesArgs args) {
+  const CopiesArgs::Part& part = args.parts[blockIdx.y];
+  const int64_t i = thread_number();
+  int64_t from = 0, to = 0;
+  part.walk.visit(i, [&](int axis, int64_t at) {
+    from += at * part.steps[0].along[axis];
+    to += at * part.steps[1].along[axis];
+  });
+  await_inputs();
+  if (i < part.count)
+    static_cast<T*>(part.destination)[to] = static_cast<const T*>(part.source)[from];
 }
 
 }  // namespace brazen::cuda

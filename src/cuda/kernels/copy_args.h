@@ -18,4 +18,18 @@ struct TransposeArgs {
   Steps steps[2];
 };
 
+inline constexpr int kMaxCopies = 4;
+inline constexpr int kCopiesThreads = 256;
+
+/// Copies with any strides, whose destinations do not overlap.
+struct CopiesArgs {
+  struct Part {
+    const void* source;
+    void* destination;
+    int64_t count;
+    Walk walk;
+    Steps steps[2];
+  } parts[kMaxCopies];
+};
+
 }  // namespace brazen::cuda

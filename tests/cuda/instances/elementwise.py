@@ -17,4 +17,5 @@ INSTANCES = [
         ALL,
     ),
     ("copy.cuh", "transpose<uint16_t>", ALL),
+    ("copy.cuh", "copies<uint16_t>", ALL),
 ]
