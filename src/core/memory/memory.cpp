@@ -1,6 +1,7 @@
 #include "brazen/memory.h"
 
 #include "core/runtime/backend.h"
+#include "core/schedule/invariants.h"
 
 namespace brazen {
 namespace {
@@ -20,6 +21,7 @@ void reset_peak_memory() { pool().reset_peak(); }
 int64_t get_cache_memory() { return pool().cached(); }
 
 void clear_cache() {
+  forget_invariants();
   host_memory().clear_cache();
   if (Backend* gpu = backend_for(DeviceType::gpu)) gpu->memory().clear_cache();
 }

@@ -25,7 +25,8 @@ bool Evaluation::capture(std::span<const array> arrays, DeviceSet allowed) {
 void Evaluation::begin() {
   const Schedule& schedule = cached_->schedule;
   std::vector<Node*>& nodes = capture_.nodes;
-  if (cached_->uses > 1 && cached_->wants_memo && !cached_->memo) cached_->memo.emplace(schedule);
+  if (cached_->uses > 1 && cached_->wants_memo && !cached_->memo)
+    cached_->memo.emplace(cached_->dag, schedule);
   nodes.resize(schedule.slot_count);
   capture_.instructions.resize(schedule.slot_count);
   if (cached_->memo) {
@@ -130,7 +131,7 @@ void Evaluation::run(const Schedule::Entry& step) {
     const timeline::Span span(step.op->name, [&] { return describe(step); });
     const Interruptible interruptible(step.device == DeviceType::cpu);
     if (memo_ != nullptr) {
-      is_as_noted = memo_->run(next_, task) && !step.lasts;
+      is_as_noted = memo_->run(next_, task, nodes) && !step.lasts;
     } else {
       task.run();
     }

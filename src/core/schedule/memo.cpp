@@ -5,8 +5,9 @@
 
 namespace brazen {
 
-Memo::Memo(const Schedule& schedule)
+Memo::Memo(const Dag& dag, const Schedule& schedule)
     : schedule_(schedule),
+      invariants_(dag, schedule),
       times_(schedule.slot_count),
       bindings_(schedule.slot_count),
       steps_(schedule.steps.size()) {
@@ -63,7 +64,15 @@ void Memo::note(int32_t slot, const Node& node) {
   }
 }
 
-bool Memo::run(size_t index, Task& task) {
+bool Memo::run(size_t index, Task& task, Node* const* slots) {
+  if (!invariants_.covers(index)) return launch(index, task);
+  if (invariants_.recall(index, task, slots)) return false;
+  launch(index, task);
+  invariants_.offer(index, task);
+  return false;
+}
+
+bool Memo::launch(size_t index, Task& task) {
   const Step& step = schedule_.steps[index];
   StepState& state = steps_[index];
   const uint64_t last_run = std::exchange(state.last_run, 0);

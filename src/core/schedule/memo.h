@@ -5,6 +5,7 @@
 
 #include "core/graph/node.h"
 #include "core/runtime/backend.h"
+#include "core/schedule/invariants.h"
 #include "core/schedule/schedule.h"
 
 namespace brazen {
@@ -13,7 +14,7 @@ namespace brazen {
 /// array's memory.
 class Memo {
  public:
-  explicit Memo(const Schedule& schedule);
+  Memo(const Dag& dag, const Schedule& schedule);
 
   static bool pays_for(const Dag& dag, const Schedule& schedule);
 
@@ -33,7 +34,7 @@ class Memo {
   void note(int32_t slot, const Node& node);
   /// Runs a step, with as little of its preparation as its changes allow. Gives whether its results
   /// are known to be where and how they were the last time.
-  bool run(size_t index, Task& task);
+  bool run(size_t index, Task& task, Node* const* slots);
 
   /// Where a step's prepared kernel is kept.
   std::unique_ptr<PreparedKernel>* prepared(size_t index) { return &steps_[index].prepared; }
@@ -59,7 +60,10 @@ class Memo {
     SmallVector<int64_t, 11> words;  ///< The parameters, and then the shape of the results.
   };
 
+  bool launch(size_t index, Task& task);
+
   const Schedule& schedule_;
+  Invariants invariants_;
   uint64_t run_ = 0;
   std::vector<Times> times_;
   std::vector<Binding> bindings_;

@@ -12,6 +12,7 @@ namespace brazen {
 enum class ForkRank : uint8_t {
   executors,  ///< Waits for running kernels, which may take any of the locks below.
   traces,
+  invariants,
   mirrors,
   timeline,
   host_memory,
