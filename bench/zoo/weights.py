@@ -56,6 +56,10 @@ def random_model(config: dict) -> nn.Module:
     for layer in model.modules():
         if "scales" in layer:
             randomize(layer)
+        elif "weight_scale" in layer:  # BitNet's, whose codes 0, 1 and 2 stand for -1, 0 and 1.
+            bits = random_codes(layer.weight.shape) >> 16
+            layer.weight = (bits & ~((bits & 0x55) << 1)).astype(mx.uint8)
+            layer.weight_scale = mx.array([layer.in_features**-0.5], mx.bfloat16)
     model.eval()
     mx.eval(model.parameters())
     return model

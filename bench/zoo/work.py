@@ -123,7 +123,7 @@ def lora(model: nn.Module, batch: int, tokens: int, rounds: int) -> list[float]:
 def steps(model: nn.Module, cached: int, rounds: int) -> list[float]:
     """Gives no rate, but the clock before and after `rounds` calls of the model on one token."""
     cache, times = make_prompt_cache(model), []
-    for length in (cached, 1, 1, *[1] * rounds):
+    for length in (cached, *[1] * (5 + rounds)):  # A schedule takes a few runs to settle.
         tokens = mx.array([random_tokens(length)])
         times.append(time.monotonic())
         mx.eval(model(tokens, cache=cache))

@@ -276,4 +276,59 @@ SUBSTITUTIONS = (
         replacement="mlx_lm.lora_command:train_model",
         reason="resuming ignores tensors that do not fit, and a failed run spoils the old adapter",
     ),
+    # Single architectures.
+    Substitution(
+        target="mlx_lm.models.bitlinear_layers:BitLinear.execute_matmul_kernel",
+        parameters="self, x, packed_weights",
+        replacement="mlx_lm.metal_only:ternary_matmul",
+        reason="BitNet's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.qk_norm:qk_norm",
+        parameters="qkvg, n_heads, n_kv_heads, head_dim, eps, query_scale",
+        replacement="mlx_lm.metal_only:qk_norm",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.qk_norm_rope:qk_norm_rope",
+        parameters="qkvg, n_heads, n_kv_heads, head_dim, eps, query_scale, rope_base, offset",
+        replacement="mlx_lm.metal_only:qk_norm_rope",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.rms_norm_sigmoid_gate:rms_norm_sigmoid_gate",
+        parameters="x, gate, eps",
+        replacement="mlx_lm.metal_only:rms_norm_sigmoid_gate",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.expert_routing:expert_routing",
+        parameters="logits, expert_bias, top_k, multiplier, score_eps, route_scale",
+        replacement="mlx_lm.metal_only:expert_routing",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.post_expert_norm_combine:post_expert_norm_combine",
+        parameters="experts, weights, norm_weight, eps",
+        replacement="mlx_lm.metal_only:post_expert_norm_combine",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.norm_add_norm:pre_norm",
+        parameters="stream, norm, dtype",
+        replacement="mlx_lm.metal_only:pre_norm",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.kernels.norm_add_norm:norm_add_norm",
+        parameters="branch, stream, alpha, beta, post_weight, post_eps, next_norm",
+        replacement="mlx_lm.metal_only:norm_add_norm",
+        reason="Muse Spark's layers need Metal",
+    ),
+    Substitution(
+        target="mlx_lm.models.dbrx:SparseMoeBlock.__call__",
+        parameters="self, x",
+        replacement="mlx_lm.dbrx:experts",
+        reason="a prompt goes through DBRX's experts one token at a time",
+    ),
 )

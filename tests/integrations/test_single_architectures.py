@@ -1,0 +1,136 @@
+"""The layers that mlx-lm has only for Metal, against float64, and DBRX's against its own loop."""
+
+import numpy as np
+import pytest
+from bench.zoo.architectures import configuration
+from mlx_lm import kernels
+from mlx_lm.models import dbrx
+from mlx_lm.models.bitlinear_layers import BitLinear
+
+import brazen.core as mx
+from brazen import nn
+
+EPS = 1e-3
+TOLERANCES = {mx.float32: 1e-5, mx.float16: 4e-3, mx.bfloat16: 3e-2}
+each_dtype = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+
+
+def normal(*shape, dtype=mx.float32):
+    """The same values as an array and in float64."""
+    values = mx.array(np.random.default_rng(shape).normal(size=shape).astype(np.float32))
+    return values.astype(dtype), np.array(values.astype(dtype).astype(mx.float32), np.float64)
+
+
+def assert_close(actual, expected, dtype, within=None):
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
+    error = np.abs(np.array(actual.astype(mx.float32)) - expected).max()
+    assert error <= TOLERANCES[within or dtype] * np.abs(expected).max()
+
+
+def normalized(x):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + EPS)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def ternary_layer(weights, scale, dtype, inverted=False):
+    layer = BitLinear(*weights.shape[::-1], bias=False, invert_weight_scales=inverted)
+    quarters = np.split(weights + 1, 4)
+    layer.weight = mx.array(sum(q << 2 * i for i, q in enumerate(quarters)).astype(np.uint8))
+    layer.weight_scale = mx.array([scale], dtype)
+    return layer
+
+
+@each_dtype
+@pytest.mark.parametrize("inverted", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 128), (2, 3, 96), (2, 9, 128), (1, 40)])
+def test_ternary_layers(shape, inverted, dtype):
+    weights = np.random.default_rng(0).integers(-1, 2, (24, shape[-1]))
+    x, exact = normal(*shape, dtype=dtype)
+    expected = exact @ weights.T * (4 if inverted else 0.25)
+    assert_close(ternary_layer(weights, 0.25, dtype, inverted)(x), expected, dtype)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_ternary_sum_may_pass_float16s_range(rows):
+    layer = ternary_layer(np.ones((4, 128), int), 1 / 64, mx.float16)
+    assert layer(mx.full((rows, 128), 1024, mx.float16)).tolist() == [[2048] * 4] * rows
+
+
+@each_dtype
+@pytest.mark.parametrize("offset", [None, 5, [3, 11]])
+def test_heads_are_normalized_and_turned(offset, dtype):
+    qkvg, exact = normal(2, 3, 2 * (4 + 2) * 16, dtype=dtype)
+    sizes = {"n_heads": 4, "n_kv_heads": 2, "head_dim": 16, "eps": EPS, "query_scale": 2.5}
+    heads = normalized(exact.reshape(2, 3, -1, 16))
+    if offset is None:
+        queries, keys = kernels.qk_norm(qkvg, **sizes)
+    else:
+        given = offset if isinstance(offset, int) else mx.array(offset)
+        queries, keys = kernels.qk_norm_rope(qkvg, **sizes, rope_base=100.0, offset=given)
+        positions = np.reshape(offset, (-1, 1)) + np.arange(3)
+        angles = positions[..., None, None] * 100.0 ** -(np.arange(8) / 8)
+        heads = (heads.view(np.complex128) * np.exp(1j * angles)).view(np.float64)
+    assert_close(queries, 2.5 * heads[:, :, :4], dtype)
+    assert_close(keys, heads[:, :, 4:6], dtype)
+
+
+@each_dtype
+def test_the_attentions_output_is_gated(dtype):
+    (x, exact_x), (gate, exact_gate) = (
+        normal(2, 4, 3, 8, dtype=dtype),
+        normal(2, 3, 32, dtype=dtype),
+    )
+    expected = normalized(exact_x).swapaxes(1, 2).reshape(2, 3, 32) * sigmoid(exact_gate)
+    assert_close(kernels.rms_norm_sigmoid_gate(x, gate, eps=EPS), expected, dtype)
+
+
+def test_the_bias_chooses_experts_but_does_not_weigh_them():
+    logits, bias = mx.array([[0.0, 2.0, 0.0, -2.0]]), mx.array([0.0, 0.0, 0.0, 1.0])
+    settings = {"top_k": 3, "multiplier": 0.5, "score_eps": 0.25, "route_scale": 2.0}
+    chosen, weights = kernels.expert_routing(logits, bias, **settings)
+    assert (chosen.dtype, chosen.tolist()) == (mx.uint32, [[3, 1, 0]])
+    assert_close(weights, 2 * sigmoid(np.array([[-1.0, 1.0, 0.0]])) / 1.75, mx.float32)
+
+
+@each_dtype
+def test_experts_are_normalized_and_added(dtype):
+    (experts, e), (weights, w), (scale, s) = normal(2, 3, 16, dtype=dtype), normal(2, 3), normal(16)
+    actual = kernels.post_expert_norm_combine(experts, weights, norm_weight=scale, eps=EPS)
+    assert_close(actual, np.einsum("tkd,tk->td", normalized(e * s), w), dtype)
+
+
+@each_dtype
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_a_branch_joins_the_float32_stream(has_weights, dtype):
+    (branch, b), (stream, s) = normal(3, 16, dtype=dtype), normal(1, 3, 16)
+    vectors, exact = normal(4, 16, dtype=dtype)
+    norm = nn.RMSNorm(16, EPS)
+    norm.weight = vectors[3]
+    total, normed = kernels.norm_add_norm(
+        branch[None],
+        stream,
+        alpha=vectors[0],
+        beta=vectors[1],
+        post_weight=vectors[2] if has_weights else None,
+        post_eps=EPS,
+        next_norm=norm if has_weights else None,
+    )
+    expected = exact[0] * s + exact[1] * normalized(b * exact[2] if has_weights else b)
+    assert_close(total, expected, mx.float32, within=dtype)
+    assert_close(kernels.pre_norm(total, norm, dtype=dtype), normalized(expected) * exact[3], dtype)
+    if has_weights:
+        assert mx.array_equal(normed, kernels.pre_norm(total, norm, dtype=dtype))
+    else:
+        assert normed is None
+
+
+def test_dbrx_groups_a_prompt_by_expert():
+    block = dbrx.SparseMoeBlock(dbrx.ModelArgs.from_dict(configuration("dbrx")))
+    block.eval()
+    x, _ = normal(2, 7, 64)
+    expected = np.array(dbrx.SparseMoeBlock.__call__.__wrapped__(block, x))
+    assert_close(block(x), expected, mx.float32)
+    assert not block.training
