@@ -30,6 +30,7 @@ def options_for(kind, q, k):
     padded = (behind >= 0) & (np.arange(keys) >= rng.integers(5, 20, (batch, 1, 1, 1)))
     # One hole, in a tile that would otherwise not need the mask.
     padded[..., queries // 3, keys // 3] = False
+    ragged = (abs(behind) < 70) & (np.arange(queries)[:, None] > 0)
     return {"scale": float(np.float32(width**-0.5))} | {
         "plain": {},
         "causal": {"mask": "causal"},
@@ -39,6 +40,7 @@ def options_for(kind, q, k):
         "added": {"mask": mx.array(added, q.dtype)},
         "padded": {"mask": mx.array(padded)},
         "added band": {"mask": mx.array(np.where(abs(behind) < 140, 0, -np.inf), q.dtype)},
+        "lowest": {"mask": mx.array(np.where(ragged, 0, mx.finfo(q.dtype).min), q.dtype)},
         "by head": {"mask": mx.array(abs(behind - 90 * np.arange(heads)[:, None, None]) < 130)},
         "negative": {"mask": "causal", "scale": -0.125},
     }[kind]
@@ -88,10 +90,20 @@ def test_decode_of_a_batch(batch, keys):
     check(make(2, keys, batch=batch), "bool", backward=False)
 
 
+@pytest.mark.parametrize("kind", ["padded", "added band", "lowest"])
+def test_decode_of_a_long_cache_splits_what_the_mask_leaves(kind):
+    keys = mx.device_info()["multiprocessors"] * 1030
+    check(make(2, keys, (64, 64), heads=(2, 1)), kind, backward=False)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("widths", "dtype"), UNITS)
 def test_prefill_and_backward_with_every_mask(kind, widths, dtype):
     check(make(100, 270, widths, dtype, heads=(3, 1)), kind)
+
+
+def test_prefill_and_backward_with_the_lowest_number_as_a_mask():
+    check(make(150, 300, (64, 64), heads=(2, 1)), "lowest")
 
 
 @pytest.mark.parametrize("heads", [(2, 2), (2, 1)])
@@ -113,6 +125,10 @@ def test_backward_at_every_length(queries, keys):
 @pytest.mark.parametrize("widths", [(40, 300), (512, 512), (3000, 8)])
 def test_very_wide_heads(widths):
     check(make(20, 33, widths, heads=(2, 1)), "causal")
+
+
+def test_very_wide_heads_over_several_steps():
+    check(make(150, 170, (512, 512), heads=(2, 1)), "window", backward=False)
 
 
 @large
@@ -143,6 +159,8 @@ def test_splits_merge_the_same_way_every_time():
 def test_a_small_case_of_decoding():
     test_decode_at_every_length(700, (128, 128), "bfloat16")
     test_decode_of_a_few_queries("bool", 7, (3, 1))
+    q, k, _ = make(1, 70, (512, 8), heads=(3, 1))
+    check((q, k, k), "plain", backward=False)
 
 
 @pytest.mark.sanitize

@@ -117,6 +117,43 @@ def test_kernel_takes_huge_scores_and_finite_mask_values(queries):
     assert_rounded_once(attend(q, k, v, scale=1.0, mask=mx.array(mask, mx.float32)), expected)
 
 
+@both_kernels
+@pytest.mark.parametrize("hidden", [False, -np.inf, float(np.finfo(np.float32).min)])
+def test_kernel_reads_only_the_window_of_a_mask_array(hidden, queries):
+    rng = np.random.default_rng(5)
+    q, k, v = (normal(rng, (1, 4, length, 32)) for length in (queries, 2100, 2100))
+    behind = np.arange(2000 - queries, 2000)[:, None] - np.arange(2100)
+    seen = (behind >= 0) & (behind < 45)
+    mask = mx.array(seen) if hidden is False else mx.where(mx.array(seen), 0.0, hidden)
+    # A GPU goes through few keys sooner than it could search the mask.
+    if mx.default_device() == mx.cpu or queries > 2:
+        v_with_gaps = mx.where(mx.array(seen.any(0)[:, None]), v, np.nan)
+    else:
+        v_with_gaps = v
+    Expected(q, k, v, scale=0.25, mask=seen).check_output(
+        attend(q, k, v_with_gaps, scale=0.25, mask=mask)
+    )
+
+
+@both_kernels
+def test_kernel_weighs_the_lowest_number_where_a_band_hides_all_else(queries):
+    rng = np.random.default_rng(6)
+    q, k, v = (normal(rng, (1, 2, length, 8)) for length in (queries, 300, 300))
+    mask = np.where(np.arange(300) < 100, 0, np.finfo(np.float32).min)
+    options = {"scale": 0.5, "window_size": 20}
+    Expected(q, k, v, mask=mask, **options).check_output(
+        attend(q, k, v, mask=mx.array(mask, mx.float32), **options)
+    )
+
+
+@pytest.mark.parametrize(("heads", "key_width"), [(5, 512), (20, 576), (48, 512)])
+def test_kernel_decodes_with_many_heads_whose_values_lie_in_their_keys(heads, key_width):
+    rng = np.random.default_rng(7)
+    q, k = (normal(rng, (1, *sizes, key_width), "bfloat16") for sizes in ((heads, 1), (1, 290)))
+    options = {"scale": 0.0625, "mask": normal(rng, (heads, 1, 290), "bfloat16")}
+    Expected(q, k, k[..., :512], **options).check_output(attend(q, k, k[..., :512], **options))
+
+
 def extra_bytes(compute):
     """The peak memory that computing some arrays adds."""
     before = mx.get_active_memory()

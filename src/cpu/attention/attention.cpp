@@ -1,47 +1,43 @@
 #include "cpu/attention/attention.h"
 
-#include <limits>
-
 #include "cpu/convert.h"
-#include "cpu/copy.h"
 
 namespace brazen::cpu {
 
-Attention::Attention(const Task& task)
-    : q(task.input(0)),
-      k(task.input(1)),
-      v(task.input(2)),
-      params(task.params<op::AttentionParams>()),
-      key_heads(k.shape[1]),
-      group(q.shape[1] / key_heads),
-      pairs(q.shape[0] * key_heads),
-      queries_per_pair(q.shape[2] * group),
-      key_count(k.shape[2]),
-      key_width(k.shape[3]),
-      value_width(v.shape[3]),
+Attention::Attention(const AttentionProblem& given)
+    : problem(given),
+      mask(given),
+      key_heads(given.k.rows.dim(1)),
+      group(given.q.dim(1) / key_heads),
+      pairs(given.q.dim(0) * key_heads),
+      queries_per_pair(given.q.dim(2) * group),
+      key_count(given.key_count()),
+      key_width(given.k.width),
+      value_width(given.v.width),
       key_stride(round_up(key_width, kRowPadding)),
       value_stride(round_up(value_width, kRowPadding)),
       work(static_cast<double>(pairs * queries_per_pair) * static_cast<double>(key_count + 1) *
            static_cast<double>(key_stride + value_stride)) {
-  int input = 3;
-  if (params.has_mask != 0) {
-    // Only the last axis is ever spelled out: axes that the mask is broadcast along stay so.
-    const Shape shape{q.shape[0], q.shape[1], q.shape[2], key_count};
-    mask_ = task.input(input++).broadcast_to(shape);
-    for (int axis = 0; axis < 3; ++axis) {
-      if (mask_.strides[axis] == 0) mask_.shape[axis] = std::min<int64_t>(shape[axis], 1);
-    }
-    mask_ = with_dense_rows(mask_).broadcast_to(shape);
-  }
-  if (params.has_sinks != 0) sinks_ = converted(task.input(input), float32);
+  if (problem.sinks) sinks_ = converted(*problem.sinks, float32);
 }
 
-KeyRange Attention::visible(int64_t position) const {
-  const int64_t own = position + key_count - q.shape[2];
+KeyRange Attention::band(int64_t position) const {
+  const int64_t own = position + key_count - problem.q.dim(2);
   KeyRange range{0, key_count};
-  if (params.window > 0) range = {own - params.window + 1, own + params.window};
-  if (params.causal != 0) range.end = own + 1;
+  if (problem.window > 0) range = {own - problem.window + 1, own + problem.window};
+  if (problem.causal) range.end = own + 1;
   return range.within({0, key_count});
+}
+
+Visible Attention::visible(const Queries& run) const {
+  Visible visible;
+  visible.any = {};
+  for (int64_t i = 0; i < run.count; ++i) {
+    const int64_t position = position_of(run, i);
+    visible.each[i] = mask.span(run.batch, head_of(run, i), position).within(band(position));
+    visible.any = visible.any.joined(visible.each[i].seen);
+  }
+  return visible;
 }
 
 Matrix Attention::query_rows(const Tensor& tensor, const Queries& run, int64_t i) const {
@@ -69,58 +65,53 @@ void Attention::store_rows(const float* rows, const Queries& run, const Tensor& 
 }
 
 void Attention::load_queries(const Queries& run, float* rows) const {
-  load_rows(q, run, rows);
-  gemm_kernels().scale(rows, key_stride, run.count, key_width, static_cast<float>(params.scale));
-}
-
-const std::byte* Attention::mask_row(const Queries& run, int64_t i, int64_t key) const {
-  return params.has_mask != 0 ? query_rows(mask_, run, i).data + key * mask_.itemsize() : nullptr;
+  load_rows(problem.q, run, rows);
+  gemm_kernels().scale(rows, key_stride, run.count, key_width, problem.scale);
 }
 
 float Attention::sink(const Queries& run, int64_t i) const {
-  return params.has_sinks != 0 ? sinks_.as<float>()[head_of(run, i)]
-                               : -std::numeric_limits<float>::infinity();
+  return problem.sinks ? sinks_.as<float>()[head_of(run, i)] : kHiddenScore;
 }
 
 void Attention::start_softmax(const Queries& run, SoftmaxState& state) const {
   for (int64_t i = 0; i < kPanelQueries; ++i) {
     state.largest[i] = sink(run, std::min(i, run.count - 1));
-    state.total[i] = params.has_sinks != 0 ? 1 : 0;
+    state.total[i] = problem.sinks ? 1 : 0;
   }
 }
 
-bool Attention::score(const Queries& run, float* query_columns, const float* key_rows,
-                      KeyRange keys, float* scores, Lookahead* lookahead) const {
+bool Attention::score(const Queries& run, const Visible& visible, float* query_columns,
+                      const float* key_rows, KeyRange keys, float* scores,
+                      Lookahead* lookahead) const {
   const AttentionKernels& kernels = attention_kernels();
+  KeyRange common = keys;
+  bool needs_mask = false;
+  for (int64_t i = 0; i < run.count; ++i) {
+    common = visible.each[i].seen.within(common);
+    needs_mask |= visible.each[i].within(keys).needs_mask();
+  }
   alignas(64) float bias[kTileKeys * kPanelQueries];
-  if (params.has_mask != 0) {
+  if (needs_mask) {
     const std::byte* rows[kPanelQueries];
-    for (int64_t i = 0; i < run.count; ++i) {
-      rows[i] = i < group ? mask_row(run, i, keys.begin)
-                          : rows[i - group] + mask_.strides[2] * mask_.itemsize();
-    }
-    if (!kernels.load_bias(rows, mask_.dtype, keys.size(), run.count, bias)) return false;
+    for (int64_t i = 0; i < run.count; ++i) rows[i] = mask_row(run, i, keys.begin);
+    const bool shows_any = kernels.load_bias(rows, mask.type().dtype, keys.size(), run.count, bias);
+    if (!shows_any && mask.type().fill == kHiddenScore) return false;
   }
   gemm_kernels().multiply(
       {keys.size(), run.count, key_width, key_rows, key_stride, 1, scores, kPanelQueries},
       gemm_kernels().rows_at(query_columns, kPanelQueries), lookahead);
-  if (params.has_mask != 0) kernels.add_bias(scores, bias, keys.size(), run.count);
+  if (problem.cap) kernels.soft_cap(scores, keys.size(), kPanelQueries, run.count, *problem.cap);
+  if (needs_mask) kernels.add_bias(scores, bias, keys.size(), run.count, mask.type().fill);
 
   // Only the keys that some queries see and others do not need a look at each query's range.
-  const int64_t first_position = position_of(run, 0);
-  const KeyRange common =
-      KeyRange{visible(position_of(run, run.count - 1)).begin, visible(first_position).end}.within(
-          keys);
   for (const KeyRange edge : {KeyRange{keys.begin, common.begin}, KeyRange{common.end, keys.end}}) {
     if (edge.size() == 0) continue;
     int32_t begin[kPanelQueries] = {};
     int32_t end[kPanelQueries] = {};
-    for (int64_t i = 0, position = first_position; i < run.count; ++position) {
-      const KeyRange range = visible(position).within(edge);
-      for (; i < std::min(run.count, (position + 1) * group - run.first); ++i) {
-        begin[i] = static_cast<int32_t>(range.begin - edge.begin);
-        end[i] = static_cast<int32_t>(range.end - edge.begin);
-      }
+    for (int64_t i = 0; i < run.count; ++i) {
+      const KeyRange range = visible.each[i].seen.within(edge);
+      begin[i] = static_cast<int32_t>(range.begin - edge.begin);
+      end[i] = static_cast<int32_t>(range.end - edge.begin);
     }
     kernels.hide_outside(scores + (edge.begin - keys.begin) * kPanelQueries, edge.size(), run.count,
                          begin, end);

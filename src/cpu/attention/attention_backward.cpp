@@ -41,23 +41,24 @@ class PanelBackward {
     out_tile_ = out_rows_ + kPanelQueries * attention.value_stride;
 
     const Queries any = attention.queries(pair, 0, 0);
-    products_.pack(Attention::key_rows(attention.k, any), count, attention.key_width,
+    products_.pack(Attention::key_rows(attention.problem.k.rows, any), count, attention.key_width,
                    products_.rows_at(keys_, attention.key_stride));
-    products_.pack(Attention::key_rows(attention.v, any), count, attention.value_width,
+    products_.pack(Attention::key_rows(attention.problem.v.rows, any), count, attention.value_width,
                    products_.rows_at(values_, attention.value_stride));
     std::fill(key_sums_, value_sums_ + count * attention.value_stride, 0.0F);
   }
 
   void add_panel(int64_t panel) {
     const Queries run = attention_.queries(pair_, panel * kPanelQueries, kPanelQueries);
-    const KeyRange seen = attention_.visible(run);
+    const Visible visible = attention_.visible(run);
+    const KeyRange seen = visible.any;
     attention_.load_queries(run, query_rows_);
     rows_to_tile(query_rows_, run.count, attention_.key_width, query_tile_);
     attention_.load_rows(task_.input(task_.input_count() - 1), run, out_rows_);
     rows_to_tile(out_rows_, run.count, attention_.value_width, out_tile_);
 
     SoftmaxState softmax;
-    find_probabilities(run, seen, softmax);
+    find_probabilities(run, visible, softmax);
     products_.multiply({seen.size(), run.count, attention_.value_width,
                         values_ + seen.begin * attention_.value_stride, attention_.value_stride, 1,
                         cotangents_, kPanelQueries},
@@ -72,17 +73,19 @@ class PanelBackward {
  private:
   static constexpr int64_t kKeys = Attention::kTileKeys;
 
-  void find_probabilities(const Queries& run, KeyRange seen, SoftmaxState& softmax) {
+  void find_probabilities(const Queries& run, const Visible& visible, SoftmaxState& softmax) {
+    const KeyRange seen = visible.any;
     for (int64_t key = seen.begin; key < seen.end; key += kKeys) {
       const KeyRange block{key, std::min(key + kKeys, seen.end)};
       float* scores = probabilities_ + (key - seen.begin) * kPanelQueries;
-      if (!attention_.score(run, query_tile_, keys_ + key * attention_.key_stride, block, scores)) {
+      if (!attention_.score(run, visible, query_tile_, keys_ + key * attention_.key_stride, block,
+                            scores)) {
         std::fill_n(scores, block.size() * kPanelQueries, -std::numeric_limits<float>::infinity());
       }
     }
     attention_.start_softmax(run, softmax);
     attention_kernels().weigh(probabilities_, seen.size(), run.count, softmax, query_sums_, 0);
-    attention_kernels().normalize(probabilities_, seen.size(), run.count, softmax);
+    attention_kernels().normalize(probabilities_, seen.size(), run.count, softmax, 0);
   }
 
   void spread_cotangents(const Queries& run, KeyRange seen) {
@@ -104,8 +107,7 @@ class PanelBackward {
                          products_.rows_at(cotangents_ + at, kPanelQueries), nullptr);
     }
     tile_to_rows(query_sums_, run.count, key_width, query_rows_);
-    attention_.store_rows(query_rows_, run, task_.output(0),
-                          static_cast<float>(attention_.params.scale));
+    attention_.store_rows(query_rows_, run, task_.output(0), attention_.problem.scale);
   }
 
   void store_sink_shares(const Queries& run, const SoftmaxState& softmax, const float* means) {
@@ -144,7 +146,8 @@ void store_key_cotangents(const Attention& attention, const Task& task, int64_t 
 }
 
 void attention_backward_kernel(Task& task) {
-  const Attention attention(task);
+  const auto problem = AttentionProblem::of(task);
+  const Attention attention(problem);
   for (int output = 0; output < task.output_count(); ++output) task.allocate(output);
   const int threads = threads_for(2.5 * attention.work);
   const int64_t pairs = attention.pairs;

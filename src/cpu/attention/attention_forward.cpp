@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "cpu/attention/attention.h"
-#include "cpu/copy.h"
 #include "cpu/dense/gemm_tiling.h"
 #include "cpu/pool.h"
 #include "cpu/workspace.h"
@@ -33,14 +32,18 @@ void attend_panels(const Attention& attention, int64_t pair, int64_t first_panel
   struct Panel {
     SoftmaxState softmax;
     Queries run;
+    Visible visible;
     float* queries;
     float* sums;
   } storage[kMaxPanels];
   const std::span<Panel> all(storage, panels);
 
+  KeyRange needed{};
   for (int64_t i = 0; i < panels; ++i) {
     Panel& panel = all[i];
     panel.run = attention.queries(pair, (first_panel + i) * kPanelQueries, kPanelQueries);
+    panel.visible = attention.visible(panel.run);
+    needed = needed.joined(panel.visible.any);
     panel.queries = value_rows + kKeys * value_stride + i * panel_size;
     panel.sums = panel.queries + key_stride * kPanelQueries;
     attention.start_softmax(panel.run, panel.softmax);
@@ -50,24 +53,23 @@ void attend_panels(const Attention& attention, int64_t pair, int64_t first_panel
   }
 
   const Queries& any = all.front().run;
-  const KeyRange needed{attention.visible(any).begin, attention.visible(all.back().run).end};
+  const HeadRows keys(attention.problem.k, any.batch, any.key_head);
+  const HeadRows values(attention.problem.v, any.batch, any.key_head);
   // Blocks start at fixed keys, so that rounding does not depend on how panels are shared out.
   for (int64_t start = needed.begin / kKeys * kKeys; start < needed.end; start += kKeys) {
     const KeyRange block = KeyRange{start, start + kKeys}.within(needed);
-    const Matrix keys = Attention::key_rows(attention.k, any, block.begin);
-    const Matrix values = Attention::key_rows(attention.v, any, block.begin);
-    products.pack(keys, block.size(), attention.key_width, products.rows_at(key_rows, key_stride));
-    products.pack(values, block.size(), value_width, products.rows_at(value_rows, value_stride));
+    keys.widen(block.begin, block.size(), key_rows);
+    values.widen(block.begin, block.size(), value_rows);
     const int64_t coming = std::min(kKeys, needed.end - block.end);
-    Lookahead next_keys = lookahead_for(keys, block.size(), coming, 0, attention.key_width);
-    Lookahead next_values = lookahead_for(values, block.size(), coming, 0, value_width);
+    Lookahead next_keys = keys.lookahead(block.end, coming);
+    Lookahead next_values = values.lookahead(block.end, coming);
 
     for (Panel& panel : all) {
-      const KeyRange seen = attention.visible(panel.run).within(block);
+      const KeyRange seen = panel.visible.any.within(block);
       const int64_t skipped = seen.begin - block.begin;
       if (seen.size() == 0 ||
-          !attention.score(panel.run, panel.queries, key_rows + skipped * key_stride, seen, scores,
-                           &next_keys)) {
+          !attention.score(panel.run, panel.visible, panel.queries, key_rows + skipped * key_stride,
+                           seen, scores, &next_keys)) {
         continue;
       }
       kernels.weigh(scores, seen.size(), panel.run.count, panel.softmax, panel.sums, value_width);
@@ -79,7 +81,8 @@ void attend_panels(const Attention& attention, int64_t pair, int64_t first_panel
   }
 
   for (const Panel& panel : all) {
-    kernels.normalize(panel.sums, value_width, panel.run.count, panel.softmax);
+    kernels.normalize(panel.sums, value_width, panel.run.count, panel.softmax,
+                      attention.problem.empty_output);
     tile_to_rows(panel.sums, panel.run.count, value_width, value_rows);
     attention.store_rows(value_rows, panel.run, out);
   }
@@ -97,45 +100,52 @@ void attend_with_many(const Attention& attention, const Tensor& out) {
   });
 }
 
-/// Reads each key head once, where it lies, for all its queries. The keys are cut into fixed chunks
-/// whose results are merged in order, so they come out the same however they are shared out.
+/// Reads a key head where it lies, once for each run of its queries. The keys are cut into fixed
+/// chunks whose results are merged in order, so they come out the same however they are shared out.
 class FewQueries {
  public:
   static constexpr int64_t kMaxQueries = 16;
 
+  /// Latent attention has many heads for one key head, but too few to give each thread a panel.
+  static bool suits(const Attention& attention) {
+    const int64_t count = attention.queries_per_pair;
+    return count <= kMaxQueries ||
+           (attention.problem.q.dim(2) == 1 && attention.pairs * count <= 2 * kPanelQueries);
+  }
+
   FewQueries(const Attention& attention, const Tensor& out)
       : attention_(attention),
         out_(out),
-        k_(with_dense_rows(attention.k)),
-        v_(with_dense_rows(attention.v)),
-        count_(attention.queries_per_pair),
-        needed_(attention.visible(attention.queries(0, 0, count_))),
+        runs_each_(ceil_div(attention.queries_per_pair, kMaxQueries)),
+        count_(std::min(attention.queries_per_pair, kMaxQueries)),
+        needed_{attention.band(0).begin, attention.band(attention.problem.q.dim(2) - 1).end},
         chunks_(ceil_div(needed_.size(), kChunkKeys)),
         partial_size_(count_ * attention.value_stride + 2 * kMaxQueries) {}
 
   void run() const {
     // Reading an element takes about as long as 32 multiply-adds, however few queries use it.
     const int threads = threads_for(attention_.work / static_cast<double>(count_) * 32);
-    const int64_t pairs = attention_.pairs;
-    if (pairs % threads == 0 || pairs >= 4 * threads || chunks_ <= 1) {
-      return share(threads, pairs, [&](int64_t pair) {
+    const int64_t runs = attention_.pairs * runs_each_;
+    const bool are_even = attention_.queries_per_pair % count_ == 0;
+    if ((are_even && runs % threads == 0) || runs >= 4 * threads || chunks_ <= 1) {
+      return share(threads, runs, [&](int64_t run) {
         Workspace partials(chunks_ * partial_size_);
-        attend(pair, 0, chunks_, partials.data());
-        merge(pair, partials.data());
+        attend(queries(run), 0, chunks_, partials.data());
+        merge(queries(run), partials.data());
       });
     }
-    Workspace partials(pairs * chunks_ * partial_size_);
-    const auto of_pair = [&](int64_t pair) {
-      return partials.data() + pair * chunks_ * partial_size_;
+    Workspace partials(runs * chunks_ * partial_size_);
+    const auto of_run = [&](int64_t run) {
+      return partials.data() + run * chunks_ * partial_size_;
     };
-    const int64_t each = ceil_div(pairs * chunks_, 8 * threads);
+    const int64_t each = ceil_div(runs * chunks_, 8 * threads);
     const int64_t pieces = ceil_div(chunks_, each);
-    parallel_tasks(pairs * pieces, [&](int64_t task) {
-      const int64_t first = task % pieces * each;
-      attend(task / pieces, first, std::min(chunks_, first + each), of_pair(task / pieces));
+    share(threads, runs * pieces, [&](int64_t task) {
+      const int64_t run = task / pieces, first = task % pieces * each;
+      attend(queries(run), first, std::min(chunks_, first + each), of_run(run));
     });
-    parallel_for(pairs, grain_for(chunks_ * partial_size_), [&](int64_t begin, int64_t end) {
-      for (int64_t pair = begin; pair < end; ++pair) merge(pair, of_pair(pair));
+    parallel_for(runs, grain_for(chunks_ * partial_size_), [&](int64_t begin, int64_t end) {
+      for (int64_t run = begin; run < end; ++run) merge(queries(run), of_run(run));
     });
   }
 
@@ -149,59 +159,66 @@ class FewQueries {
     float *largest, *total, *sums;
   };
 
-  void attend(int64_t pair, int64_t first_chunk, int64_t end_chunk, float* partials) const {
-    const GemmKernels& products = gemm_kernels();
-    const Queries run = attention_.queries(pair, 0, count_);
-    Workspace queries(count_ * attention_.key_stride);
+  Queries queries(int64_t run) const {
+    return attention_.queries(run / runs_each_, run % runs_each_ * count_, count_);
+  }
+
+  void attend(const Queries& run, int64_t first_chunk, int64_t end_chunk, float* partials) const {
+    const AttentionKernels& kernels = attention_kernels();
+    const AttentionProblem& problem = attention_.problem;
+    const HeadRows k(problem.k, run.batch, run.key_head), v(problem.v, run.batch, run.key_head);
+    const Visible visible = attention_.visible(run);
+    Workspace queries(run.count * attention_.key_stride);
     attention_.load_queries(run, queries.data());
-    products.arrange_for_dots(queries.data(), attention_.key_stride, count_, attention_.key_width,
-                              k_.dtype);
+    k.arrange(queries.data(), run.count);
     alignas(64) float scores[kMaxQueries * kChunkKeys];
 
     for (int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) {
       const Partial partial(partials + chunk * partial_size_);
       const int64_t start = needed_.begin + chunk * kChunkKeys;
-      const KeyRange keys{start, std::min(start + kChunkKeys, needed_.end)};
-      products.multiply_dots({count_, keys.size(), attention_.key_width, queries.data(),
-                              attention_.key_stride, 1, scores, kChunkKeys},
-                             Attention::key_rows(k_, run, start).transposed());
-      for (int64_t i = 0; i < count_; ++i) {
-        const KeyRange seen = attention_.visible(attention_.position_of(run, i)).within(keys);
-        attention_kernels().weigh_row(scores + i * kChunkKeys, keys.size(),
-                                      attention_.mask_row(run, i, start), attention_.mask_dtype(),
-                                      seen.begin - start, seen.end - start, partial.largest[i],
-                                      partial.total[i]);
+      const KeyRange keys = visible.any.within({start, start + kChunkKeys});
+      if (keys.size() == 0) {
+        std::fill_n(partial.largest, partial_size_, 0.0F);
+        std::fill_n(partial.largest, kMaxQueries, kHiddenScore);
+        continue;
       }
-      // A row of values can take several passes, so few enough to stay in the first-level cache.
-      constexpr int64_t kRows = 32;
-      for (int64_t at = 0; at < keys.size(); at += kRows) {
-        products.multiply_streamed(
-            {count_, attention_.value_width, std::min(kRows, keys.size() - at), scores + at,
-             kChunkKeys, 1, partial.sums, attention_.value_stride, at > 0},
-            Attention::key_rows(v_, run, start + at), kRows);
+      k.dots({run.count, keys.size(), attention_.key_width, queries.data(), attention_.key_stride,
+              1, scores, kChunkKeys},
+             keys.begin);
+      if (problem.cap) kernels.soft_cap(scores, run.count, kChunkKeys, keys.size(), *problem.cap);
+      for (int64_t i = 0; i < run.count; ++i) {
+        const KeySpan own = visible.each[i].within(keys);
+        kernels.weigh_row(scores + i * kChunkKeys, keys.size(),
+                          own.needs_mask() ? attention_.mask_row(run, i, keys.begin) : nullptr,
+                          attention_.mask.type(), own.seen.begin - keys.begin,
+                          own.seen.end - keys.begin, partial.largest[i], partial.total[i]);
       }
+      v.weighted_sums({run.count, attention_.value_width, keys.size(), scores, kChunkKeys, 1,
+                       partial.sums, attention_.value_stride},
+                      keys.begin);
     }
   }
 
-  void merge(int64_t pair, float* partials) const {
+  void merge(const Queries& run, float* partials) const {
     const GemmKernels& products = gemm_kernels();
-    const Queries run = attention_.queries(pair, 0, count_);
     const int64_t stride = attention_.value_stride;
     Workspace memory(count_ * stride + chunks_);
     float* factors = memory.data() + count_ * stride;
     const auto chunk = [&](int64_t index) { return Partial(partials + index * partial_size_); };
 
-    for (int64_t i = 0; i < count_; ++i) {
+    for (int64_t i = 0; i < run.count; ++i) {
       const float sink = attention_.sink(run, i);
       // Starting from a finite number keeps the differences from being NaN when no key is seen.
       float largest = std::max(std::numeric_limits<float>::lowest(), sink);
       for (int64_t c = 0; c < chunks_; ++c) largest = std::max(largest, chunk(c).largest[i]);
-      float total = attention_.params.has_sinks != 0 ? std::exp(sink - largest) : 0;
+      float total = attention_.problem.sinks ? std::exp(sink - largest) : 0;
       for (int64_t c = 0; c < chunks_; ++c) {
         factors[c] = std::exp(chunk(c).largest[i] - largest);
         total += factors[c] * chunk(c).total[i];
       }
-      for (int64_t c = 0; c < chunks_ && total != 0; ++c) factors[c] /= total;
+      for (int64_t c = 0; c < chunks_; ++c) {
+        factors[c] = total != 0 ? factors[c] / total : attention_.problem.empty_output;
+      }
       products.multiply(
           {1, attention_.value_width, chunks_, factors, 0, 1, memory.data() + i * stride, stride},
           products.rows_at(chunk(0).sums + i * stride, partial_size_), nullptr);
@@ -211,27 +228,29 @@ class FewQueries {
 
   const Attention& attention_;
   const Tensor& out_;
-  const Tensor k_, v_;
-  const int64_t count_;
+  const int64_t runs_each_, count_;
   const KeyRange needed_;
   const int64_t chunks_, partial_size_;
 };
 
+template <AttentionProblem (*kProblemOf)(const Task&)>
 void attention_kernel(Task& task) {
-  const Attention attention(task);
-  const Shape& shape = task.output().shape;
-  // Models next swap heads and positions and merge the heads, which this layout makes a view.
-  const Tensor out = Tensor::empty({shape[0], shape[2], shape[1], shape[3]}, task.output().dtype)
-                         .permuted({0, 2, 1, 3});
-  if (attention.queries_per_pair <= FewQueries::kMaxQueries) {
-    FewQueries(attention, out).run();
-  } else {
-    attend_with_many(attention, out);
+  AttentionProblem problem = kProblemOf(task);
+  const Attention attention(problem);
+  const bool is_few = FewQueries::suits(attention);
+  for (KeyValues* stored : {&problem.k, &problem.v}) {
+    if (is_few || stored->format) *stored = with_dense_rows(std::move(*stored));
   }
-  task.alias(out);
+  const Shape& shape = problem.q.shape;
+  // Models next swap heads and positions and merge the heads, which this layout makes a view.
+  const Tensor out = Tensor::empty({shape[0], shape[2], shape[1], problem.v.width}, problem.q.dtype)
+                         .permuted({0, 2, 1, 3});
+  is_few ? FewQueries(attention, out).run() : attend_with_many(attention, out);
+  alias_attention_output(task, out);
 }
 
-const RegisterKernel kAttention(op::kAttention, DeviceType::cpu, attention_kernel);
+const RegisterKernel kAttention(op::kAttention, DeviceType::cpu,
+                                attention_kernel<AttentionProblem::of>);
 
 }  // namespace
 }  // namespace brazen::cpu

@@ -18,12 +18,20 @@ Tensor empty_by_position(const Shape& shape, Dtype dtype, int64_t pitch);
 /// The tensor itself if its rows are whole aligned packs, or else a copy padded with zeros.
 HeadTensor with_packed_rows(const Tensor& tensor, Temporaries& temporaries);
 
-/// All but the output and the order of the blocks.
-AttentionArgs attention_args(const Task& task, const AttentionShape& shape,
+/// All but the keys, the values, the output and the order of the blocks.
+AttentionArgs attention_args(const AttentionProblem& problem, const AttentionShape& shape,
                              Temporaries& temporaries);
 
+/// Puts the keys and values in `args` as plain numbers, for which packed ones are decoded first.
+void bind_plain_rows(const AttentionProblem& problem, AttentionArgs& args,
+                     Temporaries& temporaries);
+/// Puts them there as they are stored, and gives the C++ type of the Cache that reads them.
+std::string bind_cache(const AttentionProblem& problem, const AttentionShape& shape,
+                       AttentionArgs& args, Temporaries& temporaries);
+
 /// Launches a pass over the mask that lets whole tiles of rows skip keys, if it is worth it.
-void find_mask_spans(const AttentionShape& shape, AttentionArgs& args, Temporaries& temporaries);
+void find_mask_spans(const AttentionProblem& problem, const AttentionShape& shape,
+                     AttentionArgs& args, Temporaries& temporaries);
 
 /// The launch of a kernel whose blocks keep `kept` rows of each pair, and sum `width` columns,
 /// while `streamed` rows go by. It puts the order of the blocks in `args`.
@@ -34,6 +42,6 @@ Launch tiled_launch(const AttentionShape& shape, const AttentionPlan& plan, int6
 std::string traits_of(const AttentionShape& shape, const AttentionPlan& plan);
 
 /// The output, or nothing if no kernel suits the shape.
-std::optional<Tensor> attend(const Task& task);
+std::optional<Tensor> attend(const AttentionProblem& problem);
 
 }  // namespace brazen::cuda

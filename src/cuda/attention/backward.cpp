@@ -1,28 +1,28 @@
-#include "core/ops/fast.h"
 #include "cuda/attention/attention.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
 
-std::optional<Tensor> forward_output(const Task& task) {
-  const auto params = task.params<op::AttentionParams>();
-  const int input = 3 + (params.has_mask != 0) + (params.has_sinks != 0);
-  return task.input_count() > input + 1 ? task.input(input) : attend(task);
+std::optional<Tensor> forward_output(const Task& task, const AttentionProblem& problem) {
+  const int input = 3 + int{problem.mask.has_value()} + int{problem.sinks.has_value()};
+  return task.input_count() > input + 1 ? task.input(input) : attend(problem);
 }
 
 void attention_backward_kernel(Task& task) {
-  const AttentionShape shape(task);
+  const auto problem = AttentionProblem::of(task);
+  const AttentionShape shape(problem);
   if (shape.rows == 0) {
     for (int i = 0; i < task.output_count(); ++i) fill_with_zeros(task.allocate(i));
     return;
   }
   const std::optional<AttentionPlan> plan = plan_flash_backward(shape);
-  const std::optional<Tensor> out = plan ? forward_output(task) : std::nullopt;
+  const std::optional<Tensor> out = plan ? forward_output(task, problem) : std::nullopt;
   if (!plan || !out) return task.run_on_cpu("its heads are too wide for shared memory");
   Temporaries temporaries;
-  AttentionBackwardArgs args{attention_args(task, shape, temporaries)};
-  find_mask_spans(shape, args, temporaries);
+  AttentionBackwardArgs args{attention_args(problem, shape, temporaries)};
+  bind_plain_rows(problem, args, temporaries);
+  find_mask_spans(problem, shape, args, temporaries);
   args.out = with_packed_rows(*out, temporaries);
   args.d_out = with_packed_rows(task.input(task.input_count() - 1), temporaries);
   const auto cotangent = [&](int i, int64_t width) {

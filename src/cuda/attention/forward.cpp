@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "core/ops/fast.h"
 #include "cuda/attention/attention.h"
 #include "cuda/device/allocator.h"
 #include "cuda/tensors.h"
@@ -12,8 +11,17 @@ std::string_view mask_type(const AttentionShape& shape) {
   return shape.mask ? type_name(*shape.mask) : "NoMask";
 }
 
-void launch_flash_decoding(const AttentionShape& shape, const AttentionPlan& plan,
-                           AttentionArgs& args) {
+void launch_flash_decoding(const AttentionProblem& problem, const AttentionShape& shape,
+                           const AttentionPlan& plan, AttentionArgs& args) {
+  // A pass over the mask is one more launch, which is little beside each multiprocessor's reading
+  // this much of a cache.
+  constexpr int64_t kFewestSpannedValues = int64_t{1} << 17;
+  Temporaries temporaries;
+  const std::string cache = bind_cache(problem, shape, args, temporaries);
+  if (shape.pairs * shape.seen_keys * (shape.key_width + shape.value_width) >=
+      kFewestSpannedValues * gpu().processors) {
+    find_mask_spans(problem, shape, args, temporaries);
+  }
   const int64_t tiles = ceil_div(shape.rows, kWarpRows);
   const Dim3 grid(shape.pairs * tiles, ceil_div(shape.value_width, plan.value_width), plan.splits);
   const int64_t floats_each =
@@ -24,15 +32,18 @@ void launch_flash_decoding(const AttentionShape& shape, const AttentionPlan& pla
   args.section = divider_by(1);
   args.tiles = divider_by(tiles);
   args.split_keys = static_cast<int>(plan.split_keys);
-  launch(kernel("attention/flash_decoding.cuh", "flash_decoding", shape.dtype, mask_type(shape),
-                static_cast<int>(plan.kind), plan.key_width, plan.value_width, plan.step),
+  launch(kernel(problem.k.format ? "attention/packed_decoding.cuh" : "attention/flash_decoding.cuh",
+                "flash_decoding", shape.dtype, mask_type(shape), static_cast<int>(plan.kind),
+                plan.key_width, plan.value_width, plan.step, shape.score_options, cache),
          {grid, plan.warps * kWarp, plan.shared_bytes, true}, args);
 }
 
-void launch_flash_attention(const AttentionShape& shape, const AttentionPlan& plan,
-                            AttentionArgs& args) {
-  Temporaries spans;
-  find_mask_spans(shape, args, spans);
+void launch_flash_attention(const AttentionProblem& problem, const AttentionShape& shape,
+                            const AttentionPlan& plan, AttentionArgs& args) {
+  // Every tile of rows reads the keys again, so packed ones are decoded once, beforehand.
+  Temporaries temporaries;
+  bind_plain_rows(problem, args, temporaries);
+  find_mask_spans(problem, shape, args, temporaries);
   const Launch blocks = tiled_launch(shape, plan, shape.rows, shape.keys, shape.value_width, args);
   launch(kernel("attention/flash_attention.cuh", "flash_attention", traits_of(shape, plan)), blocks,
          args);
@@ -40,7 +51,8 @@ void launch_flash_attention(const AttentionShape& shape, const AttentionPlan& pl
 
 struct AttentionKernel {
   std::optional<AttentionPlan> (*plan)(const AttentionShape&);
-  void (*launch)(const AttentionShape&, const AttentionPlan&, AttentionArgs&);
+  void (*launch)(const AttentionProblem&, const AttentionShape&, const AttentionPlan&,
+                 AttentionArgs&);
 };
 
 /// The first that has a plan runs.
@@ -49,19 +61,22 @@ constexpr AttentionKernel kKernels[] = {
     {plan_flash_attention, launch_flash_attention},
 };
 
+template <AttentionProblem (*kProblemOf)(const Task&)>
 void attention_kernel(Task& task) {
-  const std::optional<Tensor> out = attend(task);
+  const std::optional<Tensor> out = attend(kProblemOf(task));
   if (!out) return task.run_on_cpu("its heads are too wide for shared memory");
-  task.alias(*out);
+  alias_attention_output(task, *out);
 }
 
-const RegisterKernel kAttention(op::kAttention, DeviceType::gpu, attention_kernel);
+const RegisterKernel kAttention(op::kAttention, DeviceType::gpu,
+                                attention_kernel<AttentionProblem::of>);
 
 }  // namespace
 
 std::string traits_of(const AttentionShape& shape, const AttentionPlan& plan) {
   return instance_of("AttentionTraits", shape.dtype, mask_type(shape), static_cast<int>(plan.kind),
-                     plan.key_width, plan.value_width, plan.warps, plan.step, plan.stages);
+                     plan.key_width, plan.value_width, plan.warps, plan.step, plan.stages,
+                     shape.score_options);
 }
 
 Launch tiled_launch(const AttentionShape& shape, const AttentionPlan& plan, int64_t kept,
@@ -73,19 +88,19 @@ Launch tiled_launch(const AttentionShape& shape, const AttentionPlan& plan, int6
   return {grid, plan.warps * kWarp, plan.shared_bytes, true};
 }
 
-std::optional<Tensor> attend(const Task& task) {
-  const AttentionShape shape(task);
+std::optional<Tensor> attend(const AttentionProblem& problem) {
+  const AttentionShape shape(problem);
   for (const AttentionKernel& candidate : kKernels) {
     const std::optional<AttentionPlan> plan = candidate.plan(shape);
     if (!plan) continue;
     Temporaries temporaries;
-    AttentionArgs args = attention_args(task, shape, temporaries);
-    const Shape& q = task.input(0).shape;
+    AttentionArgs args = attention_args(problem, shape, temporaries);
+    const Shape& q = problem.q.shape;
     // Models next swap heads and positions and merge the heads, which this layout makes a view.
     Tensor out =
-        empty_by_position({q[0], q[1], q[2], task.input(2).dim(3)}, shape.dtype, shape.value_width);
+        empty_by_position({q[0], q[1], q[2], problem.v.width}, shape.dtype, shape.value_width);
     args.out = head_tensor(out);
-    candidate.launch(shape, *plan, args);
+    candidate.launch(problem, shape, *plan, args);
     return out;
   }
   return std::nullopt;

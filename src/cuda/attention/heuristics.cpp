@@ -1,6 +1,7 @@
 #include "cuda/attention/heuristics.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cuda/launch/launch.h"
 
@@ -48,6 +49,7 @@ AttentionPlan plan_for(const AttentionShape& shape, TileChoice choice, bool is_b
 // clang-format off
 constexpr TileChoice kTileChoices[] = {
     {kWgmma, 8, 128, 3}, {kWgmma, 8, 128}, {kWgmma, 8, 64, 3}, {kWgmma, 8, 64}, {kWgmma, 4, 64},
+    {kWgmma, 8, 32}, {kWgmma, 4, 32},
     {kMma, 8, 64}, {kMma, 8, 32}, {kMma, 4, 32}, {kMma, 2, 16}, {kMma, 1, 16},
     {kSimt, 8, 32}, {kSimt, 4, 16}, {kSimt, 2, 8}, {kSimt, 1, 8}};
 // clang-format on
@@ -63,6 +65,8 @@ std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_
   for (const TileChoice& choice : kTileChoices) {
     if (choice.kind != kind && !(choice.kind == kWgmma && has_wgmma)) continue;
     if (choice.step > longest_step) continue;
+    // The backward pass has twice the products in a step, and no registers for them at such widths.
+    if (is_backward && choice.kind == kWgmma && choice.step < 64) continue;
     AttentionPlan plan = plan_for(shape, choice, is_backward);
     const RowBytes row(shape, plan);
     const int64_t kept = is_backward ? row.both : row.key;
@@ -73,11 +77,17 @@ std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_
   return std::nullopt;
 }
 
+/// One block merges the splits. Past 32, they pay while it has far less to read for that than it
+/// had of the cache, which may be packed to a quarter.
+int64_t most_splits(const AttentionShape& shape, const AttentionPlan& plan) {
+  const int64_t cache = shape.seen_keys * RowBytes(shape, plan).both;
+  const int64_t partial = std::min<int64_t>(shape.rows, kWarpRows) * plan.value_width * 4;
+  return std::max<int64_t>(32, std::lround(std::sqrt(cache / partial) / 2));
+}
+
 }  // namespace
 
 std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
-  // One block merges the splits, so more would cost it more than they save.
-  constexpr int64_t kMaxSplits = 32;
   const int64_t processors = gpu().processors;
   const int64_t step = shape.dtype != float32 ? 16 : 8;
   AttentionPlan plan = plan_for(shape, {warp_kind(shape.dtype), kMaxDecodeWarps, step});
@@ -89,13 +99,16 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
   if (!is_few || !is_countable(shape)) return std::nullopt;
 
   const RowBytes row_bytes(shape, plan);
-  const int64_t kept = kWarpRows * row_bytes.key, each = plan.stages * plan.step * row_bytes.both;
+  const int64_t kept = kWarpRows * row_bytes.key,
+                each = plan.stages * plan.step *
+                       (shape.keys_hold_values ? row_bytes.key : row_bytes.both);
   const int64_t fitting = (gpu().shared_bytes - kept) / each;
   if (fitting < 1) return std::nullopt;
   const int64_t longest = kMaxDecodeWarps * plan.step;
   // Merging splits takes as long as two rounds of steps.
   const bool is_split = shape.seen_keys > 2 * longest && blocks <= kMaxSplitTiles;
-  const int64_t splits = is_split ? std::clamp<int64_t>(processors / blocks, 1, kMaxSplits) : 1;
+  const int64_t splits =
+      is_split ? std::clamp<int64_t>(processors / blocks, 1, most_splits(shape, plan)) : 1;
   // Blocks of half the size spread a single round over more multiprocessors.
   const bool is_halved = 2 * shape.seen_keys <= splits * longest;
   plan.warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));

@@ -4,19 +4,23 @@
 
 #include <optional>
 
+#include "core/ops/attention.h"
 #include "core/runtime/backend.h"
 #include "cuda/kernels/attention/args.h"
 
 namespace brazen::cuda {
 
 struct AttentionShape {
-  explicit AttentionShape(const Task& task);
+  explicit AttentionShape(const AttentionProblem& problem);
 
   Dtype dtype;
   std::optional<Dtype> mask;
   int64_t pairs, rows, keys;
   int64_t seen_keys;  ///< The most that kWarpRows rows see between them.
   int64_t key_width, value_width;
+  int score_options;
+  /// Whether the values are wider than a slice, and are the first columns of the keys.
+  bool keys_hold_values;
 };
 
 /// The arguments of AttentionTraits (kernels/attention/block.cuh), and what else a launch needs.

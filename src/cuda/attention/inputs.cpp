@@ -1,13 +1,12 @@
 #include <algorithm>
 
-#include "core/ops/fast.h"
 #include "cuda/attention/attention.h"
+#include "cuda/quant/weights.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
 
-constexpr int kMaskInput = 3;
 /// With fewer, there is hardly a tile to skip.
 constexpr int64_t kFewestSpannedKeys = 256;
 
@@ -15,40 +14,42 @@ int64_t packed_width(int64_t width, Dtype dtype) {
   return round_up(std::max<int64_t>(width, 1), kPackBytes / size_of(dtype));
 }
 
-/// Only the last axis is ever spelled out.
-Tensor dense_mask(const Tensor& given, const Shape& scores) {
-  Tensor mask = given.broadcast_to(scores);
-  for (int axis = 0; axis < 3; ++axis) {
-    if (mask.strides[axis] == 0) mask.shape[axis] = std::min<int64_t>(mask.shape[axis], 1);
-  }
-  return (mask.buffer && has_aligned_rows(mask, 1) ? mask : row_major(mask)).broadcast_to(scores);
+Band band_of(const AttentionProblem& problem) {
+  const int64_t queries = problem.q.dim(2), keys = problem.key_count();
+  const int64_t own = keys - queries, widest = std::max(queries, keys);
+  const int64_t window = problem.window > 0 ? std::min(problem.window, widest) : widest;
+  return {static_cast<int>(own - window + 1), static_cast<int>(own + (problem.causal ? 1 : window)),
+          static_cast<int>(keys)};
 }
 
-Band band_of(const op::AttentionParams& params, int64_t queries, int64_t keys) {
-  const int64_t own = keys - queries, widest = std::max(queries, keys);
-  const int64_t window = params.window > 0 ? std::min(params.window, widest) : widest;
-  return {static_cast<int>(own - window + 1),
-          static_cast<int>(own + (params.causal != 0 ? 1 : window)), static_cast<int>(keys)};
+/// What the kernels multiply scores by last.
+float last_scale(const AttentionProblem& problem) { return problem.cap.value_or(problem.scale); }
+
+Weights weights_of(const KeyValues& stored) {
+  return {quant::formats()[stored.format.value()], stored.rows, stored.scales, stored.biases};
 }
 
 }  // namespace
 
-AttentionShape::AttentionShape(const Task& task) {
-  const auto params = task.params<op::AttentionParams>();
-  const Tensor &q = task.input_or_scalar(0), &v = task.input_or_scalar(2);
+AttentionShape::AttentionShape(const AttentionProblem& problem) {
+  const Tensor &q = problem.q, &k = problem.k.rows, &v = problem.v.rows;
   dtype = q.dtype;
   // The kernels without a mask look for the largest score before they scale it.
-  if (!(static_cast<float>(params.scale) > 0)) mask = bool_;
-  if (params.has_mask != 0) mask = task.input_or_scalar(kMaskInput).dtype;
+  if (!(last_scale(problem) > 0)) mask = bool_;
+  if (problem.mask) mask = problem.mask->dtype;
   pairs = v.dim(0) * v.dim(1);
   rows = q.dim(1) / v.dim(1) * q.dim(2);
   keys = seen_keys = v.dim(2);
-  if (params.window > 0 && params.window < keys) {
-    const int64_t later = params.causal != 0 ? 0 : params.window - 1;
-    seen_keys = std::min(keys, params.window + later + std::min<int64_t>(q.dim(2), kWarpRows) - 1);
+  if (problem.window > 0 && problem.window < keys) {
+    const int64_t later = problem.causal ? 0 : problem.window - 1;
+    seen_keys = std::min(keys, problem.window + later + std::min<int64_t>(q.dim(2), kWarpRows) - 1);
   }
-  key_width = packed_width(q.dim(3), dtype);
-  value_width = packed_width(v.dim(3), dtype);
+  key_width = packed_width(problem.k.width, dtype);
+  value_width = packed_width(problem.v.width, dtype);
+  score_options = (problem.cap ? kCapped : 0) | (problem.fill != kHiddenScore ? kFilled : 0);
+  keys_hold_values = !problem.k.format && k.data == v.data && k.strides == v.strides &&
+                     v.dim(3) > kMaxSliceWidth && v.dim(3) % kMaxSliceWidth == 0 &&
+                     v.dim(3) <= k.dim(3);
 }
 
 Tensor empty_by_position(const Shape& shape, Dtype dtype, int64_t pitch) {
@@ -71,37 +72,71 @@ HeadTensor with_packed_rows(const Tensor& tensor, Temporaries& temporaries) {
   return head_tensor(padded);
 }
 
-AttentionArgs attention_args(const Task& task, const AttentionShape& shape,
+AttentionArgs attention_args(const AttentionProblem& problem, const AttentionShape& shape,
                              Temporaries& temporaries) {
-  const auto params = task.params<op::AttentionParams>();
-  const Tensor &q = task.input(0), &k = task.input(1);
+  const Tensor &q = problem.q, &k = problem.k.rows;
   AttentionArgs args{.q = with_packed_rows(q, temporaries),
-                     .k = with_packed_rows(k, temporaries),
-                     .v = with_packed_rows(task.input(2), temporaries),
-                     .keys = band_of(params, q.dim(2), shape.keys),
+                     .keys = band_of(problem),
                      .heads = static_cast<int>(q.dim(1)),
                      .queries = static_cast<int>(q.dim(2)),
                      .rows = static_cast<int>(shape.rows),
                      .group_size = static_cast<int>(q.dim(1) / k.dim(1)),
                      .key_width = static_cast<int>(shape.key_width),
                      .value_width = static_cast<int>(shape.value_width),
-                     .scale = static_cast<float>(params.scale),
+                     .scale = last_scale(problem),
                      .group = divider_by(q.dim(1) / k.dim(1)),
-                     .kv_heads = divider_by(k.dim(1))};
+                     .kv_heads = divider_by(k.dim(1)),
+                     .tanh_scale = problem.scale,
+                     .fill = problem.fill,
+                     .empty_output = problem.empty_output};
   if (shape.mask) {
     const bool seen = true;
-    args.mask = head_tensor(temporaries.keep(dense_mask(
-        params.has_mask != 0 ? task.input_or_scalar(kMaskInput) : Tensor::wrap(&seen, {}, bool_),
-        {q.dim(0), q.dim(1), q.dim(2), shape.keys})));
+    const Tensor mask =
+        problem.mask ? *problem.mask : Tensor::wrap(&seen, {}, bool_).broadcast_to({shape.keys});
+    const bool is_dense = mask.buffer && has_aligned_rows(mask, 1);
+    args.mask = head_tensor(
+        temporaries.keep((is_dense ? mask : row_major(mask)).broadcast_to(problem.scores_shape())));
   }
-  if (params.has_sinks != 0) {
-    const Tensor& sinks = task.input_or_scalar(kMaskInput + (params.has_mask != 0));
-    args.sinks = temporaries.keep(converted(sinks, shape.dtype)).data;
-  }
+  if (problem.sinks) args.sinks = temporaries.keep(converted(*problem.sinks, shape.dtype)).data;
   return args;
 }
 
-void find_mask_spans(const AttentionShape& shape, AttentionArgs& args, Temporaries& temporaries) {
+void bind_plain_rows(const AttentionProblem& problem, AttentionArgs& args,
+                     Temporaries& temporaries) {
+  const auto plain = [&](const KeyValues& stored) {
+    if (!stored.format) return with_packed_rows(stored.rows, temporaries);
+    const Tensor& decoded = temporaries.keep(
+        empty(join(dims(stored.rows.shape, 0, 3), {stored.width}), problem.q.dtype));
+    dequantize(weights_of(stored), decoded);
+    return head_tensor(decoded);
+  };
+  args.k = plain(problem.k);
+  args.v = plain(problem.v);
+}
+
+std::string bind_cache(const AttentionProblem& problem, const AttentionShape& shape,
+                       AttentionArgs& args, Temporaries& temporaries) {
+  if (!problem.k.format) {
+    bind_plain_rows(problem, args, temporaries);
+    return instance_of("PlainCache", shape.keys_hold_values);
+  }
+  const auto bind = [&](const KeyValues& stored, HeadTensor& codes, GroupScales& groups) {
+    Weights weights = weights_of(stored);
+    std::string decoder = weights.decoder();
+    HeadTensor* const parts[] = {&codes, &groups.scales, &groups.biases};
+    for (int i = 0; i < 3; ++i) {
+      Tensor& part = weights.parts[i];
+      for (int64_t& stride : part.strides) stride *= part.itemsize();
+      *parts[i] = head_tensor(temporaries.keep(std::move(part)));
+    }
+    return decoder;
+  };
+  const std::string key_decoder = bind(problem.k, args.k, args.key_groups);
+  return instance_of("PackedCache", key_decoder, bind(problem.v, args.v, args.value_groups));
+}
+
+void find_mask_spans(const AttentionProblem& problem, const AttentionShape& shape,
+                     AttentionArgs& args, Temporaries& temporaries) {
   if (!shape.mask || shape.keys < kFewestSpannedKeys) return;
   const Shape all{shape.pairs / args.kv_heads.divisor, args.heads, args.queries};
   Strides strides{args.mask.batch_stride, args.mask.head_stride, args.mask.position_stride};
@@ -113,7 +148,10 @@ void find_mask_spans(const AttentionShape& shape, AttentionArgs& args, Temporari
   // Reading a mask twice pays only if its rows are shared.
   if (rows == product(all) || rows > INT32_MAX) return;
   const Tensor& spans = temporaries.keep(empty({rows, sizeof(Span)}, uint8));
-  MaskSpanArgs finder{{args.mask.data, rows, shape.keys, 1}, spans.as<Span>()};
+  MaskSpanArgs finder{{args.mask.data, rows, shape.keys, 1},
+                      spans.as<Span>(),
+                      problem.fill,
+                      problem.negligible_score()};
   if (!make_walk(distinct, {&strides, 1}, finder.mask.starts, {&finder.mask.steps, 1})) return;
   launch(kernel("attention/mask_spans.cuh", "find_mask_spans", *shape.mask),
          row_launch(rows, kWarp, kSpanThreads), finder);

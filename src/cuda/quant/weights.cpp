@@ -20,11 +20,22 @@ Tensor as_matrices(const Tensor& tensor) {
 
 Weights::Weights(const Task& task, int first)
     : format(&quant::format_of(task)), part_count(task.input_count() - first) {
+  for (int i = 0; i < part_count; ++i) parts[i] = as_matrices(task.input(first + i));
+  align_rows();
+}
+
+Weights::Weights(const quant::Format& affine, Tensor codes, Tensor scales, Tensor biases)
+    : format(&affine),
+      parts{std::move(codes), std::move(scales), std::move(biases)},
+      part_count(3) {
+  align_rows();
+}
+
+void Weights::align_rows() {
   // A decoder loads a chunk of a stream, or a block, in pieces as wide as its size allows.
   const int piece = format->has_scales() ? std::min(format->group_size, kChunk) * format->bits / 8
                                          : format->block_bytes;
   for (int i = 0; i < part_count; ++i) {
-    parts[i] = as_matrices(task.input(first + i));
     const int64_t alignment = i == 0 ? std::gcd(piece, 16) : 1;
     if (!has_aligned_rows(parts[i], alignment)) parts[i] = row_major(parts[i], alignment);
   }

@@ -18,6 +18,7 @@ std::string decoder_for(const quant::Format& format, Dtype scales);
 struct Weights {
   /// A task's inputs from `first` on, copied only if they must be.
   Weights(const Task& task, int first);
+  Weights(const quant::Format& affine, Tensor codes, Tensor scales, Tensor biases);
 
   /// The codes, then any scales, then any biases. Each has two axes or more.
   std::span<Tensor> arrays() { return {parts, parts + part_count}; }
@@ -36,6 +37,9 @@ struct Weights {
   const quant::Format* format;
   Tensor parts[3];
   int part_count;
+
+ private:
+  void align_rows();
 };
 
 /// A tensor with one axis becomes a single row.

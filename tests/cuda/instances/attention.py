@@ -5,6 +5,12 @@ INSTANCES = [
     ("attention/rope.cuh", "rope<float, 4>", ALL),
     ("attention/mask_spans.cuh", "find_mask_spans<Bool>", ALL),
     ("attention/flash_decoding.cuh", "flash_decoding<Half, NoMask, kMma, 64, 64, 16>", ALL),
+    (
+        "attention/packed_decoding.cuh",
+        "flash_decoding<Half, Bool, kMma, 32, 32, 16, kCapped | kFilled, "
+        "PackedCache<mode::affine<8, 32, Half>, mode::affine<4, 32, float>>>",
+        ALL,
+    ),
 ]
 
 for traits, targets in (

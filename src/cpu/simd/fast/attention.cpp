@@ -1,5 +1,6 @@
 #include "cpu/attention/attention_kernels.h"
 #include "cpu/simd/base/math.h"
+#include "cpu/simd/fast/widen_bytes.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
 namespace {
@@ -32,7 +33,9 @@ BRAZEN_INLINE F32 weight_of(F32 x) {
 BRAZEN_INLINE F32 shift_for(F32 largest) { return largest == kHidden ? F32{} : largest; }
 
 /// A hidden key stays hidden even if its score is NaN.
-BRAZEN_INLINE F32 biased(F32 scores, F32 bias) { return bias == kHidden ? bias : scores + bias; }
+BRAZEN_INLINE F32 biased(F32 scores, F32 bias, float fill) {
+  return bias == kHidden ? splat(fill) : scores + bias;
+}
 
 template <class At>
 BRAZEN_INLINE F32 bias_at(At at, const std::byte* row, Dtype dtype) {
@@ -41,16 +44,44 @@ BRAZEN_INLINE F32 bias_at(At at, const std::byte* row, Dtype dtype) {
       return at.get(reinterpret_cast<const T*>(row), kHidden);
     });
   }
-  alignas(16) uint8_t flags[16] = {};
+  uint8_t flags[kLanes] = {};
   std::memcpy(flags, row + at.at, at.count);
-#if BRAZEN_LANES == 16
-  const auto seen = as<I32>(_mm512_cvtepu8_epi32(load<__m128i>(flags)));
-#elif BRAZEN_LANES == 8
-  const auto seen = as<I32>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(flags))));
-#else
-  const I32 seen{flags[0], flags[1], flags[2], flags[3]};
-#endif
-  return seen != 0 ? F32{} : splat(kHidden);
+  return widen_bytes(flags) != 0 ? F32{} : splat(kHidden);
+}
+
+/// The first key of [begin, end) whose bias `holds`, or else `end`. With kLast, one past the last
+/// such key, or else `begin`.
+template <bool kLast>
+BRAZEN_INLINE int64_t find_key(const std::byte* row, Dtype dtype, int64_t begin, int64_t end,
+                               auto holds) {
+  while (begin < end) {
+    const int64_t count = least(kLanes, end - begin), at = kLast ? end - count : begin;
+    const I32 found = holds(count == kLanes ? bias_at(Cursor<false>{at, kLanes}, row, dtype)
+                                            : bias_at(Cursor<true>{at, count}, row, dtype));
+    if (any(found)) {
+      for (int64_t i = 0; i < count; ++i) {
+        if (found[kLast ? count - 1 - i : i] != 0) return kLast ? end - i : begin + i;
+      }
+    }
+    kLast ? end -= count : begin += count;
+  }
+  return begin;
+}
+
+KeySpan find_span(const std::byte* row, Dtype dtype, int64_t keys, float negligible) {
+  const auto is_seen = [=](F32 bias) BRAZEN_INLINE_LAMBDA { return ~(bias <= negligible); };
+  const auto is_masked = [](F32 bias) BRAZEN_INLINE_LAMBDA { return bias != 0; };
+  const int64_t begin = find_key<false>(row, dtype, 0, keys, is_seen);
+  const int64_t unmasked_end = find_key<false>(row, dtype, begin, keys, is_masked);
+  return {{begin, find_key<true>(row, dtype, unmasked_end, keys, is_seen)}, {begin, unmasked_end}};
+}
+
+void soft_cap(float* scores, int64_t rows, int64_t stride, int64_t width, float cap) {
+  for (int64_t row = 0; row < rows; ++row, scores += stride) {
+    for (int64_t at = 0; at < width; at += kLanes) {
+      store(scores + at, tanh(load<F32>(scores + at)) * cap);
+    }
+  }
 }
 
 void hide_outside(float* scores, int64_t keys, int64_t width, const int32_t* begin,
@@ -84,10 +115,10 @@ bool load_bias(const std::byte* const* rows, Dtype dtype, int64_t keys, int64_t 
   return any(seen);
 }
 
-void add_bias(float* scores, const float* bias, int64_t keys, int64_t width) {
+void add_bias(float* scores, const float* bias, int64_t keys, int64_t width, float fill) {
   for (int64_t row = 0; row < keys * kPanelQueries; row += kPanelQueries) {
     for (int64_t at = row; at < row + width; at += kLanes) {
-      store(scores + at, biased(load<F32>(scores + at), load<F32>(bias + at)));
+      store(scores + at, biased(load<F32>(scores + at), load<F32>(bias + at), fill));
     }
   }
 }
@@ -127,10 +158,10 @@ void weigh(float* scores, int64_t keys, int64_t width, SoftmaxState& state, floa
   }
 }
 
-void normalize(float* values, int64_t rows, int64_t width, const SoftmaxState& state) {
+void normalize(float* values, int64_t rows, int64_t width, const SoftmaxState& state, float empty) {
   for (int64_t query = 0; query < width; query += kLanes) {
     const auto total = load<F32>(state.total + query);
-    scale_column(values + query, rows, total == 0 ? total : 1 / total);
+    scale_column(values + query, rows, total == 0 ? splat(empty) : 1 / total);
   }
 }
 
@@ -149,11 +180,12 @@ void softmax_backward(const float* probabilities, float* cotangents, int64_t key
   }
 }
 
-void weigh_row(float* scores, int64_t keys, const std::byte* mask, Dtype mask_dtype, int64_t begin,
+void weigh_row(float* scores, int64_t keys, const std::byte* mask, MaskType type, int64_t begin,
                int64_t end, float& largest, float& total) {
   if (mask != nullptr) {
     for_each_vector(keys, [&](auto at) {
-      store(scores + at.at, biased(load<F32>(scores + at.at), bias_at(at, mask, mask_dtype)));
+      store(scores + at.at,
+            biased(load<F32>(scores + at.at), bias_at(at, mask, type.dtype), type.fill));
     });
   }
   const int64_t vectors = (keys + kLanes - 1) / kLanes;
@@ -165,7 +197,8 @@ void weigh_row(float* scores, int64_t keys, const std::byte* mask, Dtype mask_dt
 
 }  // namespace
 
-constinit const AttentionKernels attention_kernels{hide_outside, load_bias,        add_bias, weigh,
-                                                   normalize,    softmax_backward, weigh_row};
+constinit const AttentionKernels attention_kernels{find_span, soft_cap,         hide_outside,
+                                                   load_bias, add_bias,         weigh,
+                                                   normalize, softmax_backward, weigh_row};
 
 }  // namespace brazen::cpu::BRAZEN_ISA

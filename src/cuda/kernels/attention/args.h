@@ -15,6 +15,9 @@ namespace brazen::cuda {
 /// What multiplies tiles: ordinary float32 arithmetic, `mma`, or `wgmma`.
 enum MmaKind : int { kSimt, kMma, kWgmma };
 
+/// Flags for what only rewrites ask of scores: see AttentionArgs.
+enum ScoreOptions : int { kCapped = 1, kFilled = 2 };
+
 /// A warp works on this many rows of scores.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kMaxDecodeWarps = 8, kSpanThreads = 128, kRopeThreads = 128;
@@ -43,6 +46,11 @@ struct HeadTensor {
 #endif
 };
 
+/// The scales and biases of packed rows. These, and the codes, have strides that count bytes.
+struct GroupScales {
+  HeadTensor scales, biases;
+};
+
 /// A causal mask or a sliding window: position p on one side sees [p + low, p + high) of the
 /// `count` on the other.
 struct Band {
@@ -61,6 +69,7 @@ struct alignas(16) Span {
 struct MaskSpanArgs {
   Lines mask;
   Span* spans;
+  float fill, negligible;  ///< As in AttentionProblem.
 };
 
 /// But for a mask's, rows are whole aligned packs. The grid's x is tiles of rows, and its y slices.
@@ -77,6 +86,10 @@ struct AttentionArgs {
   /// For `flash_decoding`, whose grid's z splits the keys.
   float* partials;
   int split_keys;
+  float tanh_scale;    ///< With kCapped, a score is `scale * tanh(tanh_scale * q k)`.
+  float fill;          ///< With kFilled, the score of a key that a boolean mask hides.
+  float empty_output;  ///< Of a query whose scores are all minus infinity.
+  GroupScales key_groups, value_groups;
 };
 
 /// What the pass over the queries leaves, for each, to the pass over the keys.

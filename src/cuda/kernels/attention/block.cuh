@@ -12,10 +12,11 @@ namespace brazen::cuda {
 /// A kernel's compile-time choices. The widths are the tiles', which may pad the heads'. A block
 /// keeps kWarpRows rows for each warp, and goes through the other side kStep positions at a time.
 template <class ElementType, class MaskType, int kMmaKind, int kKeyColumns, int kValueColumns,
-          int kWarps, int kStepRows, int kStageCount>
+          int kWarps, int kStepRows, int kStageCount, int kScoreOptions = 0>
 struct AttentionTraits {
   using Element = ElementType;
   using Mask = MaskType;
+  using Scores = ScoreMod<Mask, kScoreOptions, Element>;
   using Mma = TileMma<Element, kMmaKind>;
   static constexpr int kKind = kMmaKind, kKeyWidth = kKeyColumns, kValueWidth = kValueColumns;
   static constexpr int kStep = kStepRows, kStages = kStageCount;
@@ -106,9 +107,9 @@ struct QueryBlock : Block<Traits> {
     return FastExp()(sink - row.max * score_mod.pending_scale(args.scale));
   }
 
-  /// Turns exponentials into probabilities, or into zeros if no key was seen.
+  /// Turns exponentials into probabilities, or gives the output if no key was seen.
   __forceinline__ float normalizer(OnlineSoftmax row, int head) const {
-    return row.sum == 0 ? 0 : 1 / (row.sum + sink_term(row, head));
+    return row.sum == 0 ? args.empty_output : 1 / (row.sum + sink_term(row, head));
   }
 
   __forceinline__ Span span_of_mask() const {
@@ -128,12 +129,15 @@ struct QueryBlock : Block<Traits> {
   const Span span = visible_span<Mask>(
       args.keys, query_at(first).position, query_at(first + Traits::kRows - 1).position,
       args.spans.data != nullptr, [this](Span) { return span_of_mask(); });
-  const ScoreMod<Mask> score_mod{
+  const typename Traits::Scores score_mod{
       args.keys,
       span,
       args.scale,
       {query(0).position, query(1).position},
-      {query(0).template row_of<Mask>(args.mask), query(1).template row_of<Mask>(args.mask)}};
+      {query(0).template row_of<Mask>(args.mask), query(1).template row_of<Mask>(args.mask)},
+      1,
+      args.tanh_scale,
+      args.fill};
   OnlineSoftmax softmax[2] = {OnlineSoftmax::empty(), OnlineSoftmax::empty()};
 };
 

@@ -6,7 +6,7 @@
 //   keys   |w0|w1|w2|w3|w0|w1|w2|w3|w0|w1|w2|w3|w0|w1|w2|w3|
 //          |<----- block z = 0 --->|<----- block z = 1 --->|
 
-#include "cuda/kernels/attention/mainloop.cuh"
+#include "cuda/kernels/attention/cache_stream.cuh"
 #include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
@@ -45,33 +45,37 @@ __forceinline__ PartialRow<4> merge_partials(const Row* rows, int stride, int co
   return all;
 }
 
-/// The traits are one warp's. Each warp has two stages of shared memory to itself.
-template <class T, class Mask, int kKind, int kKeyWidth, int kWidth, int kStep>
+/// The traits are one warp's. cache_stream.cuh says what a Cache is.
+template <class T, class Mask, int kKind, int kKeyWidth, int kWidth, int kStep,
+          int kScoreOptions = 0, class Cache = PlainCache<false>>
 __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
     const __grid_constant__ AttentionArgs args) {
-  using Traits = AttentionTraits<T, Mask, kKind, kKeyWidth, kWidth, 1, kStep, 2>;
+  using Traits = AttentionTraits<T, Mask, kKind, kKeyWidth, kWidth, 1, kStep, 2, kScoreOptions>;
   using Mma = typename Traits::Mma;
   using Tiles = SharedTiles<Traits>;
+  using Stream = typename Cache::template Stream<Traits>;
   using Partial = PartialRow<kWidth>;
-  constexpr int kWarpBytes = 2 * (decltype(Tiles::b0)::kBytes + decltype(Tiles::b1)::kBytes);
+  constexpr int kWarpBytes = Stream::kBytes;
   static_assert(sizeof(Partial) == 4 * (kWidth + kPartialExtra));
   static_assert(kWarpRows * sizeof(Partial) <= kWarpBytes);
 
+  const bool has_spans = !kIs<Mask, NoMask> && args.spans.data != nullptr;
+  if (has_spans) await_inputs();
   QueryBlock<Traits> block(args);
   const int warp = warp_in_block(), warps = blockDim.x / kWarp, stride = warps * kStep;
-  const Tiles tiles{warp * kWarpBytes};
-  const auto keys = block.keys(), values = block.values(blockIdx.y * kWidth);
+  const Tiles tiles;
   const int rows = min(kWarpRows, args.rows - block.first);
-  const int begin = block.span.begin + blockIdx.z * args.split_keys;
-  const int first = begin + warp * kStep, end = min(block.span.end, begin + args.split_keys);
+  // The host cannot know how many keys a mask leaves to split.
+  const int seen = max(0, block.span.end - block.span.begin), round = gridDim.z * stride;
+  const int split_keys = has_spans ? (seen + round - 1) / round * stride : args.split_keys;
+  const int begin = block.span.begin + blockIdx.z * split_keys;
+  const int first = begin + warp * kStep, end = min(block.span.end, begin + split_keys);
+  Stream cache(block, {first, stride, end}, warp);
 
   // Prologue. The kernels before this one leave the memory idle.
   const int lane = threadIdx.x % kWarp, early = first + lane / kStep * stride + lane % kStep;
-  if (early < end) {
-    keys.template prefetch<kKeyWidth>(early);
-    values.template prefetch<kWidth>(early);
-  }
-  await_inputs();
+  if (early < end) cache.prefetch(early);
+  if (!has_spans) await_inputs();
   // Rows past the last are left as they are: nothing that comes of them is kept.
   constexpr int kPack = kPackLength<T>, kChunks = kKeyWidth / kPack;
 #pragma unroll 1
@@ -81,16 +85,7 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
     cp_async(tiles.a0.data + tiles.a0.offset(row, chunk), query + chunk * kPack,
              chunk * kPack < args.key_width);
   }
-  int copied = first;
-  const auto copy = [&](int stage) {
-    if (copied >= end) return;
-    keys.load(tiles.b0[stage], copied, end);
-    values.load(tiles.b1[stage], copied, end);
-    copied += stride;
-  };
-  Multistage<2> pipeline;
-  pipeline.prime(copy, 0);
-  int stage = pipeline.take(0);
+  cache.start();
   __syncthreads();
 
   // Main loop: each warp on its own.
@@ -98,13 +93,10 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
 #pragma unroll 1
   for (int key = first; key < end; key += stride) {
     Fragment<kStep> scores;
-    Mma::qk(scores, tiles.a0, 0, tiles.b0[stage]);
+    Mma::qk(scores, tiles.a0, 0, cache.keys());
     scale_rows(sums, block.softmax_step(scores, key));
-    Mma::pv(sums, Mma::operand(scores), tiles.b1[stage]);
-    __syncwarp();
-    pipeline.fill(copy);
-    stage = pipeline.take(0);
-    __syncwarp();
+    Mma::pv(sums, Mma::operand(scores), cache.values());
+    cache.advance();
   }
 
   // Merge the warps, each of which leaves its rows where its stages were.
@@ -120,10 +112,11 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
     if (lane_column() == 0) own.softmax = softmax;
   }
   __syncthreads();
+  const int width = args.value_width - blockIdx.y * kWidth;
   const auto for_each_pack = [&](auto visitor) {
 #pragma unroll 1
     for (int at = threadIdx.x * 4; at < rows * kWidth; at += blockDim.x * 4) {
-      if (at % kWidth < values.width) visitor(at / kWidth, at % kWidth);
+      if (at % kWidth < width) visitor(at / kWidth, at % kWidth);
     }
   };
   const auto store_output = [&](PartialRow<4> result, int row, int column) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one place that knows how keys and values are stored.
+// How keys and values that are stored as plain numbers get to shared memory.
 
 #include "cuda/kernels/attention/tile.cuh"
 

@@ -47,21 +47,30 @@ __global__ __launch_bounds__(kSpanThreads) void find_mask_spans(
   await_inputs();
   if (row >= args.mask.count) return;
   SpanFinder finder(args.mask.length);
+  // Whether a key that is left out of the span still has a score, which counts if it has no rival.
+  bool has_faint_keys = kIs<Mask, Bool> && args.fill != -kInfinity;
   const auto note = [&](const auto& packs, PackLayout layout) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       unsigned seen = 0, unmasked = 0;
 #pragma unroll
       for (int i = 0; i < kPackLength<Mask>; ++i) {
-        seen |= (widen(packs[p][i]) != kHides) << i;
-        unmasked |= (widen(packs[p][i]) == kLeaves) << i;
+        const float entry = widen(packs[p][i]);
+        seen |= (kIs<Mask, Bool> ? entry != kHides : !(entry <= args.negligible)) << i;
+        unmasked |= (entry == kLeaves) << i;
+        if constexpr (!kIs<Mask, Bool>) has_faint_keys |= entry != kHides;
       }
       finder.note(layout.at(p), seen, unmasked);
     }
   };
   stream_peeled_row<kPacks>(args.mask.start<Mask>(row), args.mask.length, narrow<Mask>(kHides),
                             note);
-  const Span span = finder.finish();
+  Span span = finder.finish();
+  const bool are_needed = span.end == 0 || (kIs<Mask, Bool> && !(args.fill <= args.negligible));
+  if (__any_sync(kAllLanes, has_faint_keys) && are_needed) {
+    span.begin = 0;
+    span.end = args.mask.length;
+  }
   if (threadIdx.x == 0) args.spans[row] = span;
 }
 

@@ -8,8 +8,8 @@ namespace brazen::cuda {
 
 struct NoMask {};
 
-/// Scales, hides and masks the scores in a lane's two rows.
-template <class Mask>
+/// Caps, scales, hides and masks the scores in a lane's two rows. T is the inputs' type.
+template <class Mask, int kOptions = 0, class T = float>
 struct ScoreMod {
   /// What scores have yet to be multiplied by afterwards. With no mask to add, and a positive
   /// scale, that can wait until the exponential.
@@ -18,6 +18,12 @@ struct ScoreMod {
   /// The scores' columns start at position `first`.
   template <int kCount>
   __forceinline__ void operator()(float (&scores)[kCount][4], int first) const {
+    if constexpr ((kOptions & kCapped) != 0) {
+      // The quick one errs by an eighth of what rounding its result to bfloat16 would.
+      for_each_value(scores, [&](float& score, int, int) {
+        score = kIs<T, BFloat> ? quick_tanh(score * tanh_scale) : tanhf(score * tanh_scale);
+      });
+    }
     if (first >= span.unmasked_begin && first + 8 * kCount <= span.unmasked_end) {
       if constexpr (!kIs<Mask, NoMask>) scale_rows(scores, {scale, scale});
       return;
@@ -33,7 +39,8 @@ struct ScoreMod {
         score = is_seen ? score : -kInfinity;
       } else {
         const auto value = widen(is_seen ? (rows[r] + own * stride)[column * stride] : Mask{});
-        if constexpr (kIs<Mask, Bool>) score = value != 0 ? score * scale : -kInfinity;
+        const float hidden = (kOptions & kFilled) != 0 && is_seen ? fill : -kInfinity;
+        if constexpr (kIs<Mask, Bool>) score = value != 0 ? score * scale : hidden;
         if constexpr (!kIs<Mask, Bool>) score = is_seen ? fmaf(score, scale, value) : -kInfinity;
       }
     });
@@ -45,6 +52,7 @@ struct ScoreMod {
   int positions[2];
   const Mask* rows[2];
   int64_t stride = 1;  ///< Between columns of the mask.
+  float tanh_scale = 0, fill = 0;
 };
 
 }  // namespace brazen::cuda

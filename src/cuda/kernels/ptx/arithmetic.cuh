@@ -81,6 +81,12 @@ __forceinline__ float quick_exp2(float power) {
   return result;
 }
 
+/// Good to one part in 2^11.
+__forceinline__ float quick_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// The larger or the smaller, or NaN if either is. Needs sm_80.
 template <bool kLargest>
 __forceinline__ float extreme_or_nan(float a, float b) {
