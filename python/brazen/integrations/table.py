@@ -136,6 +136,15 @@ SUBSTITUTIONS = (
         replacement="mlx_lm.token_ids:tokenize_request",
         reason="one request's token that the model lacks fails every request in its batch",
     ),
+    *(
+        Substitution(
+            target=f"mlx_lm.models.switch_layers:{layer}.__call__",
+            parameters="self, x, indices",
+            replacement="mlx_lm.experts:apply_experts",
+            reason="a prompt's tokens are sorted and copied for each expert, which takes time",
+        )
+        for layer in ("SwitchGLU", "SwitchMLP")
+    ),
     # Tokenizers and prompts.
     Substitution(
         target="mlx_lm.tokenizer_utils:load",
