@@ -80,7 +80,7 @@ struct Input {
   static constexpr int kIndex = kNumber;
 
   template <int kWidth>
-  __forceinline__ static Pack<T, kWidth> read(const Operand& operand, int64_t offset) {
+  __forceinline__ static Pack<T, kWidth> read(const auto& operand, int64_t offset) {
     const T* source = static_cast<const T*>(operand.data) + offset;
     if (kWidth > 1 && operand.steps.along[0] != 0) return load_pack<kWidth>(source);
     T value = bit_cast<Pack<T, 8 / sizeof(T)>>(operand.value)[0];

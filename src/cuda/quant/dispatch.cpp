@@ -100,24 +100,39 @@ const ProductKernel& cheapest_kernel(const QuantizedProduct& p) {
     }
   }
   if (best == nullptr) {
-    fail("quantized_matmul", "A product of shape ", p.out.shape, " that sums ", p.args.k,
-         " terms is too large for the GPU.");
+    fail("quantized_matmul", "A product of shape ", Shape{p.args.count, p.args.m, p.args.n},
+         " that sums ", p.args.k, " terms is too large for the GPU.");
   }
   return *best;
 }
 
+const ProductKernel& kernel_for(QuantizedProduct& p) {
+  const ProductKernel* forced = forced_kernel(p);
+  return forced != nullptr ? *forced : cheapest_kernel(p);
+}
+
 template <bool kGathered>
 void dispatch(Task& task) {
-  QuantizedProduct product(task, kGathered);
-  if (product.args.k == 0) return fill_with_zeros(product.out);
-  const ProductKernel* kernel = forced_kernel(product);
-  if (kernel == nullptr) kernel = &cheapest_kernel(product);
-  const timeline::Span span(kernel->name);
-  kernel->launch(product);
+  const Gathering gathering = kGathered ? Gathering{task.input(1), task.input(2)} : Gathering{};
+  QuantizedProduct product(task.input(0), Weights(task, kGathered ? 3 : 1),
+                           task.params<op::QuantizedMatmulParams>().transpose != 0,
+                           kGathered ? &gathering : nullptr);
+  product.write_to(task.allocate());
+  multiply(product);
 }
 
 const RegisterKernel kMatmul(op::kQuantizedMatmul, DeviceType::gpu, dispatch<false>);
 const RegisterKernel kGather(op::kGatherQMM, DeviceType::gpu, dispatch<true>);
 
 }  // namespace
+
+std::string_view kernel_name(QuantizedProduct& product) { return kernel_for(product).name; }
+
+void multiply(QuantizedProduct& product) {
+  if (product.args.k == 0) return fill_with_zeros(product.out);
+  const ProductKernel& kernel = kernel_for(product);
+  const timeline::Span span(kernel.name);
+  kernel.launch(product);
+}
+
 }  // namespace brazen::cuda

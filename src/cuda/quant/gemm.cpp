@@ -4,31 +4,37 @@
 
 #include <algorithm>
 
-#include "cuda/expert_sort.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
 namespace {
 
-void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config, Dim3 grid,
-                            std::string_view epilogue, QuantGemmArgs& args) {
-  const auto padded = p.w.pad_to_vectors(args.products.first.w);
-  const std::string decoder = p.w.decoder();
-  const int64_t tokens = args.epilogue.rows;
-  args.panel_count = static_cast<int>(round_up(p.args.k, step_length(p.transpose)) / kPanel);
-  args.panel_bytes = tokens * kPanelRowBytes;
-  const Tensor panels = empty({args.panel_count, args.panel_bytes}, uint8);
-  args.panels = panels.as<uint8_t>();
-  args.starts_early = !p.args.gathered && config.tile.tokens <= 32;
-
+void launch_prologue(const QuantizedProduct& p, std::string_view decoder,
+                     const QuantGemmArgs& args) {
   // Tokens share out their columns until there are enough blocks to fill the chip.
-  const int64_t across = ceil_div(tokens, kGemmThreads / kWarp);
+  const int64_t across = ceil_div(args.epilogue.rows, kGemmThreads / kWarp);
   const int64_t down = std::min(ceil_div(args.panel_count, kWarpPanels),
                                 ceil_div(int64_t{8} * gpu().processors, across));
-  launch(kernel("quant/gemm/prologue.cuh", "gemm_prologue",
-                p.transpose ? std::string_view(decoder) : "void"),
+  launch(kernel("quant/gemm/prologue.cuh", "gemm_prologue", p.transpose ? decoder : "void"),
          {{across, down}, kGemmThreads, 0, true}, args);
+}
+
+void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config, Dim3 grid,
+                            std::string_view epilogue, QuantGemmArgs& args, GemmInputs& inputs) {
+  const auto padded = p.w.pad_to_vectors(args.products.first.w);
+  const std::string decoder = p.w.decoder();
+  args.panel_count = static_cast<int>(round_up(p.args.k, step_length(p.transpose)) / kPanel);
+  args.panel_bytes = args.epilogue.rows * kPanelRowBytes;
+  // A gemm may read its weights at once, so a prologue must come between it and a copy of them.
+  const bool is_first = !inputs.panels.buffer || padded[0] || padded[1] || padded[2];
+  if (is_first) {
+    inputs.panels = empty({args.panel_count, args.panel_bytes}, uint8);
+    inputs.starts_early = !p.args.gathered && config.tile.tokens <= 32;
+  }
+  args.panels = inputs.panels.as<uint8_t>();
+  args.starts_early = inputs.starts_early;
+  if (is_first) launch_prologue(p, decoder, args);
 
   const auto launch_tiles = [&](const GemmTile& tile, int min_tokens) {
     args.x_stages = tile.x_stages;
@@ -98,9 +104,9 @@ void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
   const Dim3 grid(rows * columns, ceil_div(all.k, split_length));
   const Tensor partial_sums =
       grid.y > 1 ? empty({grid.x, grid.y, tokens, kTileColumns}, float32) : Tensor{};
-  const Routing routing{all.rhs, all.batch, all.steps[Products::kRhs], all.count, all.w_count,
-                        all.m,   all.fault};
-  const SortedByExpert sorted = all.gathered ? sort_by_expert(routing, tokens) : SortedByExpert{};
+  GemmInputs own, &inputs = p.shared != nullptr ? *p.shared : own;
+  if (all.gathered && inputs.tile_tokens != tokens)
+    inputs = {.tile_tokens = tokens, .sorted = sort_by_expert(p.routing(), tokens)};
   QuantGemmArgs args{.products = all,
                      .epilogue = {p.out.data, all.count * all.m, all.n, all.n},
                      .m = divider_by(all.m),
@@ -108,12 +114,13 @@ void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
                      .tile_tokens = tokens,
                      .token_tiles = static_cast<uint32_t>(rows),
                      .column_tiles = static_cast<uint32_t>(columns),
-                     .tiles = sorted.tiles,
-                     .order = sorted.order,
+                     .tiles = inputs.sorted.tiles,
+                     .order = inputs.sorted.order,
                      .split_length = split_length,
                      .partial_sums = partial_sums.as<float>()};
   const std::string epilogue = instance_of("Store", p.x.dtype);
-  if (config.mma != Mma::simt) return launch_on_tensor_cores(p, config, grid, epilogue, args);
+  if (config.mma != Mma::simt)
+    return launch_on_tensor_cores(p, config, grid, epilogue, args, inputs);
   // Split-K makes one block for each multiprocessor. Started early, they pair up on the idle ones.
   const bool overlaps = grid.y == 1;
   launch(kernel("quant/gemm/simt_gemm.cuh", "simt_gemm", p.w.decoder(), p.x.dtype, p.transpose,

@@ -2,6 +2,7 @@
 
 // The quantized products for many tokens, which are rows of x.
 
+#include "cuda/expert_sort.h"
 #include "cuda/kernels/quant/gemm/args.h"
 #include "cuda/quant/product.h"
 
@@ -27,6 +28,14 @@ struct GemmConfig {
   GemmTile tile;
   /// If it has tokens, a second launch takes the gathered tiles that fit in it.
   GemmTile small_tile;
+};
+
+/// What a gemm's first launches make of x and the indices.
+struct GemmInputs {
+  int tile_tokens = 0;  ///< For which they were sorted.
+  SortedByExpert sorted{};
+  Tensor panels;
+  bool starts_early = false;
 };
 
 /// The most stages with which `blocks` blocks fit in a multiprocessor's shared memory. If none do,

@@ -2,7 +2,6 @@
 
 #include "cuda/quant/gemv.h"
 
-#include "cuda/kernels/quant/gemv/args.h"
 #include "cuda/launch/launch.h"
 #include "cuda/tensors.h"
 
@@ -10,14 +9,6 @@ namespace brazen::cuda {
 namespace {
 
 constexpr int64_t kFragmentTokens = 16;
-
-/// A kernel that reads x and stores its sums as they are.
-template <class... Rest>
-const GpuKernel& plain_kernel(std::string_view header, std::string_view name,
-                              const QuantizedProduct& p, Rest... rest) {
-  return kernel(header, name, p.w.decoder(), instance_of("LoadX", p.x.dtype),
-                instance_of("Store", p.x.dtype), rest...);
-}
 
 template <class Args>
 Args plain_args(const Products& products, int64_t tokens) {
@@ -64,31 +55,17 @@ GemvLayout sm90_layout(const QuantizedProduct& p) {
   return fitting_layout(p, true, is_long ? kResidentWarps : kResidentWarps / 2);
 }
 
-/// How many blocks run at once.
-int64_t wave(const GemvLayout& layout) {
-  constexpr int64_t kReserved = 1024;  // What the driver takes for each block.
-  const int64_t fitting = (gpu().shared_bytes + kReserved) / (layout.bytes() + kReserved);
-  return std::min<int64_t>(fitting, kResidentWarps / layout.warps) * gpu().processors;
+void launch_plain(const QuantizedProduct& p, bool is_sm90) {
+  GemvPlan plan({&p, 1}, is_sm90, false);
+  plan.bind_weights();
+  const bool is_single = plan.is_single();
+  plan.launch({is_sm90 ? "quant/gemv/gemv_sm90.cuh" : "quant/gemv/gemv.cuh",
+               instance_of("LoadX", p.x.dtype), instance_of("Store", p.x.dtype),
+               is_single ? "GemvArgs" : "BatchedGemvArgs"},
+              &plan.args, is_single ? sizeof(GemvArgs) : sizeof(plan.args), plan.layout.bytes());
 }
 
-/// Blocks come in whole waves where there are enough rows, and all read as many bytes.
-BatchedGemvArgs gemv_args(const QuantizedProduct& p, const GemvLayout& layout) {
-  auto args = plain_args<BatchedGemvArgs>(p.args, layout.tokens);
-  args.passes = static_cast<int>(ceil_div(p.args.k, layout.columns()));
-  const int64_t reads = p.args.count * args.token_groups.divisor;
-  const int64_t tiles = ceil_div(p.args.n, layout.rows());
-  // One wave is best, unless sharing it out would leave much of it idle.
-  const bool is_one_wave = args.passes == 1 && 4 * reads <= wave(layout);
-  const int64_t fewest = is_one_wave ? 1 : ceil_div(tiles, kMaxTiles);
-  const int64_t groups = std::min(round_up(reads * fewest, wave(layout)) / reads, tiles);
-  args.block_rows = static_cast<int>(ceil_div(p.args.n, groups));
-  args.row_groups = divider_by(ceil_div(p.args.n, args.block_rows));
-  return args;
-}
-
-int64_t block_count(const BatchedGemvArgs& args) {
-  return args.products.count * args.token_groups.divisor * args.row_groups.divisor;
-}
+}  // namespace
 
 bool has_whole_vectors(const Weights& w) {
   return std::ranges::all_of(w.arrays(), [](const Tensor& array) {
@@ -97,22 +74,104 @@ bool has_whole_vectors(const Weights& w) {
   });
 }
 
-Upcoming first_tiles(const Weights& w, const GemvLayout& layout, const BatchedGemvArgs& args) {
-  Upcoming upcoming{.blocks = static_cast<int>(std::min(args.row_groups.divisor, wave(layout))),
-                    .block_rows = args.block_rows};
-  for (Upcoming::Matrix& unused : upcoming.matrices) unused.first_block = INT32_MAX;
-  upcoming.matrices[0] = {.rows = static_cast<int>(w.rows())};
-  for (int i = 0; i < w.part_count; ++i) {
-    const Tensor& array = w.parts[i];
-    const auto row_bytes = static_cast<int>(array.dim(-1) * array.itemsize());
-    upcoming.matrices[0].starts[i] = array.as<const uint8_t>();
-    upcoming.strides[i] = array.stride(-2) * array.itemsize();
-    upcoming.row_bytes[i] = std::min(row_bytes, layout.row_bytes(i));
+GemvPlan::GemvPlan(std::span<const QuantizedProduct> products, bool is_sm90, bool is_paired)
+    : layout(is_sm90 ? sm90_layout(products[0])
+                     : fitting_layout(products[0], false, kResidentWarps / 2)),
+      args(plain_args<BatchedGemvArgs>(products[0].args, layout.tokens)),
+      products_(products),
+      apart_(is_paired ? products.first(1) : products),
+      is_sm90_(is_sm90) {
+  args.passes = static_cast<int>(ceil_div(args.products.k, layout.columns()));
+  const auto groups_of = [&](int64_t rows) {
+    int64_t groups = 0;
+    for (const QuantizedProduct& p : apart_) groups += ceil_div(p.args.n, rows);
+    return groups;
+  };
+  // Blocks come in whole waves where there are enough rows, and all read as many bytes.
+  const int64_t reads = args.products.count * args.token_groups.divisor;
+  const int64_t wave = resident(layout.bytes());
+  // One wave is best, unless sharing it out would leave much of it idle.
+  const bool is_one_wave = args.passes == 1 && 4 * reads <= wave;
+  const int64_t fewest =
+      groups_of(is_one_wave ? INT32_MAX : layout.rows() * kMaxTiles >> is_paired);
+  const int64_t groups = std::min(round_up(reads * fewest, wave) / reads, groups_of(layout.rows()));
+  // The fewest rows that need no more groups than that, by bisection.
+  for (int step = 1 << 29; step > 0; step /= 2) {
+    if (groups_of(args.block_rows + step) > groups) args.block_rows += step;
   }
+  args.row_groups = divider_by(groups_of(++args.block_rows));
+}
+
+int64_t GemvPlan::resident(int64_t shared_bytes) const {
+  constexpr int64_t kReserved = 1024;  // What the driver takes for each block.
+  const int64_t fitting = (gpu().shared_bytes + kReserved) / (shared_bytes + kReserved);
+  return std::min<int64_t>(fitting, kResidentWarps / layout.warps) * gpu().processors;
+}
+
+void GemvPlan::bind_weights() {
+  Packed& first = args.products.first.w;
+  int64_t first_block = 0, unsettled = 0;
+  for (Sibling& sibling : siblings) sibling.first_block = INT32_MAX;
+  for (size_t i = 0; i < products_.size(); ++i) {
+    const Weights& w = products_[i].w;
+    Packed own = products_[i].args.first.w;
+    for (Buffer& copy : w.pad_to_vectors(own)) {
+      if (copy) padded_.push_back(std::move(copy));
+    }
+    if (i == 0) first = own;
+    if (own.rows > 1) {  // Or else it has no strides.
+      first.code_stride = own.code_stride;
+      first.scale_stride = own.scale_stride;
+      first.bias_stride = own.bias_stride;
+    }
+    siblings[i] = {{own.codes - first.codes, own.scales - first.scales, own.biases - first.biases},
+                   i < apart_.size() ? static_cast<int>(first_block) : INT32_MAX,
+                   static_cast<int>(own.rows)};
+    first_block += ceil_div(own.rows, args.block_rows);
+    // Not `all_of`: the first question about each array starts the wait for its answer.
+    if (is_sm90_ && !args.products.gathered)
+      unsettled += w.part_count - std::ranges::count_if(w.arrays(), is_settled);
+  }
+  args.factors = args.products.first;
+  if (args.products.gathered) return;
+  if (!is_sm90_) {
+    // More than this would push the weights of the kernel before out of the cache.
+    const int64_t early_bytes = std::min<int64_t>(8 << 20, gpu().cache_bytes / 6);
+    args.early_tiles = static_cast<int>(early_bytes / (blocks() * layout.tile_bytes()));
+  } else if (unsettled == 0 && padded_.empty()) {
+    args.early_tiles = 1;
+    if (has_whole_vectors(products_[0].w) && is_single()) announce(first_tiles());
+  }
+}
+
+Upcoming GemvPlan::first_tiles() const {
+  const Packed& w = args.factors.w;
+  Upcoming upcoming{
+      .strides = {w.code_stride, w.scale_stride, w.bias_stride},
+      .blocks = static_cast<int>(std::min(args.row_groups.divisor, resident(layout.bytes()))),
+      .block_rows = args.block_rows};
+  for (int i = 0; i < kMaxSiblings; ++i) {
+    const auto& [offsets, first_block, rows] = siblings[i];
+    upcoming.matrices[i] = {
+        {w.codes + offsets[0], w.scales + offsets[1], w.biases + offsets[2]}, first_block, rows};
+  }
+  const auto groups =
+      static_cast<int>(std::min<int64_t>(w.columns, layout.columns()) / layout.group);
+  for (int i = 0; i < 3; ++i) upcoming.row_bytes[i] = groups * layout.group_bytes[i];
   return upcoming;
 }
 
-}  // namespace
+void GemvPlan::launch(const Types& types, const void* arguments, size_t bytes,
+                      int64_t shared_bytes) const {
+  const Weights& w = products_[0].w;
+  const auto instance = [&](std::string_view name, auto last) -> const GpuKernel& {
+    return kernel(types.header, name, w.decoder(), types.prologue, types.epilogue,
+                  name_of(layout.product), layout.tokens, layout.warps, last, types.arguments);
+  };
+  launch_struct(
+      is_sm90_ ? instance("gemv_sm90", has_whole_vectors(w)) : instance("gemv", layout.across),
+      {blocks(), layout.warps * kWarp, shared_bytes, true, is_sm90_}, arguments, bytes);
+}
 
 bool supports_gemv(const QuantizedProduct& p) {
   // The kernels count a row's bytes, and their rows and blocks, in 32 bits.
@@ -121,19 +180,7 @@ bool supports_gemv(const QuantizedProduct& p) {
          args.count * ceil_div(args.m, kFewRows) * ceil_div(args.n, kWarpRows) <= INT32_MAX;
 }
 
-void launch_gemv(const QuantizedProduct& p) {
-  const GemvLayout layout = fitting_layout(p, false, kResidentWarps / 2);
-  BatchedGemvArgs args = gemv_args(p, layout);
-  const auto padded = p.w.pad_to_vectors(args.products.first.w);
-  // More than this would push the weights of the kernel before out of the cache.
-  const int64_t early_bytes = std::min<int64_t>(8 << 20, gpu().cache_bytes / 6);
-  const int64_t blocks = block_count(args);
-  if (!p.args.gathered)
-    args.early_tiles = static_cast<int>(early_bytes / (blocks * layout.tile_bytes()));
-  launch(plain_kernel("quant/gemv/gemv.cuh", "gemv", p, name_of(layout.product), layout.tokens,
-                      layout.warps, layout.across),
-         {blocks, layout.warps * kWarp, layout.bytes(), true}, args);
-}
+void launch_gemv(const QuantizedProduct& p) { launch_plain(p, false); }
 
 bool uses_fragment_loader(const QuantizedProduct& p) {
   const quant::Format& format = *p.w.format;
@@ -145,24 +192,7 @@ bool supports_gemv_sm90(const QuantizedProduct& p) {
   return gpu().architecture >= 90 && supports_gemv(p) && sm90_layout(p).warps >= kProducerWarps;
 }
 
-void launch_gemv_sm90(const QuantizedProduct& p) {
-  const GemvLayout layout = sm90_layout(p);
-  BatchedGemvArgs args = gemv_args(p, layout);
-  const auto padded = p.w.pad_to_vectors(args.products.first.w);
-  args.factors = args.products.first;
-  const bool is_aligned = has_whole_vectors(p.w), is_single = !p.args.gathered && p.args.count == 1;
-  // Not `all_of`: the first question about each array starts the wait for its answer.
-  if (!p.args.gathered && std::ranges::count_if(p.w.arrays(), is_settled) == p.w.part_count &&
-      !padded[0] && !padded[1] && !padded[2]) {
-    args.early_tiles = 1;
-    if (is_aligned && is_single) announce(first_tiles(p.w, layout, args));
-  }
-  launch_struct(plain_kernel("quant/gemv/gemv_sm90.cuh", "gemv_sm90", p, name_of(layout.product),
-                             layout.tokens, layout.warps, is_aligned,
-                             is_single ? "GemvArgs" : "BatchedGemvArgs"),
-                {block_count(args), layout.warps * kWarp, layout.bytes(), true, true}, &args,
-                is_single ? sizeof(GemvArgs) : sizeof(args));
-}
+void launch_gemv_sm90(const QuantizedProduct& p) { launch_plain(p, true); }
 
 bool supports_gemv_transposed(const QuantizedProduct& p) {
   return !p.transpose && p.args.k <= 1 << 30;
@@ -189,20 +219,21 @@ void launch_gemv_transposed(const QuantizedProduct& p) {
       round_up(ceil_div(k, wanted), kLeastThreadRows * kTransposedThreads / chunks));
   const int64_t splits = ceil_div(k, args.split_rows);
   constexpr std::string_view kHeader = "quant/gemv/gemv_transposed.cuh";
+  const auto storing = [&](Dtype dtype) -> const GpuKernel& {
+    return kernel(kHeader, "gemv_transposed", p.w.decoder(), instance_of("LoadX", p.x.dtype),
+                  instance_of("Store", dtype), tokens);
+  };
   if (splits <= kMostSplitsAtOnce) {
     const Tensor partials = splits > 1 ? empty({tiles, splits, kTileSums}, float32) : Tensor{};
     args.partials = partials.as<float>();
-    return launch(plain_kernel(kHeader, "gemv_transposed", p, tokens),
-                  {{tiles, splits}, kTransposedThreads, 0, true}, args);
+    return launch(storing(p.x.dtype), {{tiles, splits}, kTransposedThreads, 0, true}, args);
   }
   const Tensor partials = empty({splits, p.out.size()}, float32);
   const AddSplitsArgs sum{partials.as<float>(), static_cast<int>(splits), divider_by(p.args.n),
                           args.epilogue};
   args.epilogue.out = partials.data;
   args.epilogue.rows *= splits;
-  launch(kernel(kHeader, "gemv_transposed", p.w.decoder(), instance_of("LoadX", p.x.dtype),
-                "Store<float>", tokens),
-         {{tiles, 1, splits}, kTransposedThreads, 0, true}, args);
+  launch(storing(float32), {{tiles, 1, splits}, kTransposedThreads, 0, true}, args);
   launch(kernel(kHeader, "add_splits", instance_of("Store", p.x.dtype)),
          {ceil_div(p.out.size(), kWarp), kAddSplitsThreads, 0, true}, sum);
 }

@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/ops/quantized.h"
-#include "cuda/device/faults.h"
+#include "cuda/device/device.h"
 #include "cuda/tensors.h"
 #include "quant/inputs.h"
 
@@ -41,10 +40,10 @@ void check_walk(bool made, bool gathered, const Shape& batch) {
        " leading axes, but those have the shape ", batch, ".");
 }
 
-void walk_indices(QuantizedProduct& p, const Task& task, const Shape& batch) {
+void walk_indices(QuantizedProduct& p, const Gathering& gathering, const Shape& batch) {
   Products& args = p.args;
-  p.lhs = task.input(1).broadcast_to(batch);
-  p.rhs = task.input(2).broadcast_to(batch);
+  p.lhs = gathering.lhs.broadcast_to(batch);
+  p.rhs = gathering.rhs.broadcast_to(batch);
   Strides strides[] = {p.lhs.strides, p.rhs.strides};
   check_walk(make_walk(batch, strides, args.batch, args.steps), true, batch);
   args.lhs = index_array(p.lhs);
@@ -56,7 +55,9 @@ void walk_indices(QuantizedProduct& p, const Task& task, const Shape& batch) {
   for (int i = 0; i < p.w.part_count; ++i)
     args.matrix_strides[Products::kCodes + i] = even_stride(p.w.parts[i]);
   args.x_stride = p.x.stride(-2);
-  args.fault = fault_flag(throw_bad_index);
+  // A flag that nothing will raise needs no batch's number of its own.
+  args.fault = gathering.is_in_range ? Fault{device().faults().flag_for(throw_bad_index).flag, 1}
+                                     : fault_flag(throw_bad_index);
 }
 
 void walk_broadcast(QuantizedProduct& p, Shape batch) {
@@ -89,11 +90,13 @@ void walk_broadcast(QuantizedProduct& p, Shape batch) {
 
 }  // namespace
 
-QuantizedProduct::QuantizedProduct(Task& task, bool gathered)
-    : w(task, gathered ? 3 : 1),
-      transpose(task.params<op::QuantizedMatmulParams>().transpose != 0) {
-  const Shape batch = quant::batch_of(task.output());
-  x = as_matrices(task.input(0));
+QuantizedProduct::QuantizedProduct(const Tensor& input, Weights weights, bool transposes,
+                                   const Gathering* gathering)
+    : w(std::move(weights)), transpose(transposes), x(as_matrices(input)) {
+  const bool gathered = gathering != nullptr;
+  const Shape batch =
+      gathered ? broadcast_shapes(name_of(true), gathering->lhs.shape, gathering->rhs.shape)
+               : broadcast_shapes(name_of(false), quant::batch_of(x), quant::batch_of(w.codes()));
   args.gathered = gathered;
   args.count = product(batch);
   args.m = x.dim(-2);
@@ -101,12 +104,15 @@ QuantizedProduct::QuantizedProduct(Task& task, bool gathered)
   args.k = transpose ? w.columns() : w.rows();
   if (!has_aligned_rows(x, transpose ? 16 : 1)) x = row_major(x, 16);
   if (gathered) {
-    walk_indices(*this, task, batch);
+    walk_indices(*this, *gathering, batch);
   } else {
     walk_broadcast(*this, batch);
   }
-  out = task.allocate();
   args.first = {x.as<const uint8_t>(), w.first_matrix()};
+}
+
+void QuantizedProduct::write_to(const Tensor& output) {
+  out = output;
   args.out = out.data;
 }
 

@@ -15,8 +15,8 @@ def gemv(name, decoder, dtype, *rest, on=ALL):
 
 
 INSTANCES = [
-    gemv("gemv", AFFINE, "BFloat", "WarpProduct::chunk_simt", 1, 8, 8, on=(75,)),
-    gemv("gemv", "mode::q6_k", "Half", "WarpProduct::chunk_mma", 4, 4, 1),
+    gemv("gemv", AFFINE, "BFloat", "WarpProduct::chunk_simt", 1, 8, 8, "BatchedGemvArgs", on=(75,)),
+    gemv("gemv", "mode::q6_k", "Half", "WarpProduct::chunk_mma", 4, 4, 1, "BatchedGemvArgs"),
     gemv(
         "gemv_sm90",
         AFFINE,

@@ -26,7 +26,7 @@ struct Products {
   Steps steps[4];
 
   bool gathered;
-  IndexArray lhs, rhs;
+  IndexArray lhs, rhs;        ///< If `lhs` has no data, its elements count up from 0.
   int64_t x_count, w_count;   ///< How many matrices the indices choose from.
   int64_t matrix_strides[4];  ///< Between those, in bytes, for each of kX to kBiases.
   Fault fault;
@@ -38,7 +38,10 @@ struct Products {
     fault.raise();
     return 0;
   }
-  int64_t x_index(int64_t i) const { return checked(lhs[batch.offset(i, steps[kLhs])], x_count); }
+  int64_t x_index(int64_t i) const {
+    const int64_t at = batch.offset(i, steps[kLhs]);
+    return lhs.data != nullptr ? checked(lhs[at], x_count) : at;
+  }
   int64_t w_index(int64_t i) const { return checked(rhs[batch.offset(i, steps[kRhs])], w_count); }
 
   /// Of product `i`. If they are gathered this reads memory, so it must follow `await_inputs`.

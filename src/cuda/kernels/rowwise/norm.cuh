@@ -100,6 +100,22 @@ class NormalizedRow {
   float gain_ = 1, mean_ = 0, scale_;
 };
 
+/// Calls `store(position, pack)` for the thread's packs of one row of the result.
+template <int kPack, class T>
+__forceinline__ void normalize_row(const NormArgs& args, const T* source, int64_t length,
+                                   auto store) {
+  const HeldRow<T, kPack> weight(args.weight, length);
+  const NormalizedRow<T, kPack> x(args, source, length);
+  for_packs<kPack>(length, [&](PackPlace place) {
+    Pack<float, kPack> values = weight.times(x[place], place);
+    if (args.bias != nullptr) {
+      const auto bias = load_pack<kPack>(static_cast<const T*>(args.bias) + place.at);
+      values = make_pack<kPack>([&](int i) { return values[i] + widen(bias[i]); });
+    }
+    store(place.at, narrow_pack<T>(values));
+  });
+}
+
 template <class T, int kPack>
 __global__ __launch_bounds__(kMaxRowThreads) void norm(const __grid_constant__ NormArgs args) {
   const int64_t row = row_number(), length = row < args.x.count ? args.x.length : 0;
@@ -109,15 +125,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void norm(const __grid_constant__ N
     prefetch_line(static_cast<const T*>(args.weight) + place.at);
   });
   await_inputs();
-  const HeldRow<T, kPack> weight(args.weight, length);
-  const NormalizedRow<T, kPack> x(args, source, length);
-  for_packs<kPack>(length, [&](PackPlace place) {
-    Pack<float, kPack> values = weight.times(x[place], place);
-    if (args.bias != nullptr) {
-      const auto bias = load_pack<kPack>(static_cast<const T*>(args.bias) + place.at);
-      values = make_pack<kPack>([&](int i) { return values[i] + widen(bias[i]); });
-    }
-    store_pack(static_cast<T*>(args.out) + row * length + place.at, narrow_pack<T>(values));
+  normalize_row<kPack>(args, source, length, [&](int64_t at, const Pack<T, kPack>& values) {
+    store_pack(static_cast<T*>(args.out) + row * length + at, values);
   });
 }
 

@@ -73,6 +73,9 @@ struct PrologueArgs {
 
 /// A block's number is made of its tokens, then its rows of weights, then its product.
 struct GemvArgs {
+  static constexpr bool kIsFused = false;  ///< See fused_args.h.
+  static constexpr int kWeights = 1;
+
   Upcoming upcoming;
   Divider token_groups;
   int block_rows;   ///< Over kMaxTiles tiles only if there is one pass.
@@ -88,6 +91,9 @@ struct BatchedGemvArgs : GemvArgs {
   Divider row_groups;
   Products products;
 };
+
+template <class Args>
+inline constexpr bool kIsBatched = requires(Args args) { args.products; };
 
 /// Each thread of `gemv_transposed` ends with at most four of its tile's sums.
 inline constexpr int kTransposedThreads = 128;

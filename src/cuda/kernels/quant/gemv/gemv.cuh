@@ -10,9 +10,9 @@
 namespace brazen::cuda {
 
 template <class D, class Prologue, class Epilogue, WarpProduct kProduct, int kTokens, int kWarps,
-          int kAcross>
+          int kAcross, class Args>
 __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
-    gemv(const __grid_constant__ BatchedGemvArgs args) {
+    gemv(const __grid_constant__ Args args) {
   using T = typename Prologue::Element;
   constexpr GemvLayout kLayout = gemv_layout<D, T>(kProduct, kTokens, kGemvStages, kWarps, kAcross);
   constexpr int kRowThreads = kWarps * kWarp / kLayout.rows(), kCacheLine = 128;
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   // 1. Find the job, and prefetch its first tiles to L2 while the kernel before is running (PDL).
   if (args.products.gathered) await_inputs();
   const GemvJob job(args, kLayout);
-  WeightTiles<D, kLayout, false> tiles(job), early(job);
+  WeightTiles<D, kLayout, false, Args::kWeights> tiles(job), early(job);
 #pragma unroll 1
   for (int i = 0; i < args.early_tiles && early.has_next(); ++i, early.advance()) {
     early.for_each_array(row, [&](int, const uint8_t* source, int bytes, int) {
@@ -32,6 +32,8 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
         prefetch_line(source + at);
     });
   }
+  Prologue::prefetch(args);
+  if constexpr (Args::kIsFused) Epilogue::prefetch(args, job);
   if (!args.products.gathered) await_inputs();
 
   // 2. Start on x before the first tile, since a load would wait behind the copies.
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
     });
     tiles.advance();
   };
-  const Prologue prologue(args.prologue, job.x, job.tokens);
+  const Prologue prologue(args, job);
   ChunkProduct<D, T, kLayout> product(memory, warp, job.w.columns);
   BlockSums<kLayout, Epilogue> sums(memory + kLayout.sums_at(), args, job, warp);
   Multistage<kGemvStages> pipeline;
@@ -77,6 +79,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   // 4. The last tile's epilogue.
   __syncthreads();
   sums.collect_pending();
+  if constexpr (Args::kIsFused) Epilogue::finish(args, job);
 }
 
 }  // namespace brazen::cuda

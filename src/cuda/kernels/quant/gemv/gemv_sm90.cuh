@@ -91,20 +91,22 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   // racecheck does not always see the `__syncwarp` that this takes.
   Ring ring(address + kLayout.barriers_at(), kStages);
   ring.init(kProducerWarps, kWarps * kWarp);
-  if constexpr (kIs<Args, BatchedGemvArgs>) {
+  if constexpr (kIsBatched<Args>) {
     if (args.products.gathered) await_inputs();
   }
   const GemvJob job(args, kLayout);
-  const WeightTiles<D, kLayout, kAligned> tiles(job);
-  TmaProducer<WeightTiles<D, kLayout, kAligned>, kLayout> producer{
-      tiles, ring, address, kWarps - 1 - warp, args.upcoming};
+  using Tiles = WeightTiles<D, kLayout, kAligned, Args::kWeights>;
+  const Tiles tiles(job);
+  TmaProducer<Tiles, kLayout> producer{tiles, ring, address, kWarps - 1 - warp, args.upcoming};
   BlockSums<kLayout, Epilogue> sums(memory + kLayout.sums_at(), args, job, warp);
   __syncthreads();
 
   // 2. Copy settled weights while the kernel before is running (PDL), and then start on x.
   if (args.early_tiles > 0) producer.prime(kEarlyTiles);
+  Prologue::prefetch(args);
+  if constexpr (Args::kIsFused) Epilogue::prefetch(args, job);
   await_inputs_first();
-  const Prologue prologue(args.prologue, job.x, job.tokens);
+  const Prologue prologue(args, job);
   auto product = [&] {
     if constexpr (kProduct == WarpProduct::fragment_mma) {
       return FragmentProduct<D, T, kLayout>(job.w.columns);
@@ -145,6 +147,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   // 4. The last tile's epilogue.
   producer.ring.acquire();
   sums.collect_pending();
+  if constexpr (Args::kIsFused) Epilogue::finish(args, job);
 }
 
 }  // namespace brazen::cuda

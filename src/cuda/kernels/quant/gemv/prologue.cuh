@@ -17,6 +17,10 @@ class LoadX {
 
   LoadX(const PrologueArgs& args, const void* x, int tokens)
       : x_(static_cast<const T*>(x)), stride_(args.stride), tokens_(tokens) {}
+  LoadX(const auto& args, const auto& job) : LoadX(args.prologue, job.x, job.tokens) {}
+
+  /// Comes before `await_inputs`.
+  static void prefetch(const auto& /*args*/) {}
 
   /// The column is a multiple of kCount. A token past the last repeats the last.
   template <int kCount>

@@ -24,9 +24,9 @@ class BlockSums {
   static constexpr int kSums = kLayout.lane_sums(), kAcross = kLayout.across;
 
  public:
-  BlockSums(void* memory, const GemvArgs& args, const GemvJob& job, unsigned warp)
+  BlockSums(void* memory, const auto& args, const GemvJob& job, unsigned warp)
       : memory_(*static_cast<Memory*>(memory)),
-        epilogue_(clipped(args.epilogue, job), job.out_row, job.first_row),
+        epilogue_(epilogue_for(args, job)),
         tiles_(job.tiles),
         before_last_pass_((args.passes - 1) * job.tiles),
         warp_(warp) {}
@@ -71,11 +71,17 @@ class BlockSums {
   };
   static_assert(sizeof(Memory) == kLayout.x_at() - kLayout.sums_at());
 
-  /// Makes the output end where the block's work does.
-  static EpilogueArgs clipped(EpilogueArgs args, const GemvJob& job) {
-    args.rows = job.out_row + job.tokens;
-    args.columns = job.first_row + job.rows;
-    return args;
+  template <class Args>
+  static Epilogue epilogue_for(const Args& args, const GemvJob& job) {
+    if constexpr (Args::kIsFused) {
+      return {args, job};
+    } else {
+      // The output ends where the block's work does.
+      EpilogueArgs clipped = args.epilogue;
+      clipped.rows = job.out_row + job.tokens;
+      clipped.columns = job.first_row + job.rows;
+      return {clipped, job.out_row, job.first_row};
+    }
   }
 
   Memory& memory_;

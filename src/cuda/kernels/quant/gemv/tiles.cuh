@@ -31,38 +31,58 @@ struct GemvJob {
     const int64_t first_token = int64_t{args.token_groups.split(number)} * layout.tokens;
     Factors factors = args.factors;
     out_row = first_token;
-    if constexpr (kIs<Args, BatchedGemvArgs>) {
+    if constexpr (kIsBatched<Args>) {
       int product = number;
       number = args.row_groups.split(product);
       factors = args.products.factors(product);
       out_row += product * args.prologue.rows;
     }
-    first_row = number * args.block_rows;
     w = factors.w;
+    if constexpr (Args::kWeights == 2) {
+      second = args.siblings[1].offsets;
+    } else if constexpr (Args::kIsFused) {
+      sibling = matrix_of_block(args.siblings, number);
+      const auto& [offsets, first_block, own_rows] = args.siblings[sibling];
+      number -= first_block;
+      w.codes += offsets[0];
+      w.scales += offsets[1];
+      w.biases += offsets[2];
+      w.rows = own_rows;
+    }
+    first_row = number * args.block_rows;
     x = factors.x + first_token * args.prologue.stride * layout.x_bytes;
     rows = min(static_cast<int>(w.rows) - first_row, args.block_rows);
     tokens = min(args.prologue.rows - first_token, int64_t{layout.tokens});
-    tiles = (rows + layout.rows() - 1U) / layout.rows();
+    tile_rows = layout.rows();
+    tiles = (rows + tile_rows - 1U) / tile_rows * Args::kWeights;
   }
 
   Packed w;
   const uint8_t* x;
   int64_t out_row;
   int first_row, rows, tokens, tiles;  ///< The last is for each pass.
+  int tile_rows, sibling = 0;
+  /// Of a pair, how many bytes after each array of `w` the second's lies: a multiple of a vector.
+  const int64_t* second = nullptr;
 };
 
-/// With kAligned, the rows of every array are whole, aligned vectors.
-template <class D, GemvLayout kLayout, bool kAligned>
+/// With kAligned, the rows of every array are whole, aligned vectors. With two weights, each pass
+/// goes down the rows of the first and then those of the second.
+template <class D, GemvLayout kLayout, bool kAligned, int kWeights>
 class WeightTiles {
  public:
   explicit WeightTiles(const GemvJob& job)
-      : w_(job.w), first_row_(job.first_row), rows_(job.rows) {}
+      : w_(job.w), second_(job.second), first_row_(job.first_row), rows_(job.rows) {}
 
   bool has_next() const { return groups_left() > 0; }
   void advance() {
     row_ += kLayout.rows();
     if (row_ < rows_) return;
     row_ = 0;
+    if constexpr (kWeights == 2) {
+      is_second_ = !is_second_;
+      if (is_second_) return;
+    }
     group_ += kLayout.columns() / D::kGroup;
   }
 
@@ -94,6 +114,7 @@ class WeightTiles {
     constexpr int kBytes = kLayout.group_bytes[kArray], kPitch = kLayout.pitch(kArray);
     constexpr int kAt = kLayout.array_at(kArray), kGroups = kLayout.columns() / D::kGroup;
     start += group_ * kBytes;
+    if (kWeights == 2 && is_second_) start += second_[kArray];
     const int before = skew<kArray>(start, 0), end = before + min(groups_left(), kGroups) * kBytes;
     const int bytes = kIsAligned<kArray> ? end : (end + kVectorBytes - 1) & -kVectorBytes;
     copy(kAt + row * kPitch, start - before, bytes, kPitch);
@@ -119,7 +140,9 @@ class WeightTiles {
   int groups_left() const { return static_cast<unsigned>(w_.columns) / D::kGroup - group_; }
 
   Packed w_;
+  const int64_t* second_;
   unsigned first_row_, rows_, row_ = 0, group_ = 0;
+  bool is_second_ = false;
 };
 
 }  // namespace brazen::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+// What a gemv needs beyond its own arguments to do a step of op::kFusedLinear. See fused.cuh.
+
+#include "cuda/kernels/epilogue/program_args.h"
+#include "cuda/kernels/quant/gemv/args.h"
+
+namespace brazen::cuda {
+
+/// Weights with the format, the columns and the strides of the first.
+struct Sibling {
+  int64_t offsets[3];  ///< In bytes, from the first's codes, scales and biases.
+  /// The first is counted in groups of rows. It is past the last if no block is for this one alone.
+  int first_block, rows;
+};
+
+/// An op::kNorm of x.
+struct NormPrologueArgs {
+  const void *weight, *bias;
+  void* out;  ///< These three may be null.
+  float eps;
+  int centered;
+};
+
+/// With kPaired, each block takes the same rows of the first two siblings.
+template <class Base, bool kPaired>
+struct Fused : Base {
+  static constexpr bool kIsFused = true;
+  static constexpr int kWeights = kPaired ? 2 : 1;
+
+  Sibling siblings[kMaxSiblings];
+  NormPrologueArgs norm;
+  ProgramArgs programs;
+  /// In shared memory, after the kernel's own: x once it is normalized, and the block's products.
+  int x_at, products_at;
+  int product_stride;  ///< From token to token there.
+  Divider experts;     ///< So many neighbouring products are summed, if any are.
+};
+
+}  // namespace brazen::cuda
