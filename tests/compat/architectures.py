@@ -13,6 +13,8 @@ from brazen import nn
 from brazen.utils import tree_flatten, tree_map
 
 VOCABULARY = configuration("llama")["vocab_size"]
+# These run only with substitutions, which tests/integrations compares with float64.
+METAL_ONLY = {"bitnet", "muse_spark"}
 
 
 def write_model(path, architecture, quantization=None, seed=0, **changes):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from bench.zoo.architectures import ARCHITECTURES, LEFT_OUT
 
-from compat.architectures import random_tokens, with_models, write_model
+from compat.architectures import METAL_ONLY, random_tokens, with_models, write_model
 from support.mlx_wheel import assert_matches_wheel
 
 # Logits are of order 1, and each is a few dozen float32 sums deep in orders that differ.
@@ -38,10 +38,6 @@ def test_the_table_has_every_architecture():
     paths = Path(mlx_lm.models.__file__).parent.glob("*.py")
     found = {path.stem for path in paths if re.search(r"^class Model\b", path.read_text(), re.M)}
     assert found - set(ARCHITECTURES) - set(LEFT_OUT) == set()
-
-
-# The wheel has no CPU code for these. tests/integrations has their references.
-METAL_ONLY = {"bitnet", "muse_spark"}
 
 
 @pytest.mark.parametrize("architecture", [a for a in ARCHITECTURES if a not in METAL_ONLY])
