@@ -16,10 +16,10 @@ class Cache {
  public:
   std::shared_ptr<CachedSchedule> get(Capture& capture) {
     std::shared_ptr<CachedSchedule> entry = latest_.lock();
-    if (!entry || entry->dag != capture.dag) {
+    if (!entry || !entry->serves(capture)) {
       const uint64_t hash = capture.dag.hash();
       auto [found, end] = entries_.equal_range(hash);
-      while (found != end && found->second->dag != capture.dag) ++found;
+      while (found != end && !found->second->serves(capture)) ++found;
       latest_ = entry = found != end ? found->second : make(capture, hash);
     }
     ++entry->uses;
@@ -31,7 +31,7 @@ class Cache {
   std::shared_ptr<CachedSchedule> make(Capture& capture, uint64_t hash) {
     const timeline::Span span("schedule", [&] { return cat(capture.dag.size(), " values"); });
     capture.measure_arguments();
-    auto entry = std::make_shared<CachedSchedule>(capture.dag);
+    auto entry = std::make_shared<CachedSchedule>(capture);
     if (entry->dag.size() > kMaxVertices) return entry;
     vertices_ += entry->dag.size();
     while (vertices_ > kMaxVertices || entries_.size() == kMaxSchedules) {

@@ -9,7 +9,12 @@
 namespace brazen {
 
 struct CachedSchedule {
-  explicit CachedSchedule(const Dag& graph) : dag(graph), schedule(graph) {}
+  explicit CachedSchedule(const Capture& capture)
+      : dag(capture.dag), schedule(dag, capture.bindings()) {}
+
+  bool serves(const Capture& capture) const {
+    return dag == capture.dag && schedule.serves(capture.bindings());
+  }
 
   const Dag dag;
   const Schedule schedule;

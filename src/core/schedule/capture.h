@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/graph/walk.h"
-#include "core/schedule/subgraph.h"
+#include "core/schedule/bindings.h"
 
 namespace brazen {
 
@@ -27,6 +27,7 @@ class Capture {
   /// Fills in the bytes of the evaluated values, which only a new schedule needs.
   void measure_arguments();
 
+  Bindings bindings() const { return {nodes.data(), instructions.data(), dag}; }
   /// Whether any node is a collective.
   bool communicates() const { return !collectives_.empty(); }
 

@@ -123,15 +123,14 @@ void Evaluation::run(const Schedule::Entry& step) {
   }
   Node& root = *nodes[step.results[0]];
   last_sequence_ = root.sequence;
-  const Subgraph::Instruction* instruction = capture_.instructions[step.results[0]];
-  Task task(step, nodes, instruction != nullptr ? instruction->params : root.params,
-            memo_ != nullptr ? memo_->prepared(next_) : nullptr);
+  const Bindings bound = capture_.bindings();
+  Task task(step, bound, memo_ != nullptr ? memo_->prepared(next_) : nullptr);
   bool is_as_noted = memo_ == nullptr;
   try {
     const timeline::Span span(step.op->name, [&] { return describe(step); });
     const Interruptible interruptible(step.device == DeviceType::cpu);
     if (memo_ != nullptr) {
-      is_as_noted = memo_->run(next_, task, nodes) && !step.lasts;
+      is_as_noted = memo_->run(next_, task) && !step.lasts;
     } else {
       task.run();
     }
@@ -143,11 +142,13 @@ void Evaluation::run(const Schedule::Entry& step) {
 
   const uint64_t batch = task.device() != DeviceType::cpu ? accelerator().open_batch() : 0;
   last_batch_ = std::max({last_batch_, batch, root.batch});
-  // Earlier results go first, since the root may hold the last reference to one.
-  for (size_t i = step.results.size(); i-- > 0;) {
-    Node& node = *nodes[step.results[i]];
+  // Earlier results go first, since a later one may hold the last reference to them.
+  SmallVector<int32_t, 8> results(step.results.begin(), step.results.end());
+  if (results.size() > 1) std::ranges::sort(results);
+  for (const int32_t slot : results) {
+    Node& node = *nodes[slot];
     node.batch = std::max(node.batch, batch);
-    if (!is_as_noted) memo_->note(step.results[i], node);
+    if (!is_as_noted) memo_->note(slot, node);
     node.available.store(true, std::memory_order_release);
     if (!node.is_traced() || !detach_when_trace_closes(node)) node.detach();
   }

@@ -93,7 +93,8 @@ bool match_elementwise(const Rewriter& graph, Group& group) {
   GroupInputs inputs;
   replace(dag, {root, true}, inputs);
   // The latest input goes first, so that its users have had their turn.
-  for (int32_t tried = root; group.members.size() < Program::kMaxInstructions;) {
+  const size_t most = rewrites_are_on() ? Program::kMaxInstructions : 1;
+  for (int32_t tried = root; group.members.size() < most;) {
     Input next{-1, false};
     for (const Input& input : inputs) {
       if (input.vertex < tried && input.vertex > next.vertex) next = input;

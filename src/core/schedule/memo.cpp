@@ -4,6 +4,41 @@
 #include <cstring>
 
 namespace brazen {
+namespace {
+
+/// Writes lists, each after its length, over the words of an earlier run.
+template <class Words>
+class Overwriter {
+ public:
+  explicit Overwriter(Words& words) : words_(words) {}
+
+  void put(const Params& params, const Shape& shape) {
+    const size_t end = next_ + 2 + params.words.size() + shape.size();
+    if (end > words_.size()) {
+      words_.resize(end);
+      difference_ = 1;
+    }
+    put(params.words);
+    put(shape);
+  }
+  bool has_changed() const { return difference_ != 0; }
+
+ private:
+  template <class List>
+  void put(const List& list) {
+    int64_t* known = words_.data() + next_;
+    int64_t difference = std::exchange(*known++, std::ssize(list)) ^ std::ssize(list);
+    for (const int64_t word : list) difference |= std::exchange(*known++, word) ^ word;
+    difference_ |= difference;
+    next_ += 1 + list.size();
+  }
+
+  Words& words_;
+  size_t next_ = 0;
+  int64_t difference_ = 0;
+};
+
+}  // namespace
 
 Memo::Memo(const Dag& dag, const Schedule& schedule)
     : schedule_(schedule),
@@ -64,16 +99,16 @@ void Memo::note(int32_t slot, const Node& node) {
   }
 }
 
-bool Memo::run(size_t index, Task& task, Node* const* slots) {
+bool Memo::run(size_t index, Task& task) {
   if (!invariants_.covers(index)) return launch(index, task);
-  if (invariants_.recall(index, task, slots)) return false;
+  if (invariants_.recall(index, task, task.bound().nodes())) return false;
   launch(index, task);
   invariants_.offer(index, task);
   return false;
 }
 
 bool Memo::launch(size_t index, Task& task) {
-  const Step& step = schedule_.steps[index];
+  const Schedule::Entry& step = schedule_.steps[index];
   StepState& state = steps_[index];
   const uint64_t last_run = std::exchange(state.last_run, 0);
   uint64_t layout_changed = 0, changed = 0;
@@ -85,24 +120,13 @@ bool Memo::launch(size_t index, Task& task) {
     if (times.replaced <= last_run) same_arrays |= bit;
     bit <<= 1;
   }
-  const auto& parameters = task.params().words;
-  const Shape& shape = task.output().shape;
-  const auto has = [&](const auto& list, size_t first) {
-    int64_t difference = 0;
-    for (size_t i = 0; i < list.size(); ++i) difference |= list[i] ^ state.words[first + i];
-    return difference == 0;
-  };
-  const bool is_alike = last_run > 0 && layout_changed <= last_run &&
-                        state.parameter_count == parameters.size() &&
-                        state.words.size() == parameters.size() + shape.size() &&
-                        has(parameters, 0) && has(shape, parameters.size());
-  if (!is_alike) {
-    state.prepared.reset();
-    state.parameter_count = parameters.size();
-    state.words.clear();
-    state.words.append(parameters.begin(), parameters.end());
-    state.words.append(shape.begin(), shape.end());
+  Overwriter words(state.words);
+  if (step.members.empty()) words.put(task.params(), task.output().shape);
+  for (const int32_t member : step.members) {
+    words.put(task.bound().params(member), task.bound().shape(member));
   }
+  const bool is_alike = !words.has_changed() && last_run > 0 && layout_changed <= last_run;
+  if (!is_alike) state.prepared.reset();
   if (step.device == DeviceType::cpu || !replay_) {
     task.run();
   } else if (replay_->run(index, task, is_alike && changed <= last_run, same_arrays)) {

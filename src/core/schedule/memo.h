@@ -34,7 +34,7 @@ class Memo {
   void note(int32_t slot, const Node& node);
   /// Runs a step, with as little of its preparation as its changes allow. Gives whether its results
   /// are known to be where and how they were the last time.
-  bool run(size_t index, Task& task, Node* const* slots);
+  bool run(size_t index, Task& task);
 
   /// Where a step's prepared kernel is kept.
   std::unique_ptr<PreparedKernel>* prepared(size_t index) { return &steps_[index].prepared; }
@@ -53,11 +53,11 @@ class Memo {
     Shape shape;
     Strides strides;
   };
+  using Words = SmallVector<int64_t, 12>;
   struct StepState {
     uint64_t last_run = 0;  ///< 0 if nothing of it can be used again.
     std::unique_ptr<PreparedKernel> prepared;
-    size_t parameter_count = 0;
-    SmallVector<int64_t, 11> words;  ///< The parameters, and then the shape of the results.
+    Words words;  ///< The parameters and shapes of its members, each after its length.
   };
 
   bool launch(size_t index, Task& task);

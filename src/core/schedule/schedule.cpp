@@ -1,11 +1,11 @@
 #include "core/schedule/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 
 #include "core/ops/distributed.h"
 #include "core/schedule/ops.h"
-#include "core/schedule/patterns.h"
 
 namespace brazen {
 namespace {
@@ -20,10 +20,28 @@ size_t operands_read(const Step& step) {
   return step.op == &op::kIdentity ? 1 : step.operands.size();
 }
 
+/// Grows a group by the first pattern that matches, if any does, and gives its step's op.
+const Op& match(const Rewriter& graph, Group& group) {
+  const int32_t root = group.root();
+  const Vertex& vertex = graph.dag[root];
+  for (const Pattern& pattern : patterns()) {
+    // An op that is a pattern's own always needs its rewrite, if only to fall back to the CPU.
+    if (&pattern.op == vertex.op && pattern.match(graph, group)) return pattern.op;
+    if (!rewrites_are_on() || pattern.op.kernels[static_cast<int>(vertex.device)] == nullptr) {
+      continue;
+    }
+    if (pattern.match(graph, group) && graph.accepts(pattern.op, group)) return pattern.op;
+    group = Group(graph, root);
+  }
+  for (const int32_t input : graph.dag.inputs(root)) group.operands.push_back({input, 0});
+  return *vertex.op;
+}
+
 }  // namespace
 
-Schedule::Schedule(const Dag& dag) : slot_count(dag.size()), step_of(dag.size(), -1) {
-  rewrite(dag);
+Schedule::Schedule(const Dag& dag, const Bindings& bound)
+    : slot_count(dag.size()), step_of(dag.size(), -1) {
+  rewrite(dag, bound);
   order_steps(dag, steps, step_of);
   add_transfers(dag);
   count_references(dag);
@@ -31,36 +49,40 @@ Schedule::Schedule(const Dag& dag) : slot_count(dag.size()), step_of(dag.size(),
       std::ranges::any_of(steps, [](const Step& step) { return step.device != DeviceType::cpu; });
 }
 
-void Schedule::rewrite(const Dag& dag) {
-  Rewriter graph(dag);
+bool Schedule::serves(const Bindings& bound) const {
+  // In order, since a question may count on the answers before it.
+  return std::ranges::all_of(
+      guards_, [&](const Guard& guard) { return guard.question(bound) == guard.answer; });
+}
+
+void Schedule::rewrite(const Dag& dag, const Bindings& bound) {
+  Rewriter graph(dag, bound, guards_);
+  std::vector<Entry> made;  // Mostly from the last to the first.
+  std::vector<double> times;
   for (int32_t root = dag.size(); root-- > 0;) {
     if (dag[root].op == nullptr && !graph.users(root).empty()) arguments.push_back(root);
     if (!graph.is_free(root)) continue;
-    Entry& step = steps.emplace_back();
-    step.device = dag[root].device;
     Group group(graph, root);
-    const auto matched = std::ranges::find_if(patterns(), [&](const Pattern& pattern) {
-      // An op that is a pattern's own always needs its rewrite, if only to fall back to the CPU.
-      return (&pattern.op == dag[root].op ||
-              kernel_device(pattern.op, step.device) == step.device) &&
-             pattern.match(graph, group);
-    });
-    step.op = matched != patterns().end() ? &matched->op : dag[root].op;
-    if (matched == patterns().end()) {
-      for (const int32_t input : dag.inputs(root)) group.operands.push_back({input, 0});
-    }
-    step.operands = std::move(group.operands);
-    step.results = std::move(group.results);
+    const Op& op = match(graph, group);
+    times.push_back(graph.take(group));
+    for (const int32_t member : group.members) step_of[member] = static_cast<int32_t>(made.size());
+    Entry& step = made.emplace_back(Entry{group.step(op)});
     if (group.program) step.program = &programs_.emplace_back(std::move(*group.program));
-    for (const int32_t member : group.members) {
-      graph.take(member);
-      step_of[member] = static_cast<int32_t>(steps.size()) - 1;
-    }
+    if (&op != dag[root].op) step.members.assign(group.members.begin(), group.members.end());
+    std::ranges::sort(step.members);
   }
-  std::ranges::reverse(steps);
   std::ranges::reverse(arguments);
+
+  std::vector<int32_t> order(made.size()), places(made.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t index) { return times[index]; });
+  steps.reserve(made.size());
+  for (const int32_t index : order) {
+    places[index] = static_cast<int32_t>(steps.size());
+    steps.push_back(std::move(made[index]));
+  }
   for (int32_t& index : step_of) {
-    if (index >= 0) index = static_cast<int32_t>(steps.size()) - 1 - index;
+    if (index >= 0) index = places[index];
   }
 }
 

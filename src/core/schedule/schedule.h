@@ -4,16 +4,18 @@
 #include <deque>
 #include <vector>
 
-#include "core/schedule/dag.h"
-#include "core/schedule/task.h"
+#include "core/schedule/patterns.h"
 
 namespace brazen {
 
-/// The steps that compute a Dag, in order. It never changes, and serves every graph with that Dag.
-/// Each vertex has the slot of its own number, and copies on another device have those after.
+/// The steps that compute a Dag, in order. It never changes, and serves every graph with that Dag
+/// that passes its guards. Each vertex has the slot of its own number, and copies on another device
+/// have those after.
 class Schedule {
  public:
   struct Entry : Step {
+    /// The vertices, in order, of a step whose op is a rewrite's and not its root's.
+    std::vector<int32_t> members;
     /// The pinned slots that no later step reads.
     SmallVector<int32_t, 4> unpinned;
     /// Whether the result outlasts the run, or a write to the array that it is a slice of. Then it
@@ -23,9 +25,12 @@ class Schedule {
     int64_t sibling_bytes = 0;
   };
 
-  explicit Schedule(const Dag& dag);
+  Schedule(const Dag& dag, const Bindings& bound);
   Schedule(const Schedule&) = delete;
   Schedule& operator=(const Schedule&) = delete;
+
+  /// For a graph with its Dag.
+  bool serves(const Bindings& bound) const;
 
   std::vector<Entry> steps;
   int32_t slot_count = 0;
@@ -39,11 +44,12 @@ class Schedule {
   bool uses_accelerator = false;
 
  private:
-  void rewrite(const Dag& dag);
+  void rewrite(const Dag& dag, const Bindings& bound);
   void add_transfers(const Dag& dag);
   void count_references(const Dag& dag);
 
   std::deque<Program> programs_;
+  std::vector<Guard> guards_;
 };
 
 /// Reorders the steps to save memory, and marks the results that last. `producers` gives each

@@ -1,5 +1,6 @@
 #include "core/schedule/task.h"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 
@@ -9,14 +10,15 @@
 #include "core/runtime/backend.h"
 #include "core/runtime/interrupt.h"
 #include "core/runtime/timeline.h"
+#include "core/schedule/bindings.h"
 
 namespace brazen {
 
-Task::Task(const Step& step, Node* const* slots, const Params& params,
-           std::unique_ptr<PreparedKernel>* prepared)
+Task::Task(const Step& step, const Bindings& bound, std::unique_ptr<PreparedKernel>* prepared)
     : step_(step),
-      slots_(slots),
-      params_(params),
+      bound_(bound),
+      slots_(bound.nodes()),
+      params_(bound.params(step.results[0])),
       prepared_(prepared),
       device_(step.device),
       backend_(backend_for(device_)) {}
@@ -85,6 +87,11 @@ Node& Task::result(int output) const {
   return *slots_[step_.results[step_.results.size() > 1 ? output : 0]];
 }
 
+bool Task::is_traced() const {
+  return std::ranges::any_of(step_.results,
+                             [&](int32_t slot) { return slots_[slot]->is_traced(); });
+}
+
 Tensor& Task::slot(int index) const {
   Node& node = result(index);
   return node.tuple.empty() ? node.value : node.tuple[index];
@@ -110,7 +117,7 @@ bool Task::donate(int input_index, int output) {
   // A traced node keeps its inputs for its derivative. A slice must not keep a far larger buffer.
   const bool is_granted =
       in.buffer && operand(input_index).references.load(std::memory_order_acquire) == uses &&
-      !result(0).is_traced() && in.buffer.is_exclusive() && in.size() == out.size() &&
+      !is_traced() && in.buffer.is_exclusive() && in.size() == out.size() &&
       in.itemsize() == out.itemsize() && in.buffer.bytes() <= 2 * in.nbytes() && in.is_row_major();
   donations_.push_back({input_index, output, is_granted});
   if (!is_granted) return false;

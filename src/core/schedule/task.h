@@ -15,6 +15,7 @@
 namespace brazen {
 
 class Backend;
+class Bindings;
 
 /// One kernel call in a schedule. It names values by their slots.
 struct Step {
@@ -30,6 +31,7 @@ struct Step {
   /// Several only for a fused step. A tuple op has one, whose node holds all of its outputs.
   SmallVector<int32_t, 2> results;
   const Program* program = nullptr;
+  std::shared_ptr<const Payload> plan;
 };
 
 /// A kernel in two parts. The constructor *prepares*: it reads a `const Task&`, but only its
@@ -57,8 +59,7 @@ class Task {
 
   /// `prepared` is where the step's prepared kernel is kept, or null if the step will not run
   /// again.
-  Task(const Step& step, Node* const* slots, const Params& params,
-       std::unique_ptr<PreparedKernel>* prepared);
+  Task(const Step& step, const Bindings& bound, std::unique_ptr<PreparedKernel>* prepared);
 
   const Params& params() const { return params_; }
   template <class Head>
@@ -67,6 +68,13 @@ class Task {
   }
   /// What the elementwise kernel runs.
   const Program& program() const { return *step_.program; }
+  /// What a rewrite's pattern left for its kernel, such as which input is what.
+  template <class Plan>
+  const Plan& plan() const {
+    return static_cast<const Plan&>(*step_.plan);
+  }
+  /// By vertex, the parameters, shapes and dtypes of a rewrite's members and operands.
+  const Bindings& bound() const { return bound_; }
   Backend& backend() const { return *backend_; }
 
   int input_count() const { return static_cast<int>(step_.operands.size()); }
@@ -123,9 +131,11 @@ class Task {
  private:
   Node& operand(int index) const;
   Node& result(int output) const;
+  bool is_traced() const;
   Tensor& slot(int index) const;
 
   const Step& step_;
+  const Bindings& bound_;
   Node* const* slots_;
   const Params& params_;
   std::unique_ptr<PreparedKernel>* prepared_;
