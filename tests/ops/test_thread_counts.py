@@ -19,6 +19,16 @@ def draw(*shape):
 def attend(q, k):
     return mx.fast.scaled_dot_product_attention(q, k, k, scale=0.2, mask="causal", window_size=700)
 
+def recur(rule, steps, heads):
+    def run(k, v, gate):
+        return mx.fast.linear_recurrence(k, k, v, mx.sigmoid(gate), rule=rule, norm_eps=1e-6)
+    inputs = [draw(1, steps, 1, 128), draw(1, steps, heads, 200), draw(1, steps, heads)]
+    results, gradients = mx.vjp(run, inputs, run(*inputs))
+    return mx.concatenate([a.flatten() for a in results + gradients])
+
+def scan(x, b):
+    return mx.fast.selective_scan(x, x * x, b, b, -mx.ones((300, 16)), mx.ones(300))[0].sum()
+
 mx.random.seed(0)
 long = draw(2, 600_000)
 results = [
@@ -41,6 +51,10 @@ results = [
     mx.conv1d(draw(1, 900, 64), draw(64, 3, 16), groups=4),
     mx.conv1d(draw(1, 900, 70), draw(70, 4, 1), groups=70),
     mx.convolve(draw(90000), draw(70)),
+    recur("delta", 3, 1),
+    recur("delta", 40, 1),
+    recur("linear", 40, 12),
+    *mx.grad(scan, (0, 1))(draw(1, 40, 300), draw(1, 40, 16)),
     mx.fft.fft2(draw(300, 257)),
     mx.linalg.inv(draw(300, 300)),
     mx.linalg.svd(draw(30, 40, 40))[0],
@@ -57,5 +71,5 @@ def digests(threads):
 
 def test_results_do_not_depend_on_the_thread_count():
     alone, *others = map(digests, "1235")
-    assert len(alone) == 41
+    assert len(alone) == 46
     assert others == [alone] * 3

@@ -90,6 +90,10 @@ ROWS = re.findall(r"^BRAZEN_SCALAR\((\w+)", (SOURCE / "core/scalar/table.inc").r
 ADD = ROWS.index("add")
 ATTENDED = "f32 1 2 3 8, f32 1 1 5 8, f32 1 1 5 4"
 DELTA = "f32 1 2 1 3, f32 1 2 1 3, f32 1 2 2 4, f32 1 2 2 1, f32 1 2 2, f32 1 2 4 3, bool 1 2"
+DELTA_RESULTS = "f32 1 2 2 4, f32 1 2 4 3"
+# The delta rule, with beta given and a mask.
+PLAIN = [1, 1, 1, 0, 0, 0, 0, 0, 0, ONE]
+SCANNED = "f16 1 2 3, f16 1 2 3, f16 1 2 4, f16 1 2 4, f32 3 4, f32 3, f32 1 3 4"
 
 # A sound instruction, and then texts that are each replaced in it to make one that is not.
 INSTRUCTIONS = [
@@ -125,6 +129,35 @@ INSTRUCTIONS = [
     ("CrossEntropy", [], "f16 3 8, i32 3", "f32 3", ["i32 3>i32 2", "f32>u8", "f16>i16"]),
     ("CrossEntropyBackward", [], "f16 3 8, i32 3, f32 3", "f16 3 8", ["f32 3>f32 1"]),
     ("GatedDelta", [], DELTA, "f32 1 2 2 4, f32 1 2 4 3", ["bool 1 2>bool 1 1", "4 3>4 2"]),
+    (
+        "Recurrence",
+        PLAIN,
+        DELTA,
+        DELTA_RESULTS,
+        ["[1, 1>[3, 1", "[1, 1>[2, 1", "[1, 1>[1, 4", "1, 0, 0, 0>1, 1, 0, 0", "2 2 1>2 2 2"],
+    ),
+    (
+        "RecurrenceBackward",
+        PLAIN,
+        f"{DELTA}, {DELTA_RESULTS}",
+        "f32 1 2 2 3, f32 1 2 2 3, f32 1 2 2 4, f32 1 2 2 1, f32 1 2 2, f32 1 2 4 3",
+        ["[1, 1>[1, 2", "f32 1 2 2 1>f16 1 2 2 1", "1 2, f32 1 2 2 4>1 2, f32 1 2 2 3"],
+    ),
+    ("SelectiveScan", [], SCANNED, "f16 1 2 3, f32 1 3 4", ["f32 3,>f32 4,", "f32 3 4>f16 3 4"]),
+    (
+        "SelectiveScanBackward",
+        [],
+        SCANNED + ", f16 1 2 3, f32 1 3 4",
+        "f16 1 2 3, f16 1 2 3, f32 1 2 4, f32 1 2 4, f32 1 3 4, f32 1 3 4",
+        ["4, f16 1 2 3>4, f16 1 1 3"],
+    ),
+    (
+        "CausalConv",
+        [0, 0, 1, 1],
+        "f32 2 5 3, f32 3 4 1, f32 2 3 3, i32 2",
+        "f32 2 5 3, f32 2 3 3",
+        ["3 4 1>3 5 1", "i32 2>i32 1", "i32>u8", "[0, 0>[1, 0"],
+    ),
     ("ArgReduce", [2, 0, 1], "f32 2 3", "u32 2", ["u32>u8", "1]>2]", "2 3>2 0"]),
     ("Reduce", [0, 0, 1], "f32 2 3", "f32 2", ["1]>4294967297]", "[0>[4", "1]>1, 1]"]),
     ("Gather", [1, 0, -1], "f32 5, i32 3", "f32 3", ["i32>f32", "-1]>0]"]),

@@ -160,17 +160,6 @@ void multiply_in_blocks(const Problem& problem) {
   });
 }
 
-/// Depthwise weights as float32, with a row of channels for each tap.
-Tensor weights_by_tap(const Tensor& w) {
-  const int64_t taps = w.size() / w.dim(0);
-  if (taps > DepthwiseKernels::kMaxSpreadTaps || !w.is_row_major()) {
-    return converted(w.with_axis_last(0), float32);
-  }
-  Tensor table = Tensor::empty({taps, w.dim(0)}, float32);
-  depthwise_kernels().spread(w.dtype, w.data, w.dim(0), taps, table.as<float>());
-  return table;
-}
-
 /// Lists the taps that land inside the input for one output position, and gives their number.
 int64_t list_taps(const Problem& problem, int64_t position, Shape& starts, Tap* taps) {
   taps[0] = {problem.locate(position, starts), 0};
@@ -257,4 +246,15 @@ void conv_kernel(Task& task) {
 const RegisterKernel kConv(op::kConv, DeviceType::cpu, conv_kernel);
 
 }  // namespace
+
+Tensor weights_by_tap(const Tensor& w) {
+  const int64_t taps = w.size() / w.dim(0);
+  if (taps > DepthwiseKernels::kMaxSpreadTaps || !w.is_row_major()) {
+    return converted(w.with_axis_last(0), float32);
+  }
+  Tensor table = Tensor::empty({taps, w.dim(0)}, float32);
+  depthwise_kernels().spread(w.dtype, w.data, w.dim(0), taps, table.as<float>());
+  return table;
+}
+
 }  // namespace brazen::cpu

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "brazen/dtype.h"
+#include "core/tensor.h"
 #include "cpu/isa.h"
 
 namespace brazen::cpu {
@@ -24,5 +24,8 @@ struct DepthwiseKernels {
 };
 
 BRAZEN_SIMD_TABLE(DepthwiseKernels, depthwise_kernels)
+
+/// Depthwise weights as float32, with a row of channels for each tap.
+Tensor weights_by_tap(const Tensor& w);
 
 }  // namespace brazen::cpu
