@@ -9,6 +9,7 @@
 #include "core/ops/graph.h"
 #include "core/ops/shape.h"
 #include "core/runtime/backend.h"
+#include "core/schedule/patterns.h"
 #include "core/system/fork.h"
 
 namespace brazen {
@@ -70,7 +71,7 @@ bool is_eligible(const Dag& dag, const Schedule::Entry& step) {
 
 Invariants::Invariants(const Dag& dag, const Schedule& schedule) : schedule_(schedule) {
   const auto& steps = schedule.steps;
-  if (steps.size() < kMinSteps) return;
+  if (steps.size() < kMinSteps || !rewrites_are_on()) return;
   const auto is_argument = [&](int32_t slot) {
     return slot < dag.size() && dag[slot].op == nullptr;
   };

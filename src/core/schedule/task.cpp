@@ -13,6 +13,17 @@
 #include "core/schedule/bindings.h"
 
 namespace brazen {
+namespace {
+
+/// A host scalar in a device's memory, where a kernel writes it.
+Tensor filled(Backend& device, const Tensor& scalar) {
+  Tensor element{scalar.dtype, {}, {}, nullptr, device.allocate(scalar.itemsize())};
+  element.data = element.buffer.data();
+  device.copy(scalar.view({}, {}), element);
+  return element.broadcast_to(scalar.shape);
+}
+
+}  // namespace
 
 Task::Task(const Step& step, const Bindings& bound, std::unique_ptr<PreparedKernel>* prepared)
     : step_(step),
@@ -63,8 +74,16 @@ const Tensor& Task::input(int index) const {
     return source.value;
   }
   staged_.resize(step_.operands.size());
-  if (!staged_[index].buffer) staged_[index] = value_on(source, device_);
-  return staged_[index];
+  Tensor& staged = staged_[index];
+  if (staged.buffer) return staged;
+  // An upload would cut a step's launches, and so its CUDA graph, in two. It pays only for a number
+  // that lives on, and keeps its mirror.
+  const bool is_passing =
+      source.references.load(std::memory_order_acquire) <= step_.operands[index].uses;
+  staged = is_passing && device_ != DeviceType::cpu && is_host_scalar(source.value)
+               ? filled(*backend_, source.value)
+               : value_on(source, device_);
+  return staged;
 }
 
 const Tensor& Task::input_or_scalar(int index) const {

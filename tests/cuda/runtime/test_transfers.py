@@ -44,6 +44,14 @@ def test_a_write_through_a_view_crosses_once(tmp_path):
     assert traced(tmp_path, program) == [UP, DOWN, UP, UP]
 
 
+def test_a_number_in_the_program_is_not_uploaded(tmp_path):
+    program = """
+        x, places = mx.arange(6.0).reshape(2, 3), mx.arange(2)[:, None]
+        assert mx.put_along_axis(x, places, mx.array(7.0), 1).tolist() == [[7, 1, 2], [3, 7, 5]]
+    """
+    assert traced(tmp_path, program, names=["upload"]) == []
+
+
 def test_a_file_is_uploaded_and_a_cpu_op_downloads(tmp_path):
     program = """
         mx.save("x.npy", host)
