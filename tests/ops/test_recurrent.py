@@ -251,7 +251,7 @@ def test_a_prompt_in_pieces(row):
     ("function", "make"),
     [
         ("linear_recurrence", lambda: layer_inputs("qwen", (1, 1, 1, 2, 128, 128))),
-        ("selective_scan", lambda: scan_inputs((1, 1, 512, 64))),
+        ("selective_scan", lambda: scan_inputs((8, 1, 4096, 16))),
         ("causal_conv1d", lambda: conv_inputs((1, 1, 512, 65))),
     ],
 )
