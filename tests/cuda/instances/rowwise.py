@@ -1,4 +1,4 @@
-"""Norms, softmax, cross-entropy and the gated delta rule."""
+"""Norms, softmax and cross-entropy."""
 
 ALL = (75, 80, 90)
 INSTANCES = [
@@ -7,6 +7,4 @@ INSTANCES = [
     ("rowwise/softmax.cuh", "softmax<float, 4, 8>", ALL),
     ("rowwise/cross_entropy.cuh", "cross_entropy<Half, false>", ALL),
     ("rowwise/cross_entropy.cuh", "cross_entropy<float, true>", ALL),
-    ("recurrent/gated_delta.cuh", "gated_delta<8, 4, 4, false>", ALL),
-    ("recurrent/gated_delta.cuh", "gated_delta<8, 3, 1, true>", (90,)),
 ]
