@@ -2,12 +2,14 @@
 
 #include <cstdlib>
 
+#include "core/patterns/attention_input.h"
 #include "core/schedule/ops.h"
 
 namespace brazen {
 
 std::span<const Pattern> patterns() {
   static constexpr Pattern kPatterns[] = {
+      {op::kAttentionInput, match_attention_input},
       {op::kElementwise, match_elementwise},
   };
   return kPatterns;

@@ -1,6 +1,8 @@
 // Kernels that only make views and copies, and so serve every device. A view of a host scalar stays
 // one, which kernels can take by value.
 
+#include "core/schedule/views.h"
+
 #include <algorithm>
 
 #include "core/ops/shape.h"
@@ -21,46 +23,23 @@ Tensor packed_input(Task& task) {
   return copy;
 }
 
-/// The part of `whole` that a Slice's or SliceUpdate's parameters pick.
-Tensor slice_of(const Tensor& whole, const Params& params, const Shape& shape) {
-  Strides strides = whole.strides;
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t start = params.words[2 * axis];
-    const int64_t step = params.words[2 * axis + 1];
-    offset += start * strides[axis];
-    if (shape[axis] > 1) strides[axis] *= step;
-  }
-  return whole.view(shape, strides, offset);
-}
-
 void identity_kernel(Task& task) { task.alias(task.input_or_scalar(0)); }
 
 void projection_kernel(Task& task) {
   task.alias(task.projected(task.params<op::ProjectionParams>().index));
 }
 
-void reshape_kernel(Task& task) {
+template <const Op& kOp>
+void view_or_copy_kernel(Task& task) {
   const Tensor& in = task.input_or_scalar(0);
-  const Shape& shape = task.output().shape;
-  if (auto strides = reshape_strides(in.shape, in.strides, shape)) {
-    return task.alias(in.view(shape, std::move(*strides)));
+  if (const auto view = view_of(in, kOp, task.params(), task.output().shape)) {
+    return task.alias(*view);
   }
   task.backend().copy(in, task.allocate().view(in.shape, row_major_strides(in.shape)));
 }
 
-void transpose_kernel(Task& task) {
-  const Tensor& in = task.input_or_scalar(0);
-  const Axes order(task.params().words.begin(), task.params().words.end());
-  task.alias(in.permuted(order));
-}
-
 void broadcast_kernel(Task& task) {
   task.alias(task.input_or_scalar(0).broadcast_to(task.output().shape));
-}
-
-void slice_kernel(Task& task) {
-  task.alias(slice_of(task.input_or_scalar(0), task.params(), task.output().shape));
 }
 
 void slice_update_kernel(Task& task) {
@@ -125,10 +104,10 @@ const RegisterKernel kKernels[] = {
     {op::kIdentity, identity_kernel},
     {op::kStopGradient, identity_kernel},
     {op::kProjection, projection_kernel},
-    {op::kReshape, reshape_kernel},
-    {op::kTranspose, transpose_kernel},
+    {op::kReshape, view_or_copy_kernel<op::kReshape>},
+    {op::kTranspose, view_or_copy_kernel<op::kTranspose>},
     {op::kBroadcast, broadcast_kernel},
-    {op::kSlice, slice_kernel},
+    {op::kSlice, view_or_copy_kernel<op::kSlice>},
     {op::kSliceUpdate, slice_update_kernel},
     {op::kAsStrided, as_strided_kernel},
     {op::kView, view_kernel},
@@ -138,4 +117,25 @@ const RegisterKernel kKernels[] = {
 };
 
 }  // namespace
+
+Tensor slice_of(const Tensor& whole, const Params& params, const Shape& shape) {
+  Strides strides = whole.strides;
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t start = params.words[2 * axis];
+    const int64_t step = params.words[2 * axis + 1];
+    offset += start * strides[axis];
+    if (shape[axis] > 1) strides[axis] *= step;
+  }
+  return whole.view(shape, strides, offset);
+}
+
+std::optional<Tensor> view_of(const Tensor& tensor, const Op& op, const Params& params,
+                              const Shape& shape) {
+  if (&op == &op::kSlice) return slice_of(tensor, params, shape);
+  if (&op == &op::kTranspose) return tensor.permuted({params.words.begin(), params.words.end()});
+  std::optional<Strides> strides = reshape_strides(tensor.shape, tensor.strides, shape);
+  return strides ? std::optional(tensor.view(shape, std::move(*strides))) : std::nullopt;
+}
+
 }  // namespace brazen

@@ -1,9 +1,9 @@
+#include "cuda/attention/rope.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "core/ops/fast.h"
-#include "cuda/attention/attention.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -24,23 +24,11 @@ const Tensor& with_one_head_axis(const Tensor& tensor, Temporaries& temporaries)
                                   : row_major(x).view(shape, row_major_strides(shape)));
 }
 
-/// Keeps the order of a transposed projection, so that transposing back is free.
-HeadTensor allocate_like(Task& task, const Tensor& x) {
-  if (task.output().ndim() == 4 && x.dim(2) > 1 && x.stride(1) < x.stride(2)) {
-    task.alias(empty_by_position(x.shape, x.dtype, x.dim(3)));
-    return head_tensor(task.output());
-  }
-  return {task.allocate().data, x.dim(1) * x.dim(2) * x.dim(3), x.dim(2) * x.dim(3), x.dim(3)};
-}
-
 void rope_kernel(Task& task) {
   const auto params = task.params<op::RopeParams>();
   Temporaries temporaries;
   const Tensor& x = with_one_head_axis(task.input(0), temporaries);
   const int64_t heads = x.dim(1), pairs = params.dims / 2;
-  const bool has_periods = task.input_count() > 2;
-  const Tensor* periods = has_periods ? &task.input(2) : nullptr;
-  if (has_periods && !periods->is_row_major()) periods = &temporaries.keep(row_major(*periods));
 
   const int64_t pack = kPackBytes / x.itemsize();
   const bool in_packs = x.size() >= kPackedElements && pairs % pack == 0 && x.dim(3) % pack == 0 &&
@@ -52,11 +40,9 @@ void rope_kernel(Task& task) {
   const int64_t head_groups = ceil_div(heads, heads_each);
   const RopeArgs args{
       .x = head_tensor(x),
-      .out = allocate_like(task, x),
-      .periods = has_periods ? periods->as<float>() : nullptr,
-      .offsets = integers_of(task.input_or_scalar(1), temporaries),
-      .rate = params.scale / (2 * std::numbers::pi),
-      .ratio = has_periods ? 1 : std::pow(params.base, -1 / static_cast<double>(pairs)),
+      .out = allocate_turned(task, 0, x),
+      .angles = rope_angles(params, task.input_or_scalar(1),
+                            task.input_count() > 2 ? &task.input(2) : nullptr, temporaries),
       .threads = threads_a_head * head_groups,
       .heads = heads,
       .heads_each = heads_each,
@@ -73,4 +59,27 @@ void rope_kernel(Task& task) {
 const RegisterKernel kRope(op::kRope, DeviceType::gpu, rope_kernel);
 
 }  // namespace
+
+RopeAngles rope_angles(const op::RopeParams& params, const Tensor& offsets, const Tensor* periods,
+                       Temporaries& temporaries) {
+  if (periods != nullptr && !periods->is_row_major())
+    periods = &temporaries.keep(row_major(*periods));
+  return {.periods = periods != nullptr ? periods->as<float>() : nullptr,
+          .offsets = integers_of(offsets, temporaries),
+          .rate = params.scale / (2 * std::numbers::pi),
+          .ratio = periods != nullptr
+                       ? 1
+                       : std::pow(params.base, -2 / static_cast<double>(params.dims))};
+}
+
+/// Keeps the order of a transposed projection, so that transposing back is free.
+HeadTensor allocate_turned(Task& task, int output, const Tensor& x) {
+  if (task.output(output).ndim() == 4 && x.dim(2) > 1 && x.stride(1) < x.stride(2)) {
+    task.alias(empty_by_position(x.shape, x.dtype, x.dim(3)), output);
+    return head_tensor(task.output(output));
+  }
+  return {task.allocate(output).data, x.dim(1) * x.dim(2) * x.dim(3), x.dim(2) * x.dim(3),
+          x.dim(3)};
+}
+
 }  // namespace brazen::cuda

@@ -3,6 +3,7 @@
 ALL = (75, 80, 90)
 INSTANCES = [
     ("attention/rope.cuh", "rope<float, 4>", ALL),
+    ("attention/input.cuh", "attention_input<BFloat, 3>", ALL),
     ("attention/mask_spans.cuh", "find_mask_spans<Bool>", ALL),
     ("attention/flash_decoding.cuh", "flash_decoding<Half, NoMask, kMma, 64, 64, 16>", ALL),
     (

@@ -104,11 +104,15 @@ struct AttentionBackwardArgs : AttentionArgs {
   float* d_sinks;
 };
 
-struct RopeArgs {
-  HeadTensor x, out;
+struct RopeAngles {
   const float* periods;  ///< If null, each is the one before divided by `ratio`.
   RowIntegers offsets;
   double rate, ratio;  ///< Turns for each position, at a period of 1.
+};
+
+struct RopeArgs {
+  HeadTensor x, out;
+  RopeAngles angles;
   int64_t threads, heads, heads_each, pairs, width;
   Divider parts, positions, head_groups;  ///< What a thread's number is made of, innermost first.
   int64_t traditional;

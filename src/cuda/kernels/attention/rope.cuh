@@ -9,7 +9,7 @@ namespace brazen::cuda {
 /// The cosines and sines of kPack neighbouring pairs at one position.
 template <int kPack>
 struct Rotation {
-  __forceinline__ Rotation(const RopeArgs& args, int64_t first_pair, int64_t position) {
+  __forceinline__ Rotation(const RopeAngles& args, int64_t first_pair, int64_t position) {
     // Whole turns are dropped in double precision, so late positions are as exact as early ones.
     double turns = args.rate * static_cast<double>(position);
     if (args.periods == nullptr) {
@@ -48,7 +48,7 @@ __global__ __launch_bounds__(kRopeThreads) void rope(const __grid_constant__ Rop
   const int64_t first = is_adjacent ? 2 * pair : pair, gap = is_adjacent ? kPack : args.pairs;
   const T* x = args.x.row<T>(batch, head, position) + first;
   T* out = args.out.row<T>(batch, head, position) + first;
-  if (args.periods != nullptr && is_turned) prefetch_line(args.periods + pair);
+  if (args.angles.periods != nullptr && is_turned) prefetch_line(args.angles.periods + pair);
   await_inputs();
   if (is_spare) return;
 
@@ -61,7 +61,7 @@ __global__ __launch_bounds__(kRopeThreads) void rope(const __grid_constant__ Rop
   }
   // Each head's loads are under way while the angles, or the head before, are worked on.
   Pack<T, kPack> next[2] = {load_pack<kPack>(x), load_pack<kPack>(x + gap)};
-  const Rotation<kPack> rotation(args, pair, args.offsets[batch] + position);
+  const Rotation<kPack> rotation(args.angles, pair, args.angles.offsets[batch] + position);
 #pragma unroll 1
   for (int left = heads; left > 0; --left, out += args.out.head_stride) {
     Pack<float, kPack> values[2] = {widen_pack(next[0]), widen_pack(next[1])};
