@@ -241,11 +241,12 @@ decltype(MatmulKernel::multiply) multiply_for(const PackedMatrix& w) {
   using enum quant::Encoding;
   const quant::Format& format = *w.format;
   if (format.encoding == q4_k) return multiply_with<Q4KLoader>;
-  if (format.encoding == q4_0) return multiply_with<Q4Loader>;
-  if (format.encoding == q8_0) return multiply_with<Q8Loader>;
+  if (format.encoding == q4_0) return multiply_with<SmallBlockLoader<quant::BlockQ4_0>>;
+  if (format.encoding == q8_0) return multiply_with<SmallBlockLoader<quant::BlockQ8_0>>;
   if (format.encoding != affine || format.bits % 4 != 0) return nullptr;
   return visit_float(w.scale_dtype, [&]<class T>() {
-    return format.bits == 4 ? multiply_with<Affine4Loader<T>> : multiply_with<Affine8Loader<T>>;
+    return format.bits == 4 ? multiply_with<StreamLoader<Stream<4, 32>, T>>
+                            : multiply_with<StreamLoader<Stream<8, 32>, T>>;
   });
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
 // Operand loaders for int8_gemv_rowwise.cpp. They are a fast path, which a format need not have.
+// They only fetch the words, which its decoder turns into codes, except for Q4_K.
 //
 // A tile is kLanes steps of 32 values from one row. Its codes are multiplied as they lie, in four
 // parts that have a step in each segment, and its sums and scales come out with a lane for each
 // step. A loader has:
 //
-//   Decoder                    the format's own, whose sizes and coding it takes
+//   Decoder                    the format's own
 //   Scale                      the type in the arrays of scales and biases, or void
 //   kOverreach                 how many bytes after a tile may be read
 //   codes(tile, part)          the codes of one part, a byte each
@@ -32,10 +33,6 @@ BRAZEN_INLINE Pair<U32> alternate_words(U32 a, U32 b) {
   return {shuffle(a, b, kEven), shuffle(a, b, [](int i) { return decltype(kEven){}(i) + 1; })};
 }
 
-BRAZEN_INLINE Pair<U32> nibbles_of(U32 bytes) {
-  return {move_bits(bytes, 0, 4), move_bits(bytes, 4, 4)};
-}
-
 /// By default, the first half of a step's codes meets the first half of its activations.
 template <class Of, class T = void>
 struct Loader {
@@ -46,14 +43,20 @@ struct Loader {
   BRAZEN_INLINE static Pair<U32> activations(U32 lower, U32 upper) { return {lower, upper}; }
 };
 
-/// A segment is one step, with neighbouring values in a byte.
-template <class T>
-struct Affine4Loader : Loader<Stream<4, 32>, T> {
+/// MLX's modes of 4 or 8 bits, whose decoders treat every word alike.
+template <class Decoder, class T>
+struct StreamLoader : Loader<Decoder, T> {
+  static constexpr bool kNibbles = Decoder::kBytes == kSegment;
+
   BRAZEN_INLINE static Pair<U32> codes(const std::byte* tile, int64_t part) {
-    return nibbles_of(load<U32>(tile + part * sizeof(U32)));
+    const auto vector = [&](int64_t i) { return load<U32>(tile + i * sizeof(U32)); };
+    const auto [lower, upper] = kNibbles ? Pair<U32>{vector(part)}
+                                         : deinterleave<4>(vector(2 * part), vector(2 * part + 1));
+    const U32 words[] = {lower, upper};
+    return {Decoder::quad({words, 0}, 0), Decoder::quad({words, 0}, 4)};
   }
   BRAZEN_INLINE static Pair<U32> activations(U32 lower, U32 upper) {
-    return alternate_words(lower, upper);
+    return kNibbles ? alternate_words(lower, upper) : Pair<U32>{lower, upper};
   }
 };
 
@@ -109,19 +112,18 @@ struct Q4KLoader : Loader<Gguf<quant::BlockQ4K>> {
   }
 };
 
-template <class T>
-struct Affine8Loader : Loader<Stream<8, 32>, T> {
-  BRAZEN_INLINE static Pair<U32> codes(const std::byte* tile, int64_t part) {
-    tile += part * 2 * sizeof(U32);
-    return deinterleave<4>(load<U32>(tile), load<U32>(tile + sizeof(U32)));
-  }
-};
-
-/// Blocks of one step, with one float16 scale.
+/// Blocks of one step: a float16 scale, and then one or two segments of codes.
 template <class Block>
 struct SmallBlockLoader : Loader<Gguf<Block>> {
   static constexpr int kOverreach = -kLanes * sizeof(Block) % sizeof(U32);
 
+  BRAZEN_INLINE static Pair<U32> codes(const std::byte* tile, int64_t part) {
+    tile += part * kPartSteps * sizeof(Block) + offsetof(Block, codes);
+    // The decoder gets a whole segment where it looks for that segment's first word.
+    U32 words[6] = {{}, load_segments(tile, sizeof(Block))};
+    if (sizeof(Block::codes) > kSegment) words[5] = load_segments(tile + kSegment, sizeof(Block));
+    return {Gguf<Block>::quad({words, 2}, 0), Gguf<Block>::quad({words, 2}, 16)};
+  }
   BRAZEN_INLINE static ScaleBias scale_bias(const std::byte* tile) {
     // A block is an odd number of halves, so no two scales are at the same place in their vectors.
     constexpr int kGap = sizeof(Block) / 2, kHalves = 2 * kLanes;
@@ -136,26 +138,6 @@ struct SmallBlockLoader : Loader<Gguf<Block>> {
     const auto halves =
         shuffle(merged, merged, [](int i) { return step_of_lane(i) * kGap % kHalves; });
     return {from_float16(as<U16>(halves)), F32{}};
-  }
-
- protected:
-  /// The segment that is `offset` bytes into the codes of each of a part's blocks.
-  BRAZEN_INLINE static U32 segments(const std::byte* tile, int64_t part, int offset) {
-    return load_segments(tile + part * kPartSteps * sizeof(Block) + offsetof(Block, codes) + offset,
-                         sizeof(Block));
-  }
-};
-
-struct Q4Loader : SmallBlockLoader<quant::BlockQ4_0> {
-  BRAZEN_INLINE static Pair<U32> codes(const std::byte* tile, int64_t part) {
-    return nibbles_of(segments(tile, part, 0));
-  }
-};
-
-struct Q8Loader : SmallBlockLoader<quant::BlockQ8_0> {
-  BRAZEN_INLINE static Pair<U32> codes(const std::byte* tile, int64_t part) {
-    return {segments(tile, part, 0) ^ in_every_byte(0x80),
-            segments(tile, part, kSegment) ^ in_every_byte(0x80)};
   }
 };
 
