@@ -179,10 +179,4 @@ void RowGroup::read_scales(int64_t first, int64_t count, F32* scales_out, F32* b
     reader_of_scales(*matrix, false)(biases, first >> shift, count >> shift, biases_out);
 }
 
-void transpose_square(F32* vectors) {
-  U32 words[kLanes];
-  transpose<kSegmentsAtOnce>(reinterpret_cast<const std::byte*>(vectors), sizeof(F32), words);
-  for (int i = 0; i < kLanes; ++i) vectors[i] = as<F32>(words[i]);
-}
-
 }  // namespace brazen::cpu::BRAZEN_ISA

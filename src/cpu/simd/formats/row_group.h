@@ -126,7 +126,4 @@ BRAZEN_INLINE void stream_rows(RowGroup& rows, int64_t first, int64_t last, bool
   }
 }
 
-/// Transposes a square of kLanes vectors in place.
-void transpose_square(F32* vectors);
-
 }  // namespace brazen::cpu::BRAZEN_ISA

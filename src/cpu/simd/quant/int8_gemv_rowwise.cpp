@@ -195,8 +195,10 @@ class TileProduct {
   }
 
   /// Adds the terms of one tile of each row to that row's lane.
-  BRAZEN_INLINE F32 add(F32 total, F32 (&terms)[kLanes], int64_t tile) const {
-    transpose_square(terms);
+  BRAZEN_INLINE F32 add(F32 total, const F32 (&rows)[kLanes], int64_t tile) const {
+    F32 terms[kLanes];
+    for (int row = 0; row < kLanes; ++row) terms[row] = rows[row];
+    transpose_lanes(terms);
     const Step* x = x_ + tile * kLanes;
     const int64_t left = steps_ - tile * kLanes;
     BRAZEN_UNROLL
