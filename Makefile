@@ -16,6 +16,9 @@ CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cp
 PYTEST = $(MLX) $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 INSTRUCTION_SETS = $(BIN)/python -c 'import brazen.core as mx; print(mx.device_info(mx.cpu)["instruction_sets"])'
 EMULATED_TESTS ?= tests/ops/test_vector_math.py tests/quant/test_matmul.py tests/quant/test_tuning.py
+# The levels that override only quantized products, and what tests those.
+PRODUCT_LEVELS = avxvnni i8mm
+PRODUCT_TESTS = tests/quant/test_matmul.py tests/quant/test_outliers.py tests/quant/test_tuning.py
 DEVICE ?= cpu
 MLX = BRAZEN_MLX_PYTHON=$(CURDIR)/$(REFERENCE)/bin/python
 TORCH = BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bin/python)
@@ -41,7 +44,7 @@ install: $(VENV)/.build
 define cpp_and_emulated_tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
 	if [ -f $(BUILD)/emulated/libbrazen.so ]; then export LD_LIBRARY_PATH=$(CURDIR)/$(BUILD)/emulated; \
-		for isa in $$($(INSTRUCTION_SETS) | sed 's/portable//'); do \
+		for isa in $$($(INSTRUCTION_SETS) | sed $(foreach isa,portable avx2 $(PRODUCT_LEVELS),-e s/$(isa)//)); do \
 			echo "On emulated $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) -p no:cacheprovider $(EMULATED_TESTS) || exit; \
 		done; \
 	fi
@@ -52,7 +55,8 @@ test test-skipped: export BRAZEN_DEVICE = cpu
 test: install $(VENV)/.test $(REFERENCE)/.ready
 	$(cpp_and_emulated_tests)
 	for isa in $$($(INSTRUCTION_SETS) | sed 's/[^ ]*$$//'); do \
-		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) tests/harness tests/ops tests/quant || exit; \
+		case "$(PRODUCT_LEVELS)" in *$$isa*) tests="$(PRODUCT_TESTS)";; *) tests="tests/harness tests/ops tests/quant";; esac; \
+		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) $$tests || exit; \
 	done
 	$(PYTEST)
 
@@ -69,8 +73,8 @@ test-slow: install $(VENV)/.test $(REFERENCE)/.ready
 test-arm: $(VENV)/.build
 	cmake -B build/arm -G Ninja --toolchain tests/emulation/aarch64.cmake -DBRAZEN_TESTS=ON -DBRAZEN_CUDA=OFF
 	cmake --build build/arm --target brazen_tests
-	for isa in neon portable; do \
-		BRAZEN_ISA=$$isa ctest --test-dir build/arm --output-on-failure --no-tests=error -R '^library$$' || exit; \
+	for run in "QEMU_CPU=max BRAZEN_ISA=i8mm" "QEMU_CPU=neoverse-n1 BRAZEN_ISA=neon" QEMU_CPU=cortex-a72; do \
+		env $$run ctest --test-dir build/arm --output-on-failure --no-tests=error -R '^library$$' || exit; \
 	done
 
 # The C++ tests under AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer.

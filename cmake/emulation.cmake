@@ -7,17 +7,27 @@ if(NOT BRAZEN_SIMDE OR NOT features MATCHES " avx2" OR CMAKE_CROSSCOMPILING OR B
   file(REMOVE ${PROJECT_BINARY_DIR}/emulated/libbrazen.so)  # It would be tested, and out of date.
   return()
 endif()
-set(emulated neon)
+set(emulated neon i8mm)
 if(NOT features MATCHES " avx512_vnni")
   list(PREPEND emulated avx512)
+endif()
+set(bases "")
+if(NOT features MATCHES " avx_vnni" AND TARGET brazen_avx2)
+  list(PREPEND emulated avxvnni)
+  set(bases brazen_avx2)
 endif()
 
 foreach(name ${emulated})
   # Vectors wider than a register take very long to optimise.
   add_instruction_set(emulated_${name} ${name} -Og ${avx2_features} -DBRAZEN_EMULATED)
-  target_include_directories(emulated_${name} SYSTEM PRIVATE tests/emulation/${name} ${BRAZEN_SIMDE})
+  set(headers neon)
+  if(name MATCHES "^avx")
+    set(headers avx512)
+  endif()
+  target_include_directories(emulated_${name} SYSTEM PRIVATE tests/emulation/${headers} ${BRAZEN_SIMDE})
   set_target_properties(emulated_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  if(TARGET brazen_tests)
+  # The tests of the quantized kernels go through every level in any one run.
+  if(TARGET brazen_tests AND NOT ${name}_base)
     add_test(NAME library_on_${name} COMMAND brazen_tests)
     set_tests_properties(library_on_${name} PROPERTIES
       ENVIRONMENT "BRAZEN_ISA=${name};LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulated")
@@ -25,5 +35,5 @@ foreach(name ${emulated})
 endforeach()
 
 list(TRANSFORM emulated PREPEND emulated_)
-add_brazen_library(emulated ${emulated})
+add_brazen_library(emulated ${bases} ${emulated})
 set_target_properties(emulated PROPERTIES OUTPUT_NAME brazen LIBRARY_OUTPUT_DIRECTORY emulated)

@@ -26,7 +26,7 @@ for preset in "${presets[@]}"; do
   cmake --build "build/$preset" --target brazen_tests
   $runs || continue
   tests=build/$preset/brazen_tests
-  for isa in portable neon avx2 avx512; do
+  for isa in portable neon i8mm avx2 avxvnni avx512; do
     # The library's refusal of an instruction set names the variable.
     probe=$(BRAZEN_ISA=$isa "$tests" --gtest_filter=Array.IsLazy 2>&1 || true)
     [[ $isa != portable && $probe == *"[isa] BRAZEN_ISA"* ]] && continue

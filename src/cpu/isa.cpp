@@ -22,6 +22,12 @@ namespace {
 #define BRAZEN_X86_HAS(feature) false
 #endif
 
+#ifdef __aarch64__
+#define BRAZEN_ARM_HAS(word, feature) ((getauxval(word) & (feature)) != 0)
+#else
+#define BRAZEN_ARM_HAS(word, feature) false
+#endif
+
 /// Clang 14 has no name for F16C.
 bool has_f16c() {
 #ifdef __x86_64__
@@ -32,9 +38,11 @@ bool has_f16c() {
 #endif
 }
 
-bool has_arm_dot_products() {
-#ifdef __aarch64__
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+/// Nor has it one for AVX-VNNI.
+bool has_avx_vnni() {
+#ifdef __x86_64__
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
 #else
   return false;
 #endif
@@ -55,13 +63,16 @@ constexpr Level kLevels[] = {
        return BRAZEN_X86_HAS("avx2") && BRAZEN_X86_HAS("fma") && BRAZEN_X86_HAS("bmi2") &&
               has_f16c();
      }},
+    {Isa::avxvnni, "avxvnni", Isa::avx2, has_avx_vnni},
+    // Ice Lake and Zen 4 have this level and not the last.
     {Isa::avx512, "avx512", Isa::avx2,
      [] {
        return BRAZEN_X86_HAS("avx512f") && BRAZEN_X86_HAS("avx512bw") &&
               BRAZEN_X86_HAS("avx512dq") && BRAZEN_X86_HAS("avx512vl") &&
               BRAZEN_X86_HAS("avx512vnni");
      }},
-    {Isa::neon, "neon", Isa::portable, has_arm_dot_products},
+    {Isa::neon, "neon", Isa::portable, [] { return BRAZEN_ARM_HAS(AT_HWCAP, HWCAP_ASIMDDP); }},
+    {Isa::i8mm, "i8mm", Isa::neon, [] { return BRAZEN_ARM_HAS(AT_HWCAP2, HWCAP2_I8MM); }},
 };
 
 #define BRAZEN_ISA_VALUE(isa, ...) Isa::isa,

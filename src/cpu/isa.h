@@ -10,7 +10,9 @@
 
 /// The levels, each after the one that it extends. isa.cpp has their features.
 #define BRAZEN_ISAS(X, ...) \
-  X(portable, __VA_ARGS__) X(avx2, __VA_ARGS__) X(avx512, __VA_ARGS__) X(neon, __VA_ARGS__)
+  X(portable, __VA_ARGS__)  \
+  X(avx2, __VA_ARGS__)      \
+  X(avxvnni, __VA_ARGS__) X(avx512, __VA_ARGS__) X(neon, __VA_ARGS__) X(i8mm, __VA_ARGS__)
 
 namespace brazen::cpu {
 

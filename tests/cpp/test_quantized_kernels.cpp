@@ -211,6 +211,12 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
         }
       }
     }
+    const MatmulKernel& inherited_gemm = *int8_gemm(base_of(isa));
+    if ((isa == Isa::avxvnni || isa == Isa::i8mm) && inherited_gemm.supports(w, kTokens)) {
+      const FloatMatrix on_base(kTokens, w.rows);
+      multiply(inherited_gemm, w, x.rows(kTokens), on_base.rows(kTokens), false);
+      EXPECT_EQ(std::memcmp(on_base.bytes(), all.bytes(), all.items.size_bytes()), 0);
+    }
     for (const MatmulRow& row : matmul_table()) {
       const MatmulKernel* kernel = rounds(row, w) ? row.kernel(isa) : nullptr;
       for (int64_t tokens = 1; kernel != nullptr && tokens < kTokens;
@@ -258,6 +264,7 @@ TEST(InstructionSets, ALevelInheritsWhatItDoesNotOverride) {
   EXPECT_EQ(everywhere(Isa::neon), &portable::everywhere);
   EXPECT_EQ(everywhere(Isa::avx512), &avx2::everywhere);
   EXPECT_EQ(from_avx2(Isa::avx512), &avx2::from_avx2);
+  EXPECT_EQ(from_avx2(Isa::avxvnni), &avx2::from_avx2);
   EXPECT_EQ(from_avx2(Isa::neon), nullptr);
 }
 

@@ -52,7 +52,7 @@ def test_the_new_row_compiles_wherever_the_table_is_read(tmp_path):
     write(tmp_path / HEADER, (ROOT / HEADER).read_text() + declared)
     folders = [root / name for root in (tmp_path, ROOT) for name in ("include", "src")]
     compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
-    portable = ["-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
+    portable = ["-DBRAZEN_LEVEL=portable", "-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
     for name in (
         "ops/elementwise.cpp",
         "ops/elementwise_rules.cpp",
@@ -88,7 +88,7 @@ def test_the_new_format_decodes_and_reaches_the_kernels(tmp_path):
     write(tmp_path / blocks, (ROOT / blocks).read_text() + declared)
     folders = [tmp_path / "src", ROOT / "src", ROOT / "include"]
     compiler = ["c++", "-std=c++20", "-w", *(f"-I{folder}" for folder in folders)]
-    portable = ["-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
+    portable = ["-DBRAZEN_LEVEL=portable", "-DBRAZEN_ISA=portable", "-DBRAZEN_LANES=4"]
     for name in ("quant/encode.cpp", "io/gguf_types.cpp", "cpu/simd/quant/int8_gemv.cpp"):
         call(*compiler, *portable, "-fsyntax-only", ROOT / "src" / name)
     call(*compiler, "-x", "c++", "-", "-o", tmp_path / "decode", input=DECODE)

@@ -1,6 +1,6 @@
 #include "cpu/isa.h"
 
-namespace brazen::cpu::BRAZEN_ISA {
+namespace brazen::cpu::BRAZEN_LEVEL {
 
 #ifdef BRAZEN_EMULATED
 const bool kEmulated = true;
@@ -8,4 +8,4 @@ const bool kEmulated = true;
 const bool kEmulated = false;
 #endif
 
-}  // namespace brazen::cpu::BRAZEN_ISA
+}  // namespace brazen::cpu::BRAZEN_LEVEL

@@ -1,6 +1,6 @@
 #pragma once
 
-// Stands in for the compiler's header, so that the AVX-512 level runs on a processor with AVX2.
+// Stands in for the compiler's header, so that the AVX-512 and AVX-VNNI levels need only AVX2.
 
 #include_next <immintrin.h>
 

@@ -90,7 +90,7 @@ void decode(const PackedMatrix& w, const Decoding& decoding) {
       unpacker.unpack(group, decoding.first_column + column, count, unpacked);
       convert_chunk(unpacker, unpacked, count, rounding, values);
       for (int64_t i = 0; i < count; i += kLanes)
-        transpose_lanes(reinterpret_cast<F32 (&)[kLanes]>(values[i]));
+        transpose_lanes(reinterpret_cast<F32(&)[kLanes]>(values[i]));
       visit_float(decoding.dtype, [&]<class T>() {
         T* out = reinterpret_cast<T*>(decoding.out) + row * decoding.out_stride + column;
         for (int64_t lane = 0; lane < rows; ++lane, out += decoding.out_stride) {

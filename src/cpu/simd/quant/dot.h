@@ -1,10 +1,15 @@
 #pragma once
 
 // The int8 dot product of each instruction set, and the microkernel that all int8 products share.
+//
+// These, and the kernels that use them, are in the namespace of BRAZEN_LEVEL. A level that adds
+// only products takes everything else, compiled once, from its base, which is BRAZEN_ISA.
 
-#include "cpu/simd/formats/decoders.h"
+#include "cpu/simd/quant/int8.h"
 
-namespace brazen::cpu::BRAZEN_ISA {
+namespace brazen::cpu::BRAZEN_LEVEL {
+
+using namespace BRAZEN_ISA;
 
 /// Whether the instruction adds four products straight to 32 bits. If not, it adds pairs in 16.
 #if defined(BRAZEN_VNNI) || defined(BRAZEN_NEON)
@@ -21,6 +26,11 @@ constexpr int centre_of([[maybe_unused]] const Coding& coding) {
 #else
   return coding.largest > 127 ? 128 : 0;
 #endif
+}
+
+/// MatmulKernel::pack, for a kernel that adds nothing else to its sums.
+inline void pack_for_dot(const MatmulJob& job, int64_t first, int64_t last) {
+  pack_int8(job, first, last, centre_of(unpacker_for(*job.w->format).coding), nullptr);
 }
 
 /// How many quads of a step can be added up before their sums must be widened.
@@ -51,7 +61,8 @@ struct Dot {
     return as<U32>(BRAZEN_AVX(dpbusd_epi32)(native(sums), native(codes), native(x)));
 #elif defined(BRAZEN_VNNI)
     // With the intrinsic, GCC copies the sums to another register and back around each use.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    if constexpr (kLanes == 16) asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    if constexpr (kLanes == 8) asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(x));
     return sums;
 #else
     if (kCentre != 0) codes ^= in_every_byte(0x80);
@@ -154,4 +165,4 @@ BRAZEN_INLINE void sum_step(U32 (&sums)[kTokens][kVectors], const Codes& codes, 
   if (!kStartsFirst) for_each_sum([&](int t, int v) { sums[t][v] += broadcast_word(&x(t).start); });
 }
 
-}  // namespace brazen::cpu::BRAZEN_ISA
+}  // namespace brazen::cpu::BRAZEN_LEVEL

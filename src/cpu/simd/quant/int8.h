@@ -6,7 +6,6 @@
 
 #include <span>
 
-#include "cpu/simd/quant/dot.h"
 #include "cpu/simd/quant/kernel.h"
 
 namespace brazen::cpu::BRAZEN_ISA {
@@ -105,16 +104,7 @@ BRAZEN_INLINE F32 add_outlier(F32 sum, const Unpacked& w, const Coding& coding, 
 /// What a kernel will add to the sums of each of kLanes steps, whose codes these are.
 using Excess = U32 (*)(const int8_t* codes);
 
-/// MatmulKernel::pack. `excess` may be null.
-void pack_int8(const MatmulJob& job, int64_t first, int64_t last, Excess excess);
-inline void pack_int8(const MatmulJob& job, int64_t first, int64_t last) {
-  pack_int8(job, first, last, nullptr);
-}
-
-/// Sums whole rows for each of a job's tokens, which are at most kFewTokens, but for its outliers.
-using SumRows = void (*)(RowGroup& rows, const std::byte* packed, int64_t tokens, F32* totals);
-SumRows sum_rows_for(const MatmulJob& job);
-/// Adds the outliers' terms to those totals, and runs the epilogue. The rows have just been read.
-void finish_gemv(const MatmulJob& job, const OutlierLists& outliers, RowGroup& rows, F32* totals);
+/// Packs tokens for a kernel that takes `centre` from the weights' codes. `excess` may be null.
+void pack_int8(const MatmulJob& job, int64_t first, int64_t last, int centre, Excess excess);
 
 }  // namespace brazen::cpu::BRAZEN_ISA

@@ -9,13 +9,14 @@
 // ones.
 
 #if defined(BRAZEN_VNNI) && BRAZEN_LANES == 16
-#include "cpu/simd/quant/int8_gemm.h"
+#include "cpu/simd/quant/dot.h"
+#include "cpu/simd/quant/int8_panels.h"
 
-namespace brazen::cpu::BRAZEN_ISA {
+namespace brazen::cpu::BRAZEN_LEVEL {
 namespace {
 
 using Step = Int8Step<32>;
-constexpr int kQuads = 8;
+constexpr int kQuads = 8, kTileTokens = 6;
 using Vnni = Dot<0, kQuads>;
 /// A step's first quads are multiplied as usual, which about evens out the two kinds of unit.
 constexpr int kPlainQuads = 2;
@@ -103,7 +104,7 @@ Tile tile_for(const quant::Format& format, int64_t tokens) {
   });
 }
 
-void pair_weights(Unpacked& w, int64_t steps) {
+void pair_weights(Unpacked& w, const Coding& /*coding*/, int64_t steps) {
   for (int64_t step = 0; step < steps; ++step) {
     U32* quads = w.quads + step * kQuads;
     U32 excess{};
@@ -138,11 +139,11 @@ bool supports(const PackedMatrix& w, int64_t tokens) {
 }
 
 void pack(const MatmulJob& job, int64_t first, int64_t last) {
-  pack_int8(job, first, last, excess_of_activations);
+  pack_int8(job, first, last, 0, excess_of_activations);
 }
 
 void multiply(const MatmulJob& job, int64_t first, int64_t last) {
-  multiply_panels({tile_for, pair_weights}, job, first, last);
+  multiply_panels({kTileTokens, tile_for, pair_weights}, job, first, last);
 }
 
 }  // namespace
@@ -150,5 +151,5 @@ void multiply(const MatmulJob& job, int64_t first, int64_t last) {
 constinit const MatmulKernel int8_gemm_winograd{supports, OutlierLists::token_bytes, pack,
                                                 multiply};
 
-}  // namespace brazen::cpu::BRAZEN_ISA
+}  // namespace brazen::cpu::BRAZEN_LEVEL
 #endif

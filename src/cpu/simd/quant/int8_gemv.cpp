@@ -1,9 +1,9 @@
 // Packed weights times a few tokens of int8 activations. Memory bounds it, so the codes go from the
 // decoder to the multipliers in registers.
 
-#include "cpu/simd/quant/int8.h"
+#include "cpu/simd/quant/int8_gemv.h"
 
-namespace brazen::cpu::BRAZEN_ISA {
+namespace brazen::cpu::BRAZEN_LEVEL {
 namespace {
 
 /// With the portable vectors even one token is bound by arithmetic.
@@ -96,6 +96,6 @@ void finish_gemv(const MatmulJob& job, const OutlierLists& outliers, RowGroup& r
   }
 }
 
-constinit const MatmulKernel int8_gemv{supports, OutlierLists::token_bytes, pack_int8, multiply};
+constinit const MatmulKernel int8_gemv{supports, OutlierLists::token_bytes, pack_for_dot, multiply};
 
-}  // namespace brazen::cpu::BRAZEN_ISA
+}  // namespace brazen::cpu::BRAZEN_LEVEL

@@ -6,10 +6,10 @@
 //   transposed, and summed with the activations' scales: a lane for each row
 
 #if BRAZEN_LANES > 4
-#include "cpu/simd/quant/int8.h"
+#include "cpu/simd/quant/int8_gemv.h"
 #include "cpu/simd/quant/rowwise_loaders.h"
 
-namespace brazen::cpu::BRAZEN_ISA {
+namespace brazen::cpu::BRAZEN_LEVEL {
 namespace {
 
 using Step = Int8Step<32>;
@@ -265,8 +265,8 @@ void multiply(const MatmulJob& job, int64_t first, int64_t last) {
 
 }  // namespace
 
-constinit const MatmulKernel int8_gemv_rowwise{supports, OutlierLists::token_bytes, pack_int8,
+constinit const MatmulKernel int8_gemv_rowwise{supports, OutlierLists::token_bytes, pack_for_dot,
                                                multiply};
 
-}  // namespace brazen::cpu::BRAZEN_ISA
+}  // namespace brazen::cpu::BRAZEN_LEVEL
 #endif

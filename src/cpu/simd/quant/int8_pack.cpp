@@ -135,7 +135,8 @@ class OutlierThreshold {
 template <int kStep>
 class Packer {
  public:
-  Packer(const MatmulJob& job, Excess excess) : job_(job), excess_(excess) {}
+  Packer(const MatmulJob& job, int centre, Excess excess)
+      : job_(job), centre_(centre), excess_(excess) {}
 
   void pack(int64_t token) const {
     OutlierThreshold threshold;
@@ -171,7 +172,7 @@ class Packer {
     for (const Outlier& outlier : outliers) values[unpacker_.position(outlier.code - column)] = 0;
     RoundedSteps<kStep> rounded(values, steps, limit_);
     if (coding.stream_bits != 8) reorderer_.apply(rounded.codes, steps * kStep);
-    const uint32_t zero = coding.zero - centre_of(coding);
+    const uint32_t zero = coding.zero - centre_;
     U32 starts = as<uint32_t>(kRounder32) - zero * as<U32>(rounded.sums);
     if (excess_ != nullptr) starts -= excess_(rounded.codes);
     const F32 sums = to_float(as<U32>(rounded.sums));
@@ -205,6 +206,7 @@ class Packer {
   }
 
   const MatmulJob& job_;
+  const int centre_;
   const Excess excess_;
   const PackedMatrix& w_ = *job_.w;
   const Unpacker& unpacker_ = unpacker_for(*w_.format);
@@ -216,10 +218,10 @@ class Packer {
 
 }  // namespace
 
-void pack_int8(const MatmulJob& job, int64_t first, int64_t last, Excess excess) {
+void pack_int8(const MatmulJob& job, int64_t first, int64_t last, int centre, Excess excess) {
   visit_count<1, kLongestStep / 16>(unpacker_for(*job.w->format).coding.step / 16,
                                     [&]<int kSixteens>() {
-                                      const Packer<16 * kSixteens> packer(job, excess);
+                                      const Packer<16 * kSixteens> packer(job, centre, excess);
                                       for (int64_t token = first; token < last; ++token)
                                         packer.pack(token);
                                     });

@@ -8,7 +8,6 @@ namespace brazen::cpu::BRAZEN_ISA {
 
 // A tile's sums fill the registers, less what its codes and activations need.
 inline constexpr int kTileVectors = kRegisters / 8;
-inline constexpr int kTileTokens = kLanes == 16 ? 6 : 4;
 inline constexpr int kPanelVectors = kPanelRows / kLanes;
 
 /// What the tiles of one chunk share.
@@ -35,13 +34,14 @@ struct Chunk {
 using Tile = void (*)(const Unpacked* w, const std::byte* packed, F32* totals, Chunk& chunk);
 
 struct Microkernel {
-  /// The tile for up to kTileTokens tokens.
+  int64_t tokens;  ///< The most that a tile takes.
   Tile (*tile_for)(const quant::Format& format, int64_t tokens);
   /// If not null, gets the first `steps` of unpacked weights ready for it.
-  void (*prepare)(Unpacked& w, int64_t steps);
+  void (*prepare)(Unpacked& w, const Coding& coding, int64_t steps);
 };
 
-/// MatmulKernel::multiply, for two tokens or more.
+/// MatmulKernel::supports and MatmulKernel::multiply.
+bool panels_support(const PackedMatrix& w, int64_t tokens);
 void multiply_panels(const Microkernel& microkernel, const MatmulJob& job, int64_t first,
                      int64_t last);
 
