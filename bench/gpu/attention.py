@@ -87,7 +87,9 @@ def attend(q: mx.array, k: mx.array, v: mx.array) -> mx.array:
 def peer_attend(q: Any, k: Any, v: Any) -> Any:
     from torch.nn.functional import scaled_dot_product_attention
 
-    return scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True)
+    return scaled_dot_product_attention(
+        q, k, v, is_causal=q.shape[2] == k.shape[2], enable_gqa=True
+    )
 
 
 def decode() -> None:
@@ -100,6 +102,8 @@ def prefill() -> None:
     for batch, length in ((1, 512), (4, 1024), (1, 4096)):
         work = f"causal prefill, batch {batch} x {length}"
         compare(work, attention_shapes(batch, length, length), attend, "sdpa", peer_attend)
+    shapes = attention_shapes(1, 64, 16384)
+    compare("causal prefill, 64 on a cache of 16384", shapes, attend, "sdpa, no mask", peer_attend)
 
 
 def quantized_cache() -> None:

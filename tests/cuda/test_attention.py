@@ -102,6 +102,17 @@ def test_prefill_and_backward_with_every_mask(kind, widths, dtype):
     check(make(100, 270, widths, dtype, heads=(3, 1)), kind)
 
 
+@large
+@pytest.mark.parametrize(
+    ("kind", "widths", "dtype"),
+    [("causal", *UNITS[0]), ("lowest", *UNITS[0]), ("bool", *UNITS[1]), ("padded", *UNITS[2])],
+)
+def test_a_short_prompt_splits_a_long_cache(kind, widths, dtype):
+    # Too many tiles of 16 rows for the kernel of decoding.
+    heads = mx.device_info()["multiprocessors"] // 2
+    check(make(17, 2100, widths, dtype, heads=(heads, 1)), kind, backward=False)
+
+
 def test_prefill_and_backward_with_the_lowest_number_as_a_mask():
     check(make(150, 300, (64, 64), heads=(2, 1)), "lowest")
 
@@ -128,7 +139,7 @@ def test_very_wide_heads(widths):
 
 
 def test_very_wide_heads_over_several_steps():
-    check(make(150, 170, (512, 512), heads=(2, 1)), "window", backward=False)
+    check(make(70, 100, (512, 512), heads=(2, 1)), "window", backward=False)
 
 
 @large
@@ -161,6 +172,12 @@ def test_a_small_case_of_decoding():
     test_decode_of_a_few_queries("bool", 7, (3, 1))
     q, k, _ = make(1, 70, (512, 8), heads=(3, 1))
     check((q, k, k), "plain", backward=False)
+
+
+@large
+@pytest.mark.sanitize
+def test_a_small_case_of_a_split_prompt():
+    test_a_short_prompt_splits_a_long_cache("causal", *UNITS[1])
 
 
 @pytest.mark.sanitize

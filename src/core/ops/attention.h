@@ -11,6 +11,9 @@
 namespace brazen {
 
 inline constexpr float kHiddenScore = -std::numeric_limits<float>::infinity();
+/// Programs hide keys by adding their dtype's lowest number. Floats near this one are 2^103 apart,
+/// so no product of a query and a key makes up the difference to the next.
+inline constexpr float kRemoteScore = -0x1p127F;
 
 /// Keys or values, (B, Hkv, S, width).
 struct KeyValues {
@@ -21,10 +24,20 @@ struct KeyValues {
   Tensor scales = {}, biases = {};
 };
 
+/// More features of each query (B, H, L, width) and key (B, Hkv, S, width), whose product has a
+/// scale of its own. Latent attention keeps its rotated features apart so.
+struct ExtraFeatures {
+  Tensor q, k;
+  float scale;
+};
+
 /// kAttention's inputs and parameters, and some choices that only rewrites make.
 struct AttentionProblem {
   /// Of a task of kAttention or kAttentionBackward.
   static AttentionProblem of(const Task& task);
+  /// With neither mask nor sinks, whatever the parameters say.
+  static AttentionProblem of(const op::AttentionParams& params, const Tensor& q, const Tensor& k,
+                             const Tensor& v);
 
   int64_t key_count() const { return k.rows.dim(2); }
   Shape scores_shape() const { return {q.dim(0), q.dim(1), q.dim(2), key_count()}; }
@@ -33,6 +46,8 @@ struct AttentionProblem {
   /// A key whose mask leaves it at most this score has no weight at all beside one that it leaves
   /// more. So kernels may skip such keys, but not in a row of the mask that has no others.
   float negligible_score() const;
+  /// Copies the keys, with their extra features after them.
+  void join_extra_keys(Backend& backend);
 
   Tensor q;
   KeyValues k, v;
@@ -44,10 +59,13 @@ struct AttentionProblem {
   std::optional<Tensor> mask = {};
   std::optional<Tensor> sinks = {};
 
+  std::optional<ExtraFeatures> extra = {};
   /// If set, a score is `cap * tanh(scale * q k)` before it meets the mask.
   std::optional<float> cap = {};
-  /// The score of a key that a boolean mask hides, and the lowest that its dtype could hold.
-  float fill = kHiddenScore, lowest_score = kHiddenScore;
+  /// The score of a key that a boolean mask hides.
+  float fill = kHiddenScore;
+  /// Every real score is above this. It is higher where a program had them in float16.
+  float lowest_score = kRemoteScore;
   /// The output of a query whose scores are all minus infinity: zero or NaN.
   float empty_output = 0;
 };

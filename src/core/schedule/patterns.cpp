@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/patterns/attention.h"
 #include "core/patterns/attention_input.h"
 #include "core/schedule/ops.h"
 
@@ -9,6 +10,9 @@ namespace brazen {
 
 std::span<const Pattern> patterns() {
   static constexpr Pattern kPatterns[] = {
+      {op::kFusedAttention, match_written_attention},
+      {op::kFusedAttention, match_attention_of_two_products},
+      {op::kFusedAttention, match_attention_of_widened_cache},
       {op::kAttentionInput, match_attention_input},
       {op::kElementwise, match_elementwise},
   };

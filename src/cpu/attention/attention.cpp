@@ -45,9 +45,9 @@ Matrix Attention::query_rows(const Tensor& tensor, const Queries& run, int64_t i
                                 position_of(run, i) * tensor.strides[2]);
 }
 
-void Attention::load_rows(const Tensor& tensor, const Queries& run, float* rows) const {
+void Attention::load_rows(const Tensor& tensor, const Queries& run, float* rows,
+                          int64_t stride) const {
   const GemmKernels& kernels = gemm_kernels();
-  const int64_t stride = round_up(tensor.shape[3], kRowPadding);
   for (int64_t i = 0; i < std::min(group, run.count); ++i) {
     kernels.pack(query_rows(tensor, run, i), ceil_div(run.count - i, group), tensor.shape[3],
                  kernels.rows_at(rows + i * stride, group * stride));
@@ -65,8 +65,12 @@ void Attention::store_rows(const float* rows, const Queries& run, const Tensor& 
 }
 
 void Attention::load_queries(const Queries& run, float* rows) const {
-  load_rows(problem.q, run, rows);
-  gemm_kernels().scale(rows, key_stride, run.count, key_width, problem.scale);
+  const auto load = [&](const Tensor& features, int64_t column, float scale) {
+    load_rows(features, run, rows + column, key_stride);
+    gemm_kernels().scale(rows + column, key_stride, run.count, features.dim(3), scale);
+  };
+  load(problem.q, 0, problem.scale);
+  if (problem.extra) load(problem.extra->q, problem.q.dim(3), problem.extra->scale);
 }
 
 float Attention::sink(const Queries& run, int64_t i) const {

@@ -51,7 +51,7 @@ class Attention {
                                   key * tensor.strides[2]);
   }
   /// Copies a run's rows of a tensor shaped (B, H, L, width) to padded rows of floats.
-  void load_rows(const Tensor& tensor, const Queries& run, float* rows) const;
+  void load_rows(const Tensor& tensor, const Queries& run, float* rows, int64_t stride) const;
   /// The reverse, times `factor`.
   void store_rows(const float* rows, const Queries& run, const Tensor& tensor,
                   float factor = 1) const;

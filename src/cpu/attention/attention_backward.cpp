@@ -54,7 +54,8 @@ class PanelBackward {
     const KeyRange seen = visible.any;
     attention_.load_queries(run, query_rows_);
     rows_to_tile(query_rows_, run.count, attention_.key_width, query_tile_);
-    attention_.load_rows(task_.input(task_.input_count() - 1), run, out_rows_);
+    attention_.load_rows(task_.input(task_.input_count() - 1), run, out_rows_,
+                         attention_.value_stride);
     rows_to_tile(out_rows_, run.count, attention_.value_width, out_tile_);
 
     SoftmaxState softmax;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "core/ops/quantized.h"
+#include "core/patterns/attention.h"
 #include "cpu/attention/attention.h"
 #include "cpu/dense/gemm_tiling.h"
 #include "cpu/pool.h"
@@ -108,6 +110,8 @@ class FewQueries {
 
   /// Latent attention has many heads for one key head, but too few to give each thread a panel.
   static bool suits(const Attention& attention) {
+    const KeyValues &k = attention.problem.k, &v = attention.problem.v;
+    if (!can_stream(k.format, k.width) || !can_stream(v.format, v.width)) return false;
     const int64_t count = attention.queries_per_pair;
     return count <= kMaxQueries ||
            (attention.problem.q.dim(2) == 1 && attention.pairs * count <= 2 * kPanelQueries);
@@ -236,6 +240,7 @@ class FewQueries {
 template <AttentionProblem (*kProblemOf)(const Task&)>
 void attention_kernel(Task& task) {
   AttentionProblem problem = kProblemOf(task);
+  if (problem.extra) problem.join_extra_keys(task.backend());
   const Attention attention(problem);
   const bool is_few = FewQueries::suits(attention);
   for (KeyValues* stored : {&problem.k, &problem.v}) {
@@ -249,8 +254,24 @@ void attention_kernel(Task& task) {
   alias_attention_output(task, out);
 }
 
+/// Few queries do not repay decoding a cache to floats, which `quantized_matmul` does not do for
+/// them.
+bool supports_fused(const Step& step, const Bindings& bound) {
+  const auto& match = static_cast<const AttentionMatch&>(*step.plan);
+  if (!match.k.is_packed) return true;
+  const auto [key_width, value_width, rows] = match.sizes(bound);
+  const auto format = [&](int32_t product) {
+    return bound.params<op::QuantizedMatmulParams>(product).format;
+  };
+  return rows > kPanelQueries / 2 || (can_stream(format(match.k.product), key_width) &&
+                                      can_stream(format(match.v.product), value_width));
+}
+
+const RegisterSupport kSupport(op::kFusedAttention, DeviceType::cpu, supports_fused);
 const RegisterKernel kAttention(op::kAttention, DeviceType::cpu,
                                 attention_kernel<AttentionProblem::of>);
+const RegisterKernel kFused(op::kFusedAttention, DeviceType::cpu,
+                            attention_kernel<fused_attention_problem>);
 
 }  // namespace
 }  // namespace brazen::cpu

@@ -4,15 +4,14 @@
 
 #include "cpu/attention/attention_kernels.h"
 #include "cpu/copy.h"
-#include "cpu/workspace.h"
 
 namespace brazen::cpu {
-namespace {
 
-/// A row can take several passes, so few enough to stay in the first-level cache.
-constexpr int64_t kRowsAtOnce = 32;
-
-}  // namespace
+bool can_stream(std::optional<int64_t> format, int64_t width) {
+  if (!format) return true;
+  const int bits = quant::formats()[*format].bits;
+  return (bits == 4 || bits == 8) && width <= kMaxPackedWidth;
+}
 
 KeyValues with_dense_rows(KeyValues stored) {
   stored.rows = with_dense_rows(stored.rows);
@@ -54,47 +53,28 @@ Lookahead HeadRows::lookahead(int64_t first, int64_t count) const {
                        is_packed() ? packed_.format->packed_length(length) : length);
 }
 
-bool HeadRows::is_streamed_packed() const {
-  return is_packed() && (packed_.format->bits == 4 || packed_.format->bits == 8) &&
-         packed_.columns <= kMaxPackedWidth;
-}
-
 void HeadRows::arrange(float* queries, int64_t count) const {
   // Two codes in a byte come apart as two bfloat16 in a word do.
-  const bool has_nibbles = is_streamed_packed() && packed_.format->bits == 4;
+  const bool has_nibbles = is_packed() && packed_.format->bits == 4;
   gemm_kernels().arrange_for_dots(queries, stride(), count, packed_.columns,
                                   has_nibbles ? bfloat16 : plain_.dtype);
 }
 
 void HeadRows::dots(const BlockProduct& product, int64_t first) const {
-  const GemmKernels& kernels = gemm_kernels();
-  if (!is_packed()) return kernels.multiply_dots(product, plain_.from(first, 0).transposed());
-  if (is_streamed_packed()) return packed_attention_kernels().dots(product, packed_, first);
-  Workspace rows(kRowsAtOnce * stride());
-  for (int64_t at = 0; at < product.columns; at += kRowsAtOnce) {
-    BlockProduct part = product;
-    part.columns = std::min(kRowsAtOnce, product.columns - at);
-    part.c += at;
-    widen(first + at, part.columns, rows.data());
-    kernels.multiply_dots(part, Matrix::of(rows.data(), stride()).transposed());
-  }
+  if (is_packed()) return packed_attention_kernels().dots(product, packed_, first);
+  gemm_kernels().multiply_dots(product, plain_.from(first, 0).transposed());
 }
 
 void HeadRows::weighted_sums(const BlockProduct& product, int64_t first) const {
-  const GemmKernels& kernels = gemm_kernels();
-  if (is_streamed_packed()) return packed_attention_kernels().sums(product, packed_, first);
-  Workspace rows(is_packed() ? kRowsAtOnce * stride() : 0);
-  for (int64_t at = 0; at < product.depth; at += kRowsAtOnce) {
+  if (is_packed()) return packed_attention_kernels().sums(product, packed_, first);
+  // A row of values can take several passes, so few enough to stay in the first-level cache.
+  constexpr int64_t kRows = 32;
+  for (int64_t at = 0; at < product.depth; at += kRows) {
     BlockProduct part = product;
-    part.depth = std::min(kRowsAtOnce, product.depth - at);
+    part.depth = std::min(kRows, product.depth - at);
     part.a += at;
     part.accumulate = at > 0;
-    if (is_packed()) {
-      widen(first + at, part.depth, rows.data());
-      kernels.multiply(part, kernels.rows_at(rows.data(), stride()), nullptr);
-    } else {
-      kernels.multiply_streamed(part, plain_.from(first + at, 0), kRowsAtOnce);
-    }
+    gemm_kernels().multiply_streamed(part, plain_.from(first + at, 0), kRows);
   }
 }
 

@@ -11,6 +11,9 @@ namespace brazen::cpu {
 /// Keys or values whose rows are dense, copied only if they must be.
 KeyValues with_dense_rows(KeyValues stored);
 
+/// Whether the products for a few queries take rows in this format.
+bool can_stream(std::optional<int64_t> format, int64_t width);
+
 /// The keys or the values of one head. If they are packed, their rows must be dense.
 class HeadRows {
  public:
@@ -20,7 +23,7 @@ class HeadRows {
   void widen(int64_t first, int64_t count, float* rows) const;
   Lookahead lookahead(int64_t first, int64_t count) const;
 
-  // The rest are for a few queries, and read dense rows once, where they lie.
+  // The rest are for a few queries, and read dense rows once, where they lie, if `can_stream`.
 
   /// Puts padded rows of queries in the order that `dots` wants.
   void arrange(float* queries, int64_t count) const;
@@ -32,8 +35,6 @@ class HeadRows {
  private:
   int64_t stride() const { return round_up(packed_.columns, kRowPadding); }
   bool is_packed() const { return packed_.format != nullptr; }
-  /// Whether products decode the rows in their registers.
-  bool is_streamed_packed() const;
 
   Matrix plain_;
   PackedMatrix packed_;  ///< Plain rows have only its sizes.

@@ -18,6 +18,9 @@ Tensor empty_by_position(const Shape& shape, Dtype dtype, int64_t pitch);
 /// The tensor itself if its rows are whole aligned packs, or else a copy padded with zeros.
 HeadTensor with_packed_rows(const Tensor& tensor, Temporaries& temporaries);
 
+/// Makes a problem's extra features part of its queries and keys.
+void join_extra_features(AttentionProblem& problem, Backend& backend);
+
 /// All but the keys, the values, the output and the order of the blocks.
 AttentionArgs attention_args(const AttentionProblem& problem, const AttentionShape& shape,
                              Temporaries& temporaries);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/patterns/attention.h"
 #include "cuda/attention/attention.h"
 #include "cuda/device/allocator.h"
 #include "cuda/tensors.h"
@@ -44,9 +45,17 @@ void launch_flash_attention(const AttentionProblem& problem, const AttentionShap
   Temporaries temporaries;
   bind_plain_rows(problem, args, temporaries);
   find_mask_spans(problem, shape, args, temporaries);
-  const Launch blocks = tiled_launch(shape, plan, shape.rows, shape.keys, shape.value_width, args);
-  launch(kernel("attention/flash_attention.cuh", "flash_attention", traits_of(shape, plan)), blocks,
-         args);
+  Launch blocks = tiled_launch(shape, plan, shape.rows, shape.keys, shape.value_width, args);
+  blocks.grid.z = plan.splits;
+  if (plan.splits > 1) {
+    // Each of a row's four lanes keeps an OnlineSoftmax of its own.
+    const Shape partials{blocks.grid.x * blocks.grid.y * plan.splits, plan.warps * kWarpRows,
+                         plan.value_width + 8};
+    args.partials = temporaries.keep(empty(partials, float32)).as<float>();
+  }
+  launch(kernel("attention/flash_attention.cuh", "flash_attention", traits_of(shape, plan),
+                plan.splits > 1),
+         blocks, args);
 }
 
 struct AttentionKernel {
@@ -63,11 +72,27 @@ constexpr AttentionKernel kKernels[] = {
 
 template <AttentionProblem (*kProblemOf)(const Task&)>
 void attention_kernel(Task& task) {
-  const std::optional<Tensor> out = attend(kProblemOf(task));
+  AttentionProblem problem = kProblemOf(task);
+  if (problem.extra) join_extra_features(problem, task.backend());
+  const std::optional<Tensor> out = attend(problem);
   if (!out) return task.run_on_cpu("its heads are too wide for shared memory");
   alias_attention_output(task, *out);
 }
 
+bool supports_fused(const Step& step, const Bindings& bound) {
+  const auto& match = static_cast<const AttentionMatch&>(*step.plan);
+  const Dtype dtype = bound.dtype(match.root);
+  if (match.extends_op && !match.q) return false;  // The kernels take one dtype.
+  const auto [key_width, value_width, rows] = match.sizes(bound);
+  // Without tensor cores, cuBLAS multiplies wide heads by many queries faster than these kernels.
+  const bool is_faster = match.extends_op || warp_kind(dtype) != kSimt || rows <= kWarpRows ||
+                         key_width + value_width <= 128;
+  return is_faster && fits_shared_memory(dtype, key_width, value_width);
+}
+
+const RegisterSupport kSupport(op::kFusedAttention, DeviceType::gpu, supports_fused);
+const RegisterKernel kFused(op::kFusedAttention, DeviceType::gpu,
+                            attention_kernel<fused_attention_problem>);
 const RegisterKernel kAttention(op::kAttention, DeviceType::gpu,
                                 attention_kernel<AttentionProblem::of>);
 

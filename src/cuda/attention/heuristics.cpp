@@ -16,10 +16,6 @@ bool is_countable(const AttentionShape& shape) {
          std::max(shape.key_width, shape.value_width) <= kMaxSliceWidth * kMaxGridHeight;
 }
 
-MmaKind warp_kind(Dtype dtype) {
-  return dtype == float16 || (dtype == bfloat16 && gpu().architecture >= 80) ? kMma : kSimt;
-}
-
 struct RowBytes {
   RowBytes(const AttentionShape& shape, const AttentionPlan& plan)
       : key(tile_row_bytes(plan.kind, plan.key_width * size_of(shape.dtype))),
@@ -87,6 +83,18 @@ int64_t most_splits(const AttentionShape& shape, const AttentionPlan& plan) {
 
 }  // namespace
 
+MmaKind warp_kind(Dtype dtype) {
+  return dtype == float16 || (dtype == bfloat16 && gpu().architecture >= 80) ? kMma : kSimt;
+}
+
+bool fits_shared_memory(Dtype dtype, int64_t key_width, int64_t value_width) {
+  AttentionShape shape{};
+  shape.dtype = dtype;
+  shape.key_width = key_width;
+  shape.value_width = value_width;
+  return plan_flash_attention(shape).has_value();
+}
+
 std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
   const int64_t processors = gpu().processors;
   const int64_t step = shape.dtype != float32 ? 16 : 8;
@@ -123,7 +131,16 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
 std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape) {
   // Wider values leave no registers for the long step, and narrower ones room for two blocks.
   const bool takes_long_steps = shape.value_width > 64 && shape.value_width <= 128;
-  return largest_tiles(shape, false, takes_long_steps ? 128 : 64);
+  std::optional<AttentionPlan> plan = largest_tiles(shape, false, takes_long_steps ? 128 : 64);
+  // A short prompt on a long cache has too few tiles to fill the GPU. Merging a split moves as many
+  // bytes as 128 keys do, and one block merges them all.
+  if (plan && shape.seen_keys >= 2048) {
+    const int64_t blocks = shape.pairs * ceil_div(shape.rows, plan->warps * kWarpRows) *
+                           ceil_div(shape.value_width, kMaxSliceWidth);
+    plan->splits = std::clamp<int64_t>(gpu().processors / blocks, 1,
+                                       std::lround(std::sqrt(shape.seen_keys / 128)));
+  }
+  return plan;
 }
 
 std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape) {

@@ -11,6 +11,7 @@
 namespace brazen::cuda {
 
 struct AttentionShape {
+  AttentionShape() = default;
   explicit AttentionShape(const AttentionProblem& problem);
 
   Dtype dtype;
@@ -30,6 +31,11 @@ struct AttentionPlan {
   int64_t shared_bytes;
   int64_t splits = 1, split_keys = 0;
 };
+
+/// What a single warp multiplies a dtype with.
+MmaKind warp_kind(Dtype dtype);
+/// Whether the forward pass has a plan for heads so wide.
+bool fits_shared_memory(Dtype dtype, int64_t key_width, int64_t value_width);
 
 // Each gives nothing if its kernel does not suit the shape.
 std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape);

@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "core/scalar/function.h"
 #include "cuda/attention/attention.h"
+#include "cuda/elementwise.h"
 #include "cuda/quant/weights.h"
 #include "cuda/tensors.h"
 
@@ -70,6 +72,24 @@ HeadTensor with_packed_rows(const Tensor& tensor, Temporaries& temporaries) {
   fill_with_zeros(padded);
   copy(tensor, padded.view(tensor.shape, padded.strides));
   return head_tensor(padded);
+}
+
+void join_extra_features(AttentionProblem& problem, Backend& backend) {
+  const ExtraFeatures& extra = problem.extra.value();
+  const Tensor own = problem.q;
+  problem.join_extra_keys(backend);
+  problem.q = empty(join(dims(own.shape, 0, 3), {problem.k.width}), own.dtype);
+  copy(own, problem.q.view(own.shape, problem.q.strides));
+
+  // The kernels have one scale for all features.
+  const float ratio = extra.scale / problem.scale;
+  const auto step = [](scalar::Function function) { return static_cast<int64_t>(function); };
+  const Program rescale{{{step(scalar::Function::astype), float32, 1, {0}},
+                         {step(scalar::Function::multiply), float32, 2, {2, 1}},
+                         {step(scalar::Function::astype), own.dtype, 1, {3}}}};
+  const Tensor factor = Tensor::wrap(&ratio, {}, float32);
+  const Tensor rest = problem.q.view(extra.q.shape, problem.q.strides, own.dim(3));
+  run_program(rescale, std::array{&extra.q, &factor}, std::array{&rest});
 }
 
 AttentionArgs attention_args(const AttentionProblem& problem, const AttentionShape& shape,

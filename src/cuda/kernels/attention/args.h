@@ -83,7 +83,7 @@ struct AttentionArgs {
   Divider group, kv_heads;
   /// Blocks go through a section of pairs whose keys fit the cache, a tile of each at a time.
   Divider section, tiles;
-  /// For `flash_decoding`, whose grid's z splits the keys.
+  /// For a forward kernel whose grid's z splits the keys.
   float* partials;
   int split_keys;
   float tanh_scale;    ///< With kCapped, a score is `scale * tanh(tanh_scale * q k)`.

@@ -87,6 +87,12 @@ struct QueryBlock : Block<Traits> {
         args.rows - first, width);
   }
 
+  /// How many of the block's keys each split takes, in whole steps.
+  int keys_of_split(int step) const {
+    const int round = gridDim.z * step;
+    return (max(0, span.end - span.begin) + round - 1) / round * step;
+  }
+
   /// Turns a step's scores into exponentials, and gives what rescales each row's earlier sums. The
   /// four lanes of a row each sum their own, until `softmax_of` adds them up.
   __forceinline__ Pack<float, 2> softmax_step(Fragment<Traits::kStep>& scores, int key) {

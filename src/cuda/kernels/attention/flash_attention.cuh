@@ -3,12 +3,53 @@
 // Flash attention, for many queries: no score is ever in memory.
 
 #include "cuda/kernels/attention/mainloop.cuh"
+#include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
 
+/// Whether this block is the last of its tile, whose sums and softmax then become those of all the
+/// splits. Each thread merges its own registers.
+template <int kThreads, int kCount>
+__forceinline__ bool merge_key_splits(auto& block, float (&sums)[kCount][4]) {
+  using Four = Pack<float, 4>;
+  constexpr int kOfBlock = (kCount + 1) * kThreads * 4;
+  const int tile = blockIdx.x * gridDim.y + blockIdx.y;
+  const auto part = [&](int split, int n) {
+    return block.args.partials + (tile * gridDim.z + split) * kOfBlock +
+           (n * kThreads + threadIdx.x) * 4;
+  };
+#pragma unroll
+  for (int n = 0; n < kCount; ++n) store_pack(part(blockIdx.z, n), bit_cast<Four>(sums[n]));
+  store_pack(part(blockIdx.z, kCount), bit_cast<Four>(block.softmax));
+  if (!is_last_split(tile, gridDim.z)) return false;
+
+  memset(sums, 0, sizeof(sums));
+  block.softmax[0] = block.softmax[1] = OnlineSoftmax::empty();
+#pragma unroll 1
+  for (int split = 0; split < gridDim.z; ++split) {
+    const auto theirs = bit_cast<Pack<OnlineSoftmax, 2>>(load_pack<4>(part(split, kCount)));
+    Pack<float, 2> kept, factors;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      OnlineSoftmax& all = block.softmax[r];
+      kept[r] = all.raise(fmaxf(all.max, theirs[r].max), block.exp);
+      factors[r] = block.exp(theirs[r].max - all.max);
+      all.sum += theirs[r].sum * factors[r];
+    }
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      const Four terms = load_pack<4>(part(split, n));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[n][i] = sums[n][i] * kept[i / 2] + terms[i] * factors[i / 2];
+    }
+  }
+  return true;
+}
+
 /// A block keeps a tile of rows, and a slice of their output, through all the keys that they see.
 /// The values run a step behind the keys, so that one step's P V can go on during the next softmax.
-template <class Traits>
+/// With kSplitsKeys, it takes only its share of those keys.
+template <class Traits, bool kSplitsKeys = false>
 __global__ __launch_bounds__(Traits::kThreads,
                              1) void flash_attention(const __grid_constant__ AttentionArgs args) {
   using Mma = typename Traits::Mma;
@@ -16,7 +57,12 @@ __global__ __launch_bounds__(Traits::kThreads,
   await_inputs();
   QueryBlock<Traits> block(args);
   const SharedTiles<Traits> tiles;
-  const int begin = block.span.begin, end = block.span.end;
+  int begin = block.span.begin, end = block.span.end;
+  if constexpr (kSplitsKeys) {
+    const int share = block.keys_of_split(kStep);
+    begin += blockIdx.z * share;
+    end = min(end, begin + share);
+  }
   const int column = blockIdx.y * Traits::kValueWidth;
   const auto keys = block.keys(), values = block.values(column);
 
@@ -60,6 +106,9 @@ __global__ __launch_bounds__(Traits::kThreads,
   }
 
   // Epilogue.
+  if constexpr (kSplitsKeys) {
+    if (!merge_key_splits<Traits::kThreads>(block, sums)) return;
+  }
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const Query query = block.query(r);

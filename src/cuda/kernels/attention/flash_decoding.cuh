@@ -66,8 +66,7 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   const Tiles tiles;
   const int rows = min(kWarpRows, args.rows - block.first);
   // The host cannot know how many keys a mask leaves to split.
-  const int seen = max(0, block.span.end - block.span.begin), round = gridDim.z * stride;
-  const int split_keys = has_spans ? (seen + round - 1) / round * stride : args.split_keys;
+  const int split_keys = has_spans ? block.keys_of_split(stride) : args.split_keys;
   const int begin = block.span.begin + blockIdx.z * split_keys;
   const int first = begin + warp * kStep, end = min(block.span.end, begin + split_keys);
   Stream cache(block, {first, stride, end}, warp);
