@@ -114,3 +114,19 @@ def test_lora_gradients(tmp_path):
 
     for actual, expected in on_each_device(gradients):
         np.testing.assert_allclose(actual, expected, 0, TOLERANCE * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("side", "count", "iterations"), [(4, 9, 20), (2, 1, 1), (3, 2, 2)])
+def test_sinkhorn_and_its_gradient(side, count, iterations):
+    from mlx_lm.models.deepseek_v41 import _sinkhorn
+
+    expected, weights = np.random.default_rng(0).uniform(0.1, 1, (2, count, side, side))
+    matrices, weights, eps = (mx.array(each, mx.float32) for each in (expected, weights, [0.01]))
+    for turn in range(2 * iterations - 1):
+        expected = expected / (expected.sum(1 + turn % 2, keepdims=True) + 0.01)
+    np.testing.assert_allclose(_sinkhorn(matrices, iters=iterations, eps=eps), expected, 1e-5)
+    ours, originals = (
+        mx.grad(lambda m, f=f: (f(m, iters=iterations, eps=eps) * weights).sum())(matrices)
+        for f in (_sinkhorn, _sinkhorn.__wrapped__)
+    )
+    np.testing.assert_allclose(ours, originals, atol=1e-6)

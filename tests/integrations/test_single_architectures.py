@@ -1,10 +1,10 @@
-"""The layers that mlx-lm has only for Metal, against float64, and DBRX's against its own loop."""
+"""The substitutions that each serve one architecture, against float64 or the original."""
 
 import numpy as np
 import pytest
 from bench.zoo.architectures import configuration
 from mlx_lm import kernels
-from mlx_lm.models import dbrx
+from mlx_lm.models import bailing_hybrid, bailing_moe_linear, dbrx, recurrent_gemma
 from mlx_lm.models.bitlinear_layers import BitLinear
 
 import brazen.core as mx
@@ -134,3 +134,38 @@ def test_dbrx_groups_a_prompt_by_expert():
     expected = np.array(dbrx.SparseMoeBlock.__call__.__wrapped__(block, x))
     assert_close(block(x), expected, mx.float32)
     assert not block.training
+
+
+@each_dtype
+@pytest.mark.parametrize("module", [bailing_moe_linear, bailing_hybrid], ids=["plain", "masked"])
+def test_lightning_attention_in_pieces(module, dtype):
+    (q, k, v), exact = normal(3, 2, 3, 21, 8, dtype=dtype)
+    slopes = np.array([-0.01, -0.2, -0.9], np.float32)
+    mask = np.arange(21) >= np.array([[0], [4 * (module is bailing_hybrid)]])
+    state, expected = np.zeros((2, 3, 8, 8)), np.zeros((2, 3, 21, 8))
+    for row, time in np.argwhere(mask):
+        eq, ek, ev = exact[:, row, :, time]
+        state[row] = state[row] * np.exp(slopes)[:, None, None] + np.einsum("hk,hv->hkv", ek, ev)
+        expected[row, :, time] = 0.5 * np.einsum("hk,hkv->hv", eq, state[row])
+    h, pieces = None, []
+    for part in (slice(0, 13), slice(13, 14), slice(14, 21)):
+        more = {"mask": mx.array(mask[:, part])} if module is bailing_hybrid else {}
+        inputs = (each[:, :, part] for each in (q, k, v))
+        y, h = module.recurrent_gla(*inputs, mx.array(slopes), scale=0.5, h=h, **more)
+        pieces.append(y)
+    assert_close(mx.concatenate(pieces, 2), expected, dtype)
+    assert_close(h, state, mx.float32, within=dtype)
+
+
+@each_dtype
+@pytest.mark.parametrize("has_state", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 9, 10, 31])
+def test_recurrent_gemmas_scan(length, has_state, dtype):
+    (x, a), exact = normal(2, 2, length, 5, dtype=dtype)
+    a, (h0, state) = mx.clip(a, 0, 1), normal(2, 5, dtype=dtype)
+    states = [state * has_state]
+    for time in range(length):
+        states.append(exact[1, :, time].clip(0, 1) * states[-1] + exact[0, :, time])
+    y, last = recurrent_gemma.rnn_scan(x, a, h0 if has_state else None)
+    assert_close(y, np.stack(states[1:], 1), dtype)
+    assert_close(last, states[-1], dtype)

@@ -340,4 +340,28 @@ SUBSTITUTIONS = (
         replacement="mlx_lm.dbrx:experts",
         reason="a prompt goes through DBRX's experts one token at a time",
     ),
+    Substitution(
+        target="mlx_lm.models.bailing_moe_linear:recurrent_gla",
+        parameters="q, k, v, g, scale, h",
+        replacement="mlx_lm.linear_scans:lightning_attention",
+        reason="Ling's linear attention is a loop in Python",
+    ),
+    Substitution(
+        target="mlx_lm.models.bailing_hybrid:recurrent_gla",
+        parameters="q, k, v, g, scale, h, mask, chunk",
+        replacement="mlx_lm.linear_scans:lightning_attention",
+        reason="Ling's linear attention is a loop in Python",
+    ),
+    Substitution(
+        target="mlx_lm.models.recurrent_gemma:rnn_scan",
+        parameters="x, a, h0",
+        replacement="mlx_lm.linear_scans:diagonal_scan",
+        reason="a prompt takes two launches a token in each recurrent layer",
+    ),
+    Substitution(
+        target="mlx_lm.models.deepseek_v41:_sinkhorn",
+        parameters="comb, iters, eps",
+        replacement="mlx_lm.sinkhorn:sinkhorn",
+        reason="on a GPU, each layer takes 300 more launches",
+    ),
 )
