@@ -130,6 +130,8 @@ class Worker:
         )
 
     def __enter__(self) -> "Worker":
+        # A time limit must reach `__exit__`, or a long request would slow the next benchmark.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit("Ended early."))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from cli.commands import environment, python
 from docs.pages import ROOT
 
 STALE = "run `make bench-report`"
@@ -53,6 +54,28 @@ def test_any_benchmark_may_be_missing(report, published):
         assert report.render("performance.md.jinja", rest).count("\n# Performance\n") == 1
         assert "docs/performance.md" in report.render("readme.md.jinja", rest)
     assert "##" not in report.render("performance.md.jinja", {})
+
+
+def test_a_model_that_fails_or_hangs_leaves_the_others_figures():
+    program = """
+        import json
+        from zoo.published import configuration
+        from zoo.runner import Job, run
+        small = configuration("smollm2-135m:1")
+        jobs = [
+            Job("unknown", small | {"model_type": "none"}, ["decode:4"], 1),
+            Job("good", small, ["prefill:0", "decode:4"], 2),
+        ]
+        late = run([Job(name, small, ["decode:4"], 1) for name in "ab"], seconds=0.01)
+        print(json.dumps(run(jobs, seconds=600) | late))
+    """
+    done = json.loads(python(program, env=environment(ROOT / "bench")).stdout)
+    assert "No module named" in done["unknown"]["error"]
+    assert "error" in done["good"]["prefill:0"]
+    assert len(done["good"]["decode:4"]["samples"]) == 2
+    # A layer and the tied embedding, at 4.5 bits a weight, and three norms.
+    assert done["good"]["bytes"] == 576 * (2 * 576 + 2 * 192 + 3 * 1536 + 49152) * 9 / 16 + 3 * 1152
+    assert done["a"] == done["b"] == {"error": "its process took over 0 s"}
 
 
 def test_a_new_benchmark_is_shown_and_so_are_its_losses(report, tmp_path, monkeypatch):
