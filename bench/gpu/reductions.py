@@ -1,4 +1,4 @@
-"""Reductions, scans, softmax and sorts beside PyTorch's."""
+"""Reductions, scans, softmax, sorts, sampling and fused reductions beside PyTorch's."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,37 @@ import timing
 import torch
 
 import brazen.core as mx
+from brazen import nn
 
 ELEMENTS = 1 << 28
 VOCABULARY = 128_256
 # Small inputs are fresh from the kernel before, as in a model, so they stay in the cache.
 SMALL_CALLS = 16
+
+
+def our_filter(x: mx.array, _: int) -> mx.array:
+    return mx.fast.filter_logits(x, top_k=40, top_p=0.9)
+
+
+def torch_filter(x: torch.Tensor, _: int) -> torch.Tensor:
+    falling, order = x.sort(descending=True)
+    shares = falling.softmax(-1)
+    is_dropped = shares.cumsum(-1) - shares >= 0.9
+    is_dropped[..., 40:] = True
+    return x.scatter(-1, order, falling.masked_fill(is_dropped, -math.inf))
+
+
+def our_router(x: mx.array, _: int) -> tuple[mx.array, mx.array]:
+    gates = mx.softmax(x, -1)
+    experts = mx.argpartition(gates, -8, -1)[..., -8:]
+    weights = mx.take_along_axis(gates, experts, -1)
+    return weights / weights.sum(-1, keepdims=True), experts
+
+
+def torch_router(x: torch.Tensor, _: int) -> tuple[torch.Tensor, torch.Tensor]:
+    weights, experts = x.softmax(-1).topk(8)
+    return weights / weights.sum(-1, keepdim=True), experts
+
 
 OPS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "sum": (mx.sum, torch.sum),
@@ -23,6 +49,12 @@ OPS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "logsumexp": (mx.logsumexp, torch.logsumexp),
     "softmax": (mx.softmax, torch.softmax),
     "argsort": (mx.argsort, lambda x, axis: torch.argsort(x, dim=axis, stable=True)),
+    "topk": (lambda x, axis: mx.topk(x, 50, axis), lambda x, axis: x.topk(50, axis, sorted=False)),
+    "top-k+top-p": (our_filter, torch_filter),
+    "router": (our_router, torch_router),
+    "var": (mx.var, lambda x, axis: x.var(axis, correction=0)),
+    "mean-square": (lambda x, axis: (x * x).mean(axis), lambda x, axis: (x * x).mean(axis)),
+    "log-softmax": (nn.log_softmax, torch.log_softmax),
 }
 STREAMS = [
     ((ELEMENTS,), 0),
@@ -46,6 +78,10 @@ TABLE: list[tuple[str, str, Sequence[tuple[tuple[int, ...], int]]]] = [
         "bfloat16 float32",
         [((1, 128), 1), ((8192, 128), 1), ((1024, 4096), 1), ((1 << 24,), 0)],
     ),
+    ("topk top-k+top-p", "float32", [((1, VOCABULARY), 1), ((64, VOCABULARY), 1)]),
+    ("router", "bfloat16", [((1, 128), 1), ((2048, 128), 1)]),
+    ("var mean-square", "float32", [((16384, 4096), 1), ((16384, 4096), 0), ((1 << 26,), 0)]),
+    ("log-softmax", "bfloat16", [((16384, 4096), 1)]),
 ]
 
 

@@ -1,6 +1,8 @@
 // The block interpreter. It cuts the output into tiles of a few hundred elements, and runs one
 // vector loop per instruction over each, so that intermediate values stay in the first-level cache.
 
+#include "cpu/elementwise.h"
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -194,12 +196,17 @@ class Lookahead {
   Lookahead(int64_t tile_bytes, int steps)
       : tile_bytes_(tile_bytes), lines_(steps > 0 ? ceil_div(tile_bytes, kLineBytes * steps) : 0) {}
 
-  void follow(const void* tile) { next_ = static_cast<const std::byte*>(tile) + tile_bytes_; }
+  void follow(const void* tile) {
+    next_ = static_cast<const std::byte*>(tile) + std::max(tile_bytes_, kLeastAhead);
+  }
   void fetch_share() {
     for (int64_t i = 0; i < lines_; ++i, next_ += kLineBytes) __builtin_prefetch(next_, 0, 2);
   }
 
  private:
+  /// A tile of a narrow type is done sooner than memory answers.
+  static constexpr int64_t kLeastAhead = 4096;
+
   int64_t tile_bytes_;
   int64_t lines_;
   const std::byte* next_ = nullptr;
@@ -255,14 +262,15 @@ class Reader {
 /// donation.
 class Interpreter {
  public:
-  Interpreter(const Program& program, Sources inputs, const Tensor& output)
+  Interpreter(const Program& program, Sources inputs, const Tensor& output, bool streams = false)
       : steps_(program, inputs),
         capacity_(std::min(kMaxTile, kRegisterBytes / (steps_.slot_count() * steps_.width()) /
                                          kTileMultiple * kTileMultiple)),
         tiling_(inputs, output, capacity_),
         grain_(grain_for(tiling_.stretch * tiling_.inner * steps_.size() / 2)),
-        prefetching_steps_(output.nbytes() >= kStreamingBytes && steps_.size() > 1 ? steps_.size()
-                                                                                   : 0) {}
+        prefetching_steps_((streams || output.nbytes() >= kStreamingBytes) && steps_.size() > 1
+                               ? steps_.size()
+                               : 0) {}
 
   /// The outputs are row-major.
   void run(Sources inputs, Sources outputs) const {
@@ -361,6 +369,13 @@ const RegisterKernel kElementwise(op::kElementwise, DeviceType::cpu, prepared_ke
 
 }  // namespace
 
+void run_program(const Program& program, Sources inputs, Sources outputs, bool streams) {
+  if (outputs[0]->size() > 0)
+    Interpreter(program, inputs, *outputs[0], streams).run(inputs, outputs);
+}
+
+Tensor untransposed(const Tensor& input) { return is_transposed(input) ? row_major(input) : input; }
+
 void convert(const Tensor& source, const Tensor& destination) {
   if (destination.size() == 0) return;
   if (source.dtype == destination.dtype) return copy(source, destination);
@@ -369,7 +384,7 @@ void convert(const Tensor& source, const Tensor& destination) {
   program.code.push_back({static_cast<int64_t>(Function::astype), destination.dtype, 1, {0}});
   const Tensor* const inputs[] = {&source};
   const Tensor* const outputs[] = {&destination};
-  Interpreter(program, inputs, destination).run(inputs, outputs);
+  run_program(program, inputs, outputs);
 }
 
 Tensor converted(const Tensor& tensor, Dtype dtype) {

@@ -32,34 +32,20 @@ bool needs_complex_library(const Program::Instruction& instruction) {
 }
 
 std::string instance_for(const Program& program, Sources inputs, Sources outputs, int64_t width) {
-  std::string text = cat("elementwise<", width, ",Chain<");
-  for (const Program::Instruction& step : program.code) {
-    const int* operands = step.operands;
-    const auto name = cat("row::", scalar::signature_of(static_cast<Function>(step.function)).name);
-    text += instance_of("Step", name, step.dtype, operands[0], operands[step.arity / 2],
-                        operands[step.arity - 1]) +
-            ',';
-  }
-  text.back() = '>';
+  std::string text = cat("elementwise<", width, ",", spell_chain(program));
   text +=
       instance_of(",Outputs<Output", 0, inputs.size() + program.code.size() - 1, outputs[0]->dtype);
   for (size_t i = 1; i < outputs.size(); ++i) {
     text += instance_of(",Output", i, program.more_outputs[i - 1], outputs[i]->dtype);
   }
-  text += '>';
-  for (size_t i = 0; i < inputs.size(); ++i) text += instance_of(",Input", i, inputs[i]->dtype);
-  return text + '>';
+  return cat(text, ">,", spell_inputs(inputs), ">");
 }
 
 const GpuKernel& kernel_for(const Program& program, Sources inputs, Sources outputs,
                             int64_t width) {
   KernelKey key;
-  key.add("elementwise", width, inputs.size(), program.code.size());
-  for (const Tensor* input : inputs) key.add(input->dtype);
-  for (const Program::Instruction& step : program.code) {
-    key.add(step.function, step.dtype);
-    for (const int operand : std::span(step.operands, step.arity)) key.add(operand);
-  }
+  key.add("elementwise", width);
+  add_chain(key, program, inputs);
   for (const int value : program.more_outputs) key.add(value);
   const auto spell = [&] {
     const bool is_complex = std::ranges::any_of(program.code, needs_complex_library);
@@ -67,16 +53,6 @@ const GpuKernel& kernel_for(const Program& program, Sources inputs, Sources outp
                       instance_for(program, inputs, outputs, width)};
   };
   return find_kernel(key, std::cref(spell));
-}
-
-/// Whether each run of `width` elements along the walk is one aligned access, or one element.
-bool moves_in_packs(const Walk& walk, const Tensor& tensor, const Steps& along, int64_t width) {
-  const int64_t* steps = along.along;
-  return steps[0] == 0 ||
-         (steps[0] == 1 &&
-          reinterpret_cast<intptr_t>(tensor.data) % (width * tensor.itemsize()) == 0 &&
-          std::all_of(steps + 1, steps + walk.ndim,
-                      [=](int64_t step) { return step % width == 0; }));
 }
 
 /// How many elements a thread takes: 16 bytes of the widest operand, if the layouts allow.
@@ -131,6 +107,52 @@ const RegisterKernel kElementwise(op::kElementwise, DeviceType::gpu, elementwise
 
 }  // namespace
 
+std::string spell_step(const Program::Instruction& step) {
+  const int* operands = step.operands;
+  const auto name = cat("row::", scalar::signature_of(static_cast<Function>(step.function)).name);
+  return instance_of("Step", name, step.dtype, operands[0], operands[step.arity / 2],
+                     operands[step.arity - 1]);
+}
+
+std::string spell_chain(const Program& program) {
+  std::string text = "Chain<";
+  for (const Program::Instruction& step : program.code) text += spell_step(step) + ',';
+  text.back() = '>';
+  return text;
+}
+
+std::string spell_inputs(Sources inputs) {
+  std::string text;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    text += instance_of(i > 0 ? ",Input" : "Input", i, inputs[i]->dtype);
+  }
+  return text;
+}
+
+void add_chain(KernelKey& key, const Program& program, Sources inputs) {
+  key.add(inputs.size(), program.code.size());
+  for (const Tensor* input : inputs) key.add(input->dtype);
+  for (const Program::Instruction& step : program.code) {
+    key.add(step.function, step.dtype);
+    for (const int operand : std::span(step.operands, step.arity)) key.add(operand);
+  }
+}
+
+Operand operand_of(const Tensor& input, const Steps& steps) {
+  Operand operand{input.buffer ? input.data : nullptr, 0, steps};
+  if (!input.buffer) std::memcpy(&operand.value, input.data, input.itemsize());
+  return operand;
+}
+
+bool moves_in_packs(const Walk& walk, const Tensor& tensor, const Steps& along, int64_t width) {
+  const int64_t* steps = along.along;
+  return steps[0] == 0 ||
+         (steps[0] == 1 &&
+          reinterpret_cast<intptr_t>(tensor.data) % (width * tensor.itemsize()) == 0 &&
+          std::all_of(steps + 1, steps + walk.ndim,
+                      [=](int64_t step) { return step % width == 0; }));
+}
+
 void run_program(const Program& program, Sources inputs, Sources outputs) {
   const Tensor& output = *outputs[0];
   const size_t bytes = offsetof(Args, inputs) + inputs.size() * sizeof(Operand);
@@ -150,11 +172,7 @@ void run_program(const Program& program, Sources inputs, Sources outputs) {
   }
   for (size_t i = 0; i < outputs.size(); ++i) args.outputs[i] = outputs[i]->data;
   args.output_steps = steps.back();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& input = *inputs[i];
-    args.inputs[i] = {input.buffer ? input.data : nullptr, 0, steps[i]};
-    if (!input.buffer) std::memcpy(&args.inputs[i].value, input.data, input.itemsize());
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) args.inputs[i] = operand_of(*inputs[i], steps[i]);
   const int64_t width = choose_width(args, inputs, outputs);
   launch_struct(kernel_for(program, inputs, outputs, width),
                 {ceil_div(args.count, width * kElementwiseThreads), kElementwiseThreads, 0, true},

@@ -38,6 +38,9 @@ results = [
         for x in (long, long.reshape(1000, -1))
         for axis in (0, 1)
     ),
+    mx.square(long - 1).mean(),
+    long.reshape(1000, -1) / mx.abs(long.reshape(1000, -1)).sum(-1, keepdims=True),
+    mx.fast.filter_logits(long.reshape(8, -1), top_p=0.9),
     draw(300, 600) @ draw(600, 400),
     draw(3, 600) @ draw(600, 1500),
     draw(3, 600) @ draw(1500, 600).T,
@@ -71,5 +74,5 @@ def digests(threads):
 
 def test_results_do_not_depend_on_the_thread_count():
     alone, *others = map(digests, "1235")
-    assert len(alone) == 46
+    assert len(alone) == 49
     assert others == [alone] * 3

@@ -20,12 +20,9 @@ Axes memory_order(const Tensor& tensor) {
 
 }  // namespace
 
-Arrangement::Arrangement(const Task& task) {
-  const Tensor& input = task.input(0);
+Arrangement::Arrangement(const Tensor& input, const Shape& axes, bool keepdims) {
   SmallVector<bool, 8> reduces(input.ndim(), false);
-  for (const int64_t axis : task.params().list_after<ReduceParams>()) {
-    reduces[axis] = true;
-  }
+  for (const int64_t axis : axes) reduces[axis] = true;
   const Axes order = memory_order(input);
   values = input.view({}, {});
   for (const int axis : order) add_axis(input.shape[axis], input.strides[axis], reduces[axis]);
@@ -38,7 +35,7 @@ Arrangement::Arrangement(const Task& task) {
     step *= input.shape[order[i]];
   }
   for (int axis = 0; axis < input.ndim(); ++axis) {
-    if (reduces[axis] && task.params<ReduceParams>().keepdims == 0) continue;
+    if (reduces[axis] && !keepdims) continue;
     result_strides.push_back(steps[axis]);
   }
 }

@@ -9,7 +9,11 @@ namespace brazen::op {
 
 /// A reduction's input with its axes in the order of memory, and merged where that is possible.
 struct Arrangement {
-  explicit Arrangement(const Task& task);
+  Arrangement(const Tensor& input, const Shape& axes, bool keepdims);
+  /// `params` are a ReduceParams and its list.
+  Arrangement(const Tensor& input, const Params& params)
+      : Arrangement(input, params.list_after<ReduceParams>(),
+                    params.as<ReduceParams>().keepdims != 0) {}
 
   Tensor values;
   Axes reduced;

@@ -4,15 +4,11 @@
 #include <algorithm>
 
 #include "core/ops/graph.h"
+#include "core/patterns/limits.h"
 #include "core/schedule/patterns.h"
 
 namespace brazen {
 namespace {
-
-// All the inputs of a fused kernel are alive at once, so a long sum of large products must not
-// become one kernel.
-constexpr int64_t kLargeBytes = int64_t{1} << 20;
-constexpr int32_t kMaxLargeInputs = 6;
 
 /// A value that the members read, and that is not one of them.
 struct Input {
@@ -36,14 +32,6 @@ void replace(const Dag& dag, const Input& member, GroupInputs& inputs) {
   }
 }
 
-bool fits_a_kernel(const Dag& dag, const GroupInputs& inputs) {
-  const auto is_large = [&](const Input& input) {
-    return dag[input.vertex].op != nullptr && dag.bytes(input.vertex) >= kLargeBytes;
-  };
-  return inputs.size() <= Program::kMaxInputs &&
-         std::ranges::count_if(inputs, is_large) <= kMaxLargeInputs;
-}
-
 void try_to_join(const Dag& dag, const Input& candidate, Group& group, GroupInputs& inputs) {
   const Vertex &vertex = dag[candidate.vertex], &root = dag[group.members[0]];
   // A value that the group broadcasts would be computed many times over.
@@ -57,7 +45,7 @@ void try_to_join(const Dag& dag, const Input& candidate, Group& group, GroupInpu
   if (role == Group::Role::none || (role == Group::Role::result && !can_be_stored)) return;
   GroupInputs joined = inputs;
   replace(dag, candidate, joined);
-  if (!fits_a_kernel(dag, joined)) return;
+  if (!fits_a_kernel(dag, joined, &Input::vertex)) return;
   inputs = std::move(joined);
   group.add(candidate.vertex, role);
 }

@@ -1,6 +1,8 @@
 // Reductions. Each pass folds pieces of one axis, whose lengths are fixed, until one value is left.
 // So sums form a tree, whose error grows with its depth, and threads change nothing.
 
+#include "cpu/reduce/reduce.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -98,20 +100,6 @@ Tensor fold_axes(Combine combine, const Arrangement& arranged) {
   }
 }
 
-void divide_in_place(const Tensor& totals, int64_t divisor) {
-  const BlockLoop divide = loop_for(scalar::Function::divide, totals.dtype);
-  Slot value;
-  conversion_loops().cast[int64][totals.dtype](&value, &divisor, nullptr, nullptr, 1);
-  Block divisors;
-  read_block(value.bytes, totals.dtype, std::min(kBlockLength, totals.size()), 0, divisors);
-  parallel_for(totals.size(), kGrain, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; i += kBlockLength) {
-      void* block = totals.data + i * totals.itemsize();
-      divide(block, block, &divisors, nullptr, std::min(kBlockLength, end - i));
-    }
-  });
-}
-
 /// Computes again, from shrunken values, the means whose sums may have overflowed.
 template <class T>
 void mend_means(const Arrangement& arranged, const Tensor& results, int64_t count) {
@@ -137,18 +125,21 @@ void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
   }
 }
 
-void reduce_kernel(Task& task) {
-  const Combine combine = task.params<op::ReduceParams>().combine;
+Tensor combine_axes(Combine combine, const Arrangement& arranged) {
   const bool is_mean = combine == Combine::mean;
-  const Arrangement arranged(task);
-  const Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
+  Tensor totals = fold_axes(is_mean ? Combine::sum : combine, arranged);
   if (is_mean) {
     const int64_t count = arranged.values.size() / totals.size();
     divide_in_place(totals, count);
     if (totals.dtype == float32) mend_means<float>(arranged, totals, count);
     if (totals.dtype == float64) mend_means<double>(arranged, totals, count);
   }
-  deliver(task, arranged, totals);
+  return totals;
+}
+
+void reduce_kernel(Task& task) {
+  const Arrangement arranged(task.input(0), task.params());
+  deliver(task, arranged, combine_axes(task.params<op::ReduceParams>().combine, arranged));
 }
 
 /// Finds where on `axis` each of `extremes` first occurs.
@@ -184,7 +175,7 @@ void locate(const Tensor& values, int axis, const Tensor& extremes, const Tensor
 
 void arg_reduce_kernel(Task& task) {
   const bool is_max = task.params<op::ReduceParams>().combine == Combine::max;
-  const Arrangement arranged(task);
+  const Arrangement arranged(task.input(0), task.params());
   if (arranged.reduced.empty()) return fill_zeros(task.allocate());
   const Tensor extremes = fold_axes(is_max ? Combine::max : Combine::min, arranged);
   const Tensor indices = Tensor::empty(extremes.shape, uint32);
@@ -196,4 +187,26 @@ const RegisterKernel kReduce(op::kReduce, DeviceType::cpu, reduce_kernel);
 const RegisterKernel kArgReduce(op::kArgReduce, DeviceType::cpu, arg_reduce_kernel);
 
 }  // namespace
+
+void divide_in_place(const Tensor& totals, int64_t divisor) {
+  const BlockLoop divide = loop_for(scalar::Function::divide, totals.dtype);
+  Slot value;
+  conversion_loops().cast[int64][totals.dtype](&value, &divisor, nullptr, nullptr, 1);
+  Block divisors;
+  read_block(value.bytes, totals.dtype, std::min(kBlockLength, totals.size()), 0, divisors);
+  parallel_for(totals.size(), kGrain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += kBlockLength) {
+      void* block = totals.data + i * totals.itemsize();
+      divide(block, block, &divisors, nullptr, std::min(kBlockLength, end - i));
+    }
+  });
+}
+
+Tensor reduce(Combine combine, const Tensor& values, const Shape& axes) {
+  const Arrangement arranged(values, axes, true);
+  Shape shape = values.shape;
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return combine_axes(combine, arranged).view(shape, arranged.result_strides);
+}
+
 }  // namespace brazen::cpu

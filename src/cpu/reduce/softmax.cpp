@@ -9,6 +9,7 @@
 #include "cpu/convert.h"
 #include "cpu/copy.h"
 #include "cpu/dense/patches.h"
+#include "cpu/reduce/reduce.h"
 
 namespace brazen::cpu {
 namespace {
@@ -44,8 +45,20 @@ class Measurements {
 };
 
 void softmax_kernel(Task& task) {
-  const Tensor& output = task.donate(0) ? task.output() : task.allocate();
-  const Tensor rows = with_dense_rows(task.input(0));
+  softmax(task.input(0), task.donate(0) ? task.output() : task.allocate());
+}
+
+void logsumexp_kernel(Task& task) {
+  task.alias(converted(logsumexp(task.input(0), task.output().shape), task.output().dtype));
+}
+
+const RegisterKernel kSoftmax(op::kSoftmax, DeviceType::cpu, softmax_kernel);
+const RegisterKernel kLogSumExp(op::kLogSumExp, DeviceType::cpu, logsumexp_kernel);
+
+}  // namespace
+
+void softmax(const Tensor& input, const Tensor& output) {
+  const Tensor rows = with_dense_rows(input);
   const SoftmaxLoops& loops = softmax_loops()[rows.dtype];
   const Cut cut{rows.ndim() - 1, kSoftmaxStretch};
   Strides strides = row_major_strides(rows.shape);
@@ -70,9 +83,9 @@ void softmax_kernel(Task& task) {
   });
 }
 
-void logsumexp_kernel(Task& task) {
-  const Measurements measured(with_dense_rows(task.input(0)));
-  const Tensor results = Tensor::empty(task.output().shape, float32);
+Tensor logsumexp(const Tensor& input, const Shape& shape) {
+  const Measurements measured(with_dense_rows(input));
+  Tensor results = Tensor::empty(shape, float32);
   // A logarithm costs about as much as this many cheap elements.
   constexpr int64_t kLogCost = 32;
   parallel_for(results.size(), grain_for(kLogCost * measured.stretches()),
@@ -82,11 +95,7 @@ void logsumexp_kernel(Task& task) {
                    results.as<float>()[row] = shift_for(peak) + std::log(total);
                  }
                });
-  task.alias(converted(results, task.output().dtype));
+  return results;
 }
 
-const RegisterKernel kSoftmax(op::kSoftmax, DeviceType::cpu, softmax_kernel);
-const RegisterKernel kLogSumExp(op::kLogSumExp, DeviceType::cpu, logsumexp_kernel);
-
-}  // namespace
 }  // namespace brazen::cpu

@@ -1,7 +1,5 @@
 // Sorting, partitioning and searching.
 
-#include "cpu/reduce/sort.h"
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -12,6 +10,7 @@
 #include "core/runtime/backend.h"
 #include "cpu/copy.h"
 #include "cpu/pool.h"
+#include "cpu/reduce/reduce.h"
 #include "cpu/reduce/select.h"
 
 namespace brazen::cpu {

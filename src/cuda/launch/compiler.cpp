@@ -65,7 +65,8 @@ std::vector<const char*> pointers(const Items& items, Text text) {
 KernelSource own_kernel(std::string_view header, std::string_view instance) {
   // As on the CPU, an elementwise chain rounds after every step, so that fusing changes no bit.
   // So do the encoders of weights, which must give the CPU's bytes.
-  const bool contracts = !header.starts_with("elementwise") && header != "quant/quantize.cuh";
+  const bool contracts = !header.starts_with("elementwise") && header != "reduce/map_reduce.cuh" &&
+                         header != "rowwise/row_program.cuh" && header != "quant/quantize.cuh";
   return {cat("#include \"cuda/kernels/", header, "\"\nusing namespace brazen::cuda;\n"),
           cat("brazen::cuda::", instance),
           {contracts ? "--fmad=true" : "--fmad=false"}};

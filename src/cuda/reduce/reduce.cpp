@@ -38,10 +38,11 @@ struct Plan {
   int64_t width;  ///< The results of a block whose lines are split.
 };
 
-Plan plan_rows(const Lines& lines, const Tensor& values, int axis) {
+Plan plan_rows(const Lines& lines, const Tensor& values, int axis, bool allows_packs) {
   const bool is_long = lines.stride == 1 && values.itemsize() < 4 && lines.length >= kLongRow;
   const ThreadTile tile =
-      row_tile(values, axis, is_long || (axis + 1 == values.ndim() && suits_packs(values)));
+      row_tile(values, axis,
+               allows_packs && (is_long || (axis + 1 == values.ndim() && suits_packs(values))));
   const int64_t threads = std::min<int64_t>(
       int64_t{1} << bits_for(ceil_div(lines.length, tile.count())), kReduceThreads);
   return {tile, row_launch(lines.count, threads, kReduceThreads), tile.count() * threads, 1};
@@ -49,10 +50,11 @@ Plan plan_rows(const Lines& lines, const Tensor& values, int axis) {
 
 /// Threads lie across the columns, unless they are needed along them to fill the chip, or would
 /// spread over several long matrices.
-Plan plan_columns(ReduceArgs& args, const Tensor& values) {
+Plan plan_columns(ReduceArgs& args, const Tensor& values, bool allows_packs) {
   const int pack = pack_length(values.itemsize());
-  const ThreadTile tile =
-      values.dim(-1) % pack == 0 && suits_packs(values) ? ThreadTile{pack, kPacks} : kManyElements;
+  const ThreadTile tile = allows_packs && values.dim(-1) % pack == 0 && suits_packs(values)
+                              ? ThreadTile{pack, kPacks}
+                              : kManyElements;
   args.column_stride = values.stride(-1);
   args.row_packs = divider_by(values.dim(-1) / tile.pack);
   const int row_bits = bits_for(args.row_packs.divisor);
@@ -91,38 +93,15 @@ void deliver(Task& task, const Arrangement& arranged, const Tensor& results) {
       converted(results.view(task.output().shape, arranged.result_strides), task.output().dtype));
 }
 
-void reduce_kernel(Task& task) {
-  const Combine combine = task.params<op::ReduceParams>().combine;
-  const Arrangement arranged(task);
-  const bool is_exact = combine == Combine::max || combine == Combine::min;
-  const bool is_mean = combine == Combine::mean;
-  // A float32 sum has room for any number of float16 values.
-  const bool can_overflow =
-      is_mean && is_floating(arranged.values.dtype) && arranged.values.dtype != float16;
-  const int64_t count = arranged.values.size() / task.output().size();
-  double undivided = is_mean ? static_cast<double>(count) : 1;
-  Tensor values = arranged.values;
-  if (arranged.reduced.empty()) values = row_major(values);
-  // The longest axis goes first, since it leaves the least.
-  Axes axes = arranged.reduced;
-  std::ranges::sort(axes, {}, [&](int axis) { return std::pair(-values.dim(axis), -axis); });
-  for (const int axis : axes) {
-    const bool is_last = axis == axes.back();
-    const bool stays_wide = !is_last && !is_exact;
-    const Dtype dtype = stored_dtype(values.dtype, stays_wide ? float32 : task.output().dtype);
-    // Before the last axis, a power of two keeps a partial sum within range, and rounds nothing.
-    const double early = can_overflow ? std::ldexp(1.0, bits_for(values.dim(axis))) : 1;
-    const std::string reducer =
-        can_overflow ? instance_of("Mean", values.dtype)
-                     : instance_of("Total", combiner(combine, values.dtype, size_of(dtype)));
-    values = reduce_axis(reducer, values, axis, dtype, is_last ? undivided : early);
-    undivided /= early;
-  }
-  deliver(task, arranged, values);
+/// A float32 sum has room for any number of float16 values.
+bool may_overflow(Combine combine, Dtype dtype) {
+  return combine == Combine::mean && is_floating(dtype) && dtype != float16;
 }
 
+void reduce_kernel(Task& task) { reduce(task, task.input(0)); }
+
 void arg_reduce_kernel(Task& task) {
-  const Arrangement arranged(task);
+  const Arrangement arranged(task.input(0), task.params());
   if (arranged.reduced.empty()) return fill_with_zeros(task.allocate());
   const bool is_max = task.params<op::ReduceParams>().combine == Combine::max;
   const std::string reducer = instance_of("ArgExtreme", arranged.values.dtype, is_max);
@@ -148,7 +127,13 @@ ThreadTile row_tile(const Tensor& values, int axis, bool has_packs) {
   return values.dim(axis) <= kShortRow ? kFewElements : kManyElements;
 }
 
-Tensor reduce_axis(std::string_view reducer, Tensor values, int axis, Dtype dtype, double divisor) {
+std::string reducer_for(Combine combine, Dtype dtype, Dtype result) {
+  if (may_overflow(combine, dtype)) return instance_of("Mean", dtype);
+  return instance_of("Total", combiner(combine, dtype, size_of(result)));
+}
+
+Tensor reduce_axis(std::string_view reducer, Tensor values, int axis, Dtype dtype, double divisor,
+                   const Producer* producer) {
   Shape shape = values.shape;
   shape[axis] = 1;
   Tensor results = empty(shape, dtype);
@@ -158,8 +143,12 @@ Tensor reduce_axis(std::string_view reducer, Tensor values, int axis, Dtype dtyp
                   .results = results.data,
                   .divisor = divisor,
                   .narrows = dtype == values.dtype};
-  auto [tile, launch_shape, step, width] =
-      has_columns ? plan_columns(args, values) : plan_rows(args.lines, values, axis);
+  const bool allows_packs =
+      producer == nullptr ||
+      (producer->has_packs && values.dim(-1) % pack_length(values.itemsize()) == 0);
+  auto [tile, launch_shape, step, width] = has_columns
+                                               ? plan_columns(args, values, allows_packs)
+                                               : plan_rows(args.lines, values, axis, allows_packs);
   const int64_t blocks = launch_shape.grid.x;
   const int64_t steps = std::max<int64_t>(ceil_div(args.lines.length, step), 1);
   const int64_t split_steps =
@@ -170,10 +159,42 @@ Tensor reduce_axis(std::string_view reducer, Tensor values, int axis, Dtype dtyp
   const Buffer partials =
       splits > 1 ? allocate(blocks * splits * width * kMaxStateBytes) : Buffer();
   if (partials) args.partials = partials.data();
+  if (producer != nullptr) {
+    producer->launch({reducer, has_columns, tile, launch_shape, args});
+    return results;
+  }
   launch(kernel("reduce/reduce.cuh", has_columns ? "reduce_columns" : "reduce_rows", reducer,
                 tile.pack, tile.packs),
          launch_shape, args);
   return results;
+}
+
+void reduce(Task& task, const Tensor& input, const Producer* producer) {
+  const Combine combine = task.params<op::ReduceParams>().combine;
+  const Arrangement arranged(input, task.params());
+  const bool is_exact = combine == Combine::max || combine == Combine::min;
+  const bool is_mean = combine == Combine::mean;
+  const bool can_overflow = may_overflow(combine, input.dtype);
+  const int64_t count = arranged.values.size() / task.output().size();
+  double undivided = is_mean ? static_cast<double>(count) : 1;
+  Tensor values = arranged.values;
+  if (arranged.reduced.empty()) values = row_major(values);
+  // The longest axis goes first, since it leaves the least.
+  Axes axes = arranged.reduced;
+  std::ranges::sort(axes, {}, [&](int axis) { return std::pair(-values.dim(axis), -axis); });
+  for (const int axis : axes) {
+    const bool is_last = axis == axes.back();
+    const bool stays_wide = !is_last && !is_exact;
+    const Dtype dtype = stored_dtype(values.dtype, stays_wide ? float32 : task.output().dtype);
+    // Before the last axis, a power of two keeps a partial sum within range, and rounds nothing.
+    const double early = can_overflow ? std::ldexp(1.0, bits_for(values.dim(axis))) : 1;
+    const std::string reducer =
+        reducer_for(is_mean && !can_overflow ? Combine::sum : combine, values.dtype, dtype);
+    values = reduce_axis(reducer, values, axis, dtype, is_last ? undivided : early,
+                         std::exchange(producer, nullptr));
+    undivided /= early;
+  }
+  deliver(task, arranged, values);
 }
 
 }  // namespace brazen::cuda

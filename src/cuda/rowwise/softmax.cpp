@@ -27,11 +27,7 @@ void softmax_kernel(Task& task) {
   Tensor rows = task.input(0);
   args.rows = lines_of(rows, rows.ndim() - 1);
   const int64_t length = args.rows.length;
-  ThreadTile tile = row_tile(rows, rows.ndim() - 1,
-                             length % pack_length(rows.itemsize()) == 0 && suits_packs(rows));
-  // Smaller blocks overlap better.
-  if (length > kReduceThreads * kMostHeld / 2 && length <= kMaxSoftmaxThreads * kMostHeld)
-    tile.packs = kMostHeld / tile.pack;
+  const ThreadTile tile = softmax_tile(rows);
   const bool is_long = length > kMaxSoftmaxThreads * tile.count();
   const int64_t threads = is_long ? kReduceThreads : 1 << bits_for(ceil_div(length, tile.count()));
   const Tensor measured = is_long ? measure_rows(rows, uint64) : Tensor();
@@ -45,4 +41,15 @@ const RegisterKernel kLogSumExp(op::kLogSumExp, DeviceType::gpu, logsumexp_kerne
 const RegisterKernel kSoftmax(op::kSoftmax, DeviceType::gpu, softmax_kernel);
 
 }  // namespace
+
+ThreadTile softmax_tile(const Tensor& rows) {
+  const int64_t length = rows.dim(-1);
+  ThreadTile tile = row_tile(rows, rows.ndim() - 1,
+                             length % pack_length(rows.itemsize()) == 0 && suits_packs(rows));
+  // Smaller blocks overlap better.
+  if (length > kReduceThreads * kMostHeld / 2 && length <= kMaxSoftmaxThreads * kMostHeld)
+    tile.packs = kMostHeld / tile.pack;
+  return tile;
+}
+
 }  // namespace brazen::cuda

@@ -9,18 +9,18 @@ from brazen.nn.layers.base import Module
 
 
 def _standardized(
-    x: mx.array, axes: tuple[int, ...], eps: float, joins_channels: bool = False
+    x: mx.array, axes: tuple[int, ...], eps: float, joined_axis: int | None = None
 ) -> tuple[mx.array, mx.array, mx.array]:
     """`x` with zero mean and unit variance over `axes`, and the mean and variance that it had.
 
-    With `joins_channels`, the last axis shares its statistics too.
+    The channels along `joined_axis` share their statistics too.
     """
 
     def over_channels(reduce: Callable[..., mx.array], statistic: mx.array) -> mx.array:
         # A group has few channels, so reducing or broadcasting a large array along them is slow.
-        if not joins_channels:
+        if joined_axis is None:
             return statistic
-        return mx.contiguous(mx.broadcast_to(reduce(statistic, -1, True), statistic.shape))
+        return mx.contiguous(mx.broadcast_to(reduce(statistic, joined_axis, True), statistic.shape))
 
     wide = widened(x)
     shrink = 1 / over_channels(mx.max, unit_along(x, axes))
@@ -130,11 +130,16 @@ class GroupNorm(Module):
         )
 
     def __call__(self, x: mx.array) -> mx.array:
-        batch, groups = x.shape[0], self.num_groups
-        channels = (groups, x.shape[-1] // groups) if self.pytorch_compatible else (groups,)
-        grouped = x.reshape(batch, -1, *channels)
-        y, _, _ = _standardized(grouped, (1,), self.eps, self.pytorch_compatible)
-        return _scaled_and_shifted(self, y.reshape(x.shape))
+        groups, members = self.num_groups, x.shape[-1] // self.num_groups
+        if self.pytorch_compatible:
+            channels, joined_axis = (groups, members), -1
+        else:
+            channels, joined_axis = (members, groups), -2
+        y, _, _ = _standardized(x.reshape(x.shape[0], -1, *channels), (1,), self.eps, joined_axis)
+        # Before the reshape, these are in the same kernel.
+        if "weight" in self:
+            y = self.weight.reshape(channels) * y + self.bias.reshape(channels)
+        return y.reshape(x.shape)
 
 
 class BatchNorm(Module):

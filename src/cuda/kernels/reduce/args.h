@@ -21,9 +21,10 @@ struct Lines {
   Steps steps;
 
 #ifdef __CUDACC__
+  int64_t offset(int64_t line) const { return starts.offset(line, steps); }
   template <class T>
   const T* start(int64_t line) const {
-    return static_cast<const T*>(data) + starts.offset(line, steps);
+    return static_cast<const T*>(data) + offset(line);
   }
 #endif
 };

@@ -55,4 +55,9 @@ struct alignas(8) OnlineSoftmax {
   float max, sum;
 };
 
+/// What turns exponentials into probabilities. It is NaN if their sum is not finite.
+__forceinline__ float softmax_scale(float sum) {
+  return sum < kInfinity ? 1 / sum : kInfinity - kInfinity;
+}
+
 }  // namespace brazen::cuda

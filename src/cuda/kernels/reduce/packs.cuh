@@ -91,6 +91,14 @@ struct Packs {
     }
   }
 
+  /// The same from something that computes its elements, in the place of a pointer.
+  __forceinline__ void load_ragged(auto source, int64_t step, T filler, auto count)
+    requires requires { source.index; }
+  {
+    source.fill(*this, step, filler, count);
+  }
+
+  void set(int p, const Pack<T, kPack>& pack) { words[p] = bit_cast<Word>(pack); }
   Pack<T, kPack> operator[](int p) const { return bit_cast<Pack<T, kPack>>(words[p]); }
   auto widened() const { return widen_pack<Wide<T>>(bit_cast<Pack<T, kPack * kPacks>>(words)); }
 
@@ -107,7 +115,7 @@ struct Packs {
 
 /// Packs that lie along a row, which is dense unless a pack is one element.
 template <int kPack, int kPacks, class T>
-__forceinline__ auto load_packs(const T* row, int64_t stride, PackLayout layout, T filler) {
+__forceinline__ auto load_packs(auto row, int64_t stride, PackLayout layout, T filler) {
   if constexpr (kPack > 1) stride = 1;
   Packs<T, kPack, kPacks> packs;
   packs.load_ragged(row + layout.first * stride, layout.gap * stride, filler,
@@ -138,7 +146,7 @@ __forceinline__ void store_ragged(T* destination, const Pack<T, kCount>& pack, i
 
 /// Calls `visitor(packs, layout)` until a row's threads have been through positions [begin, end).
 template <int kPack, int kPacks, class T>
-__forceinline__ void stream_row(const T* row, int64_t stride, int64_t begin, int64_t end, T filler,
+__forceinline__ void stream_row(auto row, int64_t stride, int64_t begin, int64_t end, T filler,
                                 auto visitor) {
   const int gap = blockDim.x * kPack;
 #pragma unroll 1

@@ -24,12 +24,11 @@ __forceinline__ bool collect_splits(const ReduceArgs& args, State& state, int wi
 
 /// Packs lie along the lines. A line that is split has a whole block for each split.
 template <class Reducer, int kPack, int kPacks>
-__global__ __launch_bounds__(kReduceThreads) void reduce_rows(
-    const __grid_constant__ ReduceArgs args) {
+__forceinline__ void reduce_rows_of(auto elements, const ReduceArgs& args) {
   const int64_t row = row_number(), begin = blockIdx.y * args.split_length;
   const bool exists = row < args.lines.count;
   const int64_t end = exists ? min(begin + args.split_length, args.lines.length) : 0;
-  const auto* line = args.lines.start<ElementOf<Reducer>>(row);
+  const auto line = elements + args.lines.offset(row);
   await_inputs();
 
   auto state = Reducer::identity();
@@ -64,8 +63,7 @@ __forceinline__ void reduce_shared(State* states, int count, int width) {
 /// Packs lie across the lines, and divide a row. The matrices' columns stand side by side, and a
 /// block takes a tile of them. One that is split has no more columns than a block has threads.
 template <class Reducer, int kPack, int kPacks>
-__global__ __launch_bounds__(kReduceThreads) void reduce_columns(
-    const __grid_constant__ ReduceArgs args) {
+__forceinline__ void reduce_columns_of(auto elements, const ReduceArgs& args) {
   using T = ElementOf<Reducer>;
   using State = typename Reducer::State;
   __shared__ Pack<State, kPack> of_thread[kReduceThreads];
@@ -73,7 +71,7 @@ __global__ __launch_bounds__(kReduceThreads) void reduce_columns(
   const int64_t first_pack = int64_t{blockIdx.x} << args.lane_bits;
   int64_t matrix = first_pack + (threadIdx.x & (width / kPack - 1));
   const int64_t column = args.row_packs.split(matrix) * kPack;
-  const T* top = args.lines.start<T>(matrix) + column * args.column_stride;
+  const auto top = elements + args.lines.offset(matrix) + column * args.column_stride;
   const int64_t begin = blockIdx.y * args.split_length, stride = args.lines.stride;
   const int64_t end =
       matrix < args.lines.count ? min(begin + args.split_length, args.lines.length) : 0;
@@ -108,6 +106,20 @@ __global__ __launch_bounds__(kReduceThreads) void reduce_columns(
     const int64_t at = first_pack * kPack + i;
     if (at < args.lines.count * args.row_packs.divisor * kPack) Reducer::store(args, at, states[i]);
   }
+}
+
+template <class Reducer, int kPack, int kPacks>
+__global__ __launch_bounds__(kReduceThreads) void reduce_rows(
+    const __grid_constant__ ReduceArgs args) {
+  reduce_rows_of<Reducer, kPack, kPacks>(static_cast<const ElementOf<Reducer>*>(args.lines.data),
+                                         args);
+}
+
+template <class Reducer, int kPack, int kPacks>
+__global__ __launch_bounds__(kReduceThreads) void reduce_columns(
+    const __grid_constant__ ReduceArgs args) {
+  reduce_columns_of<Reducer, kPack, kPacks>(static_cast<const ElementOf<Reducer>*>(args.lines.data),
+                                            args);
 }
 
 }  // namespace brazen::cuda

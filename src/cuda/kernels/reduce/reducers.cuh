@@ -2,7 +2,8 @@
 
 // What a reduction keeps of the elements that it has seen. A reducer has a `State`, which starts as
 // `identity`. It can `absorb` each `value(i)`, whose `position(i)` rises with i, and `store` a
-// state as a result. Calling it combines two states, in either order.
+// state as a result, which `finish` gives if it is a value. Calling it combines two states, in
+// either order.
 
 #include "cuda/kernels/reduce/online_softmax.cuh"
 #include "cuda/kernels/reduce/operators.cuh"
@@ -29,12 +30,14 @@ struct Total : Op {
     state = Op{}(state, thread_reduce<kCount>(value, Op{}));
   }
 
-  static void store(const ReduceArgs& args, int64_t at, State state) {
+  static State finish(State state, double divisor) {
     if constexpr (kIs<Op, Sum<T>> && !scalar::Integer<State>) {
-      if (args.divisor != 1)
-        state = state / static_cast<decltype(scalar::math::real(state))>(args.divisor);
+      if (divisor != 1) state = state / static_cast<decltype(scalar::math::real(state))>(divisor);
     }
-    store_result<T>(args, at, state);
+    return state;
+  }
+  static void store(const ReduceArgs& args, int64_t at, State state) {
+    store_result<T>(args, at, finish(state, args.divisor));
   }
 };
 
@@ -55,11 +58,11 @@ struct Mean : Sum<T> {
     state = Mean{}(state, thread_reduce<kCount>(both, Mean{}));
   }
 
+  static Wide<T> finish(State state, Wide<T> divisor) {
+    return isfinite(state.total) ? state.total / divisor : state.shrunken / divisor / kShrink;
+  }
   static void store(const ReduceArgs& args, int64_t at, State state) {
-    const auto divisor = static_cast<Wide<T>>(args.divisor);
-    const Wide<T> mean =
-        isfinite(state.total) ? state.total / divisor : state.shrunken / divisor / kShrink;
-    store_result<T>(args, at, mean);
+    store_result<T>(args, at, finish(state, args.divisor));
   }
 };
 
@@ -116,8 +119,9 @@ struct LogSumExp : LogAddExp<T> {
     state.update<kCount>(value, Exp{});
   }
 
+  static float finish(State state, double = 1) { return state.max + logf(state.sum); }
   static void store(const ReduceArgs& args, int64_t at, State state) {
-    if (args.narrows) return store_result<T>(args, at, state.max + logf(state.sum));
+    if (args.narrows) return store_result<T>(args, at, finish(state));
     static_cast<State*>(args.results)[at] = state;
   }
 };

@@ -27,7 +27,7 @@ __global__ __launch_bounds__(kMaxSoftmaxThreads) void softmax(
       [&](int i) -> float& { return values[i]; }, typename LogSumExp<T>::Exp{},
       [&](float max) { return is_measured ? whole.max : block_reduce(max, whole.max, Fmax{}); });
   const float sum = is_measured ? whole.sum : block_sum(own.sum);
-  const float scale = sum < kInfinity ? 1 / sum : kInfinity - kInfinity;
+  const float scale = softmax_scale(sum);
   store_packs<kPack, kPacks>(static_cast<T*>(args.out) + row * args.rows.length, layout,
                              [&](int i) { return values[i] * scale; });
 }

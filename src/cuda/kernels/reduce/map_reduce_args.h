@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/kernels/elementwise_args.h"
+#include "cuda/kernels/reduce/args.h"
+
+namespace brazen::cuda {
+
+template <int kInputs>
+struct MapReduceArgs {
+  ReduceArgs reduce;  ///< As for the chain's row-major result, which is nowhere.
+  Walk walk;          ///< Over that result.
+  Operand inputs[kInputs];
+};
+
+/// The most elements of a row that one thread holds.
+inline constexpr int kMaxRowProgramHeld = 16;
+
+/// As `RowProgram::Extent`.
+enum Extent { kOne, kWhole, kChosen };
+
+template <int kInputs>
+struct RowProgramArgs {
+  int64_t rows;
+  int length, chosen;
+  Walk walk;  ///< Over the rows. An input's first step is along them, and the walk's come next.
+  void* outputs[kElementwiseOutputs];  ///< Row-major.
+  Operand inputs[kInputs];
+};
+
+}  // namespace brazen::cuda
