@@ -53,7 +53,7 @@ class CompileCache {
   explicit CompileCache(bool shapeless = false);
 
   /// `key` stands for everything but `inputs` that the function's graph depends on.
-  Result call(const std::function<Result(const Arrays&)>& function, const Arrays& inputs,
+  Result call(const std::function<Result(const Arrays&)>& function, Arrays inputs,
               std::string_view key = {}) const;
 
  private:

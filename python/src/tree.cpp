@@ -32,7 +32,14 @@ void walk(nb::handle tree, nb::handle parent, nb::handle key, const TreeVisitor&
   const Descent descent;
   if (visitor.container) visitor.container(tree);
   if (is_dict) {
-    for (const auto [name, member] : nb::borrow<nb::dict>(tree)) walk(member, tree, name, visitor);
+    for (const auto [name, member] : nb::borrow<nb::dict>(tree)) {
+      if (visitor.key) visitor.key(name);
+      walk(member, tree, name, visitor);
+    }
+  } else if (PyList_CheckExact(tree.ptr()) || PyTuple_CheckExact(tree.ptr())) {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(tree.ptr()); ++i) {
+      walk(nb::borrow(PySequence_Fast_GET_ITEM(tree.ptr(), i)), tree, nb::int_(i), visitor);
+    }
   } else {
     size_t index = 0;
     for (const nb::handle member : tree) walk(member, tree, nb::int_(index++), visitor);
@@ -242,7 +249,13 @@ TreeSlots::TreeSlots(nb::handle tree, const TreeVisitor& observer) {
     arrays_.push_back(a != nullptr ? *a : random::state());
     slots_.push_back({nb::borrow(leaf), nb::borrow(parent), nb::borrow(key)});
   };
-  walk_tree(tree, {.leaf = on_leaf, .container = observer.container});
+  walk_tree(tree, {.leaf = on_leaf, .container = observer.container, .key = observer.key});
+}
+
+void TreeSlots::move_arrays_to(Arrays& arrays) {
+  arrays.insert(arrays.end(), std::move_iterator(arrays_.begin()),
+                std::move_iterator(arrays_.end()));
+  arrays_.clear();
 }
 
 bool TreeSlots::is_assignable(const Slot& slot) {
@@ -250,13 +263,13 @@ bool TreeSlots::is_assignable(const Slot& slot) {
          as_array(slot.leaf) != nullptr;
 }
 
-void TreeSlots::write(Arrays::const_iterator first) const {
+void TreeSlots::write(Arrays::iterator first) const {
   for (const Slot& slot : slots_) {
-    const array& value = *first++;
+    array& value = *first++;
     if (is_assignable(slot)) {
-      slot.parent[slot.key] = nb::steal(new_array_object(value));
+      slot.parent[slot.key] = nb::steal(new_array_object(std::move(value)));
     } else if (array* held = as_array(slot.leaf)) {
-      *held = value;
+      *held = std::move(value);
     } else {
       random::resume_state(value);
     }
@@ -264,7 +277,7 @@ void TreeSlots::write(Arrays::const_iterator first) const {
 }
 
 void TreeSlots::restore() const {
-  write(arrays_.begin());
+  write(Arrays(arrays_).begin());
   for (const Slot& slot : slots_) {
     if (is_assignable(slot)) slot.parent[slot.key] = slot.leaf;
   }

@@ -22,6 +22,8 @@ struct TreeVisitor {
   std::function<void(nb::handle leaf, nb::handle parent, nb::handle key)> leaf;
   /// Called before a container's members.
   std::function<void(nb::handle container)> container;
+  /// Called before each member of a dict.
+  std::function<void(nb::handle key)> key;
 };
 void walk_tree(nb::handle tree, const TreeVisitor& visitor);
 
@@ -67,9 +69,10 @@ class TreeSlots {
   explicit TreeSlots(nb::handle tree, const TreeVisitor& observer = {});
 
   size_t size() const { return slots_.size(); }
-  /// What the places held when they were found.
-  const Arrays& arrays() const { return arrays_; }
-  void write(Arrays::const_iterator first) const;
+  /// Appends what the places held when they were found. After that they cannot be restored.
+  void move_arrays_to(Arrays& arrays);
+  /// Moves a value into each place.
+  void write(Arrays::iterator first) const;
   /// Puts back the very objects that were found.
   void restore() const;
 

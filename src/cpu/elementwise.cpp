@@ -160,6 +160,19 @@ class Tiling {
     return true;
   }
 
+  /// Gives an input's tile, widened: in its own memory if possible, and otherwise in `scratch`.
+  std::byte* read(size_t input, Dtype dtype, std::byte* source, int64_t length,
+                  std::byte* scratch) const {
+    if (!is_dense[input]) {
+      gather(scratch, source, dtype, strides[input], axis, length);
+    } else if (dtype != compute_dtype(dtype)) {
+      conversion_loops().load[dtype](scratch, source, 1, length * inner, 0, 1);
+    } else {
+      return source;
+    }
+    return scratch;
+  }
+
   /// Widens `length` entries of axis `first` of an input, and gives the end of what it wrote.
   std::byte* gather(std::byte* out, const std::byte* source, Dtype dtype, const Strides& steps,
                     size_t first, int64_t length) const {
@@ -221,29 +234,24 @@ class Reader {
         tiling_(&tiling),
         input_(&input),
         strides_(&tiling.strides[index]),
-        is_dense_(tiling.is_dense[index]) {}
+        index_(index) {}
 
   /// Moves to the start of the tiled axis, at that position of the axes before it.
   void seek(int64_t outer) {
     row_ = offset_of(outer, std::span(tiling_->shape.data(), tiling_->axis), *strides_);
   }
 
-  /// Gives the widened tile: in the input's own memory if possible, and otherwise in `scratch`.
   void* read(int64_t start, int64_t length, std::byte* scratch) {
     const Dtype dtype = input_->dtype;
     std::byte* source = input_->data + (row_ + start * (*strides_)[tiling_->axis]) * size_of(dtype);
     lookahead.follow(source);
-    if (is_dense_ && dtype == compute_dtype(dtype)) return source;
     // A scalar, or a row that is broadcast, is still there from the last tile.
-    if (source == held_ && length <= held_length_) return scratch;
-    if (is_dense_) {
-      conversion_loops().load[dtype](scratch, source, 1, length * tiling_->inner, 0, 1);
-    } else {
-      tiling_->gather(scratch, source, dtype, *strides_, tiling_->axis, length);
+    if (source != source_ || length > length_) {
+      tile_ = tiling_->read(index_, dtype, source, length, scratch);
+      source_ = source;
+      length_ = length;
     }
-    held_ = source;
-    held_length_ = length;
-    return scratch;
+    return tile_;
   }
 
   Lookahead lookahead;
@@ -252,10 +260,11 @@ class Reader {
   const Tiling* tiling_;
   const Tensor* input_;
   const Strides* strides_;
-  bool is_dense_;
+  int index_;
   int64_t row_ = 0;
-  const std::byte* held_ = nullptr;
-  int64_t held_length_ = 0;
+  const std::byte* source_ = nullptr;  ///< Of `tile_`.
+  std::byte* tile_ = nullptr;
+  int64_t length_ = 0;
 };
 
 /// A program that is ready to run on inputs of given layouts, so that nothing can fail after
@@ -274,16 +283,37 @@ class Interpreter {
 
   /// The outputs are row-major.
   void run(Sources inputs, Sources outputs) const {
+    if (tiling_.count == 1) return run_only_tile(inputs, outputs);
     parallel_for(tiling_.count, grain_,
                  [&](int64_t begin, int64_t end) { run_tiles(inputs, outputs, begin, end); });
   }
 
  private:
+  /// Finding its way among tiles would take longer than a small kernel's arithmetic.
+  void run_only_tile(Sources inputs, Sources outputs) const {
+    alignas(64) std::byte registers[kRegisterBytes];
+    void* slots[kOutputSlot + Program::kMaxOutputs];
+    place_registers(registers, slots);
+    const int64_t length = tiling_.shape[tiling_.axis];
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      slots[i] = tiling_.read(i, inputs[i]->dtype, inputs[i]->data, length,
+                              static_cast<std::byte*>(slots[i]));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) slots[kOutputSlot + i] = outputs[i]->data;
+    steps_.run(slots, length * tiling_.inner, [] {});
+  }
+
+  void place_registers(std::byte* registers, void** slots) const {
+    for (int i = 0; i < steps_.slot_count(); ++i) {
+      slots[i] = registers + i * capacity_ * steps_.width();
+    }
+  }
+
   void run_tiles(Sources inputs, Sources outputs, int64_t begin, int64_t end) const {
     alignas(64) std::byte registers[kRegisterBytes];
     const int64_t register_bytes = capacity_ * steps_.width();
     void* slots[kOutputSlot + Program::kMaxOutputs];
-    for (int i = 0; i < steps_.slot_count(); ++i) slots[i] = registers + i * register_bytes;
+    place_registers(registers, slots);
     SmallVector<Reader, Program::kMaxInputs> readers;
     for (size_t i = 0; i < inputs.size(); ++i) {
       readers.push_back(Reader(tiling_, *inputs[i], i, prefetching_steps_));

@@ -83,9 +83,13 @@ Callable::Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void
   }
 
   std::vector<int32_t> places(subgraph.dag.size(), -1);
+  is_returned_.resize(subgraph.input_count);
   for (const int32_t output : tape_.outputs) {
     const int32_t vertex = vertices[output];
-    if (vertex >= subgraph.input_count && places[vertex] < 0) {
+    if (vertex < subgraph.input_count) is_returned_[vertex] = true;
+    const bool is_new = vertex >= subgraph.input_count && places[vertex] < 0;
+    repeats_results_ |= vertex >= subgraph.input_count && !is_new;
+    if (is_new) {
       places[vertex] = subgraph.input_count + static_cast<int32_t>(subgraph.results.size());
       subgraph.results.push_back(vertex);
     }
@@ -93,21 +97,27 @@ Callable::Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void
   }
 }
 
-Arrays Callable::operator()(const Arrays& inputs) const {
+Arrays Callable::operator()(Arrays inputs) const {
   if (!subgraph_ || is_any_trace_open()) return tape_.replay(inputs);
   Inputs arguments;
   arguments.reserve(subgraph_->input_count);
-  arguments.append(inputs.begin(), inputs.end());
+  // Counting references is atomic, and would be a tenth of a small training step.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    arguments.push_back(is_returned_[i] ? array(inputs[i]) : std::move(inputs[i]));
+  }
   for (const Tape::Constant& constant : tape_.constants) arguments.push_back(constant.value);
-  const Arrays results = call(subgraph_, std::move(arguments));
+  Arrays results = call(subgraph_, std::move(arguments));
 
   Arrays outputs;
   outputs.reserve(outputs_.size());
   for (const int32_t place : outputs_) {
-    outputs.push_back(place < tape_.input_count ? inputs[place]
-                      : place < subgraph_->input_count
-                          ? tape_.constants[place - tape_.input_count].value
-                          : results[place - subgraph_->input_count]);
+    if (place < subgraph_->input_count) {
+      const int32_t constant = place - tape_.input_count;
+      outputs.push_back(constant < 0 ? inputs[place] : tape_.constants[constant].value);
+    } else {
+      array& result = results[place - subgraph_->input_count];
+      outputs.push_back(repeats_results_ ? array(result) : std::move(result));
+    }
   }
   return outputs;
 }

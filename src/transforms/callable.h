@@ -18,7 +18,7 @@ class Callable {
 
   /// Makes one node for the call and one for each result. Transforms work on graphs, so while one
   /// is running this replays the tape instead.
-  Arrays operator()(const Arrays& inputs) const;
+  Arrays operator()(Arrays inputs) const;
 
   /// The same function for other lengths. Throws std::invalid_argument if an op cannot take them.
   Callable with_shapes_of(const Arrays& inputs) const;
@@ -32,6 +32,8 @@ class Callable {
   std::shared_ptr<Subgraph> subgraph_;  ///< Null if the tape is always replayed.
   /// For each output, its place among the inputs, the constants and then the subgraph's results.
   std::vector<int32_t> outputs_;
+  std::vector<bool> is_returned_;  ///< For each input and constant, whether it is an output too.
+  bool repeats_results_ = false;
 };
 
 /// The callables that were used most recently. Any thread may use it.

@@ -67,7 +67,7 @@ CompileCache::CompileCache(bool shapeless) : state_(std::make_shared<State>()) {
 }
 
 CompileCache::Result CompileCache::call(const std::function<Result(const Arrays&)>& function,
-                                        const Arrays& inputs, std::string_view key) const {
+                                        Arrays inputs, std::string_view key) const {
   if (!compile_enabled()) return function(inputs);
   Callables& callables = state_->callables;
   std::string full_key = key_without_lengths(inputs, key);
@@ -89,7 +89,8 @@ CompileCache::Result CompileCache::call(const std::function<Result(const Arrays&
     if (std::optional<Result> result = with_general(replay)) return std::move(*result);
   }
   append_lengths(full_key, inputs);
-  if (const auto exact = callables.find(full_key)) return {(*exact)(inputs), exact->notes()};
+  if (const auto exact = callables.find(full_key))
+    return {(*exact)(std::move(inputs)), exact->notes()};
   const auto specialize = [&](const Callable& general) {
     return (*callables.store(full_key, general.with_shapes_of(inputs)))(inputs);
   };

@@ -89,6 +89,36 @@ def test_weights_cross_over(writer, reader, suffix, tmp_path):
     assert reader(run, file, False) == written
 
 
+def test_attributes_are_found_in_pythons_own_order():
+    class Layer(nn.Module):
+        kind = "of the class"
+
+        @property
+        def broken(self):
+            return self.absent
+
+    class Watched(Layer):
+        def __getattr__(self, key):
+            return ("seen", super().__getattr__(key))
+
+    class Defaulted(Layer):
+        def __missing__(self, key):
+            return key
+
+    layer = Layer()
+    layer.size = 1
+    dict.update(layer, kind="item", size="item", weight="item")
+    assert (layer.kind, layer.size, layer.weight) == ("of the class", 1, "item")
+    with pytest.raises(AttributeError, match="absent"):
+        _ = layer.broken
+    watched = Watched()
+    watched.parts = []
+    assert (watched.parts, watched.kind) == (("seen", []), "of the class")
+    assert Defaulted().anything == "anything"
+    Layer.__getattr__ = lambda self, key: "patched"
+    assert layer.weight == "patched"
+
+
 def test_arrays_in_a_list_survive_partial_updates():
     model = nn.Module()
     model.terms = [mx.array(2.0), mx.array(3.0)]

@@ -14,6 +14,9 @@ class KeyWriter {
  public:
   /// Constants in captured state are left out: a counter there would need a graph for each call.
   TreeVisitor visitor(bool with_constants) {
+    const auto on_key = [this](nb::handle key) {
+      if (!add_constant(key)) add_text('k', nb::repr(key));
+    };
     const auto on_leaf = [this, with_constants](nb::handle leaf, nb::handle, nb::handle) {
       if (as_array(leaf) != nullptr) return add('a', 0);
       if (with_constants && !add_constant(leaf)) {
@@ -27,7 +30,7 @@ class KeyWriter {
       add_container(container);
       add_attributes(container, with_constants);
     };
-    return {.leaf = on_leaf, .container = on_container};
+    return {.leaf = on_leaf, .container = on_container, .key = on_key};
   }
 
   std::string_view text() const { return {text_.data(), size_}; }
@@ -68,10 +71,6 @@ class KeyWriter {
   void add_container(nb::handle container) {
     add('t', reinterpret_cast<intptr_t>(container.type().ptr()));
     add('n', static_cast<int64_t>(nb::len(container)));
-    if (!PyDict_Check(container.ptr())) return;
-    for (const auto [key, member] : nb::borrow<nb::dict>(container)) {
-      if (!add_constant(key)) add_text('k', nb::repr(key));
-    }
   }
 
   /// Flags always count, since one says whether a Module is training.
@@ -95,8 +94,8 @@ class KeyWriter {
 /// Puts placeholders into captured state while the function is traced.
 class Substitution {
  public:
-  Substitution(const TreeSlots& slots, Arrays::const_iterator first) : slots_(slots) {
-    slots.write(first);
+  Substitution(nb::handle state, Arrays::const_iterator first) : slots_(state) {
+    slots_.write(Arrays(first, first + std::ssize(slots_)).begin());
   }
   Substitution(const Substitution&) = delete;
   Substitution& operator=(const Substitution&) = delete;
@@ -109,7 +108,7 @@ class Substitution {
   }
 
  private:
-  const TreeSlots& slots_;
+  const TreeSlots slots_;
 };
 
 /// Captured state as it was, since a trace that fails would leave placeholders in it for good.
@@ -147,10 +146,6 @@ class Snapshot {
   std::vector<std::pair<nb::object, array>> leaves_;
   std::vector<std::pair<nb::object, nb::object>> lists_, dicts_;
 };
-
-void extend(Arrays& arrays, const Arrays& more) {
-  arrays.insert(arrays.end(), more.begin(), more.end());
-}
 
 /// A function's graphs. The Python objects that they need are in their notes, which the collector
 /// sees, since any of those may refer to the compiled function.
@@ -190,7 +185,7 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
   const nb::tuple arguments = nb::make_tuple(args, kwargs);
   KeyWriter key;
   walk_tree(arguments, key.visitor(true));
-  const TreeSlots state_read(captured[0], key.visitor(false));
+  TreeSlots state_read(captured[0], key.visitor(false));
   // Most functions read and write the same state.
   std::optional<TreeSlots> other_state;
   if (!captured[1].is(captured[0])) other_state.emplace(captured[1], key.visitor(false));
@@ -200,12 +195,12 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
 
   Arrays inputs = tree_arrays(arguments);
   const auto argument_count = std::ssize(inputs);
-  extend(inputs, state_read.arrays());
+  state_read.move_arrays_to(inputs);
 
   std::optional<Snapshot> before;
   const auto trace = [&](const Arrays& placeholders) {
     before.emplace(captured);
-    const Substitution substitution(state_read, placeholders.begin() + argument_count);
+    const Substitution substitution(captured[0], placeholders.begin() + argument_count);
     const RuleKeeper keeper;
     const nb::object result = call_with(function, arguments, placeholders.begin());
     // An optimizer's first step adds to its state, which repeating the graph would not do.
@@ -214,12 +209,12 @@ nb::object call_compiled(nb::handle function, Graphs& graphs, nb::tuple captured
     CompileCache::Result traced{tree_arrays(result),
                                 graphs.add_notes({tree_outline(result), keeper.kept()}),
                                 state_written().size() == count_before};
-    extend(traced.outputs, state_written().arrays());
+    other_state->move_arrays_to(traced.outputs);
     return traced;
   };
   CompileCache::Result result;
   try {
-    result = graphs.cache.call(trace, inputs, key.text());
+    result = graphs.cache.call(trace, std::move(inputs), key.text());
   } catch (...) {
     if (before) before->restore();
     throw;

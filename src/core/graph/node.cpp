@@ -104,7 +104,9 @@ void Node::detach() {
 
 void array::release(Node* node) noexcept {
   const auto was_last = [](Node* held) {
-    return held->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+    // Nobody can copy the only reference while its owner drops it, and a load costs far less.
+    return held->references.load(std::memory_order_acquire) == 1 ||
+           held->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
   };
   if (!was_last(node)) return;
   // A work list threaded through the dead nodes, since a long chain would overflow the stack.

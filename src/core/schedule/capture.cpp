@@ -22,14 +22,14 @@ void take_result(Node& result) {
   result.inputs[0] = std::move(value);
 }
 
-Vertex vertex_of_evaluated(Node& node) {
+void describe_evaluated(Vertex& vertex, Node& node) {
   using enum Node::Home;
   if (node.home == unknown) {
     const Buffer& buffer = node.value.buffer;
     node.home = !buffer ? scalar : buffer.device() == DeviceType::cpu ? cpu : gpu;
   }
-  return {.device = node.home == gpu ? DeviceType::gpu : DeviceType::cpu,
-          .size_class = node.home == scalar};
+  vertex.device = node.home == gpu ? DeviceType::gpu : DeviceType::cpu;
+  vertex.size_class = node.home == scalar;
 }
 
 }  // namespace
@@ -60,6 +60,7 @@ void Capture::restart() {
   nodes.clear();
   instructions.clear();
   calls.clear();
+  arguments.clear();
   uses_.clear();
   collectives_.clear();
 }
@@ -75,7 +76,7 @@ void Capture::collect(Node* root) {
 bool Capture::enter(Node& node) {
   if (node.marks.capture == number_ || is_blocked_) return false;
   if (node.is_available()) {
-    add(node, vertex_of_evaluated(node), 0);
+    describe_evaluated(add(node, 0), node);
     return false;
   }
   // Another thread may be detaching such a node, so this comes before all else.
@@ -90,14 +91,14 @@ bool Capture::enter(Node& node) {
   return true;
 }
 
-int32_t Capture::add(Node& node, const Vertex& vertex, int64_t bytes) {
-  const int32_t index = dag.add(vertex, bytes);
-  dag[index].has_node = true;
-  node.marks = {number_, {index}};
+Vertex& Capture::add(Node& node, int64_t bytes) {
+  node.marks = {number_, {dag.size()}};
   nodes.push_back(&node);
   instructions.push_back(nullptr);
   uses_.push_back(0);
-  return index;
+  Vertex& vertex = dag.add(bytes);
+  vertex.has_node = true;
+  return vertex;
 }
 
 void Capture::finish(Node& node) {
@@ -118,17 +119,18 @@ void Capture::finish(Node& node) {
   }
   const Tensor& value = node.value;
   const int64_t size = value.size();
-  Vertex vertex = vertex_of(*op, node.params, node.stream.device.type, value.dtype, size);
-  int bit = 1;
+  int bit = 1, same_shape = 0;
   for (const array& handle : node.inputs) {
     const Node& input = *handle.node();
     dag.add_input(input.marks.index);
     ++uses_[input.marks.index];
     if (op != &op::kElementwise) continue;
-    if (input.value.shape == value.shape) vertex.same_shape |= bit;
+    if (input.value.shape == value.shape) same_shape |= bit;
     bit *= 2;
   }
-  add(node, vertex, size * value.itemsize() + bytes_in(node.tuple));
+  Vertex& vertex = add(node, size * value.itemsize() + bytes_in(node.tuple));
+  describe(vertex, *op, node.params, node.stream.device.type, value.dtype, size);
+  vertex.same_shape = static_cast<uint8_t>(same_shape);
   has_traced_nodes_ |= node.is_traced();
   if (op == &op::kCollective) collectives_.push_back(&node);
 }
@@ -136,14 +138,14 @@ void Capture::finish(Node& node) {
 void Capture::add_call(Node& node) {
   const auto& subgraph = node.params.payload_as<const Subgraph>();
   is_blocked_ = (subgraph.devices & ~allowed_) != 0;
-  arguments_.clear();
+  const size_t first = arguments.size();
   for (const array& input : node.inputs) {
-    arguments_.push_back(input.node()->marks.index);
-    ++uses_[arguments_.back()];
+    arguments.push_back(input.node()->marks.index);
+    ++uses_[arguments.back()];
   }
   node.marks = {number_, {static_cast<int32_t>(calls.size())}};
-  calls.push_back({&node, &subgraph, dag.size() - subgraph.input_count});
-  dag.append(subgraph.dag, arguments_);
+  calls.push_back({&node, &subgraph, dag.size() - subgraph.input_count, first});
+  dag.append(subgraph.dag, std::span(arguments).subspan(first));
   for (const auto& instruction : std::span(subgraph.instructions).subspan(subgraph.input_count)) {
     instructions.push_back(&instruction);
   }

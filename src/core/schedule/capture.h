@@ -16,7 +16,8 @@ class Capture {
   struct Call {
     Node* node;
     const Subgraph* subgraph;
-    int32_t shift;  ///< From an instruction's vertex in the subgraph to that in the Dag.
+    int32_t shift;          ///< From an instruction's vertex in the subgraph to that in the Dag.
+    size_t first_argument;  ///< In `arguments`.
     size_t results_seen = 0;
     bool is_held = false;  ///< It has a result that is alive, but that the arrays do not need.
   };
@@ -36,13 +37,14 @@ class Capture {
   std::vector<Node*> nodes;
   std::vector<const Subgraph::Instruction*> instructions;
   std::vector<Call> calls;
+  std::vector<int32_t> arguments;  ///< The vertices of each call's inputs in turn.
 
  private:
   void restart();
   void collect(Node* root);
   bool enter(Node& node);
   void finish(Node& node);
-  int32_t add(Node& node, const Vertex& vertex, int64_t bytes);
+  Vertex& add(Node& node, int64_t bytes);
   void add_call(Node& node);
   void order_collectives();
   void mark_held();
@@ -51,8 +53,7 @@ class Capture {
   DeviceSet allowed_ = 0;
   bool is_blocked_ = false, has_traced_nodes_ = false;
   Walker walker_;
-  std::vector<int32_t> uses_;  ///< By the nodes that were captured.
-  std::vector<int32_t> arguments_;
+  std::vector<int32_t> uses_;       ///< By the nodes that were captured.
   std::vector<Node*> collectives_;  ///< In the Dag's order.
 };
 

@@ -54,13 +54,15 @@ bool is_view(const Op* op) {
          op == &op::kStopGradient;
 }
 
-Vertex vertex_of(const Op& op, const Params& params, DeviceType device, Dtype dtype, int64_t size) {
-  Vertex vertex{.op = &op, .dtype = dtype, .device = device};
+void describe(Vertex& vertex, const Op& op, const Params& params, DeviceType device, Dtype dtype,
+              int64_t size) {
+  vertex.op = &op;
+  vertex.dtype = dtype;
+  vertex.device = device;
   vertex.size_class = static_cast<uint8_t>(std::bit_width(static_cast<uint64_t>(size)));
   if (&op == &op::kElementwise) {
     vertex.function = static_cast<int32_t>(params.as<op::ElementwiseParams>().function);
   }
-  return vertex;
 }
 
 }  // namespace brazen

@@ -51,11 +51,12 @@ class Dag {
 
   /// A vertex takes the inputs that were added since the one before it.
   void add_input(int32_t index) { inputs_.push_back(index); }
-  int32_t add(Vertex vertex, int64_t bytes = 0) {
-    vertex.inputs_end = static_cast<uint32_t>(inputs_.size());
-    vertices_.push_back(vertex);
+  /// It is filled in where it stays: a copy would wait for the narrow stores that made it.
+  Vertex& add(int64_t bytes = 0) {
     bytes_.push_back(bytes);
-    return size() - 1;
+    Vertex& vertex = vertices_.emplace_back();
+    vertex.inputs_end = static_cast<uint32_t>(inputs_.size());
+    return vertex;
   }
   /// Adds all of another's vertices but its first, which `arguments` stand for.
   void append(const Dag& other, std::span<const int32_t> arguments);
@@ -79,7 +80,9 @@ inline int64_t bytes_in(const std::vector<Tensor>& tuple) {
   return bytes;
 }
 
-/// The vertex of a result with `size` elements, but for what depends on its inputs and users.
-Vertex vertex_of(const Op& op, const Params& params, DeviceType device, Dtype dtype, int64_t size);
+/// Fills in the vertex of a result with `size` elements, but for what depends on its inputs and
+/// users.
+void describe(Vertex& vertex, const Op& op, const Params& params, DeviceType device, Dtype dtype,
+              int64_t size);
 
 }  // namespace brazen

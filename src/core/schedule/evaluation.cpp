@@ -40,8 +40,17 @@ void Evaluation::begin() {
   }
   is_running_ = true;
   // Pins take over from the calls' references, so that an argument can go after its last use.
-  for (const int32_t slot : schedule.pinned) pins_[slot] = array::share(nodes[slot]);
-  for (const Capture::Call& call : capture_.calls) calls_.push_back(array::share(call.node));
+  for (const Capture::Call& call : capture_.calls) {
+    calls_.push_back(array::share(call.node));
+    const int32_t* slot = capture_.arguments.data() + call.first_argument;
+    for (array& input : call.node->inputs) {
+      if (schedule.is_pinned[*slot] && !pins_[*slot]) pins_[*slot] = std::move(input);
+      ++slot;
+    }
+  }
+  for (const int32_t slot : schedule.pinned) {
+    if (!pins_[slot]) pins_[slot] = array::share(nodes[slot]);
+  }
   for (const array& call : calls_) {
     call.node()->op = nullptr;
     call.node()->inputs.clear();

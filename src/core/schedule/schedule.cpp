@@ -164,6 +164,7 @@ void Schedule::count_references(const Dag& dag) {
   }
 
   std::vector<int32_t> times_read(slot_count);
+  is_pinned.resize(slot_count);
   for (int32_t slot = 0; slot < slot_count; ++slot) {
     const bool is_vertex = slot < dag.size(), has_node = is_vertex && dag[slot].has_node;
     // The call that such a result belongs to takes it when the run ends.
@@ -172,6 +173,7 @@ void Schedule::count_references(const Dag& dag) {
       continue;
     }
     if (has_node) pinned.push_back(slot);
+    is_pinned[slot] = has_node;
     steps[last_reader[slot]].unpinned.push_back(slot);
   }
   for (int32_t index = 0; index < std::ssize(steps); ++index) {

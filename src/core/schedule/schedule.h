@@ -39,6 +39,7 @@ class Schedule {
   /// The nodes that inlined instructions read. A run holds a reference to each, its *pin*, as it
   /// does to the values that have no node of the graph.
   std::vector<int32_t> pinned;
+  std::vector<bool> is_pinned;  ///< By slot.
   /// For each vertex, the step that computes it or that it is fused into. -1 if there is none.
   std::vector<int32_t> step_of;
   bool uses_accelerator = false;

@@ -15,6 +15,11 @@
 namespace brazen {
 namespace {
 
+/// Out of line, so that the accessors that every kernel calls stay a few instructions long.
+[[noreturn, gnu::noinline]] void refuse_input(const Step& step, int index) {
+  fail(step.op->name, "Input ", index, " is missing.");
+}
+
 /// A host scalar in a device's memory, where a kernel writes it.
 Tensor filled(Backend& device, const Tensor& scalar) {
   Tensor element{scalar.dtype, {}, {}, nullptr, device.allocate(scalar.itemsize())};
@@ -62,7 +67,7 @@ void Task::run_on_cpu(std::string_view reason) {
 }
 
 Node& Task::operand(int index) const {
-  if (index < 0 || index >= input_count()) fail(step_.op->name, "Input ", index, " is missing.");
+  if (index < 0 || index >= input_count()) refuse_input(step_, index);
   return *slots_[step_.operands[index].slot];
 }
 

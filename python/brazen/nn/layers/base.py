@@ -24,6 +24,11 @@ class Module(dict[str, Any]):
 
     __call__: Callable
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__getattr__ is _GETATTR and cls.__getattribute__ is dict.__getattribute__:
+            mx._read_items_as_attributes(cls)
+
     def __init__(self) -> None:
         self._no_grad: set[str] = set()
         self._training = True
@@ -275,6 +280,7 @@ class Module(dict[str, Any]):
 
 
 # For `_replace`: the op and the noun that its errors name, and the type that it replaces.
+_GETATTR = Module.__getattr__
 _PARAMETERS = ("update", "parameter", mx.array)
 _MODULES = ("update_modules", "module", Module)
 

@@ -86,22 +86,29 @@ void finish(const Gemm& product, int64_t row, int64_t rows, int64_t column, int6
             const float* sums, int64_t sums_stride) {
   visit_float(product.out.dtype, [&]<class T>() {
     const int64_t step = product.out.column_stride;
-    for (int64_t r = row; r < row + rows; ++r, sums += sums_stride) {
-      T* out = reinterpret_cast<T*>(product.out.data) + r * product.out.row_stride + column * step;
-      if (product.addend.data == nullptr) {
-        store_row(sums, product.alpha, columns, out, step);
-        continue;
+    const auto out_at = [&](int64_t r, int64_t at) {
+      return reinterpret_cast<T*>(product.out.data) + (row + r) * product.out.row_stride +
+             (column + at) * step;
+    };
+    if (product.addend.data == nullptr) {
+      for (int64_t r = 0; r < rows; ++r) {
+        store_row(sums + r * sums_stride, product.alpha, columns, out_at(r, 0), step);
       }
-      constexpr int64_t kPiece = 512;
-      for (int64_t at = 0; at < columns; at += kPiece) {
-        const int64_t count = least(columns - at, kPiece);
-        alignas(64) float total[kPiece];
-        pack(product.addend.from(r, column + at), 1, count, {total, 0, kPanel});
-        for (int64_t i = 0; i < count; i += kLanes) {
-          store(total + i, fma(load<F32>(sums + at + i), splat(product.alpha),
-                               load<F32>(total + i) * product.beta));
+      return;
+    }
+    constexpr int64_t kPiece = 512;
+    alignas(64) float addend[kPiece], total[kPiece];
+    for (int64_t at = 0; at < columns; at += kPiece) {
+      const int64_t count = least(columns - at, kPiece);
+      for (int64_t r = 0; r < rows; ++r) {
+        if (r == 0 || product.addend.row_stride != 0) {  // A bias is the same for every row.
+          pack(product.addend.from(row + r, column + at), 1, count, {addend, 0, kPanel});
         }
-        store_row(total, 1, count, out + at * step, step);
+        for (int64_t i = 0; i < count; i += kLanes) {
+          store(total + i, fma(load<F32>(sums + r * sums_stride + at + i), splat(product.alpha),
+                               load<F32>(addend + i) * product.beta));
+        }
+        store_row(total, 1, count, out_at(r, at), step);
       }
     }
   });
