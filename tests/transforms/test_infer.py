@@ -222,6 +222,7 @@ def test_an_op_that_needs_a_payload_is_refused(op):
 def test_every_other_op_has_an_infer_rule():
     """The reader finds an op by its registered rules, which do not compile without `infer`."""
     files = [path for path in SOURCE.rglob("*") if path.suffix in (".h", ".cpp")]
+    files = [path for path in files if path.parent.name != "patterns"]  # No graph has these.
     declared = re.findall(r'\bOp \w+\{"(\w+)"\}', "".join(path.read_text() for path in files))
     ops = set(declared) - NEVER_RECORDED - set(WITH_PAYLOAD)
     assert len(ops) > 50
