@@ -92,7 +92,7 @@ def test_decode_of_a_batch(batch, keys):
 
 @pytest.mark.parametrize("kind", ["padded", "added band", "lowest"])
 def test_decode_of_a_long_cache_splits_what_the_mask_leaves(kind):
-    keys = mx.device_info()["multiprocessors"] * 1030
+    keys = mx.device_info()["multiprocessors"] * 515
     check(make(2, keys, (64, 64), heads=(2, 1)), kind, backward=False)
 
 

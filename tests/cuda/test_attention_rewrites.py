@@ -22,7 +22,7 @@ def test_decoding_reads_a_packed_cache(bits, group_size, widths, dtype):
 
 @pytest.mark.parametrize("fill", [None, -2.0])
 def test_decoding_of_a_long_ragged_batch_weighs_hidden_keys_by_their_fill(fill):
-    keys = mx.device_info()["multiprocessors"] * 1030
+    keys = mx.device_info()["multiprocessors"] * 2050
     Written(4, keys, (32, 32), "float16", (2, 1), 8, mask="where", fill=fill, window=700).check()
 
 

@@ -148,6 +148,18 @@ def test_operands_broadcast_as_they_do_for_the_ops(shapes):
     np.testing.assert_allclose(exact(output), expected, atol=1e-5)
 
 
+def test_operands_may_be_views_that_need_a_copy():
+    def attend(q, k, v, softmax):
+        q = (q * 0.5).transpose(1, 0, 2).reshape(3, 4, 8)
+        return softmax(q @ k.T.reshape(3, 8, 5)) @ v.reshape(5, 3, 8).transpose(1, 0, 2)
+
+    rng = np.random.default_rng(3)
+    inputs = [normal(rng, shape) for shape in ((2, 6, 8), (10, 12), (10, 12))]
+    expected = attend(*map(exact, inputs), lambda x: np.exp(x) / np.exp(x).sum(-1)[..., None])
+    output = attend(*inputs, lambda x: mx.softmax(x, axis=-1))
+    np.testing.assert_allclose(exact(output), expected, atol=1e-5)
+
+
 NEAR_MISSES = {
     "negative cap": lambda m, s, seen: -2 * m.tanh(s * 0.5),
     "bare tanh": lambda m, s, seen: m.tanh(s),

@@ -72,13 +72,25 @@ class Matcher {
     return input(vertex, 1);
   }
 
+  /// Takes a value's views. As steps of their own they would come between the writes to a cache,
+  /// and keep those from being fused.
+  Operand viewed_operand(int32_t vertex, AttentionMatch::Factors* factors = nullptr) {
+    SmallVector<AttentionMatch::View, 2> views;
+    for (; take(vertex, op::kReshape) || take(vertex, op::kTranspose); vertex = input(vertex)) {
+      views.push_back({graph_->dag[vertex].op, vertex});
+    }
+    Operand found = operand(factors != nullptr ? skip_factors(vertex, *factors) : vertex);
+    found.views = std::move(views);
+    return found;
+  }
+
   /// For a member that is a product.
   bool take_rows(int32_t product, AttentionMatch::Rows& rows) {
     rows = {product, graph_->dag[product].op == &op::kQuantizedMatmul};
     // Neither a sum with a third matrix, nor a format other than affine.
     const size_t count = rows.is_packed ? 3 : 1;
     if (graph_->dag.inputs(product).size() != count + 1) return false;
-    for (size_t i = 0; i < count; ++i) rows.parts[i] = operand(input(product, i + 1));
+    for (size_t i = 0; i < count; ++i) rows.parts[i] = viewed_operand(input(product, i + 1));
     return true;
   }
 
@@ -87,13 +99,7 @@ class Matcher {
     vertex = skip_conversion(skip_factors(vertex, match.scale), float32);
     vertex = skip_factors(vertex, match.scale);
     if (!take(vertex, op) || !take_rows(vertex, match.k)) return false;
-    int32_t q = input(vertex);
-    if (is_private(q, op::kReshape) && is(input(q), Function::multiply)) {
-      group_.add(q);
-      match.q_reshape = q;
-      q = input(q);
-    }
-    match.q = operand(skip_factors(q, match.scale));
+    match.q = viewed_operand(input(vertex), &match.scale);
     return true;
   }
 
@@ -203,7 +209,7 @@ bool suits_written(const AttentionMatch& match, const Bindings& bound) {
   }
   // A mask may add batch entries, but neither queries nor keys.
   const Shape &scores = bound.shape(match.k.product), &out = bound.shape(match.root);
-  const Shape &k = bound.shape(match.k.parts[0].vertex), &v = bound.shape(match.v.parts[0].vertex);
+  const Shape &k = match.k.parts[0].shape(bound), &v = match.v.parts[0].shape(bound);
   if (length_of(scores, 2) != length_of(out, 2) || scores.back() != length_of(v, 2) ||
       scores.back() == 0) {
     return false;
@@ -219,7 +225,7 @@ bool suits_two_products(const AttentionMatch& match, const Bindings& bound) {
                        bound.params<op::AttentionParams>(match.root).scale;
   const Shape &q = bound.shape(match.op_q.vertex), &k = bound.shape(match.op_k.vertex);
   const Shape& scores = bound.shape(match.k.product);
-  const int64_t heads = length_of(bound.shape(match.k.parts[0].vertex), 3);
+  const int64_t heads = length_of(match.k.parts[0].shape(bound), 3);
   const AttentionMatch::Sizes sizes = match.sizes(bound);
   // A GPU's queries take the ratio of the scales. The keys are copied, which must cost less than
   // the scores would, and the extra features start on a whole vector.

@@ -14,10 +14,19 @@ inline constinit Op kFusedAttention{"FusedAttention"};
 
 /// Which of a fused step's inputs is what.
 struct AttentionMatch : Payload {
+  struct View {
+    const Op* op;
+    int32_t vertex;
+  };
+  /// An input, and the reshapes and transposes that it goes through, from the last to the first.
   struct Operand {
     int32_t vertex = -1;
     int input = -1;
+    SmallVector<View, 2> views = {};
 
+    const Shape& shape(const Bindings& bound) const {
+      return bound.shape(views.empty() ? vertex : views[0].vertex);
+    }
     explicit operator bool() const { return vertex >= 0; }
   };
   /// A host scalar that a value is multiplied or divided by.
@@ -49,7 +58,6 @@ struct AttentionMatch : Payload {
   /// The scores are `cap * tanh(scale * q k)`, or with no tanh `scale * q k`. If the root is
   /// kAttention they are its mask, if any.
   Operand q;
-  int32_t q_reshape = -1;
   Rows k, v;
   Factors scale, cap;
   bool has_tanh = false;

@@ -3,6 +3,7 @@
 #include "core/ops/quantized.h"
 #include "core/patterns/attention.h"
 #include "core/runtime/backend.h"
+#include "core/schedule/views.h"
 
 namespace brazen {
 namespace {
@@ -34,10 +35,15 @@ Tensor with_heads(const Tensor& tensor, int64_t batch, int64_t heads) {
   return tensor.broadcast_to({batch, heads, tensor.dim(-2), tensor.dim(-1)});
 }
 
-/// The left-hand side of the scores' product.
-Tensor queries_of(const Task& task, const AttentionMatch& match) {
-  const Tensor& q = task.input(match.q.input);
-  return match.q_reshape < 0 ? q : reshaped(q, task.bound().shape(match.q_reshape), task.backend());
+Tensor viewed(const Task& task, const AttentionMatch::Operand& operand) {
+  Tensor tensor = task.input(operand.input);
+  for (size_t i = operand.views.size(); i-- > 0;) {
+    const auto [op, vertex] = operand.views[i];
+    const Shape& shape = task.bound().shape(vertex);
+    std::optional<Tensor> view = view_of(tensor, *op, task.bound().params(vertex), shape);
+    tensor = view ? *std::move(view) : reshaped(tensor, shape, task.backend());
+  }
+  return tensor;
 }
 
 void set_mask(const Task& task, const AttentionMatch& match, const Tensor& mask,
@@ -64,8 +70,8 @@ AttentionProblem written_problem(const Task& task, const AttentionMatch& match) 
     return reshaped(tensor.broadcast_to(own), {own[0], own[1] * own[2], own[3], own[4]},
                     task.backend());
   };
-  const auto by_key_head = [&](AttentionMatch::Operand operand) {
-    Tensor tensor = task.input(operand.input);
+  const auto by_key_head = [&](const AttentionMatch::Operand& operand) {
+    Tensor tensor = viewed(task, operand);
     if (has_groups && tensor.ndim() > 2) {
       tensor.shape.erase(tensor.shape.end() - 3);
       tensor.strides.erase(tensor.strides.end() - 3);
@@ -80,7 +86,7 @@ AttentionProblem written_problem(const Task& task, const AttentionMatch& match) 
   };
 
   AttentionProblem problem{
-      .q = with_heads(by_query_head(queries_of(task, match)), batch, heads),
+      .q = with_heads(by_query_head(viewed(task, match.q)), batch, heads),
       .k = stored(match.k, sizes.key_width),
       .v = stored(match.v, sizes.value_width),
       .scale = static_cast<float>(AttentionMatch::value_of(match.scale, bound)),
@@ -101,8 +107,8 @@ AttentionProblem extended_problem(const Task& task, const AttentionMatch& match)
   if (match.q) {
     const int64_t batch = problem.q.dim(0);
     problem.extra = {
-        with_heads(queries_of(task, match), batch, problem.q.dim(1)),
-        with_heads(transposed(task.input(match.k.parts[0].input)), batch, problem.k.rows.dim(1)),
+        with_heads(viewed(task, match.q), batch, problem.q.dim(1)),
+        with_heads(transposed(viewed(task, match.k.parts[0])), batch, problem.k.rows.dim(1)),
         static_cast<float>(AttentionMatch::value_of(match.scale, task.bound()))};
   }
   return problem;
@@ -112,13 +118,13 @@ AttentionProblem extended_problem(const Task& task, const AttentionMatch& match)
 
 AttentionMatch::Sizes AttentionMatch::sizes(const Bindings& bound) const {
   const Shape& out = bound.shape(root);
-  const int64_t written = q ? bound.shape(q_reshape >= 0 ? q_reshape : q.vertex).back() : 0;
+  const int64_t written = q ? q.shape(bound).back() : 0;
   if (extends_op) {
     const Shape& keys = bound.shape(op_k.vertex);
     return {keys[3] + written, out[3], out[1] / keys[1] * out[2]};
   }
   const auto is_shared = [&](const Rows& rows) {
-    const Shape& shape = bound.shape(rows.parts[0].vertex);
+    const Shape& shape = rows.parts[0].shape(bound);
     return shape.size() < 3 || shape[shape.size() - 3] == 1;
   };
   const int64_t group = out.size() > 2 && is_shared(k) && is_shared(v) ? out[out.size() - 3] : 1;

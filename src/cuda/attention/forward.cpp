@@ -14,13 +14,9 @@ std::string_view mask_type(const AttentionShape& shape) {
 
 void launch_flash_decoding(const AttentionProblem& problem, const AttentionShape& shape,
                            const AttentionPlan& plan, AttentionArgs& args) {
-  // A pass over the mask is one more launch, which is little beside each multiprocessor's reading
-  // this much of a cache.
-  constexpr int64_t kFewestSpannedValues = int64_t{1} << 17;
   Temporaries temporaries;
   const std::string cache = bind_cache(problem, shape, args, temporaries);
-  if (shape.pairs * shape.seen_keys * (shape.key_width + shape.value_width) >=
-      kFewestSpannedValues * gpu().processors) {
+  if (problem.mask && repays_mask_spans(shape, problem.mask->dim(0) > 1)) {
     find_mask_spans(problem, shape, args, temporaries);
   }
   const int64_t tiles = ceil_div(shape.rows, kWarpRows);

@@ -147,6 +147,13 @@ std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape) {
   return largest_tiles(shape, true, 64);
 }
 
+bool repays_mask_spans(const AttentionShape& shape, bool is_ragged) {
+  // The pass is one more launch, in which a multiprocessor could have read about 2^15 values. A
+  // window hides most of a long cache, but a ragged batch's padding only a part.
+  const int64_t values = shape.pairs * shape.seen_keys * (shape.key_width + shape.value_width);
+  return values / gpu().processors >= 1 << (is_ragged ? 18 : 16);
+}
+
 int64_t section_pairs(const AttentionShape& shape, int64_t tiles, int64_t streamed) {
   const int64_t bytes = streamed * (shape.key_width + shape.value_width) * size_of(shape.dtype);
   const int64_t most = std::max<int64_t>(1, gpu().cache_bytes / 2 / std::max<int64_t>(bytes, 1));

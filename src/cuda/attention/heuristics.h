@@ -42,6 +42,9 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape);
 std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape);
 std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape);
 
+/// Whether `flash_decoding` should wait for a pass over its mask.
+bool repays_mask_spans(const AttentionShape& shape, bool is_ragged);
+
 /// The pairs in a section (see AttentionArgs), if each has `tiles` blocks that read `streamed`
 /// rows.
 int64_t section_pairs(const AttentionShape& shape, int64_t tiles, int64_t streamed);
