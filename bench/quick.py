@@ -40,7 +40,7 @@ PARTS = {
         "lm": "gpu lm",
         "families": "families.py gpu",
         "compiled_step": "compiled_step.py",
-        "kernels": "gpu matvec quantized_matmul attention dense reductions",
+        "kernels": "gpu matvec fused_linear quantized_matmul attention dense reductions",
         "lm_start": "gpu lm_start",
         "architectures": "architectures.py gpu",
     },

@@ -15,7 +15,14 @@ sys.path.append(str(HERE.parent))
 import results  # noqa: E402
 
 # Each part, with the number of processes that share the compiling of its kernels.
-PARTS = {"matvec": 5, "quantized_matmul": 3, "reductions": 2, "dense": 2, "attention": 2}
+PARTS = {
+    "matvec": 5,
+    "fused_linear": 3,
+    "quantized_matmul": 3,
+    "reductions": 2,
+    "dense": 2,
+    "attention": 2,
+}
 MODEL_PARTS = ["lm", "lm_start"]
 
 

@@ -1,6 +1,7 @@
 """Quantized products of many tokens, beside cuBLAS in bfloat16."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import timing
@@ -40,10 +41,17 @@ def activations(*shape: int) -> mx.array:
     return x
 
 
-def product_micros(x: mx.array, sets: list[list[mx.array]], **options: object) -> list[float]:
-    return timing.our_micros(
-        [functools.partial(mx.quantized_matmul, x, *parts, **options) for parts in sets]
-    )
+def product_micros(
+    x: mx.array,
+    sets: list[list[mx.array]],
+    product: Callable[..., mx.array] = mx.quantized_matmul,
+    **options: object,
+) -> list[float]:
+    def call(parts: list[mx.array]) -> mx.array:
+        # Products of the very same x would share their launches.
+        return product(mx.stop_gradient(x), *parts, **options)
+
+    return timing.our_micros([functools.partial(call, parts) for parts in sets])
 
 
 @functools.cache
@@ -78,10 +86,8 @@ def experts(tokens: int) -> None:
     ranks = np.random.default_rng(0).random((tokens, EXPERTS)).argsort()
     indices = mx.array(np.sort(ranks[:, :CHOSEN], axis=None).astype(np.uint32))
     x = activations(tokens * CHOSEN, 1, K)
-    gather = functools.partial(mx.gather_qmm, x, rhs_indices=indices, sorted_indices=True)
-    ours = timing.our_micros(
-        [functools.partial(gather, *parts) for parts in copies((EXPERTS, EXPERT_ROWS, K))]
-    )
+    sets = copies((EXPERTS, EXPERT_ROWS, K))
+    ours = product_micros(x, sets, mx.gather_qmm, rhs_indices=indices, sorted_indices=True)
     work = f"gather_qmm, {tokens} tokens to {CHOSEN} of {EXPERTS} experts with N={EXPERT_ROWS}"
     timing.row(
         work, ours, "our product with one expert", product_micros(x, copies((EXPERT_ROWS, K)))

@@ -4,6 +4,7 @@
 
 #include "core/patterns/attention.h"
 #include "core/patterns/attention_input.h"
+#include "core/patterns/fused_linear.h"
 #include "core/patterns/map_reduce.h"
 #include "core/schedule/ops.h"
 
@@ -15,6 +16,7 @@ std::span<const Pattern> patterns() {
       {op::kFusedAttention, match_attention_of_two_products},
       {op::kFusedAttention, match_attention_of_widened_cache},
       {op::kAttentionInput, match_attention_input},
+      {op::kFusedLinear, match_fused_linear},
       {op::kRowProgram, match_row_program},
       {op::kMapReduce, match_map_reduce},
       {op::kElementwise, match_elementwise},

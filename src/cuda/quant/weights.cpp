@@ -18,10 +18,14 @@ Tensor as_matrices(const Tensor& tensor) {
   return tensor.ndim() > 1 ? tensor : tensor.view({1, tensor.dim(0)}, {0, tensor.stride(0)});
 }
 
-Weights::Weights(const Task& task, int first) : Weights(task, first, quant::format_of(task)) {}
+Weights::Weights(const Task& task, std::span<const int> inputs, const quant::Format& packing)
+    : format(&packing), part_count(static_cast<int>(inputs.size())) {
+  for (int i = 0; i < part_count; ++i) parts[i] = as_matrices(task.input(inputs[i]));
+  align_rows();
+}
 
-Weights::Weights(const Task& task, int first, const quant::Format& packing)
-    : format(&packing), part_count(1 + packing.has_scales() + packing.has_biases()) {
+Weights::Weights(const Task& task, int first)
+    : format(&quant::format_of(task)), part_count(task.input_count() - first) {
   for (int i = 0; i < part_count; ++i) parts[i] = as_matrices(task.input(first + i));
   align_rows();
 }

@@ -16,10 +16,9 @@ std::string decoder_for(const quant::Format& format, Dtype scales);
 
 /// A stack of matrices whose rows are dense, and aligned as the format's decoder needs.
 struct Weights {
-  /// Some of a task's inputs from `first` on, copied only if they must be.
-  Weights(const Task& task, int first, const quant::Format& packing);
-  /// For an op whose parameters begin with the format.
+  /// A task's inputs from `first` on, copied only if they must be.
   Weights(const Task& task, int first);
+  Weights(const Task& task, std::span<const int> inputs, const quant::Format& packing);
   Weights(const quant::Format& affine, Tensor codes, Tensor scales, Tensor biases);
 
   /// The codes, then any scales, then any biases. Each has two axes or more.

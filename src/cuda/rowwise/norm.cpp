@@ -1,4 +1,5 @@
-#include "core/ops/fast.h"
+#include "cuda/rowwise/norm.h"
+
 #include "cuda/rowwise/rows.h"
 #include "cuda/tensors.h"
 
@@ -11,9 +12,12 @@ Tensor optional_row(const Task& task, bool present, int input) {
 }
 
 /// The output takes the memory of the input `spent`, if it can.
-NormArgs norm_args(Task& task, int spent, const Tensor& weight, const Tensor& bias) {
-  const auto params = task.params<op::NormParams>();
-  const Tensor& out = task.donate(spent) ? task.output() : task.allocate();
+const Tensor& output_over(Task& task, int spent) {
+  return task.donate(spent) ? task.output() : task.allocate();
+}
+
+NormArgs norm_args(const Tensor& weight, const Tensor& bias, const op::NormParams& params,
+                   const Tensor& out) {
   return {.weight = weight.data,
           .bias = bias.data,
           .out = out.data,
@@ -36,16 +40,15 @@ void norm_kernel(Task& task) {
   const auto params = task.params<op::NormParams>();
   const Tensor weight = optional_row(task, params.has_weight != 0, 1);
   const Tensor bias = optional_row(task, params.has_bias != 0, task.input_count() - 1);
-  NormArgs args = norm_args(task, 0, weight, bias);
-  Tensor x = task.input(0);
-  args.x = dense_rows(x);
-  launch_norm("norm", task.output(), moves_in_packs(x), args);
+  const Tensor& out = output_over(task, 0);
+  normalize(task.input(0), weight, bias, params, out);
 }
 
 void norm_backward_kernel(Task& task) {
   const int last = task.input_count() - 1;
-  const Tensor weight = optional_row(task, task.params<op::NormParams>().has_weight != 0, 1);
-  NormBackwardArgs args{norm_args(task, last, weight, {})};
+  const auto params = task.params<op::NormParams>();
+  const Tensor weight = optional_row(task, params.has_weight != 0, 1);
+  NormBackwardArgs args{norm_args(weight, {}, params, output_over(task, last))};
   Tensor x = task.input(0), cotangent = task.input(last);
   args.x = dense_rows(x);
   args.cotangent = dense_rows(cotangent);
@@ -56,4 +59,12 @@ const RegisterKernel kNorm(op::kNorm, DeviceType::gpu, norm_kernel);
 const RegisterKernel kNormBackward(op::kNormBackward, DeviceType::gpu, norm_backward_kernel);
 
 }  // namespace
+
+void normalize(Tensor x, const Tensor& weight, const Tensor& bias, const op::NormParams& params,
+               const Tensor& out) {
+  NormArgs args = norm_args(weight, bias, params, out);
+  args.x = dense_rows(x);
+  launch_norm("norm", out, moves_in_packs(x), args);
+}
+
 }  // namespace brazen::cuda

@@ -1,0 +1,153 @@
+#pragma once
+
+// The prologues and epilogues with which a gemv does a step of op::kFusedLinear.
+//
+//   x -> NormalizeX -> shared memory -> the main loop, as ever -> rounded sums in shared memory
+//     -> RunPrograms, on all threads -> the outputs
+//     -> SumExperts, in the last of a token's blocks to arrive -> the outputs
+
+#include "cuda/kernels/epilogue/program.cuh"
+#include "cuda/kernels/quant/gemv/fused_args.h"
+#include "cuda/kernels/quant/gemv/gemv.cuh"
+#include "cuda/kernels/quant/gemv/gemv_sm90.cuh"
+#include "cuda/kernels/rowwise/norm.cuh"
+#include "cuda/kernels/scheduler/tiles.cuh"
+
+namespace brazen::cuda {
+
+/// Every block normalizes all its tokens for itself, and rounds them as the norm's own kernel does.
+template <class T>
+class NormalizeX : public LoadX<T> {
+  static constexpr int kPack = kPackLength<T>;
+
+ public:
+  /// In decoding, the weight is not in the cache.
+  static void prefetch(const auto& args) {
+    if (args.norm.weight == nullptr) return;
+#pragma unroll 1
+    for (int at = threadIdx.x * kChunk; at < args.prologue.columns; at += blockDim.x * kChunk)
+      prefetch_line(static_cast<const T*>(args.norm.weight) + at);
+  }
+
+  __forceinline__ NormalizeX(const auto& args, const GemvJob& job)
+      : LoadX<T>({.stride = args.prologue.columns}, normalized(args), job.tokens) {
+    const int64_t length = args.prologue.columns;
+    const NormArgs norm{.x = {.length = length},
+                        .weight = args.norm.weight,
+                        .bias = args.norm.bias,
+                        .eps = args.norm.eps,
+                        .centered = args.norm.centered};
+    T* const out = blockIdx.x == 0 ? static_cast<T*>(args.norm.out) : nullptr;
+#pragma unroll 1
+    for (int token = 0; token < job.tokens; ++token) {
+      const T* const row = reinterpret_cast<const T*>(job.x) + token * args.prologue.stride;
+      normalize_row<kPack>(norm, row, length, [&](int64_t at, const Pack<T, kPack>& values) {
+        store_pack(normalized(args) + token * length + at, values);
+        if (out != nullptr) store_pack(out + token * length + at, values);
+      });
+    }
+    __syncthreads();
+  }
+
+ private:
+  static T* normalized(const auto& args) {
+    return reinterpret_cast<T*>(shared_memory() + args.x_at);
+  }
+};
+
+/// Has a Finish for each sibling, or one for a pair. The main loop only leaves its sums in shared
+/// memory, so that a program costs it no time and no registers.
+template <class T, class... Programs>
+class RunPrograms {
+ public:
+  RunPrograms(const auto& args, const GemvJob& job)
+      : products_(products(args)), stride_(args.product_stride), tokens_(job.tokens) {}
+
+  void operator()(int token, int column, const Pack<float, 1>& sum) const {
+    if (token < tokens_) products_[token * stride_ + column] = narrow<T>(sum[0]);
+  }
+
+  static void prefetch(const auto& args, const GemvJob& job) {
+    for_each_sum(args, job, [&](auto program, const auto& place, int) {
+      program.prefetch(args.programs, place);
+    });
+  }
+
+  /// The whole block calls this after the main loop.
+  template <class Args>
+  __forceinline__ static void finish(const Args& args, const GemvJob& job) {
+    __syncthreads();
+    for_each_sum(args, job, [&](auto program, const auto& place, int at) {
+      const Pack<T, 1> first{products(args)[at]};
+      if constexpr (Args::kWeights == 1) {
+        program.run(args.programs, place, kIgnoreValue, first);
+      } else {
+        const Pack<T, 1> second{products(args)[at + job.tiles / 2 * job.tile_rows]};
+        program.run(args.programs, place, kIgnoreValue, first, second);
+      }
+    });
+  }
+
+ private:
+  static T* products(const auto& args) {
+    return reinterpret_cast<T*>(shared_memory() + args.products_at);
+  }
+
+  /// Calls `visitor(program, place in the outputs, place in shared memory)`.
+  __forceinline__ static void for_each_sum(const auto& args, const GemvJob& job, auto visitor) {
+    const auto expert = [&] {
+      if constexpr (requires { args.products; }) return args.products.w_index(job.out_row);
+      return int64_t{0};
+    };
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < job.tokens * job.rows; i += blockDim.x) {
+      const int token = i / job.rows, column = i % job.rows;
+      const Place place{job.out_row + token, job.first_row + column, job.w.rows, expert};
+      int number = 0;
+      ((sizeof...(Programs) == 1 || number++ == job.sibling
+            ? visitor(Programs{}, place, token * args.product_stride + column)
+            : void()),
+       ...);
+    }
+  }
+
+  T* products_;
+  int stride_, tokens_;
+};
+
+/// For gathered products of one token each. Before stores its last value as output kTerms.
+template <class T, class Before, int kTerms, class Term, class Sum, class After>
+struct SumExperts : RunPrograms<T, Before> {
+  using Base = RunPrograms<T, Before>;
+  using Base::Base;
+
+  static void prefetch(const auto& args, const GemvJob& job) {
+    Base::prefetch(args, job);
+    const int token = token_of(args, job);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < job.rows; i += blockDim.x)
+      After::prefetch(args.programs, Place{token, job.first_row + i, 0, [] { return 0; }});
+  }
+
+  __forceinline__ static void finish(const auto& args, const GemvJob& job) {
+    Base::finish(args, job);
+    const int token = token_of(args, job), experts = args.experts.divisor;
+    const int groups = args.row_groups.divisor;
+    if (!is_last_split(token * groups + blockIdx.x % groups, experts)) return;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < job.rows; i += blockDim.x) {
+      sum_over_experts<1, Finish<NoSteps, Outputs<>>, Sum, After>(
+          args.programs, static_cast<const Term*>(args.programs.outputs[kTerms]), experts, token,
+          job.first_row + i, job.w.rows, [](int64_t) { return int64_t{0}; });
+    }
+  }
+
+ private:
+  static int token_of(const auto& args, const GemvJob& job) {
+    int token = job.out_row;
+    args.experts.split(token);
+    return token;
+  }
+};
+
+}  // namespace brazen::cuda

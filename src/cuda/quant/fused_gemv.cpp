@@ -1,0 +1,98 @@
+#include "cuda/quant/fused_gemv.h"
+
+#include "cuda/launch/launch.h"
+#include "cuda/tensors.h"
+
+namespace brazen::cuda {
+namespace {
+
+/// Whether a kernel that was made and shaped for one can read the other.
+bool are_alike(const QuantizedProduct& a, const QuantizedProduct& b, bool is_paired) {
+  for (int i = 0; i < a.w.part_count; ++i) {
+    const Tensor &first = a.w.parts[i], &second = b.w.parts[i];
+    const bool has_dense_rows = second.dim(-2) == 1 || second.stride(-2) == second.dim(-1);
+    // A pair's tiles have the same places in shared memory.
+    const bool is_skewed = is_paired && (second.data - first.data) % kVectorBytes != 0;
+    if (first.dtype != second.dtype || !has_dense_rows || is_skewed) return false;
+  }
+  return has_whole_vectors(a.w) == has_whole_vectors(b.w) && a.args.w_count == b.args.w_count &&
+         std::ranges::equal(a.args.matrix_strides, b.args.matrix_strides);
+}
+
+}  // namespace
+
+std::optional<FusedGemv> FusedGemv::plan(std::span<const QuantizedProduct> products, bool is_paired,
+                                         int64_t experts) {
+  QuantizedProduct joined = products[0];
+  joined.args.n = 0;
+  for (const QuantizedProduct& p : products) {
+    if (products.size() > 1 && !are_alike(joined, p, is_paired)) return std::nullopt;
+    joined.args.n += p.args.n;
+  }
+  const std::string_view name = kernel_name(joined);
+  if (name != "gemv" && name != "gemv_sm90") return std::nullopt;
+  FusedGemv fused(products, name == "gemv_sm90", is_paired, experts);
+  const bool has_counters = experts == 0 || fused.plan_.blocks() <= experts * kMaxSplitTiles;
+  if (!has_counters || !fused.fits(false)) return std::nullopt;
+  return fused;
+}
+
+FusedGemv::FusedGemv(std::span<const QuantizedProduct> products, bool is_sm90, bool is_paired,
+                     int64_t experts)
+    : plan_(products, is_sm90, is_paired),
+      dtype_(products[0].x.dtype),
+      is_paired_(is_paired),
+      experts_(experts) {}
+
+int64_t FusedGemv::products_at(bool has_norm) const {
+  const Products& products = plan_.args.products;
+  return x_at() + (has_norm ? products.m * products.k * size_of(dtype_) : 0);
+}
+
+int64_t FusedGemv::product_stride() const {
+  return round_up(plan_.args.block_rows, plan_.layout.rows()) << is_paired_;
+}
+
+int64_t FusedGemv::shared_bytes(bool has_norm) const {
+  const int64_t tokens = std::min<int64_t>(plan_.args.products.m, plan_.layout.tokens);
+  return products_at(has_norm) + tokens * product_stride() * size_of(dtype_);
+}
+
+/// As many blocks must run at once as without fusion.
+bool FusedGemv::fits(bool has_norm) const {
+  constexpr int64_t kNormBytes = 1024;  // Its own variables, padded.
+  return plan_.resident(shared_bytes(has_norm) + has_norm * kNormBytes) ==
+         plan_.resident(plan_.layout.bytes());
+}
+
+bool FusedGemv::suits_norm() const {
+  // A block takes its tokens in turn, and each turn costs about half as much as a launch.
+  constexpr int64_t kMostTokens = 2, kMostWaves = 2;
+  const Products& products = plan_.args.products;
+  return !products.gathered && products.m <= kMostTokens && fits(true) &&
+         plan_.blocks() <= kMostWaves * plan_.resident(plan_.layout.bytes());
+}
+
+void FusedGemv::launch(const NormPrologueArgs* norm, std::string epilogue,
+                       const ProgramArgs& programs) {
+  plan_.bind_weights();
+  const auto launch_with = [&]<class Base>(const Base& base, std::string_view base_name) {
+    Fused<Base, false> args{base,
+                            {},
+                            norm != nullptr ? *norm : NormPrologueArgs{},
+                            programs,
+                            static_cast<int>(x_at()),
+                            static_cast<int>(products_at(norm != nullptr)),
+                            static_cast<int>(product_stride()),
+                            divider_by(experts_)};
+    std::ranges::copy(plan_.siblings, args.siblings);
+    plan_.launch(
+        {"quant/gemv/fused.cuh", instance_of(norm != nullptr ? "NormalizeX" : "LoadX", dtype_),
+         std::move(epilogue), instance_of("Fused", base_name, is_paired_)},
+        &args, sizeof(args), shared_bytes(norm != nullptr));
+  };
+  if (plan_.is_single()) return launch_with(static_cast<const GemvArgs&>(plan_.args), "GemvArgs");
+  launch_with(plan_.args, "BatchedGemvArgs");
+}
+
+}  // namespace brazen::cuda

@@ -1,0 +1,167 @@
+// op::kFusedLinear. For few tokens it is one gemv. Otherwise each product runs by itself, from one
+// copy of x, and one more launch finishes it.
+
+#include "core/runtime/timeline.h"
+#include "cuda/launch/launch.h"
+#include "cuda/quant/fused_gemv.h"
+#include "cuda/quant/gemm.h"
+#include "cuda/quant/stages.h"
+#include "cuda/rowwise/norm.h"
+#include "cuda/tensors.h"
+#include "quant/inputs.h"
+
+namespace brazen::cuda {
+namespace {
+
+using op::FusedLinear;
+
+class Launcher {
+ public:
+  explicit Launcher(const Task& task)
+      : task_(task), step_(task.plan<FusedLinear>()), stages_(task) {}
+
+  void run();
+
+ private:
+  void make_products(const Tensor& x);
+  std::optional<FusedGemv> plan_gemv() const {
+    return FusedGemv::plan(products_, step_.is_paired(), experts());
+  }
+  void launch_gemv(FusedGemv& gemv, const NormPrologueArgs* norm);
+  void multiply_and_finish(size_t stage_number);
+
+  Tensor norm_row(bool is_present, size_t number) const {
+    return is_present ? row_major(task_.input(step_.norm_rows[number]), kVectorBytes) : Tensor{};
+  }
+  int products_of_stage() const { return step_.is_paired() ? 2 : 1; }
+  Shape shape_of(const QuantizedProduct& p) const { return join(rows_, {p.args.n}); }
+  /// How many rows each sum has, or 0.
+  int64_t experts() const {
+    return step_.after_sum ? product(shape_of(products_[0])) / task_.output().size() : 0;
+  }
+  std::string bind_after_sum() { return stages_.bind(*step_.after_sum, task_.output().shape, 1); }
+
+  const Task& task_;
+  const FusedLinear& step_;
+  Stages stages_;
+  std::vector<QuantizedProduct> products_;
+  Shape rows_;  ///< The products' axes but the last.
+  GemmInputs gemm_inputs_;
+};
+
+void Launcher::run() {
+  const Tensor& x = task_.input(step_.x);
+  make_products(x);
+  std::optional<FusedGemv> gemv = plan_gemv();
+  if (step_.norm != FusedLinear::kNone) {
+    const auto params = task_.bound().params<op::NormParams>(step_.norm);
+    const Tensor weight = norm_row(params.has_weight != 0, 0);
+    const Tensor bias = norm_row(params.has_bias != 0, step_.norm_rows.size() - 1);
+    Tensor out =
+        step_.norm_output != FusedLinear::kNone ? task_.output(step_.norm_output) : Tensor{};
+    if (gemv && gemv->suits_norm()) {
+      const NormPrologueArgs norm{weight.data, bias.data, out.data, static_cast<float>(params.eps),
+                                  params.centered != 0};
+      return launch_gemv(*gemv, &norm);
+    }
+    if (!out.buffer) out = empty(x.shape, x.dtype);
+    normalize(x, weight, bias, params, out);
+    make_products(out);
+    gemv = plan_gemv();
+  }
+  if (gemv) return launch_gemv(*gemv, nullptr);
+  for (size_t i = 0; i < step_.stages.size(); ++i) multiply_and_finish(i);
+}
+
+void Launcher::make_products(const Tensor& x) {
+  const bool is_gathered = step_.rhs != FusedLinear::kNone;
+  Gathering gathering;
+  rows_ = dims(x.shape, 0, -1);
+  if (is_gathered) {
+    const Shape matrices = quant::batch_of(x);
+    gathering = {step_.lhs != FusedLinear::kNone
+                     ? task_.input(step_.lhs)
+                     : Tensor{int64, matrices, row_major_strides(matrices)},
+                 task_.input(step_.rhs), step_.is_in_range};
+    rows_ = join(broadcast_shapes("gather_qmm", gathering.lhs.shape, gathering.rhs.shape), {1});
+  }
+  products_.clear();
+  products_.reserve(step_.weights.size());
+  const quant::Format& format = quant::formats()[task_.bound().params<int64_t>(step_.product)];
+  for (const std::vector<int>& arrays : step_.weights) {
+    // If the first has had to copy x, the others need not.
+    QuantizedProduct& p = products_.emplace_back(products_.empty() ? x : products_[0].x,
+                                                 Weights(task_, arrays, format), true,
+                                                 is_gathered ? &gathering : nullptr);
+    p.shared = &gemm_inputs_;
+  }
+}
+
+void Launcher::launch_gemv(FusedGemv& gemv, const NormPrologueArgs* norm) {
+  const timeline::Span span("fused gemv");
+  const Dtype dtype = products_[0].x.dtype;
+  const FusedLinear::Stage& first = step_.stages[0];
+  const Dtype terms = first.program.code.empty() ? dtype : first.program.code.back().dtype;
+  if (step_.after_sum) stages_.keep_terms(empty(shape_of(products_[0]), terms));
+  std::string programs;
+  for (size_t i = 0; i < step_.stages.size(); ++i) {
+    programs += cat(i > 0 ? "," : "",
+                    stages_.bind(step_.stages[i], shape_of(products_[i]), products_of_stage()));
+  }
+  std::string epilogue = step_.after_sum
+                             ? instance_of("SumExperts", dtype, programs, Stages::kSpareOutput,
+                                           terms, step_.sum_dtype, bind_after_sum())
+                             : instance_of("RunPrograms", dtype, programs);
+  gemv.launch(norm, std::move(epilogue), stages_.args);
+}
+
+void Launcher::multiply_and_finish(size_t stage_number) {
+  const FusedLinear::Stage& stage = step_.stages[stage_number];
+  const int count = products_of_stage();
+  const std::span own = std::span(products_).subspan(stage_number, count);
+  const Shape shape = shape_of(own[0]);
+  const Dtype dtype = own[0].x.dtype;
+  FinishArgs args{.experts = static_cast<int>(experts()), .routing = own[0].routing()};
+  for (int i = 0; i < count; ++i) {
+    auto store = std::ranges::find(stage.stores, i, &FusedLinear::Store::value);
+    // A later value can overwrite the first product.
+    if (store == stage.stores.end() && i == 0) {
+      store = std::ranges::find_if(stage.stores, [&](const FusedLinear::Store& each) {
+        return each.value >= count && task_.output(each.output).dtype == dtype;
+      });
+    }
+    own[i].write_to(store != stage.stores.end()
+                        ? task_.output(store->output).view(shape, row_major_strides(shape))
+                        : empty(shape, dtype));
+    multiply(own[i]);
+    args.products[i] = own[i].out.data;
+  }
+  if (stage.program.code.empty() && !step_.after_sum) return;
+
+  const std::string program = stages_.bind(stage, shape, count, count);
+  const std::string after = step_.after_sum ? bind_after_sum() : "";
+  // For few elements, a thread for each finishes sooner.
+  constexpr int64_t kPack = 8, kPackedElements = int64_t{1} << 15;
+  const int64_t size = step_.after_sum ? task_.output().size() : product(shape);
+  const bool is_packed =
+      size >= kPackedElements && shape.back() % kPack == 0 && stages_.moves_in_packs(kPack);
+  const int64_t width = is_packed ? kPack : 1;
+  args.packs = size / width;
+  args.row_packs = divider_by(shape.back() / width);
+  args.programs = stages_.args;
+  constexpr std::string_view kHeader = "epilogue/finish.cuh";
+  launch(step_.after_sum
+             ? kernel(kHeader, "finish_experts", width, dtype, program, step_.sum_dtype, after)
+             : kernel(kHeader, "finish_products", width, dtype, count, program),
+         {ceil_div(args.packs, kFinishThreads), kFinishThreads, 0, true}, args);
+}
+
+void fused_linear_kernel(Task& task) {
+  for (int i = 0; i < task.output_count(); ++i) task.allocate(i);
+  Launcher(task).run();
+}
+
+const RegisterKernel kFusedLinear(op::kFusedLinear, DeviceType::gpu, fused_linear_kernel);
+
+}  // namespace
+}  // namespace brazen::cuda
