@@ -131,28 +131,9 @@ def test_cross_entropy_of_logits_that_are_not_finite():
     np.testing.assert_array_equal(np.array(loss), [0, np.inf, np.nan, np.nan])
 
 
-@pytest.mark.parametrize(
-    ("steps", "key_width"), [(37, 128), (9, 132), (2, 131), (2, 21), (1, 1028)]
-)
-@pytest.mark.parametrize("per_feature", [False, True])
-def test_gated_delta_without_a_mask(steps, key_width, per_feature):
-    rng = np.random.default_rng(6)
-    q, k = (normal(rng, (2, steps, 1, key_width)) * key_width**-0.5 for _ in range(2))
-    v, state = normal(rng, (2, steps, 3, 19)), normal(rng, (2, 3, 19, key_width))
-    gamma = mx.sigmoid(normal(rng, (2, steps, 3, key_width)[: 3 + per_feature]))
-    inputs = (q, k, v, gamma, mx.sigmoid(normal(rng, (2, steps, 3))))
-    # Nothing else refers to the product, so the kernel writes over it.
-    results = fast.gated_delta_update(*inputs, state * 2)
-    mx.eval(results)
-    expected = dense.gated_delta(*map(exact, inputs), exact(state) * 2)
-    for actual, wanted in zip(results, expected, strict=True):
-        assert_rounded_once(actual, wanted)
-
-
 @pytest.mark.sanitize
 def test_a_small_case_of_each_kernel():
     test_norms((9, 2056), "bfloat16", True)
     test_norms((131, 8), "bfloat16", False)
     test_rope_of_a_transposed_projection(90, 5, 32, 88, False, "bfloat16")
     test_cross_entropy((3, 20011), "bfloat16", "sliced")
-    test_gated_delta_without_a_mask(7, 128, False)

@@ -174,7 +174,7 @@ void convolve_depthwise(const ConvProblem& problem) {
                      by_tap.data,
                      by_tap.stride(-1),
                      sums.data,
-                     divider_by(channels / pack),
+                     divider_by(channels),
                      divider_by(runs),
                      divider_by(channels / problem.groups),
                      taps,

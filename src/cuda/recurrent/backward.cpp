@@ -61,6 +61,11 @@ void run_backward(Task& task, Recurrence& recurrence, RecurrenceGradientArgs arg
   };
   for (int64_t segment = 0; segment + 1 < segments; ++segment) sweep_states(segment);
 
+  constexpr std::string_view kHeader = "recurrent/gradients.cuh";
+  const GpuKernel& gradients = recurrence.rule == kSelective
+                                   ? kernel(kHeader, "selective_gradients", recurrence.dtype)
+                                   : kernel(kHeader, "recurrence_gradients", recurrence.dtype,
+                                            int{recurrence.rule}, recurrence.gates_columns);
   const Tensor d_last = row_major(task.input_or_scalar(last), kPackBytes);
   float* d_state = task.allocate(state_output).as<float>();
   args.checkpoints = checkpoints.as<float>();
@@ -75,8 +80,7 @@ void run_backward(Task& task, Recurrence& recurrence, RecurrenceGradientArgs arg
     recurrence.run(kCotangents, back);
 
     args.chunks = divider_by(ceil_div(args.end - args.begin, kChunkSteps));
-    launch(kernel("recurrent/gradients.cuh", "recurrence_gradients", recurrence.dtype,
-                  int{recurrence.rule}, recurrence.gates_columns),
+    launch(gradients,
            {heads * args.chunks.divisor * args.row_tiles.divisor * args.column_tiles.divisor, kWarp,
             0, true},
            args);

@@ -15,7 +15,8 @@ void causal_conv_kernel(Task& task) {
   if (taps > kMaxTaps) return task.run_on_cpu("it has too many taps");
   const auto params = task.params<op::CausalConvParams>();
   const Tensor& out = task.allocate(0);
-  const int64_t steps = out.dim(1), pack = out.dim(2) % 4 == 0 && taps <= kMaxPackedTaps ? 4 : 1;
+  const int64_t steps = out.dim(1), widest = steps <= 1 ? 4 : pack_length(out.itemsize());
+  const int64_t pack = out.dim(2) % widest == 0 && taps <= kMaxPackedTaps ? widest : 1;
   const int64_t run = steps <= 1 ? 1 : std::max(kRunSteps, taps - 1);
   const int64_t runs = std::max<int64_t>(ceil_div(steps, run), 1);
 
@@ -36,11 +37,11 @@ void causal_conv_kernel(Task& task) {
                             .last_state = task.output(1).data,
                             .steps = steps,
                             .batches = out.dim(0),
-                            .packs = divider_by(out.dim(2) / pack),
-                            .runs = divider_by(runs),
-                            .silu = params.silu};
-  const int64_t threads = args.batches * runs * args.packs.divisor;
-  launch(kernel("recurrent/causal_conv.cuh", "causal_conv", out.dtype, taps, pack, run),
+                            .channels = divider_by(out.dim(2)),
+                            .runs = divider_by(runs)};
+  const int64_t threads = args.batches * runs * out.dim(2) / pack;
+  launch(kernel("recurrent/causal_conv.cuh", "causal_conv", out.dtype, taps, pack, run,
+                params.silu != 0),
          {ceil_div(threads, kCausalConvThreads), kCausalConvThreads, 0, true}, args);
 }
 

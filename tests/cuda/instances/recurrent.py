@@ -15,6 +15,7 @@ INSTANCES = [
     ),
     ("recurrent/chunked.cuh", "prepare_chunks<false>", (80, 90)),
     ("recurrent/chunked.cuh", "chunked_sweep<kDelta, kOutputs, 128>", (80, 90)),
-    ("recurrent/gradients.cuh", "recurrence_gradients<Half, kSelective, false>", (75, 90)),
-    ("recurrent/causal_conv.cuh", "causal_conv<BFloat, 4, 4, 1>", ALL),
+    ("recurrent/gradients.cuh", "recurrence_gradients<Half, kLowRank, true>", (75, 90)),
+    ("recurrent/gradients.cuh", "selective_gradients<float>", (80,)),
+    ("recurrent/causal_conv.cuh", "causal_conv<BFloat, 4, 4, 1, true>", ALL),
 ]

@@ -1,5 +1,7 @@
 """Both forms of the GPU's sweeps, and their gradients, against float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -26,7 +28,7 @@ def layer(model, steps, key_width, width, dtype, batch=1, heads=2, ragged=False,
     gates = (batch, steps, heads)
     wide = (*gates, key_width)
 
-    def keys(scale=key_width**-0.5):
+    def keys(scale=(key_width or 1) ** -0.5):
         return sliced(rng, (batch, steps, 1, key_width), dtype, scale, start)
 
     def decays(shape):
@@ -153,12 +155,26 @@ def test_outputs_and_last_state(model, steps, key_width, width, dtype):
     check(layer(model, steps, key_width, width, dtype, batch=2, ragged=True, start=3), dtype)
 
 
+@pytest.mark.parametrize("steps", [3, CHUNKED])
+def test_inputs_that_are_transposed_or_broadcast(steps):
+    inputs = layer("qwen", steps, 128, 24, "bfloat16", batch=2)
+    for name in ("q", "v", "gate", "state"):
+        inputs[name] = mx.contiguous(inputs[name].swapaxes(1, -1)).swapaxes(1, -1)
+    inputs["k"] = mx.broadcast_to(inputs["k"][:1], inputs["k"].shape)
+    inputs["beta"] = mx.broadcast_to(mx.array(0.5), inputs["beta"].shape)
+    inputs["mask"] = mx.broadcast_to(mx.arange(steps) != 1, (2, steps))
+    expected = reference(recurrent.linear_recurrence, inputs)
+    for actual, wanted in zip(fast.linear_recurrence(**inputs), expected, strict=True):
+        assert_close(actual, wanted, "bfloat16")
+
+
 def test_a_prompt_in_pieces():
     inputs = layer("qwen", 75, 128, 16, "bfloat16")
     state, outputs = inputs["state"], []
-    for steps in (np.s_[:33], np.s_[33:33], np.s_[33:34], np.s_[34:]):
+    for steps in itertools.starmap(slice, itertools.pairwise([0, 33, 33, 34, 35, 36, 37, 38, 75])):
         piece = {name: inputs[name][:, steps] for name in ("q", "k", "v", "gate", "beta")}
         out, state = fast.linear_recurrence(**inputs | piece | {"state": state})
+        mx.eval(out, state)
         outputs.append(out)
     expected = reference(recurrent.linear_recurrence, inputs)
     assert_close(mx.concatenate(outputs, 1), expected[0], "bfloat16")
@@ -192,6 +208,13 @@ def test_gradients(model, steps, key_width, width, dtype):
     inputs = layer(model, steps, key_width, width, dtype, batch=2, ragged=True)
     given = inputs if model == "kimi" else with_nan_where_masked(inputs)
     check_gradients(fast.linear_recurrence, inputs, dtype, given)
+
+
+@pytest.mark.parametrize(("steps", "key_width", "width"), [(0, 36, 35), (3, 0, 2), (3, 36, 0)])
+def test_empty_axes(steps, key_width, width):
+    inputs = layer("delta", steps, key_width, width, "float32")
+    check(inputs, "float32")
+    check_gradients(fast.linear_recurrence, inputs, "float32")
 
 
 def test_gradients_through_two_segments():
@@ -233,3 +256,4 @@ def test_a_small_case_of_each_kernel():
     test_outputs_and_last_state("qwen", 1, 128, 24, "bfloat16")
     check(layer("mamba2", CHUNKED, 24, 8, "bfloat16", ragged=True), "bfloat16")
     test_gradients("delta", CHUNKED, 40, 16, "bfloat16")
+    test_selective_scan(1, 40, 16, "bfloat16")

@@ -112,8 +112,9 @@ __global__ __launch_bounds__(kConvThreads) void depthwise_conv(
     const __grid_constant__ DepthwiseArgs args) {
   using Sum = Wide<T>;
   const Window& window = args.window;
-  int64_t index = thread_number();
-  const int64_t channel = args.packs.split(index) * kPack, channels = args.packs.divisor * kPack;
+  // If the compiler sees that `channel` is a multiple of kPack, it takes the stores apart.
+  int64_t index = thread_number() * kPack;
+  const int64_t channel = args.channels.split(index), channels = args.channels.divisor;
   int64_t line = index, source = channel;
   const int64_t first_output = window.axes[0].outputs.split(line) * kDepthwiseWidth;
   const Position<kAxes> position(window, args.positions.split(index));

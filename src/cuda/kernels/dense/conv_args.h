@@ -50,7 +50,7 @@ struct DepthwiseArgs {
   int64_t channel_stride;  ///< Of the weights.
   /// The output or, if the taps are split into parts, sums as (part, position, channel).
   void* out;
-  Divider packs, positions;
+  Divider channels, positions;
   Divider multiplier;  ///< How many output channels read each input channel.
   int64_t taps, part_taps;
   int64_t line_outputs;  ///< The output's length on the innermost axis.

@@ -109,8 +109,7 @@ struct CausalConvArgs {
   const int32_t* lengths;
   void *out, *last_state;
   int64_t steps, batches;
-  Divider packs, runs;
-  int64_t silu;
+  Divider channels, runs;
 };
 
 }  // namespace brazen::cuda

@@ -129,35 +129,40 @@ __global__ __launch_bounds__(kSweepThreads) void chunked_sweep(
   const Head head(args, index);
   const int own = threadIdx.x / kWarp * 16;
   const int rows = min(args.rows - first_row, int64_t{kChunkedRows});
-  const int64_t chunks = args.chunks.divisor;
-  const auto chunk_at = [&](int64_t turn) { return kBack ? chunks - 1 - turn : turn; };
+  const int64_t chunks = args.chunks.divisor, first_chunk = kBack ? chunks - 1 : 0;
+  const int64_t first_step = args.begin + first_chunk * kChunkSteps;
+  constexpr int kStride = kBack ? -kChunkSteps : kChunkSteps;
 
-  // Some threads copy each step. They read its mask a chunk sooner still.
+  // Some threads copy each step. They read its mask a chunk sooner still. A warp is alone on its
+  // scheduler, so addresses are stepped and not computed again.
   const int slot = threadIdx.x / kCopiers, part = threadIdx.x % kCopiers * 8;
-  const auto step_at = [&](int64_t turn) {
-    return args.begin + chunk_at(turn) * kChunkSteps + slot;
-  };
+  int64_t step = first_step + slot, uncopied = chunks;
+  const BFloat* q = head.keyed<BFloat>(args.q, step) + part;
+  const BFloat* k = head.keyed<BFloat>(args.k, step) + part;
+  const BFloat* v_from = head.own<BFloat>(args.v, step) + first_row + part;
+  const ChunkColumn* column =
+      args.columns + (head.number * chunks + first_chunk) * kChunkSteps + slot;
   await_inputs();
-  int64_t copied = 0;
-  uint32_t counts = head.counts(args, step_at(0));
+  uint32_t counts = head.counts(args, step);
   const auto copy = [&](int stage) {
-    if (copied == chunks) return;
+    if (--uncopied < 0) return;
+    pin(counts);  // A comparison beside the load would wait there.
     Step& to = stages[stage][slot];
-    const int64_t step = step_at(copied);
 #pragma unroll
-    for (int at = part; at < part + kWidth; at += 8 * kCopiers) {
-      const bool valid = counts != 0 && at < args.key_width;
-      if (kSweep != kStates) cp_async(to.q + at, head.keyed<BFloat>(args.q, step) + at, valid);
-      cp_async(to.k + at, head.keyed<BFloat>(args.k, step) + at, valid);
+    for (int at = 0; at < kWidth; at += 8 * kCopiers) {
+      const bool valid = counts != 0 && part + at < args.key_width;
+      if (kSweep != kStates) cp_async(to.q + part + at, q + at, valid);
+      cp_async(to.k + part + at, k + at, valid);
     }
-    cp_async(to.v + part, head.own<BFloat>(args.v, step) + first_row + part,
-             counts != 0 && part < rows);
-    const ChunkColumn& from =
-        args.columns[(head.number * chunks + chunk_at(copied)) * kChunkSteps + slot];
+    cp_async(to.v + part, v_from, counts != 0 && part < rows);
     cp_async(reinterpret_cast<BFloat*>(&to.column) + part,
-             reinterpret_cast<const BFloat*>(&from) + part);
-    if (part == 0) cp_async(&to.column.factors, &from.factors);
-    counts = head.counts(args, step_at(++copied));
+             reinterpret_cast<const BFloat*>(column) + part);
+    if (part == 0) cp_async(&to.column.factors, &column->factors);
+    q += kStride * args.q.step_stride;
+    k += kStride * args.k.step_stride;
+    v_from += kStride * args.v.step_stride;
+    column += kStride;
+    counts = head.counts(args, step += kStride);
   };
   Multistage<kChunkedStages> pipeline;
   pipeline.prime(copy);
@@ -183,13 +188,17 @@ __global__ __launch_bounds__(kSweepThreads) void chunked_sweep(
                 });
   const float skip = to_float(args.skip, head.bits(args.skip, 0));
 
-  for (int64_t turn = 0; turn < chunks; ++turn) {
+  using Out = SweepResult<kSweep, BFloat>;
+  Out* out = head.own<Out>(args.out, first_step + lane_column()) + first_row + own + lane_row(0);
+  for (int64_t first = first_step; first >= args.begin && first < args.end;
+       first += kStride, out += kStride * args.out.step_stride) {
     const Step* steps = stages[pipeline.take()];
     __syncthreads();
     pipeline.fill(copy);
     if (own >= rows) continue;
     if (kSweep != kOutputs && args.checkpoints != nullptr)
-      save(args.checkpoints + head.checkpoint_row(args, chunk_at(turn), first_row));
+      save(args.checkpoints +
+           head.checkpoint_row(args, (first - args.begin) / kChunkSteps, first_row));
 
     const auto factors =
         make_pack<8>([&](int i) { return steps[square_column(i)].column.factors; });
@@ -216,12 +225,13 @@ __global__ __launch_bounds__(kSweepThreads) void chunked_sweep(
       if constexpr (kReadsKeys) read(keyed, steps->k);
       if constexpr (kSweep == kOutputs) read(queried, steps->q);
     }
-    Square values = kBack ? times_matrix({}, v, steps->column.scores) : v;
+    Square values = v;
+    if constexpr (kBack) values = times_matrix(Square{}, v, steps->column.scores);
     if constexpr (kReadsKeys) {
       values = make_pack<8>(
           [&](int i) { return values[i] + factors[i].read * (keyed[0][i] + keyed[1][i]); });
     }
-    if constexpr (kRule == kDelta) values = times_matrix({}, values, steps->column.inverse);
+    if constexpr (kRule == kDelta) values = times_matrix(Square{}, values, steps->column.inverse);
 
     const Split written = split(make_pack<8>([&](int i) { return values[i] * factors[i].write; }));
     const Split asked = split(make_pack<8>([&](int i) { return v[i] * factors[i].query; }));
@@ -235,20 +245,19 @@ __global__ __launch_bounds__(kSweepThreads) void chunked_sweep(
       state[n] = make_pack<8>([&](int i) { return state[n][i] * factors[0].whole + gain[i]; });
     }
 
-    const auto write = [&]<class Out>(const Pack<Out, 8>& results) {
-      const int64_t first = args.begin + chunk_at(turn) * kChunkSteps;
+    const auto write = [&](const Square& results) {
       const int count = min(args.end - first, int64_t{kChunkSteps});
-      Out* corner = head.own<Out>(args.out, first) + first_row + own;
+      const auto rounded = narrow_pack<Out>(results);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         if (square_column(i) < count && own + square_row(i) < rows)
-          corner[square_column(i) * args.out.step_stride + square_row(i)] = results[i];
+          out[(i / 4 * 8 + i % 2) * args.out.step_stride + i / 2 % 2 * 8] = rounded[i];
       }
     };
     if constexpr (kSweep == kOutputs) {
       const Square earlier = make_pack<8>(
           [&](int i) { return factors[i].query * (queried[0][i] + queried[1][i]) + skip * v[i]; });
-      write(narrow_pack<BFloat>(times_matrix(earlier, values, steps->column.scores)));
+      write(times_matrix(earlier, values, steps->column.scores));
     } else if constexpr (kReadsKeys) {
       write(values);
     }

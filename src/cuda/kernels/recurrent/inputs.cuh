@@ -4,6 +4,7 @@
 // so that a load can be in flight during other work.
 
 #include "cuda/kernels/recurrent/args.h"
+#include "cuda/kernels/reduce/online_softmax.cuh"
 #include "cuda/kernels/reduce/packs.cuh"
 
 namespace brazen::cuda {
@@ -53,6 +54,15 @@ __forceinline__ float to_float(const Sequence& sequence, uint32_t bits) {
   return __uint_as_float(sequence.kind == FloatKind::bfloat ? bits << 16 : bits);
 }
 
+template <int kSweep, class T>
+auto sweep_result() {
+  if constexpr (kSweep == kOutputs) return T{};
+  if constexpr (kSweep != kOutputs) return float{};
+}
+/// What a sweep over data of type T writes for each row and step.
+template <int kSweep, class T>
+using SweepResult = decltype(sweep_result<kSweep, T>());
+
 struct Gates {
   float decay, beta;
 };
@@ -79,7 +89,6 @@ __forceinline__ float norm_factor(const RecurrenceArgs& args, float squares) {
 
 /// kSelective's decay.
 __forceinline__ float selective_decay(float step, float rate) {
-  constexpr float kLog2E = 1.44269504F;
   return quick_exp2(step * (rate * kLog2E));
 }
 

@@ -55,9 +55,10 @@ class StepLoader {
   }
 
   /// Finishes what `load` started.
-  __forceinline__ void store(Step* steps) const {
+  __forceinline__ void store(Step* steps) {
     if (slot() >= kSteps) return;
     Step& step = steps[slot()];
+    pin(held_.counts);  // A comparison in `load` would wait there.
     const bool counts = held_.counts != 0;
     const auto put = [&](float* to, auto value, float otherwise = 0) {
       store_packs<kPack, kLoads>(to, columns(kWidth),
@@ -235,9 +236,8 @@ __global__ __launch_bounds__(kSweepThreads) void sequential_sweep(
 #pragma unroll(kSteps > 4 ? 4 : 1)
     for (int i = 0; i < count; ++i) take(kBack ? count - 1 - i : i);
     __syncthreads();
-    if constexpr (kSweep == kOutputs) loader.template write<T>(args.out, first, results[0]);
-    if constexpr (kBack || (kSweep == kStates && kProbes))
-      loader.template write<float>(args.out, first, results[0]);
+    if constexpr (kSweep != kStates || kProbes)
+      loader.template write<SweepResult<kSweep, T>>(args.out, first, results[0]);
     if constexpr (kBack && kRule == kLowRank)
       loader.template write<float>(args.second_out, first, results[1]);
   }
