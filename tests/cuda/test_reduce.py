@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import brazen.core as mx
 from harness.case import ALL
 from harness.inputs import EPSILON, dtype_named, padded, reversed_, sliced, transposed, widened
+from patterns import reductions, test_map_reduce, test_router
 
 
 def large(*values):
@@ -176,3 +177,22 @@ def test_each_kernel_at_its_edges():
     for shape in (19, 520), (3, 4099), (1, 33_000):
         a = mx.array(np.zeros(shape, np.float32))
         assert_allclose(mx.softmax(a, -1), 1 / shape[1], rtol=2**-22)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", ["a router", "rows of several warps", "a split after a map"])
+def test_fused_reductions_at_their_edges(name):
+    normal = test_map_reduce.normal
+    graph = {
+        "a router": (reductions.qwen, test_router.logits_of((5, 72), mx.float32), 6),
+        "rows of several warps": (reductions.gated_norm, normal((3, 520)), normal((3, 520))),
+        "a split after a map": (
+            test_map_reduce.loss,
+            normal((131, 260)),
+            normal((131, 1)),
+            "sum",
+            0,
+        ),
+    }[name]
+    fused, unfused = reductions.together(*graph), reductions.one_at_a_time(*graph)
+    test_map_reduce.assert_close(fused, unfused, mx.float32)

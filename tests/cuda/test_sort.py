@@ -8,6 +8,8 @@ import brazen.core as mx
 from cuda.test_reduce import large, whole_numbers
 from harness.case import ALL
 from harness.inputs import dtype_named, padded, reversed_, sliced, transposed, widened
+from ops.test_filter_logits import assert_filters, logits_of
+from ops.test_sort import assert_partitions
 
 
 def assert_sorts(a, axis=-1):
@@ -73,3 +75,19 @@ def test_each_kernel_at_its_edges():
         assert_sorts(whole_numbers(shape, "int16"))
     x = np.arange(0, 99, 3, np.int16)
     assert_array_equal(mx.searchsorted(mx.array(x), mx.array(x + 1)), np.arange(1, 34))
+
+
+@pytest.mark.sanitize
+def test_selection_across_blocks():
+    a = whole_numbers((4100, 2), "int16")
+    assert_partitions(a, np.array(a), 1000)
+    assert_filters(logits_of((1, 4100), 0.1, mx.bfloat16), top_k=3000, top_p=0.6, min_p=0.01)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("shape", [(128_256, 1), (1 << 22, 1), (20_000, 700)])
+def test_selection_with_many_tiles_or_rows(shape):
+    a = logits_of(shape)
+    for kth in -50, shape[0] // 2:
+        assert_partitions(a, np.array(a), kth)
+    assert_filters(a.T, top_p=0.9)

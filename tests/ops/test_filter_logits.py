@@ -99,7 +99,6 @@ def test_views_and_broadcast_settings(layout):
     assert_filters(layout(logits_of((2, 3, 50))), top_k=np.array([[3], [20]]), top_p=0.8)
 
 
-@pytest.mark.sanitize
 def test_runs_repeat_and_may_write_over_their_input():
     logits = logits_of((1, 8200), 0.5)
     first = mx.fast.filter_logits(logits, top_p=0.5)

@@ -69,7 +69,6 @@ def test_long_rows_are_partitioned_by_selection(dtype, kth):
     assert_partitions(a.reshape(4200, 2), reference.reshape(4200, 2), kth)
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize("kth", [30, 4000, -30])
 def test_selection_from_rows_that_rise_fall_or_stay(kth):
     rows = (np.arange(4130) // 3 * np.array([[1], [-1], [0]])).astype(np.int16)

@@ -16,7 +16,7 @@ from patterns.reductions import (
     one_at_a_time,
     together,
 )
-from patterns.test_router import in_a_slow_run, on_any_device
+from patterns.test_router import in_a_slow_run
 
 ROUNDING = {mx.float32: 2.0**-23, mx.float16: 2.0**-10, mx.bfloat16: 2.0**-7}
 
@@ -42,7 +42,7 @@ def assert_close(results, expected, dtype):
 @pytest.mark.parametrize(
     ("graph", "length", "dtype"),
     [
-        on_any_device(gated_norm, 136, mx.bfloat16),
+        (gated_norm, 136, mx.bfloat16),
         (log_softmax, 1001, mx.float32),
         (cosine, 3, mx.float32),
         *(
@@ -126,8 +126,8 @@ def loss(s, x, y, name, axes):
 @pytest.mark.parametrize(
     ("shape", "other", "name", "axes", "dtype"),
     [
-        on_any_device((2, 16388), (16388,), "mean", None, mx.float32),
-        on_any_device((131, 264), (131, 1), "sum", 0, mx.bfloat16),
+        ((2, 16388), (16388,), "mean", None, mx.float32),
+        ((131, 264), (131, 1), "sum", 0, mx.bfloat16),
         in_a_slow_run((2, 131101), (), "mean", -1, mx.float32),
         in_a_slow_run((70, 4001), (4001,), "max", 0, mx.float32),
         pytest.param((1025, 8200), (8200,), "mean", 0, mx.float16, marks=pytest.mark.cpu),

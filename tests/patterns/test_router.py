@@ -25,10 +25,6 @@ def assert_same(results, expected):
         assert_allclose(widened(found), widened(wanted), rtol=CLOSENESS.get(found.dtype, 0))
 
 
-def on_any_device(*values):
-    return pytest.param(*values, marks=pytest.mark.sanitize)
-
-
 def in_a_slow_run(*values):
     """Each is a compilation for a GPU."""
     return pytest.param(*values, marks=[pytest.mark.slow] * (mx.default_device() == mx.gpu))
@@ -38,7 +34,7 @@ def in_a_slow_run(*values):
     ("router", "dtype"),
     [
         *((router, mx.bfloat16) for router in (reductions.deepseek_v3, reductions.llama4)),
-        on_any_device(qwen, mx.bfloat16),
+        (qwen, mx.bfloat16),
         *(in_a_slow_run(router, dtype) for router in ROUTERS for dtype in CLOSENESS),
     ],
 )

@@ -2,7 +2,10 @@
 // been stored, so only the order of sums can differ from that of the unfused steps.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <numeric>
+#include <queue>
 #include <unordered_map>
 
 #include "core/ops/graph.h"
@@ -292,33 +295,48 @@ class RowMatcher {
   std::unordered_map<int32_t, Layout> layouts_;  ///< Of all that have been members.
 };
 
+/// Whether a value has enough elements for its device. Most that are refused end here, with no
+/// guard.
+bool is_large(const Vertex& vertex, int64_t fewest) {
+  return vertex.size_class >= std::bit_width(static_cast<uint64_t>(fewest));
+}
+
+/// The frames that the ops alone make worth a guard: the latest choice's, and the latest rows'.
+std::array<Frame, 2> frames_for(const Rewriter& graph, int32_t root) {
+  const Dag& dag = graph.dag;
+  const FewestElements fewest = fewest_elements(dag[root].device);
+  Frame choosing, plain;
+  bool has_large = false;
+  Group reach(graph, root);
+  std::priority_queue<int32_t> waiting;
+  for (waiting.push(root); !waiting.empty() && reach.members.size() < Program::kMaxInstructions;) {
+    const int32_t vertex = waiting.top();
+    while (!waiting.empty() && waiting.top() == vertex) waiting.pop();
+    const std::optional<Kind> kind = kind_of(dag[vertex]);
+    if (!kind || (vertex != root && reach.role_of(vertex) == Role::none)) continue;
+    if (kind == Kind::take) {
+      const int32_t slice = slice_behind(graph, vertex);
+      if (slice != kNone && choosing.whole == kNone &&
+          is_large(dag[graph.input(slice)], fewest.choices)) {
+        choosing = {graph.input(slice), slice};
+      }
+      continue;
+    }
+    if (kind != Kind::elementwise && plain.whole == kNone) plain = {graph.input(vertex)};
+    has_large = has_large || is_large(dag[vertex], fewest.in_rows);
+    reach.add(vertex);
+    for (const int32_t input : dag.inputs(vertex)) waiting.push(input);
+  }
+  return {choosing, has_large && reach.members.size() > 1 ? plain : Frame{}};
+}
+
 }  // namespace
 
 bool match_row_program(const Rewriter& graph, Group& group) {
   const Dag& dag = graph.dag;
   const int32_t root = group.root();
   if (!kind_of(dag[root]) || is_view(dag[root].op)) return false;
-  // The ops alone say which frames are worth a guard: the latest choice's, and the latest rows'.
-  Frame choosing, plain;
-  const auto note = [&](int32_t vertex) {
-    const std::optional<Kind> kind = kind_of(dag[vertex]);
-    if (kind == Kind::take) {
-      const int32_t slice = slice_behind(graph, vertex);
-      if (slice != kNone && choosing.whole == kNone) choosing = {graph.input(slice), slice};
-      return false;
-    }
-    if (kind && kind != Kind::elementwise && plain.whole == kNone) plain = {graph.input(vertex)};
-    return kind.has_value();
-  };
-  Group reach(graph, root);
-  if (note(root)) {
-    grow(graph, reach, [&](Group& larger, int32_t vertex) {
-      larger.add(vertex);
-      return note(vertex);
-    });
-  }
-  if (reach.members.size() == 1) plain = {};
-  for (const Frame frame : {choosing, plain}) {
+  for (const Frame frame : frames_for(graph, root)) {
     group = Group(graph, root);
     if (frame.whole != kNone && RowMatcher(graph, frame).match(group) &&
         (frame.slice == kNone || graph.accepts(op::kRowProgram, group))) {
@@ -333,6 +351,7 @@ bool match_map_reduce(const Rewriter& graph, Group& group) {
   if (dag[group.root()].op != &op::kReduce) return false;
   const auto plan = std::make_shared<MapReduce>();
   plan->mapped = graph.input(group.root());
+  if (!is_large(dag[plan->mapped], fewest_elements(dag[group.root()].device).mapped)) return false;
   grow(graph, group, [&](Group& larger, int32_t vertex) {
     // A value that the group broadcasts would be computed many times over.
     const bool joins = is_real_elementwise(dag[vertex]) &&

@@ -82,6 +82,17 @@ inline Tensor with_row_axis(const Tensor& tensor, RowProgram::Layout layout) {
   return tensor.view(join(tensor.shape, {1}), join(tensor.strides, {1}));
 }
 
+/// The powers of two from which each kind of step gains on a device.
+struct FewestElements {
+  int64_t choices, in_rows, mapped;
+};
+constexpr FewestElements fewest_elements(DeviceType device) {
+  // On a CPU, stages cost a little more than steps, which only the traffic to memory repays. On a
+  // GPU, one launch saved before a reduction is not worth a kernel's compilation.
+  return device == DeviceType::cpu ? FewestElements{1 << 10, 1 << 18, 1 << 18}
+                                   : FewestElements{1, 1, 1 << 15};
+}
+
 bool match_row_program(const Rewriter& graph, Group& group);
 bool match_map_reduce(const Rewriter& graph, Group& group);
 

@@ -190,9 +190,7 @@ class Rows final : public PreparedKernel {
 bool supports(const Step& step, const Bindings& bound) {
   const auto& program = static_cast<const RowProgram&>(*step.plan);
   const Shape& whole = bound.shape(program.whole);
-  // With fewer elements, preparing the stages takes longer than the scheduler takes for steps.
-  constexpr int64_t kFewestChoices = 1024;
-  if (program.has_top()) return product(whole) >= kFewestChoices;
+  if (program.has_top()) return true;
   const int64_t itemsize = widest_item(program);
   // The work before a softmax hides its reads, and it works in place, so alone it gains nothing.
   const bool reduces = std::ranges::any_of(program.code, [](const RowProgram::Instruction& own) {

@@ -14,10 +14,11 @@ namespace brazen::cpu {
 /// Of one array's part. A few of these fit in any second-level cache.
 inline constexpr int64_t kSlabBytes = 1 << 17;
 
-/// Whether fusion gains, if the widest values that it would not store have this size. Half types
+/// Whether fusion gains, if the widest values that it would not store have this size. Narrow types
 /// spend their time on conversions until they outgrow the last cache.
 inline bool repays_slabs(const Shape& whole, int64_t itemsize) {
-  return product(whole) >= (itemsize >= 4 ? 1 << 18 : 1 << 23);
+  constexpr int64_t kFewestNarrow = 1 << 23;
+  return itemsize >= 4 || product(whole) >= kFewestNarrow;
 }
 
 /// A box in an array.

@@ -62,11 +62,8 @@ void map_reduce_kernel(Task& task) {
 }
 
 bool supports(const Step& step, const Bindings& bound) {
-  // A smaller array stays in the cache, and one launch saved is not worth a kernel's compilation.
-  constexpr int64_t kFewestElements = 1 << 15;
   const Shape& whole = bound.shape(static_cast<const MapReduce&>(*step.plan).mapped);
-  return whole.size() <= kMaxAxes && product(whole) >= kFewestElements &&
-         product(whole) > product(bound.shape(step.results[0]));
+  return whole.size() <= kMaxAxes && product(whole) > product(bound.shape(step.results[0]));
 }
 
 const RegisterSupport kSupport(op::kMapReduce, DeviceType::gpu, supports);
