@@ -252,11 +252,12 @@ def test_a_prompt_in_pieces(row):
     [
         ("linear_recurrence", lambda: layer_inputs("qwen", (1, 1, 1, 2, 128, 128))),
         ("selective_scan", lambda: scan_inputs((8, 1, 4096, 16))),
-        ("causal_conv1d", lambda: conv_inputs((1, 1, 512, 65))),
+        ("causal_conv1d", lambda: conv_inputs((1, 1, 512, 64))),
     ],
 )
 def test_a_step_updates_its_state_in_place(function, make):
-    given = make()
+    # A product lies on the default device, so nothing is uploaded meanwhile.
+    given = {name: x * 1 if isinstance(x, mx.array) else x for name, x in make().items()}
     mx.eval(given)
     results = getattr(fast, function)(state=given.pop("state"), **given)
     before = mx.get_active_memory()
