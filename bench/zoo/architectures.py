@@ -246,7 +246,7 @@ REPRESENTATIVE = {
     "granitemoehybrid": STATE_SPACE
     | ONLY_EXPERTS
     | MULTIPLIERS
-    | {"layer_types": by_layer("mamba", "attention")},
+    | {"layer_types": by_layer("mamba", "attention"), "mamba_n_groups": 1},
     "jamba": MAMBA
     | EXPERTS
     | named(1, "attn_layer_offset expert_layer_offset")
@@ -255,7 +255,7 @@ REPRESENTATIVE = {
     "kimi_linear": EXPERTS | LATENT | KIMI_DELTA,
     "lfm2": SHORT_CONVOLUTION,
     "mamba": MAMBA,
-    "mamba2": STATE_SPACE | {"head_dim": by_size(16, 64)},
+    "mamba2": STATE_SPACE | {"head_dim": by_size(16, 64), "n_groups": 1},
     "nemotron_h": STATE_SPACE
     | EXPERTS
     | {

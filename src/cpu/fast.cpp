@@ -181,55 +181,12 @@ void cross_entropy_backward_kernel(Task& task) {
   });
 }
 
-void gated_delta_kernel(Task& task) {
-  const Tensor q = row_major(task.input(0));
-  const Tensor k = row_major(task.input(1));
-  const Tensor v = row_major(task.input(2));
-  const Tensor gamma = row_major(task.input(3));
-  const Tensor beta = row_major(task.input(4));
-  const Tensor mask = row_major(task.input(6));
-  const Tensor& out = task.allocate(0);
-  const Tensor& state = task.donate_or_copy(5, 1);
-  const int64_t steps = v.dim(1);
-  const int64_t heads = v.dim(2);
-  const int64_t width = v.dim(3);
-  const int64_t key_width = k.dim(3);
-
-  // Rows of the state never meet, so a task takes a first-level cache's worth through every step.
-  constexpr int64_t kRows = 32;
-  const int64_t blocks = ceil_div(width, kRows);
-  const auto run_block = [&](int64_t block) {
-    const int64_t batch = block / blocks / heads;
-    const int64_t head = block / blocks % heads;
-    const int64_t first = block % blocks * kRows;
-    const int64_t rows = std::min(kRows, width - first);
-    for (int64_t step = batch * steps; step < (batch + 1) * steps; ++step) {
-      const int64_t at = step * heads + head;
-      const int64_t key = at / (heads / k.dim(2)) * key_width;
-      float* result = out.as<float>() + at * width + first;
-      if (mask.as<uint8_t>()[step] == 0) {
-        std::fill_n(result, rows, 0.0F);
-        continue;
-      }
-      fast_kernels().delta_step(
-          {key_width, q.as<float>() + key, k.as<float>() + key, v.as<float>() + at * width + first,
-           gamma.as<float>() + at * gamma.dim(3), gamma.dim(3) != 1, beta.as<float>()[at]},
-          rows, state.as<float>() + (block / blocks * width + first) * key_width, result);
-    }
-  };
-  parallel_for(v.dim(0) * heads * blocks, grain_for(steps * kRows * key_width),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t block = begin; block < end; ++block) run_block(block);
-               });
-}
-
 const RegisterKernel kNorm(op::kNorm, DeviceType::cpu, norm_kernel);
 const RegisterKernel kNormBackward(op::kNormBackward, DeviceType::cpu, norm_backward_kernel);
 const RegisterKernel kRope(op::kRope, DeviceType::cpu, rope_kernel);
 const RegisterKernel kCrossEntropy(op::kCrossEntropy, DeviceType::cpu, cross_entropy_kernel);
 const RegisterKernel kCrossEntropyBackward(op::kCrossEntropyBackward, DeviceType::cpu,
                                            cross_entropy_backward_kernel);
-const RegisterKernel kGatedDelta(op::kGatedDelta, DeviceType::cpu, gated_delta_kernel);
 
 }  // namespace
 }  // namespace brazen::cpu

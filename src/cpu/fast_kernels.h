@@ -1,6 +1,6 @@
 #pragma once
 
-// The vector loops of the norms, RoPE, cross-entropy and the gated delta rule. Untyped rows are
+// The vector loops of the norms, RoPE and cross-entropy. Untyped rows are
 // dense, and of the float type that `dtype` names.
 
 #include <cstddef>
@@ -29,15 +29,6 @@ struct Rotation {
   int64_t table_stride;
 };
 
-/// One head's step of the gated delta rule.
-struct DeltaStep {
-  int64_t key_width;
-  const float *query, *key, *value;
-  const float* decay;
-  bool decay_per_feature;
-  float beta;
-};
-
 struct FastKernels {
   /// `out` may be `x`.
   void (*norm)(const Norm& norm, const std::byte* x, std::byte* out);
@@ -57,9 +48,6 @@ struct FastKernels {
   /// floats, padded to a multiple of 16.
   void (*cross_entropy_backward)(Dtype dtype, const std::byte* row, int64_t length, int64_t target,
                                  float cotangent, float* scratch, std::byte* out);
-
-  /// Updates `rows` consecutive rows of the state, and gives one output for each.
-  void (*delta_step)(const DeltaStep& step, int64_t rows, float* state, float* out);
 };
 
 BRAZEN_SIMD_TABLE(FastKernels, fast_kernels)

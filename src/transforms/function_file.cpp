@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "brazen/elementwise.h"
+#include "core/ops/recurrent.h"
 #include "core/ops/shape.h"
 #include "io/sink.h"
 #include "io/source.h"
@@ -255,13 +256,19 @@ class Decoder {
 
   Tape::Instruction instruction() {
     const std::string name = text();
-    Tape::Instruction result{.op = RegisterRules::find(name)};
+    // Files may hold this op, whose inputs are those of the recurrence that replaced it.
+    const bool is_gated_delta = name == "GatedDelta";
+    Tape::Instruction result{.op = is_gated_delta ? &op::kRecurrence : RegisterRules::find(name)};
     if (result.op == nullptr) {
       source_.reject("It uses the op ", io::quote(name), ", which this version of Brazen lacks.");
     }
     if (result.op->rules->has_payload)
       source_.reject("It uses the op ", name, ", which no file can hold.");
     result.params = Params::list_of(list<Shape>(&Decoder::number));
+    if (is_gated_delta) {
+      result.params = Params::of(op::RecurrenceParams{
+          .rule = op::RecurrenceRule::delta, .beta = op::BetaForm::given, .has_mask = 1});
+    }
     result.operands = list<decltype(result.operands)>(&Decoder::defined_value);
     result.varies = std::ranges::any_of(
         result.operands, [this](int32_t value) { return states_[value] == State::varies; });

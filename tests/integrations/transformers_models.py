@@ -31,6 +31,9 @@ SHORT = PLAIN | {
 }
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"] * 2}
 SLIDING = {"use_sliding_window": True, "max_window_layers": 2}
+DELTA = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 16}
+DELTA |= {"linear_value_head_dim": 24}
+QUARTER = PLAIN | {"partial_rotary_factor": 0.25}
 # The model's type, its rope_parameters, and other settings.
 MODELS = [
     *[(name, SCALED, {}) for name in ("llama", "mistral", "mixtral", "gemma2", "glm", "glm4_moe")],
@@ -49,6 +52,10 @@ MODELS = [
         {"full_attention": SCALED, "sliding_attention": PLAIN | {"rope_theta": 50.0}},
         ALTERNATING,
     ),
+    ("qwen3_5_text", QUARTER, DELTA),
+    ("qwen3_next", QUARTER, DELTA | {"shared_expert_intermediate_size": 32}),
+    ("mamba2", None, {"num_heads": 8, "state_size": 16, "n_groups": 2, "chunk_size": 16}),
+    ("mamba", None, {}),
 ]
 
 if __name__ == "__main__":
@@ -58,7 +65,8 @@ if __name__ == "__main__":
         config_class = CONFIG_MAPPING[model_type]
         fields = {field.name for field in dataclasses.fields(config_class)}
         sizes = {key: value for key, value in SIZES.items() if key in fields}
-        config = config_class(**sizes, **settings, rope_parameters=json.loads(json.dumps(rope)))
+        ropes = {"rope_parameters": json.loads(json.dumps(rope))} if rope else {}
+        config = config_class(**sizes, **settings, **ropes)
         model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)

@@ -252,7 +252,7 @@ def test_a_prompt_in_pieces(row):
     [
         ("linear_recurrence", lambda: layer_inputs("qwen", (1, 1, 1, 2, 128, 128))),
         ("selective_scan", lambda: scan_inputs((8, 1, 4096, 16))),
-        ("causal_conv1d", lambda: conv_inputs((1, 1, 512, 64))),
+        ("causal_conv1d", lambda: conv_inputs((4, 1, 4096, 4))),
     ],
 )
 def test_a_step_updates_its_state_in_place(function, make):
@@ -263,9 +263,7 @@ def test_a_step_updates_its_state_in_place(function, make):
     before = mx.get_active_memory()
     mx.reset_peak_memory()
     mx.eval(results)
-    # A convolution also makes a table of its weights.
-    room = given["weight"].nbytes if function == "causal_conv1d" else 0
-    assert mx.get_peak_memory() - before < room + results[1].nbytes / 2
+    assert mx.get_peak_memory() - before < results[1].nbytes / 2
 
 
 @pytest.mark.parametrize(
@@ -294,7 +292,7 @@ def test_a_selective_scan_that_forgets_all_or_nothing():
 @pytest.mark.parametrize(
     ("shape", "layout"),
     [((4, 1, 1030, 4), "sliced"), ((4, 9, 21, 3), "spaced"), ((4, 2, 8, 7), "transposed"),
-     ((4, 5, 16, 1), "dense")],
+     ((4, 5, 16, 1), "dense"), ((4, 1, 1040, 4), "dense")],
 )  # fmt: skip
 def test_causal_convolution(shape, layout, dtype):
     given = conv_inputs(shape, dtype, layout)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import brazen.core as mx
+from support import recurrent
 
 # Half a unit in the last place, relative to the value.
 ROUNDING = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
@@ -141,16 +142,5 @@ def cross_entropy(logits, targets):
     return np.logaddexp.reduce(logits, -1) - picked
 
 
-def gated_delta(q, k, v, gamma, beta, state=0.0, mask=None):
-    group = v.shape[2] // k.shape[2]
-    q, k = q.repeat(group, 2), k.repeat(group, 2)
-    gamma = gamma if gamma.ndim == 4 else gamma[..., None]
-    state = state + np.zeros((v.shape[0], *v.shape[2:], k.shape[3]))
-    out = np.zeros(v.shape)
-    for b, t, h in np.ndindex(v.shape[:3]):
-        if mask is None or mask[b, t]:
-            decayed = state[b, h] * gamma[b, t, h]
-            error = v[b, t, h] - decayed @ k[b, t, h]
-            state[b, h] = decayed + beta[b, t, h] * np.outer(error, k[b, t, h])
-            out[b, t, h] = state[b, h] @ q[b, t, h]
-    return out, state
+def gated_delta(*inputs):
+    return recurrent.linear_recurrence(*inputs, rule="delta")

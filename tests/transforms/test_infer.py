@@ -128,7 +128,6 @@ INSTRUCTIONS = [
     ),
     ("CrossEntropy", [], "f16 3 8, i32 3", "f32 3", ["i32 3>i32 2", "f32>u8", "f16>i16"]),
     ("CrossEntropyBackward", [], "f16 3 8, i32 3, f32 3", "f16 3 8", ["f32 3>f32 1"]),
-    ("GatedDelta", [], DELTA, "f32 1 2 2 4, f32 1 2 4 3", ["bool 1 2>bool 1 1", "4 3>4 2"]),
     (
         "Recurrence",
         PLAIN,

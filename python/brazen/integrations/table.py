@@ -24,6 +24,11 @@ class Substitution(NamedTuple):
         return self.target.replace(":", ".")
 
 
+_MANY_KERNELS = "each token takes several small kernels where one will do"
+_UNGROUPED_NORM = "with several groups of heads, as in Codestral Mamba, the norm spans them all"
+_PADDING = "in a batch, the padding after a short prompt enters its state"
+_LOOPS_AND_PADDING = "prompts run as a Python loop, and a batch's padding enters the state"
+
 SUBSTITUTIONS = (
     # Models, generation and the server.
     Substitution(
@@ -284,6 +289,132 @@ SUBSTITUTIONS = (
         parameters="args, model, train_set, valid_set, training_callback",
         replacement="mlx_lm.lora_command:train_model",
         reason="resuming ignores tensors that do not fit, and a failed run spoils the old adapter",
+    ),
+    # Recurrent layers.
+    Substitution(
+        target="mlx_lm.models.gated_delta:gated_delta_update",
+        parameters="q, k, v, a, b, A_log, dt_bias, state, mask, use_kernel, lower_bound, "
+        "allow_neg_eigval",
+        replacement="mlx_lm.recurrent:gated_delta_update",
+        reason="prompts and training run as a Python loop over tokens",
+    ),
+    Substitution(
+        target="mlx_lm.models.ssm:ssm_update",
+        parameters="hidden_states, A_log, B, C, D, dt, dt_bias, state, time_step_limit, mask, "
+        "lengths",
+        replacement="mlx_lm.recurrent:ssm_update",
+        reason="a layer takes dozens of kernels, and Nemotron-H's padded prompts lose their state",
+    ),
+    Substitution(
+        target="mlx_lm.models.qwen3_5:GatedDeltaNet.__call__",
+        parameters="self, inputs, mask, cache",
+        replacement="mlx_lm.recurrent:qwen3_5_layer",
+        reason=_MANY_KERNELS,
+    ),
+    Substitution(
+        target="mlx_lm.models.qwen3_next:Qwen3NextGatedDeltaNet.__call__",
+        parameters="self, inputs, mask, cache",
+        replacement="mlx_lm.recurrent:qwen3_next_layer",
+        reason=_MANY_KERNELS,
+    ),
+    Substitution(
+        target="mlx_lm.models.kimi_linear:ShortConv1d.__call__",
+        parameters="self, x, state, mask, lengths",
+        replacement="mlx_lm.recurrent:kimi_conv",
+        reason=_MANY_KERNELS,
+    ),
+    Substitution(
+        target="mlx_lm.models.bailing_moe_v3:BailingKDA._causal_conv",
+        parameters="self, x, conv, cache, cache_index, mask",
+        replacement="mlx_lm.recurrent:bailing_conv",
+        reason=_MANY_KERNELS,
+    ),
+    *(
+        Substitution(
+            target=f"mlx_lm.models.{layer}._conv",
+            parameters="self, conv_input, cache, mask",
+            replacement="mlx_lm.recurrent:mamba2_conv",
+            reason=_MANY_KERNELS,
+        )
+        for layer in (
+            "mamba2:Mamba2Block",
+            "falcon_h1:FalconH1Mixer",
+            "granitemoehybrid:GraniteMoeHybridMamba2Mixer",
+            "nemotron_h:NemotronHMamba2Mixer",
+            "plamo2:Mamba",
+        )
+    ),
+    Substitution(
+        target="mlx_lm.models.mamba2:Mamba2Block.__init__",
+        parameters="self, args, layer_idx",
+        replacement="mlx_lm.recurrent:make_mamba2_layer",
+        reason=_UNGROUPED_NORM,
+    ),
+    Substitution(
+        target="mlx_lm.models.granitemoehybrid:GraniteMoeHybridMamba2Mixer.__init__",
+        parameters="self, args",
+        replacement="mlx_lm.recurrent:make_mamba2_layer",
+        reason=_UNGROUPED_NORM,
+    ),
+    Substitution(
+        target="mlx_lm.models.mamba:MambaBlock.__call__",
+        parameters="self, x, cache",
+        replacement="mlx_lm.recurrent:mamba_layer",
+        reason=_LOOPS_AND_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.jamba:JambaMambaMixer.__call__",
+        parameters="self, x, cache",
+        replacement="mlx_lm.recurrent:jamba_layer",
+        reason=_LOOPS_AND_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.rwkv7:Rwkv7TimeMixing._wkv7",
+        parameters="self, r, w, k, v, a, b, state",
+        replacement="mlx_lm.recurrent:wkv7",
+        reason="prompts run as a Python loop over tokens, and the state is rounded to 16 bits",
+    ),
+    Substitution(
+        target="mlx_lm.models.rwkv7:Rwkv7TimeMixing.__call__",
+        parameters="self, x, v_first, cache",
+        replacement="mlx_lm.padding:rwkv7_time_mixing",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.rwkv7:Rwkv7ChannelMixing.__call__",
+        parameters="self, x, cache",
+        replacement="mlx_lm.padding:rwkv7_channel_mixing",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.bailing_moe_linear:LinearAttention.__call__",
+        parameters="self, x, mask, cache, offset",
+        replacement="mlx_lm.padding:ling_attention",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.olmo_hybrid:GatedDeltaNet._apply_conv1d",
+        parameters="self, x, conv, conv_state, cache_slot, slot_idx",
+        replacement="mlx_lm.recurrent:olmo_conv",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.recurrent_gemma:RecurrentBlock.__call__",
+        parameters="self, x, cache, mask",
+        replacement="mlx_lm.padding:recurrent_gemma_block",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.baichuan_m1:Attention.__call__",
+        parameters="self, x, mask, cache",
+        replacement="mlx_lm.padding:baichuan_attention",
+        reason=_PADDING,
+    ),
+    Substitution(
+        target="mlx_lm.models.longcat_flash_ngram:NgramEmbedding.__call__",
+        parameters="self, input_ids, cache",
+        replacement="mlx_lm.padding:longcat_embedding",
+        reason=_PADDING,
     ),
     # Single architectures.
     Substitution(

@@ -160,4 +160,9 @@ def translate(config: dict[str, Any], overrides: dict[str, Any] | None = None) -
                 section.setdefault(ours, section[theirs])
         if model_type in NEEDS_HEAD_SIZE and section.get("head_dim") is None:
             section["head_dim"] = section["hidden_size"] // section["num_attention_heads"]
+        if model_type == "mamba2" and {"expand", "hidden_size"} <= section.keys():
+            section.setdefault("intermediate_size", section["expand"] * section["hidden_size"])
+    # transformers saves Qwen3.5 under this type when it is without its vision tower.
+    if config.get("model_type") == "qwen3_5_text":
+        config["model_type"] = "qwen3_5"
     return config

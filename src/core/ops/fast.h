@@ -55,9 +55,4 @@ inline constexpr int64_t kIgnoredTarget = -100;
 /// which is zero for a row that is ignored or has a zero cotangent, whatever the row holds.
 inline constinit Op kCrossEntropyBackward{"CrossEntropyBackward"};
 
-/// Inputs, all float32 but the last: q and k (B, T, Hk, Dk), v (B, T, H, Dv), gamma (B, T, H, 1 or
-/// Dk), beta (B, T, H), the state (B, H, Dv, Dk) and a boolean mask (B, T). Head h uses key head
-/// h / (H / Hk). Gives the outputs, shaped like v, and the last state.
-inline constinit Op kGatedDelta{"GatedDelta"};
-
 }  // namespace brazen::op

@@ -72,9 +72,14 @@ struct ScanCotangents {
 
 /// Some channels of one step of a convolution.
 struct ConvRow {
+  static constexpr int64_t kStoredTaps = 4;
+
   Dtype dtype;
   std::span<const std::byte* const> inputs;  ///< One row for each tap.
-  const float* weights;                      ///< Also one row for each.
+  /// Floats, also with one row for each. If the stride is 0, they are as models store them
+  /// instead: of the inputs' dtype, with each channel's kStoredTaps together. The channels must
+  /// then fill whole vectors.
+  const std::byte* weights;
   int64_t weight_stride;
   const std::byte* bias;  ///< May be null.
   bool silu;

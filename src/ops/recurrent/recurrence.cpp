@@ -317,4 +317,11 @@ Arrays linear_recurrence(const array& q, const array& k, const array& v, const a
   return make_recurrence(kName, q, k, v, gate, beta, state, mask, options);
 }
 
+Arrays gated_delta_update(const array& q, const array& k, const array& v, const array& gamma,
+                          const array& beta, const OptionalArray& initial_state,
+                          const OptionalArray& mask) {
+  return make_recurrence("gated_delta_update", q, k, v, gamma, beta, initial_state, mask,
+                         {.rule = "delta"});
+}
+
 }  // namespace brazen::fast

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import brazen.core as mx
+from brazen.integrations.mlx_lm.padding import Masked
 
 
 def lightning_attention(
@@ -14,11 +15,13 @@ def lightning_attention(
     v: mx.array,
     g: mx.array,
     scale: float,
-    h: mx.array | None = None,
+    h: mx.array | Masked | None = None,
     mask: mx.array | None = None,
     chunk: int = 0,
 ) -> tuple[mx.array, mx.array]:
     """Heads come before time here, and the state is the transpose of `linear_recurrence`'s."""
+    if isinstance(h, Masked):
+        h, mask = h
     q, k, v = (each.swapaxes(1, 2) for each in (q, k, v))
     decay = mx.broadcast_to(mx.exp(g.astype(mx.float32)), v.shape[:-1])
     state = None if h is None else h.swapaxes(-1, -2)

@@ -186,41 +186,9 @@ void cross_entropy_backward(Dtype dtype, const std::byte* input, int64_t length,
   });
 }
 
-void delta_step(const DeltaStep& parameters, int64_t rows, float* state, float* out) {
-  const DeltaStep step = parameters;
-  // A vector of rows at a time, so that their sums across lanes are taken together.
-  for_each_vector(rows, [&](auto group) {
-    float* first = state + group.at * step.key_width;
-    const auto decayed = [&](auto at, const float* row) {
-      return at.get(row) * (step.decay_per_feature ? at.get(step.decay) : splat(*step.decay));
-    };
-    F32 sums[kLanes] = {};
-    for (int64_t i = 0; i < group.count; ++i) {
-      const float* row = first + i * step.key_width;
-      F32 sum{};
-      for_each_vector(step.key_width,
-                      [&](auto at) { sum = fma(decayed(at, row), at.get(step.key), sum); });
-      sums[i] = sum;
-    }
-    const F32 corrections = (group.get(step.value) - fold_each(sums, kAdd)) * step.beta;
-    for (int64_t i = 0; i < group.count; ++i) {
-      float* row = first + i * step.key_width;
-      const F32 correction = splat(corrections[i]);
-      F32 sum{};
-      for_each_vector(step.key_width, [&](auto at) {
-        const F32 updated = fma(at.get(step.key), correction, decayed(at, row));
-        at.put(row, updated);
-        sum = fma(updated, at.get(step.query), sum);
-      });
-      sums[i] = sum;
-    }
-    group.put(out, fold_each(sums, kAdd));
-  });
-}
-
 }  // namespace
 
-constinit const FastKernels fast_kernels{norm,          norm_backward,          turn_table, rotate,
-                                         cross_entropy, cross_entropy_backward, delta_step};
+constinit const FastKernels fast_kernels{norm,   norm_backward, turn_table,
+                                         rotate, cross_entropy, cross_entropy_backward};
 
 }  // namespace brazen::cpu::BRAZEN_ISA
