@@ -127,8 +127,9 @@ void Allocator::release(Block* block) {
 
 void Allocator::return_to_pool(Block* block) {
   std::byte* const data = block->data;
+  const int64_t bytes = block->capacity;
   delete block;
-  pool_->release(data);
+  pool_->release(data, bytes);
 }
 
 void Allocator::enforce_limits() {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cuda/device/device.h"
+#include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 namespace {
@@ -34,8 +35,12 @@ class StreamOrderedPool final : public DriverMemory {
     return taken(result, address, "cuMemAllocFromPoolAsync");
   }
 
-  void release(std::byte* data) override {
-    BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), device_.queue());
+  void release(std::byte* data, int64_t bytes) override {
+    const auto free = [data](CUstream stream) {
+      BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), stream);
+    };
+    never_replay();
+    if (!device_.launches().hold_release(free, bytes)) free(device_.queue());
   }
 
   void trim_to(int64_t bytes) override { BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, bytes); }
@@ -78,7 +83,7 @@ class CachedAllocations final : public DriverMemory {
     return data;
   }
 
-  void release(std::byte* data) override {
+  void release(std::byte* data, int64_t /*asked*/) override {
     const int64_t bytes = in_use_.extract(data).mapped();
     used_ -= bytes;
     unused_.emplace(bytes, data);

@@ -20,7 +20,7 @@ class DriverMemory {
   /// Null if the device is out of memory.
   virtual std::byte* take(int64_t bytes) = 0;
   /// Kernels that are already queued may still use the memory.
-  virtual void release(std::byte* data) = 0;
+  virtual void release(std::byte* data, int64_t bytes) = 0;
   /// Returns unused memory to the driver, until at most `bytes` are reserved.
   virtual void trim_to(int64_t bytes) = 0;
   /// What is in use, and what is kept for later.

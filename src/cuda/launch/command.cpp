@@ -23,12 +23,14 @@ uint64_t next_version() {
 void Command::assign(const KernelCall& kernel, std::span<const std::byte> bytes) {
   version = next_version();
   upcoming_version = 0;
+  library.reset();
   call = kernel;
   arguments.assign(bytes.begin(), bytes.end());
 }
 
 void Command::assign(LibraryCall work) {
   version = next_version();
+  call = {};
   library = std::make_shared<const LibraryCall>(std::move(work));
 }
 

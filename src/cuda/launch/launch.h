@@ -148,7 +148,4 @@ void never_replay();
 /// The bytes in each of a kernel's parameters.
 Shape parameter_sizes(const GpuKernel& kernel);
 
-/// How many of a kernel's blocks one multiprocessor can hold at once.
-int resident_blocks(const GpuKernel& kernel, int threads, int64_t shared_bytes = 0);
-
 }  // namespace brazen::cuda

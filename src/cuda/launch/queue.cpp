@@ -21,6 +21,9 @@ constexpr int kSightingsBeforeGraph = 2;
 constexpr uint64_t kRunsKept = 16;
 /// Outside graphs, launches wait only so that `announce` can reach them.
 constexpr size_t kLooseLaunches = 4;
+/// While the compiler works, freed memory cannot be used again. At most one part in this many
+/// waits.
+constexpr int64_t kHeldShare = 16;
 
 /// Segments start short, since the GPU may be idle. They end at fixed places, so a flush by another
 /// thread spoils only one.
@@ -73,10 +76,23 @@ bool ScheduleGraphs::launch(size_t first, Commands commands, CUstream stream) {
 
 void LaunchQueue::add(const KernelCall& call, std::span<const std::byte> arguments) {
   const std::lock_guard guard(lock_);
-  if (copy_count_ == copies_.size()) copies_.emplace_back();
-  Command& copy = copies_[copy_count_++];
+  Command& copy = next_copy();
   copy.assign(call, arguments);
   hold(copy);
+}
+
+void LaunchQueue::add_wait(LibraryCall call, bool launches) {
+  const std::lock_guard guard(lock_);
+  Command& copy = next_copy();
+  copy.assign(std::move(call));
+  holds_wait_ = true;
+  other_calls_ += launches ? 0 : 1;
+  hold(copy);
+}
+
+Command& LaunchQueue::next_copy() {
+  if (copy_count_ == copies_.size()) copies_.emplace_back();
+  return copies_[copy_count_++];
 }
 
 void LaunchQueue::add(std::span<Command> commands, const Upcoming& upcoming,
@@ -98,7 +114,7 @@ void LaunchQueue::hold(Command& command) {
   const bool is_full = graphs_ != nullptr && Graph::is_available()
                            ? ends_segment(submitted_ + held_.size())
                            : held_.size() >= kLooseLaunches;
-  if (is_full) submit();
+  if (is_full && !holds_wait_) submit();
 }
 
 /// It must not keep what it was told in an earlier run, since those weights may be gone.
@@ -112,6 +128,17 @@ void LaunchQueue::run(const LibraryCall& call) {
   submit();
   call(gpu().queue);
   ++submitted_;  // As in a replay.
+}
+
+bool LaunchQueue::hold_release(const LibraryCall& call, int64_t bytes) {
+  const std::lock_guard guard(lock_);
+  if (!holds_wait_ || held_bytes_ + bytes > gpu().memory_bytes / kHeldShare) return false;
+  held_bytes_ += bytes;
+  ++other_calls_;
+  Command& copy = next_copy();
+  copy.assign(call);
+  hold(copy);
+  return true;
 }
 
 void LaunchQueue::announce(const Upcoming& upcoming) {
@@ -148,21 +175,24 @@ void LaunchQueue::submit() {
   if (!failure_.empty()) throw std::runtime_error(failure_);
   const size_t count = held_.size();
   if (count == 0) return;
-  const timeline::Span span("launch", [&] { return cat(count, " kernels"); });
+  const timeline::Span span("launch", [&] { return cat(count - other_calls_, " kernels"); });
   settle_prefetcher();
   try {
     activate();
     CUstream stream = gpu().queue;
-    if (graphs_ == nullptr || !graphs_->launch(submitted_, held_, stream)) {
+    if (graphs_ == nullptr || holds_wait_ || !graphs_->launch(submitted_, held_, stream)) {
       for (const Command* command : held_) command->run(stream);
     }
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     failure_ = error.what();
     throw;
   }
   submitted_ += count;
   held_.clear();
   copy_count_ = 0;
+  holds_wait_ = false;
+  held_bytes_ = 0;
+  other_calls_ = 0;
 }
 
 }  // namespace brazen::cuda

@@ -42,6 +42,12 @@ class LaunchQueue {
   /// The same between `begin` and `end`, for commands that stay in place until then. It first
   /// announces `upcoming`, unless its version is 0.
   void add(std::span<Command> commands, const Upcoming& upcoming, uint64_t upcoming_version);
+  /// Holds back a call that waits for the compiler, and all that follows it, until the next
+  /// `flush`. So launchers go on meanwhile, and find the other kernels to compile.
+  void add_wait(LibraryCall call, bool launches);
+  /// Holds back a call that frees memory, if a wait is held and little such memory is. Otherwise it
+  /// gives false.
+  bool hold_release(const LibraryCall& call, int64_t bytes);
   /// Flushes, and then calls.
   void run(const LibraryCall& call);
   /// Gives `upcoming` to the last launch that `prefetches`, if that is still held back.
@@ -53,6 +59,7 @@ class LaunchQueue {
   void end();
 
  private:
+  Command& next_copy();
   void hold(Command& command);
   void settle_prefetcher();
   void submit();
@@ -64,6 +71,9 @@ class LaunchQueue {
   Command* prefetcher_ = nullptr;  // It is held, and has not been told of an Upcoming.
   ScheduleGraphs* graphs_ = nullptr;
   size_t submitted_ = 0;  // In this run.
+  bool holds_wait_ = false;
+  size_t other_calls_ = 0;  // Those held that launch no kernel.
+  int64_t held_bytes_ = 0;  // That held calls will free.
   std::string failure_;
 };
 

@@ -1,11 +1,13 @@
 """Starting the GPU, its memory, and the kernel cache."""
 
+import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
 
+import numpy as np
 import pytest
 
 import brazen.core as mx
@@ -128,6 +130,26 @@ def test_a_damaged_cache_is_repaired(tmp_path):
         first.write_bytes(damaged)
         assert run(ADD, BRAZEN_CACHE_DIR=str(tmp_path)) == SUM
         assert first.read_bytes() == entries[first]
+
+
+def test_a_first_run_goes_on_while_its_kernels_compile(tmp_path):
+    """Memory that is freed meanwhile is still read by the launches that wait."""
+    program = """
+        x = mx.arange(300_000).reshape(3, -1)
+        y = (x[::-1] + 1).cumsum(0)
+        y = (y % 7).sum(0)
+        print((y - x.max(0))[::50_000].tolist())
+    """
+    trace = tmp_path / "trace"
+    variables = {"BRAZEN_TRACE": str(trace), "BRAZEN_CUDA_TRACE": "0"}
+    printed = finish(start(program, BRAZEN_CACHE_DIR=str(tmp_path), **variables))
+    x = np.arange(300_000).reshape(3, -1)
+    assert printed == str((((x[::-1] + 1).cumsum(0) % 7).sum(0) - x.max(0))[::50_000].tolist())
+    events = [event for event in json.loads(trace.read_text()) if event["ph"] == "X"]
+    threads = {event["tid"] for event in events if event["name"] == "compile"}
+    first_launch = min(event["ts"] for event in events if event["name"] == "launch")
+    assert len(threads) > 3
+    assert all(event["ts"] < first_launch for event in events if event["name"] == "Scan")
 
 
 def test_a_warm_cache_is_not_written_again(tmp_path):
