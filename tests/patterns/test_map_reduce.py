@@ -15,10 +15,12 @@ from patterns.reductions import (
     log_softmax,
     one_at_a_time,
     together,
+    variance,
 )
 from patterns.test_router import in_a_slow_run
 
 ROUNDING = {mx.float32: 2.0**-23, mx.float16: 2.0**-10, mx.bfloat16: 2.0**-7}
+ROWS = [(64, mx.float16), (777, mx.bfloat16), (1500, mx.float32), (8192, mx.float32)]
 
 
 def normal(shape, dtype=mx.float32, seed=0):
@@ -45,17 +47,15 @@ def assert_close(results, expected, dtype):
         (gated_norm, 136, mx.bfloat16),
         (log_softmax, 1001, mx.float32),
         (cosine, 3, mx.float32),
-        *(
-            in_a_slow_run(graph, length, dtype)
-            for graph in ROW_PROGRAMS
-            for length, dtype in [(64, mx.float16), (777, mx.bfloat16), (8192, mx.float32)]
-        ),
+        *(in_a_slow_run(graph, length, dtype) for graph in ROW_PROGRAMS for length, dtype in ROWS),
     ],
 )
 def test_rows_are_as_close_to_float64_as_unfused(graph, length, dtype):
     x, y = normal((enough(length), length), dtype), normal(length, dtype, 1)
     (fused,), (unfused,) = together(graph, x, y), one_at_a_time(graph, x, y)
     assert_close([fused], [unfused], dtype)
+    if length <= 4096 and (graph is not variance or dtype == mx.float32):
+        assert mx.array_equal(fused, unfused)  # Its sums are in the same order.
     with mx.stream(mx.cpu):
         exact = np.array(one_at_a_time(graph, x.astype(mx.float64), y.astype(mx.float64))[0])
     error, unfused_error = (np.abs(widened(a) - exact).mean() for a in (fused, unfused))

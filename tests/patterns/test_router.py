@@ -1,15 +1,15 @@
-"""A fused router chooses the same experts as its ops do one at a time, and in the same order."""
+"""A fused router chooses the same experts as its ops do one at a time, with the same weights."""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import brazen.core as mx
 from harness.inputs import sliced, transposed, widened
 from patterns import reductions
 from patterns.reductions import ROUTERS, holding_each, one_at_a_time, qwen, together
 
-CLOSENESS = {mx.float32: 1e-6, mx.float16: 2e-3, mx.bfloat16: 2e-2}
+DTYPES = [mx.float32, mx.float16, mx.bfloat16]
 
 
 def logits_of(shape, dtype):
@@ -22,7 +22,7 @@ def logits_of(shape, dtype):
 def assert_same(results, expected):
     for found, wanted in zip(results, expected, strict=True):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-        assert_allclose(widened(found), widened(wanted), rtol=CLOSENESS.get(found.dtype, 0))
+        assert_array_equal(widened(found), widened(wanted))
 
 
 def in_a_slow_run(*values):
@@ -35,7 +35,7 @@ def in_a_slow_run(*values):
     [
         *((router, mx.bfloat16) for router in (reductions.deepseek_v3, reductions.llama4)),
         (qwen, mx.bfloat16),
-        *(in_a_slow_run(router, dtype) for router in ROUTERS for dtype in CLOSENESS),
+        *(in_a_slow_run(router, dtype) for router in ROUTERS for dtype in DTYPES),
     ],
 )
 def test_each_form(router, dtype):
@@ -64,8 +64,7 @@ def test_the_softmax_before_a_choice_keeps_its_bits(experts, k, dtype):
     for layout in mx.array, sliced, transposed:
         x = layout(logits_of((max(41, 1031 // experts), experts), dtype))
         mx.eval(x)
-        for found, wanted in zip(together(router, x), one_at_a_time(router, x), strict=True):
-            assert_array_equal(widened(found), widened(wanted))
+        assert_same(together(router, x), one_at_a_time(router, x))
 
 
 @pytest.mark.parametrize("router", [in_a_slow_run(router) for router in ROUTERS])

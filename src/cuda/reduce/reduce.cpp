@@ -39,10 +39,7 @@ struct Plan {
 };
 
 Plan plan_rows(const Lines& lines, const Tensor& values, int axis, bool allows_packs) {
-  const bool is_long = lines.stride == 1 && values.itemsize() < 4 && lines.length >= kLongRow;
-  const ThreadTile tile =
-      row_tile(values, axis,
-               allows_packs && (is_long || (axis + 1 == values.ndim() && suits_packs(values))));
+  const ThreadTile tile = reduction_tile(values, axis, allows_packs);
   const int64_t threads = std::min<int64_t>(
       int64_t{1} << bits_for(ceil_div(lines.length, tile.count())), kReduceThreads);
   return {tile, row_launch(lines.count, threads, kReduceThreads), tile.count() * threads, 1};
@@ -125,6 +122,13 @@ ThreadTile row_tile(const Tensor& values, int axis, bool has_packs) {
   const int pack = pack_length(values.itemsize());
   if (has_packs && values.dim(axis) >= pack) return {pack, values.dim(axis) == pack ? 1 : kPacks};
   return values.dim(axis) <= kShortRow ? kFewElements : kManyElements;
+}
+
+ThreadTile reduction_tile(const Tensor& values, int axis, bool allows_packs) {
+  const bool is_long =
+      values.stride(axis) == 1 && values.itemsize() < 4 && values.dim(axis) >= kLongRow;
+  return row_tile(values, axis,
+                  allows_packs && (is_long || (axis + 1 == values.ndim() && suits_packs(values))));
 }
 
 std::string reducer_for(Combine combine, Dtype dtype, Dtype result) {

@@ -16,6 +16,8 @@ bool suits_packs(const Tensor& values);
 
 ThreadTile row_tile(const Tensor& values, int axis, bool has_packs);
 
+/// The tiles that reductions along rows, and softmax, choose.
+ThreadTile reduction_tile(const Tensor& values, int axis, bool allows_packs);
 ThreadTile softmax_tile(const Tensor& rows);
 
 /// The type in reducers.cuh that combines `dtype` for a result of dtype `result`.

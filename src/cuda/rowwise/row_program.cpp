@@ -7,7 +7,6 @@
 #include "cuda/elementwise.h"
 #include "cuda/kernels/reduce/map_reduce_args.h"
 #include "cuda/reduce/reduce.h"
-#include "cuda/rowwise/rows.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -15,8 +14,7 @@ namespace {
 
 using Kind = RowProgram::Kind;
 using Args = RowProgramArgs<Program::kMaxInputs>;
-static_assert(RowProgram::kMaxAxes <= kMaxAxes && RowProgram::kMaxChosen <= kWarp &&
-              RowProgram::kMaxChoices <= int64_t{kWarp} * kMaxRowProgramHeld);
+static_assert(RowProgram::kMaxAxes <= kMaxAxes && RowProgram::kMaxChosen <= kWarp);
 
 std::string_view name_of(RowProgram::Extent extent) {
   constexpr std::string_view kNames[] = {"kOne", "kWhole", "kChosen"};
@@ -28,7 +26,8 @@ struct Operands {
   explicit Operands(Task& task)
       : program(task.plan<RowProgram>()),
         rows(dims(task.bound().shape(program.whole), 0, -1)),
-        length(task.bound().shape(program.whole).back()) {
+        length(task.bound().shape(program.whole).back()),
+        chosen(program.chosen(task.bound())) {
     for (int i = 0; i < task.input_count(); ++i) {
       inputs.push_back(with_row_axis(task.input_or_scalar(i), program.inputs[i]));
     }
@@ -40,10 +39,11 @@ struct Operands {
     }
   }
 
-  /// How a whole value lies in memory, or would if it were stored.
-  Tensor whole(int value) const {
+  /// How a value lies in memory, or would if it were stored.
+  Tensor stored(int value) const {
     if (value < std::ssize(inputs)) return inputs[value];
-    return Tensor::wrap(nullptr, join(rows, {length}), dtype_of(value));
+    const bool is_whole = program.layout_of(value).extent == RowProgram::Extent::whole;
+    return Tensor::wrap(nullptr, join(rows, {is_whole ? length : chosen}), dtype_of(value));
   }
   Dtype dtype_of(size_t value) const {
     return value < inputs.size() ? inputs[value].dtype : program.code[value - inputs.size()].dtype;
@@ -51,35 +51,33 @@ struct Operands {
 
   const RowProgram& program;
   Shape rows;
-  int64_t length;
+  int64_t length, chosen;
   SmallVector<Tensor, 4> inputs, outputs;
 };
 
-/// 16 bytes of the widest whole input or output, if all their rows are whole, aligned packs.
-int pack_for(const Operands& operands) {
-  SmallVector<const Tensor*, 8> wholes;
-  int pack = pack_length(1);
-  for (const auto* tensors : {&operands.inputs, &operands.outputs}) {
-    for (const Tensor& tensor : *tensors) {
-      if (tensor.dim(-1) == 1 || tensor.stride(-1) == 0) continue;
-      wholes.push_back(&tensor);
-      pack = std::min(pack, pack_length(tensor.itemsize()));
-    }
-  }
-  const bool fits = std::ranges::all_of(wholes, [=](const Tensor* tensor) {
-    return has_aligned_rows(*tensor, pack * tensor->itemsize());
-  });
-  return fits && operands.length % pack == 0 ? pack : 1;
+/// What each thread of an instruction's unfused kernel would hold.
+ThreadTile unfused_tile(const Operands& operands, const RowProgram::Instruction& own) {
+  const Tensor rows = operands.stored(own.operands[0]);
+  if (own.kind == Kind::softmax) return softmax_tile(rows);
+  return reduction_tile(rows, rows.ndim() - 1, true);
 }
 
-/// The order in which a softmax adds. It matters only if something may be chosen by its results.
-std::string order_of(const Operands& operands, const RowProgram::Instruction& softmax) {
-  if (!operands.program.has_top() || softmax.layout.extent != RowProgram::Extent::whole) {
-    return "AnyOrder";
-  }
-  const ThreadTile tile = softmax_tile(operands.whole(softmax.operands[0]));
-  return instance_of("SoftmaxOrder", bits_for(tile.pack),
-                     bits_for(ceil_div(operands.length, tile.count())), bits_for(tile.packs));
+bool combines(const RowProgram::Instruction& own) {
+  return own.kind == Kind::reduce || own.kind == Kind::logsumexp || own.kind == Kind::softmax;
+}
+
+std::string order_of(const Operands& operands, const RowProgram::Instruction& own) {
+  if (!operands.program.has_top()) return "OwnOrder";
+  const ThreadTile tile = unfused_tile(operands, own);
+  const int64_t threads = ceil_div(operands.stored(own.operands[0]).dim(-1), tile.count());
+  return instance_of("TreeOrder", bits_for(tile.pack), bits_for(threads), bits_for(tile.packs));
+}
+
+bool is_packed(const Operands& operands, size_t input, int pack) {
+  const Tensor& rows = operands.inputs[input];
+  return pack > 1 && operands.program.inputs[input].extent == RowProgram::Extent::whole &&
+         (rows.stride(-1) == 0 ||
+          (rows.dim(-1) % pack == 0 && has_aligned_rows(rows, pack * rows.itemsize())));
 }
 
 std::string step_of(const Operands& operands, const RowProgram::Instruction& own) {
@@ -92,10 +90,12 @@ std::string step_of(const Operands& operands, const RowProgram::Instruction& own
       return instance_of("RowMap", spell_step({own.function, own.dtype, 3, {0, 1, 2}}), extent, a,
                          b, c);
     case Kind::reduce:
-      return instance_of("RowReduce", reducer_for(combine, from, own.dtype),
-                         combine == op::Combine::mean, own.dtype, a);
+      return instance_of("RowReduce", order_of(operands, own),
+                         reducer_for(combine, from, own.dtype), combine == op::Combine::mean,
+                         own.dtype, a);
     case Kind::logsumexp:
-      return instance_of("RowReduce", instance_of("LogSumExp", from), false, own.dtype, a);
+      return instance_of("RowReduce", order_of(operands, own), instance_of("LogSumExp", from),
+                         false, own.dtype, a);
     case Kind::softmax:
       return instance_of("RowSoftmax", order_of(operands, own), a);
     case Kind::top:
@@ -112,12 +112,12 @@ const GpuKernel& kernel_for(const Operands& operands, ThreadTile tile) {
   key.add("row_program", tile.pack, tile.packs, program.takes_highest, program.inputs.size(),
           program.code.size());
   for (size_t i = 0; i < program.inputs.size(); ++i) {
-    key.add(operands.inputs[i].dtype, program.inputs[i].extent);
+    key.add(operands.inputs[i].dtype, program.inputs[i].extent, is_packed(operands, i, tile.pack));
   }
   for (const RowProgram::Instruction& own : program.code) {
     key.add(own.kind, own.function, own.dtype, own.layout.extent);
     for (const int operand : std::span(own.operands, own.arity)) key.add(operand);
-    if (own.kind == Kind::softmax) key.add(order_of(operands, own));
+    if (combines(own)) key.add(order_of(operands, own));
   }
   for (const int value : program.outputs) key.add(value);
   const auto spell = [&] {
@@ -129,7 +129,7 @@ const GpuKernel& kernel_for(const Operands& operands, ThreadTile tile) {
     text.back() = '>';
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       text += instance_of(",RowInput", instance_of("Input", i, operands.inputs[i].dtype),
-                          name_of(program.inputs[i].extent));
+                          name_of(program.inputs[i].extent), is_packed(operands, i, tile.pack));
     }
     return KernelName{"rowwise/row_program.cuh", text + '>'};
   };
@@ -144,7 +144,7 @@ void row_program_kernel(Task& task) {
   std::memset(&args, 0, bytes);  // So that equal launches have equal bytes.
   args.rows = product(operands.rows);
   args.length = static_cast<int>(operands.length);
-  args.chosen = static_cast<int>(operands.program.chosen(task.bound()));
+  args.chosen = static_cast<int>(operands.chosen);
   SmallVector<Strides, 4> strides;
   for (const Tensor& input : operands.inputs) {
     strides.push_back(
@@ -161,13 +161,14 @@ void row_program_kernel(Task& task) {
   }
   for (size_t i = 0; i < operands.outputs.size(); ++i) args.outputs[i] = operands.outputs[i].data;
 
-  constexpr int64_t kChoosingBlock = 128;
-  const bool chooses = operands.program.has_top();
-  const int pack = chooses ? 1 : pack_for(operands);
-  const int64_t packs = operands.length / pack;
-  const Launch shape = chooses ? row_launch(args.rows, kWarp, kChoosingBlock)
-                               : launch_for_rows(args.rows, packs, kMaxRowProgramHeld / pack);
-  const ThreadTile tile{pack, 1 << bits_for(ceil_div(packs, shape.block.x))};
+  constexpr int64_t kBlockThreads = 128;
+  const RowProgram& program = operands.program;
+  const ThreadTile tile =
+      program.has_top() ? ThreadTile{1, 1 << bits_for(ceil_div(operands.length, kWarp))}
+                        : unfused_tile(operands, *std::ranges::find_if(program.code, combines));
+  const int64_t threads =
+      program.has_top() ? kWarp : int64_t{1} << bits_for(ceil_div(operands.length, tile.count()));
+  const Launch shape = row_launch(args.rows, threads, kBlockThreads);
   launch_struct(kernel_for(operands, tile), shape, &args, bytes);
 }
 
@@ -176,7 +177,7 @@ bool supports(const Step& step, const Bindings& bound) {
   constexpr int64_t kFewElements = 1 << 16;
   const auto& program = static_cast<const RowProgram&>(*step.plan);
   const Shape& whole = bound.shape(program.whole);
-  return whole.back() <= int64_t{kMaxRowThreads} * kMaxRowProgramHeld &&
+  return whole.back() <= kMaxProgramRow &&
          (program.saves_passes() || product(whole) <= kFewElements);
 }
 

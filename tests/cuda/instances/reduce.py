@@ -20,10 +20,10 @@ INSTANCES = [
     ),
     (
         "rowwise/row_program.cuh",
-        "row_program<1, 4, Chain<RowSoftmax<SoftmaxOrder<3, 2, 2>, 0>, RowTop<true, kChosen, 1>,"
-        " RowTake<1, 2>, RowReduce<Total<Sum<BFloat>>, false, BFloat, 3>,"
+        "row_program<1, 4, Chain<RowSoftmax<TreeOrder<3, 2, 2>, 0>, RowTop<true, kChosen, 1>,"
+        " RowTake<1, 2>, RowReduce<TreeOrder<3, 0, 0>, Total<Sum<BFloat>>, false, BFloat, 3>,"
         " RowMap<Step<row::divide, BFloat, 0, 1, 2>, kChosen, 3, 4, 4>>, RowOutputs<5, 2>,"
-        " RowInput<Input<0, BFloat>, kWhole>>",
+        " RowInput<Input<0, BFloat>, kWhole, false>>",
         ALL,
     ),
     ("scan/scan_rows.cuh", "scan_rows<Running<Sum<float>, double>>", ALL),

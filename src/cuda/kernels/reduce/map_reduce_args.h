@@ -12,8 +12,9 @@ struct MapReduceArgs {
   Operand inputs[kInputs];
 };
 
-/// The most elements of a row that one thread holds.
-inline constexpr int kMaxRowProgramHeld = 16;
+inline constexpr int kMaxProgramRow = 8192;
+/// The most in a block, if each holds that many elements of a row.
+constexpr int row_program_threads(int held) { return kMaxProgramRow / (held > 16 ? held : 16); }
 
 /// As `RowProgram::Extent`.
 enum Extent { kOne, kWhole, kChosen };

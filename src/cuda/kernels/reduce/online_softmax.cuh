@@ -47,9 +47,10 @@ struct alignas(8) OnlineSoftmax {
     update<kCount>(score, exp, [](float own) { return fminf(own, kLargestFloat); });
   }
 
+  /// Its addition is never contracted, so that kernels with and without that option agree.
   __forceinline__ OnlineSoftmax merged(OnlineSoftmax other, auto exp) const {
     const float larger = fmaxf(max, other.max);
-    return {larger, sum * exp(max - larger) + other.sum * exp(other.max - larger)};
+    return {larger, __fadd_rn(sum * exp(max - larger), other.sum * exp(other.max - larger))};
   }
 
   float max, sum;

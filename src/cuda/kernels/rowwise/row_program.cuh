@@ -1,13 +1,13 @@
 #pragma once
 
-// A RowProgram, as a Chain whose values are rows in registers. Threads share a whole row as in
-// reduce/packs.cuh. Each has its own copy of a value of extent one. A program that chooses has one
-// warp for a row and packs of one element, and lane i holds the i-th of the chosen.
+// A RowProgram, as a Chain whose values are rows in registers. Threads share a whole row as they do
+// in the unfused reductions, so sums have the same bits. Each has its own copy of a value of extent
+// one. A program that chooses has one warp for a row and packs of one element, and lane i holds the
+// i-th of the chosen.
 
 #include "cuda/kernels/elementwise.cuh"
 #include "cuda/kernels/reduce/map_reduce_args.h"
 #include "cuda/kernels/reduce/reducers.cuh"
-#include "cuda/kernels/rowwise/args.h"
 #include "cuda/kernels/sort/bitonic_sort.cuh"
 
 namespace brazen::cuda {
@@ -38,7 +38,7 @@ struct RowThread {
   __forceinline__ auto padded(const Part& part, typename Part::Element filler) const {
     return make_pack<Part::kCount>([&](int i) {
       const bool exists =
-          Part::kExtent == kWhole ? layout.count(i / kPack) > 0 : threadIdx.x < chosen;
+          Part::kExtent == kWhole ? layout.count(i / kPack) > i % kPack : threadIdx.x < chosen;
       return widen(exists ? part[i] : filler);
     });
   }
@@ -62,32 +62,16 @@ struct RowMap {
   }
 };
 
-template <class Reducer, bool kAverages, class Result, int kA>
-struct RowReduce {
-  __forceinline__ static auto apply(auto thread, auto... values) {
-    using Part = decltype(nth<kA>(values...));
-    auto elements = thread.padded(nth<kA>(values...), Reducer::neutral());
-    auto state = Reducer::identity();
-    Reducer::template absorb<Part::kCount>(
-        state, [&](int i) -> auto& { return elements[i]; }, nullptr);
-    state = block_reduce(state, Reducer::identity(), Reducer{});
-    const auto result = Reducer::finish(state, kAverages ? thread.length_of(Part::kExtent) : 1);
-    return thread.template make<kOne>([&](int) { return narrow<Result>(result); });
-  }
-};
+/// For threads that lie as those of the unfused kernel do.
+struct OwnOrder {};
 
-/// Sums a row in any order.
-struct AnyOrder {
-  __forceinline__ static float sum(const auto& /*terms*/, float own) { return block_sum(own); }
-};
-
-/// Sums a warp's row in the order of softmax.cuh, so that the results have the same bits, and the
-/// same ones are chosen. That order is a tree which joins positions by one bit at a time: first
-/// within a pack, then among a thread's packs, and last among threads, from the top.
+/// Combines a warp's row in the order of an unfused kernel whose threads lie otherwise. That is a
+/// tree which joins positions by one bit at a time: first within a pack, then among a thread's
+/// packs, and last among threads, from the top.
 template <int kPackBits, int kThreadBits, int kPacksBits>
-struct SoftmaxOrder {
-  template <int kCount>
-  __forceinline__ static float sum(Pack<float, kCount> terms, float /*own*/) {
+struct TreeOrder {
+  template <class T, int kCount>
+  __forceinline__ static T fold(Pack<T, kCount> terms, auto combine) {
 #pragma unroll
     for (int level = 0; level < kPackBits + kPacksBits + kThreadBits; ++level) {
       const int last = level - kPackBits - kPacksBits;
@@ -95,12 +79,36 @@ struct SoftmaxOrder {
                       : last < 0        ? level + kThreadBits
                                         : kPackBits + kThreadBits - 1 - last;
       const int mask = 1 << bit;
-      terms = make_pack<kCount>([&](int i) {
-        if (mask < kWarp) return terms[i] + shuffle_xor(terms[i], mask);
-        return mask / kWarp < kCount ? terms[i] + terms[(i ^ mask / kWarp) % kCount] : terms[i];
+      terms = make_pack<kCount>([&](int i) -> T {
+        if (mask < kWarp) return combine(terms[i], shuffle_xor(terms[i], mask));
+        if (mask / kWarp >= kCount) return terms[i];
+        return combine(terms[i], terms[(i ^ mask / kWarp) % kCount]);
       });
     }
     return shuffle_from(terms[0], 0);
+  }
+};
+
+template <class Order, class Reducer, bool kAverages, class Result, int kA>
+struct RowReduce {
+  __forceinline__ static auto apply(auto thread, auto... values) {
+    using Part = decltype(nth<kA>(values...));
+    auto elements = thread.padded(nth<kA>(values...), Reducer::neutral());
+    auto state = Reducer::identity();
+    if constexpr (kIs<Order, OwnOrder>) {
+      Reducer::template absorb<Part::kCount>(
+          state, [&](int i) -> auto& { return elements[i]; }, nullptr);
+      state = block_reduce(state, Reducer::identity(), Reducer{});
+    } else {
+      const auto state_of = [&](int i) {
+        auto own = Reducer::identity();
+        Reducer::template absorb<1>(own, [&](int) -> auto& { return elements[i]; }, nullptr);
+        return own;
+      };
+      state = Order::fold(make_pack<Part::kCount>(state_of), Reducer{});
+    }
+    const auto result = Reducer::finish(state, kAverages ? thread.length_of(Part::kExtent) : 1);
+    return thread.template make<kOne>([&](int) { return narrow<Result>(result); });
   }
 };
 
@@ -114,7 +122,12 @@ struct RowSoftmax {
     own.update<Part::kCount>(
         [&](int i) -> float& { return terms[i]; }, typename LogSumExp<T>::Exp{},
         [](float max) { return block_reduce(max, OnlineSoftmax::empty().max, Fmax{}); });
-    const float scale = softmax_scale(Order::sum(terms, own.sum));
+    if constexpr (kIs<Order, OwnOrder>) {
+      own.sum = block_sum(own.sum);
+    } else {
+      own.sum = Order::fold(terms, Plus{});
+    }
+    const float scale = softmax_scale(own.sum);
     return thread.template make<Part::kExtent>([&](int i) { return narrow<T>(terms[i] * scale); });
   }
 };
@@ -165,21 +178,22 @@ struct RowTake {
   }
 };
 
-template <class In, Extent kExtent>
+/// If it `kIsPacked`, its rows are whole, aligned packs, or one element over and over.
+template <class In, Extent kExtent, bool kIsPacked>
 struct RowInput {
   static constexpr int kIndex = In::kIndex;
 
-  /// Threads past the row's end read its start.
+  /// Past the row's end, threads read its start.
   template <int kPack, int kPacks>
   __forceinline__ static auto read(RowThread<kPack, kPacks> thread, const Operand& operand,
                                    int64_t offset) {
-    constexpr int kWidth = kExtent == kWhole ? kPack : 1;
-    const auto packs = make_pack<kExtent == kWhole ? kPacks : 1>([&](int p) {
-      const int64_t at = thread.layout.at(p);
+    constexpr int kWidth = kIsPacked ? kPack : 1;
+    const auto loads = make_pack<kExtent == kWhole ? kPacks * kPack / kWidth : 1>([&](int load) {
+      const int64_t at = thread.layout.at(load * kWidth / kPack) + load * kWidth % kPack;
       const int64_t position = at < thread.length_of(kExtent) && kExtent != kOne ? at : 0;
       return In::template read<kWidth>(operand, offset + position * operand.steps.along[0]);
     });
-    return thread.template make<kExtent>([&](int i) { return packs[i / kWidth][i % kWidth]; });
+    return thread.template make<kExtent>([&](int i) { return loads[i / kWidth][i % kWidth]; });
   }
 };
 
@@ -197,17 +211,20 @@ struct RowOutputs {
     const int length = thread.length_of(Part::kExtent);
     auto* line = static_cast<typename Part::Element*>(output) + row * length;
     if constexpr (Part::kExtent == kWhole) {
-      store_packs<kPack, kPacks>(line, thread.layout, [&](int i) { return part[i]; });
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+        const auto pack = make_pack<kPack>([&](int i) { return part[p * kPack + i]; });
+        store_ragged(line + thread.layout.at(p), pack, thread.layout.count(p));
+      }
     } else if (threadIdx.x < length) {
       line[threadIdx.x] = part[0];
     }
   }
 };
 
-/// Packs divide a row, and are aligned in every whole input and output. An output may have the
-/// memory of a whole input.
+/// An output may have the memory of a whole input.
 template <int kPack, int kPacks, class Function, class Written, class... Inputs>
-__global__ __launch_bounds__(kMaxRowThreads) void row_program(
+__global__ __launch_bounds__(row_program_threads(kPack* kPacks)) void row_program(
     const __grid_constant__ RowProgramArgs<sizeof...(Inputs)> args) {
   const int64_t row = row_number();
   const bool exists = row < args.rows;
