@@ -221,7 +221,7 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
       const MatmulKernel* kernel = rounds(row, w) ? row.kernel(isa) : nullptr;
       for (int64_t tokens = 1; kernel != nullptr && tokens < kTokens;
            tokens += tokens < 11 ? 1 : 7) {
-        for (int one_stream = 0; one_stream <= int{tokens <= kFewTokens}; ++one_stream) {
+        for (int one_stream = 0; one_stream <= int{tokens <= 2 * kFewTokens}; ++one_stream) {
           if (!kernel->supports(w, tokens)) continue;
           const FloatMatrix some(tokens, w.rows);
           multiply(*kernel, w, x.rows(tokens), some.rows(tokens), one_stream != 0);
@@ -229,6 +229,27 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
               << row.name << " " << tokens;
         }
       }
+    }
+  });
+}
+
+TEST_P(QuantizedKernel, AnExpertReadsNoFurtherThanTheRowsAfterIt) {
+  const FloatMatrix x(1, w.columns), whole(1, w.rows);
+  fill_with_bytes(x, INT8_MAX);
+  for_each_instruction_set([&](Isa isa) {
+    const MatmulKernel* kernel = int8_gemv_rowwise(isa);
+    if (kernel == nullptr || !kernel->supports(w, 1)) return;
+    multiply(*int8_gemv(isa), w, x.rows(1), whole.rows(1), false);
+    for (const int64_t rows_after : {0, 1}) {
+      PackedMatrix expert = w;
+      expert.rows = 32;
+      expert.rows_after = rows_after;
+      const int64_t first = w.rows - expert.rows - rows_after;
+      for (ByteRows* array : {&expert.codes, &expert.scales, &expert.biases})
+        array->data += first * array->stride;
+      const FloatMatrix out(1, expert.rows);
+      multiply(*kernel, expert, x.rows(1), out.rows(1), true);
+      EXPECT_EQ(std::memcmp(out.bytes(), &whole.at(0, first), out.items.size_bytes()), 0);
     }
   });
 }

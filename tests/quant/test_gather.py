@@ -39,6 +39,36 @@ def test_tokens_routed_to_experts(format, transpose, dtype):
         check(weight, x, None, experts, transpose)
 
 
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", ["affine4g64", "affine8g32", "mxfp4", "q4_k", "q8_0", "q6_k"])
+@pytest.mark.parametrize("columns", [768, 1024])
+def test_an_expert_gives_the_bits_that_it_gives_alone(name, columns):
+    rng = np.random.default_rng(6)
+    weight = random_packed(rng, NAMED[name], (8, 176, columns), "bfloat16")
+    values = rng.standard_normal((160, 1, columns))
+    values[::2, :, 5] *= 200  # Outliers, in a column that tokens share and in their own.
+    values[np.arange(160), 0, rng.integers(0, columns, 160)] = 90
+    x = to_array(values, "bfloat16")
+    alone = np.stack(
+        [to_numpy(weight.map(lambda a, e=e: a[e]).matmul(x[:, 0], True)) for e in range(8)]
+    )
+    skewed = np.repeat(np.arange(8), [1, 2, 120, 5, 0, 8, 9, 15])
+    for tokens, experts in [
+        (np.zeros(5, int), np.array([7, 0, 3, 4, 1])),
+        (np.tile([2, 4, 5], 3), np.repeat([1, 2, 7], 3)),
+        (np.array([0, 0, 1, 1, 0]), np.array([0, 1, 1, 2, 3])),
+        (np.arange(160), skewed),
+        (np.arange(160), rng.permutation(skewed)),
+    ]:
+        actual = weight.gather(x, mx.array(tokens), mx.array(experts))
+        np.testing.assert_array_equal(to_numpy(actual)[:, 0], alone[experts, tokens])
+    assert_product(
+        to_array(to_numpy(actual)[experts == 2, 0], "bfloat16"),
+        to_numpy(x)[experts == 2, 0],
+        weight.values[2].T,
+    )
+
+
 @pytest.mark.parametrize("format", KINDS, ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
 def test_indices_broadcast_and_count_over_all_leading_axes(format, dtype):

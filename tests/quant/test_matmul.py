@@ -59,7 +59,7 @@ SPECIAL = [
     NAMED[name]
     for name in (
         *("affine2g64", "affine3g32", "affine4g32", "affine4g64", "affine4g128"),
-        *("affine8g32", "affine8g128", "q4_0", "q4_1", "q4_k", "q8_0"),
+        *("affine8g32", "affine8g128", "q4_0", "q4_1", "q4_k", "q8_0", "mxfp4"),
     )
 ]
 

@@ -10,7 +10,7 @@ from cli.commands import environment, python
 from quant.reference import NAMED, int8_activations, random_packed, to_numpy
 from quant.test_matmul import SPECIAL, activations, check
 
-FORMATS = [*SPECIAL, *(NAMED[name] for name in ("affine8g64", "mxfp4", "q6_k"))]
+FORMATS = [*SPECIAL, *(NAMED[name] for name in ("affine8g64", "q6_k"))]
 # Rows of less than one tile, of whole tiles and with a partial one, and rows that do not adjoin.
 SIZES = [(70, 256, 1), (131, 1024, 1), (37, 1280, 1), (99, 1280, 2), (50, 1024, -1)]
 
@@ -22,7 +22,14 @@ def print_digests():
         for rows, columns, row_step in SIZES:
             weight = random_packed(rng, format, (rows, columns), "bfloat16")
             weight = weight.map(lambda part, step=row_step: part[::step])
-            for tokens, int8 in ((1, True), (3, True), (32, True), (53, True), (2, False)):
+            for tokens, int8 in (
+                (1, True),
+                (3, True),
+                (7, True),
+                (32, True),
+                (53, True),
+                (2, False),
+            ):
                 x = activations(rng, weight, (tokens,), "bfloat16")
                 x[::2, 3::250] *= 100  # Outliers.
                 with int8_activations(int8):
@@ -40,5 +47,5 @@ def digests(tuning):
 @pytest.mark.cpu
 def test_both_tunings_give_the_same_bits():
     amd = digests("amd")
-    assert len(amd) == 5 * len(SIZES) * len(FORMATS)
+    assert len(amd) == 6 * len(SIZES) * len(FORMATS)
     assert amd == digests("intel")

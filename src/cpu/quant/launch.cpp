@@ -26,6 +26,7 @@ constexpr int64_t kTokensPerRead = 4;
 struct Job : MatmulJob {
   const MatmulKernel* kernel;
   int64_t first_token, first_byte;  ///< Among those of all the jobs that run together.
+  bool is_packed;                   ///< Whether the job before it packs the same tokens, for both.
 };
 
 /// Tokens [first, first + count) of a product.
@@ -34,9 +35,45 @@ MatmulJob part_of(const MatmulChoice& choice, int64_t first, int64_t count) {
   return {&w, x.part(first, count), epilogue.part(first, count), nullptr, choice.one_stream};
 }
 
+/// As for the experts that one token has chosen.
+bool packs_alike(const Job& job, const MatmulKernel* kernel, const FloatRows& x) {
+  return job.kernel == kernel &&
+         std::equal(job.x.rows, job.x.rows + job.x.count, x.rows, x.rows + x.count);
+}
+
+/// Where each task starts, and the last one ends, among all the jobs' panels of `height` rows.
+///
+/// A task's first rows come from memory unprefetched, so tasks start large. They shrink as the
+/// work runs out, so that the threads finish together.
+SmallVector<int64_t, 64> cut_into_tasks(std::span<const Job> jobs, int64_t height) {
+  const PackedMatrix& like = *jobs[0].w;
+  const int64_t panels = ceil_div(like.rows, height);
+  // A busy expert's panels can be a hundred times the work of another's.
+  const auto work_of = [](const Job& job) { return job.x.count + kTokensPerRead; };
+  int64_t left = 0;
+  for (const Job& job : jobs) left += panels * work_of(job);
+  // A small product gets tasks of one size, as many for each thread if it can keep them all busy.
+  int64_t most_tasks = ceil_div(left * height * like.columns, kTaskWork);
+  // Beyond one for each, they are twice as long, because each starts its stream of weights anew.
+  if (most_tasks > thread_count())
+    most_tasks = std::max<int64_t>(1, most_tasks / 2 / thread_count()) * thread_count();
+  const int64_t least_work = ceil_div(left, most_tasks);
+  const int64_t shares = int64_t{2} * thread_count();
+  SmallVector<int64_t, 64> starts{0};
+  for (int64_t at = 0; left > 0; starts.push_back(at)) {
+    for (const int64_t goal = std::max<int64_t>(0, left - std::max(least_work, left / shares));
+         left > goal;) {
+      const int64_t work = work_of(jobs[at / panels]);
+      const int64_t taken = std::min(panels - at % panels, ceil_div(left - goal, work));
+      at += taken;
+      left -= taken * work;
+    }
+  }
+  return starts;
+}
+
 void run_jobs(std::span<Job> jobs, int64_t packed_bytes) {
   const PackedMatrix& like = *jobs[0].w;
-  const int64_t job_count = std::ssize(jobs);
   const int64_t tokens = jobs.back().first_token + jobs.back().x.count;
   const Scratch<std::byte> packed(packed_bytes);
   for (Job& job : jobs) job.packed = &packed[job.first_byte];
@@ -44,37 +81,23 @@ void run_jobs(std::span<Job> jobs, int64_t packed_bytes) {
   parallel_for(tokens, grain_for(like.columns), [&](int64_t begin, int64_t end) {
     auto job = std::ranges::upper_bound(jobs, begin, {}, &Job::first_token) - 1;
     for (; job != jobs.end() && job->first_token < end; ++job) {
+      if (job->is_packed) continue;
       job->kernel->pack(*job, std::max<int64_t>(begin - job->first_token, 0),
                         std::min(end - job->first_token, job->x.count));
     }
   });
 
-  // A task's first rows come from memory unprefetched, so tasks start large. They shrink as the
-  // work runs out, so that the threads finish together.
-  const int64_t height = tokens > kFewTokens * job_count ? kPanelRows : kStreamRows;
+  const int64_t height = tokens > kFewTokens * std::ssize(jobs) ? kPanelRows : kStreamRows;
   const int64_t panels = ceil_div(like.rows, height);
-  const int64_t panel_work = height * like.columns * (tokens / job_count + kTokensPerRead);
-  const int64_t total = job_count * panels;
-  // A small product gets tasks of one size, as many for each thread if it can keep them all busy.
-  int64_t most_tasks = ceil_div(total * panel_work, kTaskWork);
-  // Beyond one for each, they are twice as long, because each starts its stream of weights anew.
-  if (most_tasks > thread_count())
-    most_tasks = std::max<int64_t>(1, most_tasks / 2 / thread_count()) * thread_count();
-  const int64_t fewest = ceil_div(total, most_tasks);
-  const int64_t shares = int64_t{2} * thread_count();
-  SmallVector<int64_t, 64> starts{0};
-  for (int64_t left = total; left > 0;) {
-    const int64_t size = std::min(left, std::max(fewest, left / shares));
-    starts.push_back(starts.back() + size);
-    left -= size;
-  }
+  const auto starts = cut_into_tasks(jobs, height);
   parallel_tasks(std::ssize(starts) - 1, [&](int64_t task) {
     for (int64_t at = starts[task]; at < starts[task + 1];) {
-      const Job& job = jobs[at / panels];
+      Job job = jobs[at / panels];
       const int64_t first = at % panels;
       const int64_t last = std::min(panels, first + starts[task + 1] - at);
-      job.kernel->multiply(job, first * height, std::min(like.rows, last * height));
       at += last - first;
+      if (at < starts[task + 1]) job.next = jobs[at / panels].w;
+      job.kernel->multiply(job, first * height, std::min(like.rows, last * height));
     }
   });
 }
@@ -146,9 +169,12 @@ void launch_by_rows(std::span<const MatmulChoice> choices) {
         jobs.clear();
         tokens = bytes = 0;
       }
-      jobs.push_back({part_of(choice, first, count), choice.kernel, tokens, bytes});
+      const MatmulJob part = part_of(choice, first, count);
+      const bool is_packed = !jobs.empty() && packs_alike(jobs.back(), choice.kernel, part.x);
+      jobs.push_back(
+          {part, choice.kernel, tokens, is_packed ? jobs.back().first_byte : bytes, is_packed});
       tokens += count;
-      bytes += count * token_bytes;
+      if (!is_packed) bytes += count * token_bytes;
     }
   }
   run_jobs(jobs, bytes);

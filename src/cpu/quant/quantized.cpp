@@ -41,6 +41,8 @@ class Stack {
     return tensor_->data + offset_of(matrix, leading(tensor_->shape), leading(tensor_->strides)) *
                                tensor_->itemsize();
   }
+  /// Whether each matrix's rows go on into the next one's, as those of no tensor do.
+  bool is_row_major() const { return tensor_ == nullptr || tensor_->is_row_major(); }
   /// Null if there is no tensor.
   ByteRows matrix(int64_t index) const {
     return tensor_ == nullptr ? ByteRows{} : ByteRows{start_of(index), row_stride()};
@@ -62,6 +64,8 @@ class Weights {
       scale_dtype_ = task.input(first + 1).dtype;
     }
     if (format_.has_biases()) biases_ = Stack(task.input(first + 2));
+    if (codes_.is_row_major() && scales_.is_row_major() && biases_.is_row_major())
+      adjoining_ = count();
   }
 
   int64_t count() const { return codes_.count(); }
@@ -74,12 +78,14 @@ class Weights {
             codes_.matrix(index),
             scales_.matrix(index),
             biases_.matrix(index),
-            scale_dtype_};
+            scale_dtype_,
+            std::max<int64_t>(0, adjoining_ - 1 - index) * rows()};
   }
 
  private:
   const quant::Format& format_;
   int64_t columns_ = 0;
+  int64_t adjoining_ = 0;  ///< The number of matrices, if they lie one after another.
   Stack codes_, scales_, biases_;
   Dtype scale_dtype_ = uint8;
 };

@@ -23,6 +23,8 @@ struct PackedMatrix {
   int64_t rows, columns;
   ByteRows codes, scales, biases;
   Dtype scale_dtype;
+  /// How many more rows the arrays have, as in a stack of experts. Reads may run on into those.
+  int64_t rows_after = 0;
 
   /// Whether each row's codes start where those of the row before it end.
   bool rows_adjoin() const {
@@ -68,6 +70,9 @@ struct MatmulJob {
   std::byte* packed;  ///< Room for x as the kernel packs it.
   /// Whether a gemv reads the rows, which then adjoin, as one stream and not as one for each lane.
   bool one_stream;
+  /// The matrix that this thread will read next, from its first row, or null. It is only
+  /// prefetched.
+  const PackedMatrix* next = nullptr;
 };
 
 /// One way to multiply activations by a packed matrix. dispatch.cpp chooses among them.

@@ -95,11 +95,6 @@ BRAZEN_INLINE F32 short_float32_of(U32 word, int /*index*/) { return as<F32>(wor
 BRAZEN_INLINE F32 bfloat16_of(U32 word, int index) {
   return as<F32>(index == 0 ? word << 16 : word & 0xffff0000U);
 }
-BRAZEN_INLINE F32 e8m0_of(U32 word, int index) {
-  const U32 code = byte_of(word, index);
-  // One more bit turns zero into 2^-127, and infinity into NaN.
-  return as<F32>(code << 23 | (as<U32>((code == 0U) | (code == 0xffU)) & 1U << 22));
-}
 
 template <int kSize, F32 (*kElement)(U32, int)>
 void read_elements(const ByteLanes& lanes, int64_t first, int64_t count, F32* floats) {
@@ -126,8 +121,8 @@ void RowGroup::point_at(int64_t first, int64_t count, int64_t spacing) {
   const PackedMatrix& w = *matrix;
   const auto lanes_of = [&](const ByteRows& array, int64_t length) -> ByteLanes {
     // The bytes between the rows of a view belong to the same buffer.
-    const int64_t after =
-        array.stride * (array.stride > 0 ? w.rows - 1 - first - (kLanes - 1) * spacing : -first);
+    const int64_t later = w.rows + w.rows_after - 1 - first - (kLanes - 1) * spacing;
+    const int64_t after = array.stride * (array.stride > 0 ? later : -first);
     return {array.data + first * array.stride, array.stride * spacing, nullptr, count,
             count == kLanes ? length + after : 0};
   };

@@ -21,6 +21,13 @@ constexpr int64_t words_for(int64_t bytes) { return (bytes + 15) / 16 * 4; }
 /// The most bytes that `interleave` takes, and the most values that `read_scales` does.
 inline constexpr int64_t kMaxRead = 272, kSection = 8 * kChunk;
 
+/// The E8M0 scale in byte `index` of each lane.
+BRAZEN_INLINE F32 e8m0_of(U32 word, int index) {
+  const U32 code = byte_of(word, index);
+  // One more bit turns zero into 2^-127, and infinity into NaN.
+  return as<F32>(code << 23 | (as<U32>((code == 0U) | (code == 0xffU)) & 1U << 22));
+}
+
 /// Prefetches kLanes rows a little at a time, so that memory works while the arithmetic does.
 struct Prefetcher {
   const std::byte* next;  ///< In the first stream.

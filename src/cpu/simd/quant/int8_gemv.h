@@ -6,7 +6,7 @@
 
 namespace brazen::cpu::BRAZEN_LEVEL {
 
-/// Sums whole rows for each of a job's tokens, which are at most kFewTokens, but for its outliers.
+/// Sums whole rows for each of a job's tokens, but for their outliers.
 using SumRows = void (*)(RowGroup& rows, const std::byte* packed, int64_t tokens, F32* totals);
 SumRows sum_rows_for(const MatmulJob& job);
 /// Adds the outliers' terms to those totals, and runs the epilogue. The rows have just been read.

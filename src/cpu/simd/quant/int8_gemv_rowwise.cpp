@@ -18,8 +18,6 @@ using Step = Int8Step<32>;
 constexpr int64_t kMostSteps = 1024;
 constexpr int64_t kMostTiles = kMostSteps / kLanes;
 
-/// In one stream, this many bytes ahead cover the latency of memory. On Zen 5, 4 KB is 5% slower.
-constexpr int64_t kOneStreamDistance = 12 << 10;
 /// The bytes of each tile's prefetching that wait until terms are added, so that memory never
 /// rests.
 constexpr int64_t kLeftForAdding = kLanes;
@@ -32,11 +30,11 @@ BRAZEN_INLINE U32 dot(const Pair<U32>& codes, const Pair<U32>& x) {
   return Dot::widen(first) + Dot::widen(Dot::add(U32{}, codes.second, x.second));
 }
 
-/// In each segment, the sums of neighbouring lanes of `a`, and then of `b`. The lanes hold at most
-/// 16 products.
-template <int kLargest>
+/// In each segment, the sums of neighbouring lanes of `a`, and then of `b`. The codes that
+/// went into a lane add up to kCodes at most.
+template <int kCodes>
 BRAZEN_INLINE U32 add_neighbours(U32 a, U32 b) {
-  if constexpr (16 * kLargest * 127 > INT16_MAX) {
+  if constexpr (kCodes * 127 > INT16_MAX) {
     const Pair<U32> words = alternate_words(a, b);
     return words.first + words.second;
   } else {
@@ -63,15 +61,20 @@ struct TileActivations {
 template <class Loader>
 class TileProduct {
  public:
-  TileProduct(const PackedMatrix& w, const Step* x)
-      : x_(x), steps_(w.columns / 32), tiles_((steps_ + kLanes - 1) / kLanes) {
+  /// For rows that end at `last`.
+  TileProduct(const MatmulJob& job, int64_t last)
+      : x_(reinterpret_cast<const Step*>(job.packed)),
+        steps_(job.w->columns / 32),
+        tiles_((steps_ + kLanes - 1) / kLanes),
+        end_(address(job.w->codes.data, last * job.w->codes.stride)) {
+    if (job.next != nullptr) past_end_ = kOneStreamDistance + (job.next->codes.data - end_);
     if constexpr (kHasArrays) {
-      const int shift = __builtin_ctz(w.format->group_size / 32);
+      const int shift = __builtin_ctz(job.w->format->group_size / 32);
       groups_ = tile_steps() >> shift;
       scale_bytes_ = kLanes * sizeof(Scale) >> shift;
     }
     for (int64_t tile = 0; tile < tiles_; ++tile) {
-      const Step* steps = x + tile * kLanes;
+      const Step* steps = x_ + tile * kLanes;
       Step padded[kLanes];
       if (const int64_t left = steps_ - tile * kLanes; left < kLanes) {
         std::memset(padded, 0, sizeof(padded));
@@ -84,35 +87,43 @@ class TileProduct {
   /// Whole tiles and vectors are read, so a row's last may reach into the next row.
   bool can_read(const RowGroup& rows) const {
     if constexpr (kHasArrays) {
-      const int64_t end = (tiles_ - 1) * scale_bytes_ + kLanes * int64_t{sizeof(Scale)};
-      if (end > least(rows.scales.readable, rows.biases.readable)) return false;
+      const int64_t end =
+          (tiles_ - 1) * scale_bytes_ + kLarger(kLanes * int{sizeof(Scale)}, kSegment);
+      if (end > rows.scales.readable || (kCoding.biased && end > rows.biases.readable))
+        return false;
     }
     return tiles_ * Loader::kBytes + Loader::kOverreach <= rows.codes.readable;
   }
 
   /// One row after another, so that the processor's prefetcher sees a single stream.
   F32 sum_in_one_stream(const RowGroup& rows) {
-    const std::byte* next = rows.codes.first + kOneStreamDistance;
+    const std::byte* paced =
+        rows.codes.first;  // It falls behind the reads by what is left for adding.
     const int64_t tiles = tiles_, scale_bytes = scale_bytes_;
     for (int64_t row = 0; row < kLanes; ++row) {
       Place at = place(rows, row, 0);
-      const std::byte* start = next;
+      const std::byte* next = ahead_of(paced);
 #pragma GCC unroll 1
       for (int64_t tile = 0; tile < tiles; ++tile) {
-        prefetch_tile<kL1>(next, at, kOneStreamDistance / 8);
+        prefetch_tile<kL1>(next, at, kScalesDistance);
         terms_[tile][row] = terms_of(at, activations_[tile]);
-        at = {at.codes + Loader::kBytes, at.scales + scale_bytes, at.biases + scale_bytes};
+        at = {at.codes + Loader::kBytes, address(at.scales, scale_bytes),
+              address(at.biases, scale_bytes)};
         next += Loader::kBytes - kLeftForAdding;
       }
-      // A last tile that is partial has gone too far.
-      next = start + rows.codes.stride - tiles * kLeftForAdding;
+      paced += rows.codes.stride - tiles * kLeftForAdding;
     }
     F32 total{};
-    for (int64_t tile = 0; tile < tiles; ++tile, next += kLanes * kLeftForAdding) {
-      prefetch_bytes<kL1>(next, kLanes * kLeftForAdding);
+    for (int64_t tile = 0; tile < tiles; ++tile, paced += kLanes * kLeftForAdding) {
+      prefetch_bytes<kL1>(ahead_of(paced), kLanes * kLeftForAdding);
       total = add(total, terms_[tile], tile);
     }
     return total;
+  }
+
+  static void prefetch_first_scales(const PackedMatrix& w) {
+    if (kHasArrays) prefetch_bytes<kL1>(w.scales.data, kScalesDistance);
+    if (kHasArrays && kCoding.biased) prefetch_bytes<kL1>(w.biases.data, kScalesDistance);
   }
 
   /// A tile of each row in turn.
@@ -134,6 +145,11 @@ class TileProduct {
   using Scale = typename Loader::Scale;
   static constexpr Coding kCoding = Loader::Decoder::kCoding;
   static constexpr bool kHasArrays = !std::is_void_v<Scale>;
+  /// In one stream, this many bytes ahead cover the latency of memory. On Zen 5 the shorter
+  /// distance gains a few percent in this one case, and loses up to a tenth in the others.
+  static constexpr int64_t kOneStreamDistance =
+      (kLanes == 16 && std::is_same_v<typename Loader::Decoder, Stream<4, 32>> ? 8 : 12) << 10;
+  static constexpr int64_t kScalesDistance = kOneStreamDistance / 8;
   static constexpr int64_t kAhead =
       Loader::kBytes > kPrefetchDistance ? Loader::kBytes : kPrefetchDistance;
 
@@ -145,7 +161,14 @@ class TileProduct {
   BRAZEN_INLINE Place place(const RowGroup& rows, int64_t row, int64_t tile) const {
     return {rows.codes.first + row * rows.codes.stride + tile * Loader::kBytes,
             rows.scales.first + row * rows.scales.stride + tile * scale_bytes_,
-            rows.biases.first + row * rows.biases.stride + tile * scale_bytes_};
+            address(rows.biases.first, row * rows.biases.stride + tile * scale_bytes_)};
+  }
+
+  /// What one stream prefetches. The rows after `end_` are another thread's or another expert's, so
+  /// it goes on into the next matrix, or else nowhere.
+  BRAZEN_INLINE const std::byte* ahead_of(const std::byte* codes) const {
+    const std::byte* ahead = address(codes, kOneStreamDistance);
+    return ahead < end_ ? ahead : address(codes, past_end_);
   }
 
   static void pack(const Step* steps, TileActivations& out) {
@@ -170,11 +193,14 @@ class TileProduct {
     prefetch_bytes<kCache>(codes, Loader::kBytes);
     if (!kHasArrays) return;
     prefetch<kCache>(at.scales, scales_ahead);
-    prefetch<kCache>(at.biases, scales_ahead);
+    if (kCoding.biased) prefetch<kCache>(at.biases, scales_ahead);
   }
 
   BRAZEN_INLINE ScaleBias scale_bias_of(const Place& at) const {
-    if constexpr (kHasArrays) {
+    if constexpr (std::is_same_v<Scale, uint8_t>) {
+      const U32 codes = shuffle_bytes(broadcast_segment(at.scales), groups_);
+      return {e8m0_of(codes, 0) * Loader::Decoder::kScaleFactor, F32{}};
+    } else if constexpr (kHasArrays) {
       F32 scales = permute(widen(reinterpret_cast<const Scale*>(at.scales)), groups_);
       if (sizeof(Scale) == 4) scales = as<F32>(as<U32>(scales) & ~3U);  // See `step_term`.
       return {scales, permute(widen(reinterpret_cast<const Scale*>(at.biases)), groups_)};
@@ -189,8 +215,9 @@ class TileProduct {
     for (int part = 0; part < kTileParts; ++part)
       dots[part] =
           dot<DotFor<typename Loader::Decoder>>(Loader::codes(at.codes, part), x.codes[part]);
-    constexpr auto kSum = add_neighbours<kCoding.largest>;
-    const U32 sums = kSum(kSum(dots[0], dots[1]), kSum(dots[2], dots[3]));
+    constexpr auto kSum = add_neighbours<8 * kCoding.largest>;
+    const U32 sums =
+        add_neighbours<16 * kCoding.largest>(kSum(dots[0], dots[1]), kSum(dots[2], dots[3]));
     return step_term<kCoding.biased>(sums + x.starts, scale_bias_of(at), x.sums);
   }
 
@@ -214,12 +241,14 @@ class TileProduct {
   U32 groups_{};  ///< Which of a tile's scales each lane takes.
   const Step* x_;
   int64_t steps_, tiles_;
+  const std::byte* end_;
+  int64_t past_end_ = 0;
   int64_t scale_bytes_ = 0;  ///< For each tile.
 };
 
 template <class Loader>
 void multiply_with(const MatmulJob& job, int64_t first, int64_t last) {
-  TileProduct<Loader> product(*job.w, reinterpret_cast<const Step*>(job.packed));
+  TileProduct<Loader> product(job, last);
   const OutlierLists outliers(job);
   RowGroup rows{job.w, true};
   const auto multiply = [&] {
@@ -233,6 +262,7 @@ void multiply_with(const MatmulJob& job, int64_t first, int64_t last) {
   };
   if (!job.one_stream) return stream_rows(rows, first, last, false, multiply);
   for (; first < last; first += kLanes) {
+    if (job.next != nullptr && first + kLanes >= last) product.prefetch_first_scales(*job.next);
     rows.point_at(first, least(kLanes, last - first));
     multiply();
   }
@@ -245,6 +275,7 @@ decltype(MatmulKernel::multiply) multiply_for(const PackedMatrix& w) {
   if (format.encoding == q4_k) return multiply_with<Q4KLoader>;
   if (format.encoding == q4_0) return multiply_with<SmallBlockLoader<quant::BlockQ4_0>>;
   if (format.encoding == q8_0) return multiply_with<SmallBlockLoader<quant::BlockQ8_0>>;
+  if (format.encoding == mxfp4) return multiply_with<StreamLoader<Fp4<32>, uint8_t>>;
   if (format.encoding != affine || format.bits % 4 != 0) return nullptr;
   return visit_float(w.scale_dtype, [&]<class T>() {
     return format.bits == 4 ? multiply_with<StreamLoader<Stream<4, 32>, T>>

@@ -18,8 +18,10 @@ class PanelOutliers {
   }
 
   void begin_panel() {
-    for (int64_t i = 0; i < count_; ++i) tokens_[i].next = tokens_[i].first;
-    std::memset(sums_, 0, count_ * sizeof(sums_[0]));
+    for (int64_t i = 0; i < count_; ++i) {
+      tokens_[i].next = tokens_[i].first;
+      for (F32& sum : sums_[i]) sum = F32{};
+    }
   }
 
   void add_chunk(const Unpacked* panel, int64_t vectors, const Coding coding, int64_t column) {
@@ -56,7 +58,8 @@ class PanelProduct {
   PanelProduct(const Microkernel& microkernel, const MatmulJob& job)
       : microkernel_(microkernel), job_(job) {}
 
-  /// Takes rows [first, first + rows), and prefetches the `next_rows` after them.
+  /// Takes rows [first, first + rows), and prefetches the `next_rows` after them, or else the next
+  /// matrix's first.
   void multiply(int64_t first, int64_t rows, int64_t next_rows) {
     RowGroup groups[kPanelVectors];
     int64_t vectors = 0;
@@ -67,7 +70,9 @@ class PanelProduct {
       group.prefetch_rows_on(kPanelRows);
       group.codes.ahead = first == prefetched_ ? 0 : kPrefetchDistance;
     }
-    Chunk chunk = chunk_that_prefetches(first + rows, next_rows, vectors);
+    Chunk chunk = next_rows == 0 && job_.next != nullptr
+                      ? chunk_that_prefetches(*job_.next, 0, least(kPanelRows, w_.rows), vectors)
+                      : chunk_that_prefetches(w_, first + rows, next_rows, vectors);
     if (chunk.bytes_per_step != 0) prefetched_ = first + rows;
     std::memset(totals_, 0, job_.x.count * sizeof(totals_[0]));
     outliers_.begin_panel();
@@ -131,14 +136,15 @@ class PanelProduct {
   }
 
   /// Spreads the prefetching of some rows over the steps of a panel.
-  Chunk chunk_that_prefetches(int64_t first, int64_t rows, int64_t vectors) const {
+  Chunk chunk_that_prefetches(const PackedMatrix& w, int64_t first, int64_t rows,
+                              int64_t vectors) const {
     // Only rows that follow each other can be cut into streams anywhere.
-    if (rows == 0 || !w_.rows_adjoin()) return {};
-    const int64_t row_bytes = w_.codes.stride;
+    if (rows == 0 || !w.rows_adjoin()) return {};
+    const int64_t row_bytes = w.codes.stride;
     const int64_t stream = rows * row_bytes / kLanes;
     const int64_t steps = tiles_ * (vectors / kTileVectors) * (w_.columns / unpacker_.coding.step);
     const int64_t bursts = (stream + steps * Prefetcher::kBurst - 1) / (steps * Prefetcher::kBurst);
-    const std::byte* start = w_.codes.data + first * row_bytes;
+    const std::byte* start = w.codes.data + first * row_bytes;
     return {0, {start, stream}, bursts * Prefetcher::kBurst, start + stream};
   }
 
@@ -162,6 +168,13 @@ class PanelProduct {
 void multiply_panels(const Microkernel& microkernel, const MatmulJob& job, int64_t first,
                      int64_t last) {
   PanelProduct product(microkernel, job);
+  // Reading prefetches the later panels' scales.
+  for (const ByteRows* array : {&job.w->scales, &job.w->biases}) {
+    const int64_t row_bytes = least(array->stride, job.w->codes.stride);
+    if (array->data != nullptr)
+      prefetch_bytes(array->data + first * array->stride,
+                     least(kPanelRows, last - first) * row_bytes);
+  }
   for (int64_t row = first; row < last; row += kPanelRows) {
     const int64_t rows = least(kPanelRows, last - row);
     product.multiply(row, rows, least(kPanelRows, last - row - rows));

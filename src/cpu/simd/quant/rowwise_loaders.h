@@ -8,11 +8,11 @@
 // step. A loader has:
 //
 //   Decoder                    the format's own
-//   Scale                      the type in the arrays of scales and biases, or void
-//   kOverreach                 how many bytes after a tile may be read
-//   codes(tile, part)          the codes of one part, a byte each
-//   activations(lower, upper)  what they meet, from the halves of those steps in Int8Step's order
-//   scale_bias(tile)           unless the format keeps those in other arrays
+//   Scale                      the type in the arrays of scales and biases, uint8_t for E8M0, or
+//   void kOverreach                 how many bytes after a tile may be read codes(tile, part) the
+//   codes of one part, a byte each activations(lower, upper)  what they meet, from the halves of
+//   those steps in Int8Step's order scale_bias(tile)           unless the format keeps those in
+//   other arrays
 
 #include "cpu/simd/formats/decoders.h"
 
