@@ -65,6 +65,20 @@ def test_long_rows(name, tokens):
 
 
 @pytest.mark.sanitize
+def test_steps_that_follow_each_other():
+    """From the second time on, each prefetches the first rows of all the next one's weights."""
+    layers = [Ours(Size((2,), 4608, rows)) for rows in (5, 70, 33)]
+    apart = [LAYERS["biased_qkv"](Ours(o.size, mx.eval, o.inputs)) for o in layers]
+    for _ in range(3):
+        fused = [LAYERS["biased_qkv"](o) for o in layers]
+        mx.eval(fused)
+        for o, *results in zip(layers, fused, apart, strict=True):
+            exact = LAYERS["biased_qkv"](Exact(o.size, inputs=o.inputs))
+            for each in zip(*results, exact, strict=True):
+                assert_as_good(*each, o.size.dtype)
+
+
+@pytest.mark.sanitize
 def test_a_prompt_through_experts():
     check("biased_mixture", Size((2, 20)))
 
