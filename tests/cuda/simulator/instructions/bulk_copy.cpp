@@ -111,6 +111,17 @@ void store(const Transfer& transfer, int operation) {
   }
 }
 
+// A prefetch changes nothing, so only this shows that it is for the wrong place.
+void check_prefetch(Warp& warp, const Instruction& instruction, Mask mask) {
+  for (const int lane : Lanes{mask}) {
+    warp.culprit = lane;
+    const u32 size = warp.row(instruction.operands[1])[lane];
+    if (size % kChunk) fault("the size, %u, must be a multiple of 16", size);
+    Access(warp, Space::global)
+        .bytes(lane, warp.address(instruction.operands[0], lane), size, kChunk);
+  }
+}
+
 Action bulk_copy(Opcode& opcode) {
   if (!opcode.has("bulk") || opcode.choice({"commit_group", "wait_group"}) >= 0) return {};
   opcode.require_arch(90);
@@ -118,7 +129,7 @@ Action bulk_copy(Opcode& opcode) {
                  "mbarrier::complete_tx::bytes"});
   const bool tensor = opcode.has("tensor");
   const Space to = opcode.space(), from = opcode.space();
-  if (opcode.has("prefetch")) return no_action();
+  if (opcode.has("prefetch")) return tensor ? no_action() : Action(check_prefetch);
   if (to == from) fault("copies within a cluster are not simulated");
   const bool loads = to == Space::shared;
   const int operation = opcode.has("reduce") ? take_operation(opcode) : -1;
