@@ -25,7 +25,7 @@ struct Match {
   const Product& first() const { return branches[0].products[0]; }
 
   std::vector<Branch> branches;
-  int32_t norm = kNone, sum = kNone;
+  int32_t norm = kNone, post_norm = kNone, sum = kNone;
   std::optional<Branch> after_sum;
   bool is_in_range = false;
 };
@@ -119,6 +119,7 @@ class Builder {
   bool add_members(const Branch& branch);
   void add_spare(const std::vector<int32_t>& vertices);
   FusedLinear::Stage stage_of(const Branch& branch, std::vector<int32_t> values);
+  FusedLinear::Norm norm_of(int32_t vertex, int32_t result);
   /// The output that a member is, or kNone.
   int output_of(int32_t member);
   /// The kernel cannot read what it computes itself.
@@ -157,6 +158,12 @@ int Builder::output_of(int32_t member) {
   if (group_.escapes(member)) group_.add(member, Group::Role::result);
   const auto* found = std::ranges::find(group_.results, member);
   return found != group_.results.end() ? static_cast<int>(found - group_.results.begin()) : kNone;
+}
+
+FusedLinear::Norm Builder::norm_of(int32_t vertex, int32_t result) {
+  FusedLinear::Norm norm{vertex, {}, output_of(result)};
+  for (const int32_t row : graph_.dag.inputs(vertex).subspan(1)) norm.rows.push_back(operand(row));
+  return norm;
 }
 
 /// `values` has the products or the sum.
@@ -199,7 +206,8 @@ std::optional<Group> Builder::build(const Match& match) {
   for (const Branch& branch : match.branches) {
     if (!add_members(branch)) return {};
   }
-  for (const int32_t vertex : {match.sum, match.norm}) {
+  const int32_t residual_sum = match.post_norm != kNone ? graph_.input(match.norm) : kNone;
+  for (const int32_t vertex : {match.sum, match.norm, residual_sum, match.post_norm}) {
     if (vertex != kNone) group_.add(vertex);
   }
   for (const Branch& branch : match.branches) {
@@ -213,15 +221,16 @@ std::optional<Group> Builder::build(const Match& match) {
   };
   const Product::Form& form = match.first().form;
   plan->product = match.first().vertex;
-  plan->x = operand(match.norm != kNone ? graph_.input(match.norm) : form.x);
+  const int32_t first_norm = match.post_norm != kNone ? match.post_norm : match.norm;
+  plan->x = operand(first_norm != kNone ? graph_.input(first_norm) : form.x);
   plan->lhs = optional_operand(form.lhs);
   plan->rhs = optional_operand(form.rhs);
   plan->is_in_range = match.is_in_range;
-  if (match.norm != kNone) {
-    plan->norm = match.norm;
-    plan->norm_output = output_of(match.norm);
-    for (const int32_t row : graph_.dag.inputs(match.norm).subspan(1))
-      plan->norm_rows.push_back(operand(row));
+  if (match.norm != kNone) plan->norm = norm_of(match.norm, match.norm);
+  if (match.post_norm != kNone) {
+    plan->post_norm = norm_of(match.post_norm, residual_sum);
+    plan->residual =
+        operand(graph_.input(residual_sum, graph_.input(residual_sum) == match.post_norm ? 1 : 0));
   }
   for (const Branch& branch : match.branches) {
     std::vector<int32_t> products;
@@ -299,7 +308,8 @@ bool match_fused_linear(const Rewriter& graph, Group& group) {
   if (first.form.rhs == kNone && first.form.takes_stages &&
       graph.is_free(first.form.x, op::kNorm)) {
     match->norm = first.form.x;
-    is_kept(*match);
+    if (is_kept(*match)) match->post_norm = post_norm_in(graph, graph.input(match->norm));
+    if (match->post_norm != kNone) is_kept(*match);
   }
   return group.members.size() > 1 || match->is_in_range;
 }

@@ -52,11 +52,19 @@ struct FusedLinear : Payload {
     std::vector<Store> stores;
   };
 
+  /// An op::kNorm.
+  struct Norm {
+    int32_t vertex;
+    std::vector<int> rows;  ///< Its weight and its bias, as far as it has them.
+    int output;             ///< Or kNone.
+  };
+
   int x = kNone;
-  /// The vertex of a product, whose parameters all have, and that of any op::kNorm of x.
-  int32_t product = kNone, norm = kNone;
-  std::vector<int> norm_rows;  ///< Its weight and its bias, as far as it has them.
-  int norm_output = kNone;
+  int32_t product = kNone;  ///< The vertex of one, whose parameters all have.
+  /// The products read norm(x), if there is one. With a post-norm too, as between Gemma's blocks,
+  /// they read norm(residual + post_norm(x)), and the post-norm's output is that sum.
+  std::optional<Norm> norm, post_norm;
+  int residual = kNone;  ///< Of x's shape and dtype.
 
   /// For each product, its weights' arrays. They have two axes unless they are gathered.
   std::vector<std::vector<int>> weights;

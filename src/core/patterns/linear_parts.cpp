@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/ops/fast.h"
 #include "core/ops/graph.h"
 #include "core/ops/indexing.h"
 #include "core/ops/matmul.h"
@@ -10,6 +11,7 @@
 #include "core/ops/shape.h"
 #include "core/ops/sort.h"
 #include "core/patterns/limits.h"
+#include "core/scalar/function.h"
 
 namespace brazen::linear {
 namespace {
@@ -222,6 +224,21 @@ bool is_sum_of_rows(const Rewriter& graph, int32_t vertex) {
            return params.as<op::ReduceParams>().combine == op::Combine::sum && axes.size() == 1 &&
                   axes[0] == std::ssize(bound.shape(terms)) - 2;
          });
+}
+
+int32_t post_norm_in(const Rewriter& graph, int32_t vertex) {
+  const Vertex& sum = graph.dag[vertex];
+  if (!graph.is_free(vertex, op::kElementwise) || sum.same_shape != 0b11 ||
+      static_cast<scalar::Function>(sum.function) != scalar::Function::add) {
+    return kNone;
+  }
+  const int32_t left = graph.input(vertex), right = graph.input(vertex, 1);
+  const int32_t norm = has_one_reader(graph, right, op::kNorm) ? right : left;
+  const bool is_found = has_one_reader(graph, norm, op::kNorm) &&
+                        graph.holds([=, dtype = sum.dtype](const Bindings& bound) {
+                          return bound.dtype(left) == dtype && bound.dtype(right) == dtype;
+                        });
+  return is_found ? norm : kNone;
 }
 
 Source source_of(const Rewriter& graph, const Chain::Input& input, const Product* product) {

@@ -54,6 +54,9 @@ Chain chain_to(const Rewriter& graph, int32_t top, int32_t time);
 /// Whether a vertex sums over the axis before its input's last, with a kernel's float dtypes.
 bool is_sum_of_rows(const Rewriter& graph, int32_t vertex);
 
+/// The norm that a vertex adds to a residual, if it does that and nothing else reads the norm.
+int32_t post_norm_in(const Rewriter& graph, int32_t vertex);
+
 /// How a stage gets one of its chain's inputs.
 struct Source {
   Chain::Input input;

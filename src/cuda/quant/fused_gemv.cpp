@@ -76,6 +76,9 @@ bool FusedGemv::suits_norm() const {
 void FusedGemv::launch(const NormPrologueArgs* norm, std::string epilogue,
                        const ProgramArgs& programs) {
   plan_.bind_weights();
+  const std::string prologue = norm != nullptr
+                                   ? instance_of("NormalizeX", dtype_, norm->residual != nullptr)
+                                   : instance_of("LoadX", dtype_);
   const auto launch_with = [&]<class Base>(const Base& base, std::string_view base_name) {
     Fused<Base, false> args{base,
                             {},
@@ -86,10 +89,9 @@ void FusedGemv::launch(const NormPrologueArgs* norm, std::string epilogue,
                             static_cast<int>(product_stride()),
                             divider_by(experts_)};
     std::ranges::copy(plan_.siblings, args.siblings);
-    plan_.launch(
-        {"quant/gemv/fused.cuh", instance_of(norm != nullptr ? "NormalizeX" : "LoadX", dtype_),
-         std::move(epilogue), instance_of("Fused", base_name, is_paired_)},
-        &args, sizeof(args), shared_bytes(norm != nullptr));
+    plan_.launch({"quant/gemv/fused.cuh", prologue, std::move(epilogue),
+                  instance_of("Fused", base_name, is_paired_)},
+                 &args, sizeof(args), shared_bytes(norm != nullptr));
   };
   if (plan_.is_single()) return launch_with(static_cast<const GemvArgs&>(plan_.args), "GemvArgs");
   launch_with(plan_.args, "BatchedGemvArgs");

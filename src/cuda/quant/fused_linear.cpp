@@ -2,7 +2,8 @@
 // copy of x, and one more launch finishes it.
 
 #include "core/runtime/timeline.h"
-#include "cuda/launch/launch.h"
+#include "core/scalar/function.h"
+#include "cuda/elementwise.h"
 #include "cuda/quant/fused_gemv.h"
 #include "cuda/quant/gemm.h"
 #include "cuda/quant/stages.h"
@@ -14,6 +15,39 @@ namespace brazen::cuda {
 namespace {
 
 using op::FusedLinear;
+
+/// A FusedLinear::Norm with its values.
+class BoundNorm {
+ public:
+  BoundNorm(const Task& task, const FusedLinear::Norm& norm)
+      : params_(task.bound().params<op::NormParams>(norm.vertex)) {
+    if (params_.has_weight != 0) weight_ = row_major(task.input(norm.rows.front()), kVectorBytes);
+    if (params_.has_bias != 0) bias_ = row_major(task.input(norm.rows.back()), kVectorBytes);
+    if (norm.output != FusedLinear::kNone) out_ = task.output(norm.output);
+  }
+
+  RowNorm args() const {
+    return {weight_.data, bias_.data, out_.data, static_cast<float>(params_.eps),
+            params_.centered != 0};
+  }
+  /// Runs it as a launch of its own.
+  Tensor apply(const Tensor& x) const {
+    Tensor out = out_.buffer ? out_ : empty(x.shape, x.dtype);
+    normalize(x, weight_, bias_, params_, out);
+    return out;
+  }
+
+ private:
+  op::NormParams params_;
+  Tensor weight_, bias_, out_;
+};
+
+Tensor add_in_place(Tensor sum, const Tensor& term) {
+  const Program add{{{static_cast<int64_t>(scalar::Function::add), sum.dtype, 2, {0, 1}}}};
+  const Tensor* const inputs[] = {&sum, &term};
+  run_program(add, inputs, std::span(inputs, 1));
+  return sum;
+}
 
 class Launcher {
  public:
@@ -30,9 +64,6 @@ class Launcher {
   void launch_gemv(FusedGemv& gemv, const NormPrologueArgs* norm);
   void multiply_and_finish(size_t stage_number);
 
-  Tensor norm_row(bool is_present, size_t number) const {
-    return is_present ? row_major(task_.input(step_.norm_rows[number]), kVectorBytes) : Tensor{};
-  }
   int products_of_stage() const { return step_.is_paired() ? 2 : 1; }
   Shape shape_of(const QuantizedProduct& p) const { return join(rows_, {p.args.n}); }
   /// How many rows each sum has, or 0.
@@ -53,20 +84,20 @@ void Launcher::run() {
   const Tensor& x = task_.input(step_.x);
   make_products(x);
   std::optional<FusedGemv> gemv = plan_gemv();
-  if (step_.norm != FusedLinear::kNone) {
-    const auto params = task_.bound().params<op::NormParams>(step_.norm);
-    const Tensor weight = norm_row(params.has_weight != 0, 0);
-    const Tensor bias = norm_row(params.has_bias != 0, step_.norm_rows.size() - 1);
-    Tensor out =
-        step_.norm_output != FusedLinear::kNone ? task_.output(step_.norm_output) : Tensor{};
-    if (gemv && gemv->suits_norm()) {
-      const NormPrologueArgs norm{weight.data, bias.data, out.data, static_cast<float>(params.eps),
-                                  params.centered != 0};
-      return launch_gemv(*gemv, &norm);
+  if (step_.norm) {
+    const BoundNorm norm(task_, *step_.norm);
+    std::optional<BoundNorm> post_norm;
+    Tensor residual;
+    if (step_.post_norm) {
+      post_norm.emplace(task_, *step_.post_norm);
+      residual = row_major(task_.input(step_.residual), kVectorBytes);
     }
-    if (!out.buffer) out = empty(x.shape, x.dtype);
-    normalize(x, weight, bias, params, out);
-    make_products(out);
+    if (gemv && gemv->suits_norm()) {
+      const NormPrologueArgs args{norm.args(), post_norm ? post_norm->args() : RowNorm{},
+                                  residual.data};
+      return launch_gemv(*gemv, &args);
+    }
+    make_products(norm.apply(post_norm ? add_in_place(post_norm->apply(x), residual) : x));
     gemv = plan_gemv();
   }
   if (gemv) return launch_gemv(*gemv, nullptr);

@@ -66,10 +66,14 @@ class Ours:
         return self(weight.gather(x, rhs=chosen))
 
     def norm(self, x, centered=False):
-        gain = self.array("gain", x.shape[-1], scale=x.shape[-1] ** -0.5)
+        gain, shift = self.norm_rows(x.shape[-1], centered)
         if centered:
-            return self(mx.fast.layer_norm(x, gain, gain[::-1], 1e-4))
+            return self(mx.fast.layer_norm(x, gain, shift, 1e-4))
         return self(mx.fast.rms_norm(x, gain, 1e-4))
+
+    def norm_rows(self, length, centered):
+        names = ("layer's gain" if centered else "gain", "shift")
+        return [self.array(name, length, scale=length**-0.5) for name in names]
 
     def route(self):
         order = self.m.argsort(self.rows("logits", EXPERTS, dtype="float32"), axis=-1)
@@ -95,9 +99,9 @@ class Exact(Ours):
         return x @ self.weight(name, EXPERTS, rows, width=x.shape[-1]).operand(True)[chosen]
 
     def norm(self, x, centered=False):
-        gain = self.array("gain", x.shape[-1], scale=x.shape[-1] ** -0.5)
+        gain, shift = self.norm_rows(x.shape[-1], centered)
         x = x - centered * x.mean(-1, keepdims=True)
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-4) * gain + centered * gain[::-1]
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-4) * gain + centered * shift
 
     def sigmoid(self, x):
         return 0.5 + 0.5 * np.tanh(x / 2)
@@ -135,6 +139,12 @@ def clamped_swiglu(o, gate, up):
 def gated(o):
     x = o.norm(o.x())
     return [swiglu(o, o.linear(x, "gate"), o.linear(x, "up"))]
+
+
+def post_norm(o):
+    """As between Gemma's blocks."""
+    stream = o(o.rows("stream", o.size.width, scale=0.1) + o.norm(o.x(), centered=True))
+    return [o.linear(o.norm(stream), "out"), o(stream * 2)]
 
 
 def mixed_formats(o):
@@ -177,6 +187,7 @@ LAYERS = {
     "biased_qkv": biased_qkv,
     "residual": residual,
     "gated": gated,
+    "post_norm": post_norm,
     "mixed_formats": mixed_formats,
     "adapted": adapted,
     "mixture": mixture,

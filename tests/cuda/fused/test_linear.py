@@ -52,7 +52,7 @@ def check(name, size, held=(), inputs=None):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("name", ["qkv", "gated", "adapted", "biased_mixture"])
+@pytest.mark.parametrize("name", ["qkv", "gated", "post_norm", "adapted", "biased_mixture"])
 def test_one_token(name):
     check(name, Size())
 
@@ -101,6 +101,11 @@ def test_formats_and_dtypes(monkeypatch, kernel, format, dtype, name):
     force(monkeypatch, kernel)
     # An odd number of groups puts the rows of most formats at every alignment.
     check(name, Size((2,), 2048 + format.group_size, 77, str(format), dtype, chosen=9))
+
+
+@slow
+def test_norms_of_rows_that_do_not_fit_in_registers():
+    check("post_norm", Size((2,), 8192 + 256, dtype="float32"))
 
 
 @slow
@@ -175,7 +180,7 @@ def test_an_index_out_of_range_is_still_an_error(extra):
 
 
 def test_launches_and_replay(tmp_path):
-    expected = {"qkv": 1, "gated": 1, "adapted": 2, "biased_mixture": 3}
+    expected = {"qkv": 1, "gated": 1, "post_norm": 2, "adapted": 2, "biased_mixture": 3}
     program = f"""
         import sys
         sys.path.insert(0, {str(Path(__file__).parents[2])!r})
@@ -189,5 +194,5 @@ def test_launches_and_replay(tmp_path):
     settings = {"BRAZEN_TRACE": path, "BRAZEN_CUDA_TRACE": "0", "BRAZEN_DEVICE": "gpu"}
     python(program, env=environment(**settings))
     last = steps_of(json.loads(path.read_text()))[-1]
-    assert (last["launch"], last["FusedLinear"]) == (sum(expected.values()), 5)
+    assert (last["launch"], last["FusedLinear"]) == (sum(expected.values()), 6)
     assert last["fused gemv"] == 0, "a launcher ran again"

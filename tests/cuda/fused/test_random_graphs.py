@@ -36,6 +36,7 @@ def random_graph(seed, o):
         lambda: [o.linear(x, name()) for x in [pick()] * random.integers(1, 4)],
         lambda: experts(pick()),
         lambda: [o.norm(pick(1))],
+        lambda: [o.linear(o.norm(o(o.norm(pick(1)) + pick())), name())],
         lambda: [o(pick(1) + pick(6))],
         lambda: [o(pick(1) * pick(2))],
         lambda: [o(pick() - operand())],

@@ -17,13 +17,13 @@ ADAPTED = adding("LowRank<0, float, float, BFloat>")
 INSTANCES = [
     (
         "quant/gemv/fused.cuh",
-        f"gemv_sm90<{AFFINE}, NormalizeX<BFloat>, RunPrograms<BFloat, {GATED}>, "
+        f"gemv_sm90<{AFFINE}, NormalizeX<BFloat, true>, RunPrograms<BFloat, {GATED}>, "
         "WarpProduct::fragment_mma, 2, 16, true, Fused<GemvArgs, true>>",
         (90,),
     ),
     (
         "quant/gemv/fused.cuh",
-        f"gemv<{AFFINE}, NormalizeX<BFloat>, RunPrograms<BFloat, {ADAPTED}, {PLAIN}>, "
+        f"gemv<{AFFINE}, NormalizeX<BFloat, false>, RunPrograms<BFloat, {ADAPTED}, {PLAIN}>, "
         "WarpProduct::chunk_simt, 1, 8, 8, Fused<BatchedGemvArgs, false>>",
         (75,),
     ),

@@ -16,35 +16,49 @@
 namespace brazen::cuda {
 
 /// Every block normalizes all its tokens for itself, and rounds them as the norm's own kernel does.
-template <class T>
+template <class T, bool kHasResidual>
 class NormalizeX : public LoadX<T> {
   static constexpr int kPack = kPackLength<T>;
 
  public:
-  /// In decoding, the weight is not in the cache.
+  /// In decoding, the weights are not in the cache.
   static void prefetch(const auto& args) {
-    if (args.norm.weight == nullptr) return;
-#pragma unroll 1
-    for (int at = threadIdx.x * kChunk; at < args.prologue.columns; at += blockDim.x * kChunk)
-      prefetch_line(static_cast<const T*>(args.norm.weight) + at);
+    prefetch_row(args.norms.norm.weight, args.prologue.columns);
+    if constexpr (kHasResidual) {
+      prefetch_row(args.norms.post_norm.weight, args.prologue.columns);
+      prefetch_row(args.norms.residual, args.prologue.columns);
+    }
   }
 
   __forceinline__ NormalizeX(const auto& args, const GemvJob& job)
       : LoadX<T>({.stride = args.prologue.columns}, normalized(args), job.tokens) {
     const int64_t length = args.prologue.columns;
-    const NormArgs norm{.x = {.length = length},
-                        .weight = args.norm.weight,
-                        .bias = args.norm.bias,
-                        .eps = args.norm.eps,
-                        .centered = args.norm.centered};
-    T* const out = blockIdx.x == 0 ? static_cast<T*>(args.norm.out) : nullptr;
 #pragma unroll 1
     for (int token = 0; token < job.tokens; ++token) {
-      const T* const row = reinterpret_cast<const T*>(job.x) + token * args.prologue.stride;
-      normalize_row<kPack>(norm, row, length, [&](int64_t at, const Pack<T, kPack>& values) {
-        store_pack(normalized(args) + token * length + at, values);
-        if (out != nullptr) store_pack(out + token * length + at, values);
-      });
+      const T* row = reinterpret_cast<const T*>(job.x) + token * args.prologue.stride;
+      T* const own = normalized(args) + token * length;
+      const auto apply = [&](const RowNorm& norm, auto finish) {
+        const NormArgs each{.x = {.length = length},
+                            .weight = norm.weight,
+                            .bias = norm.bias,
+                            .eps = norm.eps,
+                            .centered = norm.centered};
+        normalize_row<kPack>(each, row, length, [&](int64_t at, Pack<T, kPack> values) {
+          values = finish(values, token * length + at);
+          store_pack(own + at, values);
+          if (blockIdx.x == 0 && norm.out != nullptr)
+            store_pack(static_cast<T*>(norm.out) + token * length + at, values);
+        });
+      };
+      if constexpr (kHasResidual) {
+        apply(args.norms.post_norm, [&](const Pack<T, kPack>& values, int64_t at) {
+          const auto others = load_pack<kPack>(static_cast<const T*>(args.norms.residual) + at);
+          return narrow_pack<T>(
+              make_pack<kPack>([&](int i) { return widen(others[i]) + widen(values[i]); }));
+        });
+        row = own;  // Each thread reads only the packs that it has written.
+      }
+      apply(args.norms.norm, [](const Pack<T, kPack>& values, int64_t) { return values; });
     }
     __syncthreads();
   }
@@ -52,6 +66,11 @@ class NormalizeX : public LoadX<T> {
  private:
   static T* normalized(const auto& args) {
     return reinterpret_cast<T*>(shared_memory() + args.x_at);
+  }
+  static void prefetch_row(const void* row, int length) {
+#pragma unroll 1
+    for (int at = threadIdx.x * kChunk; row != nullptr && at < length; at += blockDim.x * kChunk)
+      prefetch_line(static_cast<const T*>(row) + at);
   }
 };
 

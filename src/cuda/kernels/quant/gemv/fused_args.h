@@ -14,12 +14,18 @@ struct Sibling {
   int first_block, rows;
 };
 
-/// An op::kNorm of x.
-struct NormPrologueArgs {
+/// An op::kNorm.
+struct RowNorm {
   const void *weight, *bias;
   void* out;  ///< These three may be null.
   float eps;
   int centered;
+};
+
+/// The gemv multiplies norm(x), or norm(residual + post_norm(x)). That sum is `post_norm.out`.
+struct NormPrologueArgs {
+  RowNorm norm, post_norm;
+  const void* residual;  ///< Row-major, or null.
 };
 
 /// With kPaired, each block takes the same rows of the first two siblings.
@@ -29,7 +35,7 @@ struct Fused : Base {
   static constexpr int kWeights = kPaired ? 2 : 1;
 
   Sibling siblings[kMaxSiblings];
-  NormPrologueArgs norm;
+  NormPrologueArgs norms;
   ProgramArgs programs;
   /// In shared memory, after the kernel's own: x once it is normalized, and the block's products.
   int x_at, products_at;
