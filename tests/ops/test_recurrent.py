@@ -296,7 +296,8 @@ def test_a_selective_scan_that_forgets_all_or_nothing():
 )  # fmt: skip
 def test_causal_convolution(shape, layout, dtype):
     given = conv_inputs(shape, dtype, layout)
-    check_values("causal_conv1d", {"x": given["x"], "weight": given["weight"]}, dtype)
+    for check in (check_values, check_gradients):
+        check("causal_conv1d", {"x": given["x"], "weight": given["weight"]}, dtype)
     given |= {"mask": mx.array(ragged(shape[1])), "lengths": mx.array([2**40, 1, -3, 2])}
     check_values("causal_conv1d", given, dtype)
     check_gradients("causal_conv1d", given, dtype)
