@@ -36,11 +36,10 @@ class StreamOrderedPool final : public DriverMemory {
   }
 
   void release(std::byte* data, int64_t bytes) override {
-    const auto free = [data](CUstream stream) {
-      BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), stream);
-    };
     never_replay();
-    if (!device_.launches().hold_release(free, bytes)) free(device_.queue());
+    device_.launches().release(
+        [data](CUstream stream) { BRAZEN_DRIVER(cuMemFreeAsync, address_of(data), stream); },
+        bytes);
   }
 
   void trim_to(int64_t bytes) override { BRAZEN_DRIVER(cuMemPoolTrimTo, pool_, bytes); }

@@ -15,6 +15,9 @@ namespace brazen::cuda {
 namespace {
 
 constexpr size_t kShortestGraph = 4;
+/// Kernels take about as long for this much of a temporary as the host takes for a launch. So the
+/// few that come before a large one is freed, as in training, gain nothing from a graph.
+constexpr int64_t kBytesForALaunch = int64_t{1} << 20;
 /// Making a graph costs about as much as launching its kernels three times. A schedule's first run
 /// is not seen here.
 constexpr int kSightingsBeforeGraph = 2;
@@ -130,15 +133,18 @@ void LaunchQueue::run(const LibraryCall& call) {
   ++submitted_;  // As in a replay.
 }
 
-bool LaunchQueue::hold_release(const LibraryCall& call, int64_t bytes) {
+void LaunchQueue::release(const LibraryCall& call, int64_t bytes) {
+  activate();
   const std::lock_guard guard(lock_);
-  if (!holds_wait_ || held_bytes_ + bytes > gpu().memory_bytes / kHeldShare) return false;
+  if (!holds_wait_ || held_bytes_ + bytes > gpu().memory_bytes / kHeldShare) {
+    submit(static_cast<size_t>(bytes / kBytesForALaunch));
+    return call(gpu().queue);
+  }
   held_bytes_ += bytes;
   ++other_calls_;
   Command& copy = next_copy();
   copy.assign(call);
   hold(copy);
-  return true;
 }
 
 void LaunchQueue::announce(const Upcoming& upcoming) {
@@ -171,7 +177,7 @@ void LaunchQueue::end() {
 }
 
 /// The arrays that the launches were for count as computed already, so a failure is final.
-void LaunchQueue::submit() {
+void LaunchQueue::submit(size_t shortest_graph) {
   if (!failure_.empty()) throw std::runtime_error(failure_);
   const size_t count = held_.size();
   if (count == 0) return;
@@ -180,7 +186,8 @@ void LaunchQueue::submit() {
   try {
     activate();
     CUstream stream = gpu().queue;
-    if (graphs_ == nullptr || holds_wait_ || !graphs_->launch(submitted_, held_, stream)) {
+    if (graphs_ == nullptr || holds_wait_ || count < shortest_graph ||
+        !graphs_->launch(submitted_, held_, stream)) {
       for (const Command* command : held_) command->run(stream);
     }
   } catch (const std::exception& error) {

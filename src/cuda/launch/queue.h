@@ -45,9 +45,8 @@ class LaunchQueue {
   /// Holds back a call that waits for the compiler, and all that follows it, until the next
   /// `flush`. So launchers go on meanwhile, and find the other kernels to compile.
   void add_wait(LibraryCall call, bool launches);
-  /// Holds back a call that frees memory, if a wait is held and little such memory is. Otherwise it
-  /// gives false.
-  bool hold_release(const LibraryCall& call, int64_t bytes);
+  /// For a call that frees memory. It is held back if a wait is held, and little such memory is.
+  void release(const LibraryCall& call, int64_t bytes);
   /// Flushes, and then calls.
   void run(const LibraryCall& call);
   /// Gives `upcoming` to the last launch that `prefetches`, if that is still held back.
@@ -62,7 +61,7 @@ class LaunchQueue {
   Command& next_copy();
   void hold(Command& command);
   void settle_prefetcher();
-  void submit();
+  void submit(size_t shortest_graph = 0);
 
   std::mutex lock_;
   std::vector<Command*> held_;
