@@ -1,5 +1,5 @@
 // A recurrence's backward pass: each stage of chunk.h transposed, from the last chunk to the first.
-// `d_x` is the cotangent of the chunk's `x`. Decays are always by channel here.
+// `d_x` is the cotangent of the chunk's `x`. It takes every decay as one for each channel.
 
 #include "cpu/simd/recurrent/checkpoints.h"
 #include "cpu/simd/recurrent/chunk.h"
@@ -42,6 +42,7 @@ class ChunkBackward {
     transpose(chunk_.writers, padded(key_width_), kWrites, by_step_);
     multiply(kWrites, key_width_, width_, by_step_, d_state, d_writes_);
     solve_backward();
+    prefetch_steps();
 
     transpose(chunk_.writes, kWrites, padded(width_), by_value_);
     multiply(kReads, width_, kWrites, d_reads_, by_value_, d_pairs_);
@@ -67,6 +68,21 @@ class ChunkBackward {
   }
 
  private:
+  /// Where this chunk's results go, and the cotangents that the one before it starts from.
+  void prefetch_steps() const {
+    for (const int64_t& step : chunk_.steps) {
+      Place place{chunk_.part.batch, step, chunk_.part.first_head};
+      prefetch_row(cotangents_.q, place, 0, key_width_);
+      prefetch_row(cotangents_.k, place, 0, key_width_);
+      prefetch_row(cotangents_.v, place, 0, width_);
+      const int64_t earlier = &step - chunk_.part.steps.data() - kChunk;
+      if (earlier < 0) continue;
+      place.step = chunk_.part.steps[earlier];
+      prefetch_row(cotangents_.out, place, 0, width_);
+      prefetch_row(chunk_.problem.v, place, 0, width_);
+    }
+  }
+
   /// Back substitution. It fills r's block of `d_reads_`, and leaves v's cotangent in `d_writes_`.
   void solve_backward() {
     for (F32& sum : d_betas_) sum = F32{};
@@ -174,13 +190,13 @@ template <Rule kRule>
 void backward(const Recurrence& problem, const StatePart& part, const float* first_state,
               const RecurrenceCotangents& cotangents) {
   const int64_t key_width = problem.key_width, width = problem.width, head = part.first_head;
-  Chunk<kRule> chunk(problem, part, true);
+  Chunk<kRule> chunk(problem, part, true), sweeping(problem, part, !shares_products(problem));
   ChunkBackward<kRule> chunk_backward(chunk, cotangents);
   const Checkpoints states(chunk.count(), key_width, width);
-  const auto solve = [&](int64_t number) {
-    chunk.read_keys(number);
-    chunk.read_head(head);
-    chunk.solve(states.before(number), false);
+  const auto solve = [&](Chunk<kRule>& which, int64_t number) {
+    which.read_keys(number);
+    which.read_head(head);
+    which.solve(states.before(number), false);
   };
 
   const int64_t offset = state_offset(problem, part, head);
@@ -190,11 +206,11 @@ void backward(const Recurrence& problem, const StatePart& part, const float* fir
   transpose(stored, width, key_width, d_state);
   states.reverse(
       [&](int64_t number) {
-        solve(number);
-        chunk.advance(states.before(number), states.before(number + 1));
+        solve(sweeping, number);
+        sweeping.advance(states.before(number), states.before(number + 1));
       },
       [&](int64_t number) {
-        solve(number);
+        solve(chunk, number);
         chunk_backward.run(states.before(number), d_state);
       });
   transpose(d_state, key_width, width, stored);
