@@ -84,7 +84,7 @@ MatmulChoice choose_matmul(const MatmulProblem& problem) {
 }
 
 void multiply_packed(std::span<const PackedProduct> products, bool transpose, bool int8) {
-  SmallVector<MatmulChoice, 8> choices;
+  SmallVector<MatmulChoice, 16> choices;
   for (const PackedProduct& product : products) {
     choices.push_back(choose_matmul({product.w, product.x.count, transpose, int8}));
     choices.back().product = &product;

@@ -48,7 +48,8 @@ std::span<const MatmulRow> matmul_table();
 /// The cheapest row that supports a problem. It leaves `product` null.
 MatmulChoice choose_matmul(const MatmulProblem& problem);
 
-/// Computes each product. The matrices must be alike in format and shape, and not empty.
+/// Computes each product. The matrices must not be empty, and may differ only in their values and,
+/// if transposed, in their number of rows.
 void multiply_packed(std::span<const PackedProduct> products, bool transpose, bool int8);
 
 }  // namespace brazen::cpu

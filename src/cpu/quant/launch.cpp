@@ -35,38 +35,42 @@ MatmulJob part_of(const MatmulChoice& choice, int64_t first, int64_t count) {
   return {&w, x.part(first, count), epilogue.part(first, count), nullptr, choice.one_stream};
 }
 
-/// As for the experts that one token has chosen.
+/// As for Q, K and V, or the experts that one token has chosen.
 bool packs_alike(const Job& job, const MatmulKernel* kernel, const FloatRows& x) {
   return job.kernel == kernel &&
          std::equal(job.x.rows, job.x.rows + job.x.count, x.rows, x.rows + x.count);
 }
 
-/// Where each task starts, and the last one ends, among all the jobs' panels of `height` rows.
+/// A row of one job's weights.
+struct Place {
+  int64_t job, row;
+};
+
+/// Where each task starts, and the last one ends. Tasks take whole panels of `height` rows.
 ///
 /// A task's first rows come from memory unprefetched, so tasks start large. They shrink as the
 /// work runs out, so that the threads finish together.
-SmallVector<int64_t, 64> cut_into_tasks(std::span<const Job> jobs, int64_t height) {
-  const PackedMatrix& like = *jobs[0].w;
-  const int64_t panels = ceil_div(like.rows, height);
+SmallVector<Place, 64> cut_into_tasks(std::span<const Job> jobs, int64_t height) {
   // A busy expert's panels can be a hundred times the work of another's.
   const auto work_of = [](const Job& job) { return job.x.count + kTokensPerRead; };
   int64_t left = 0;
-  for (const Job& job : jobs) left += panels * work_of(job);
+  for (const Job& job : jobs) left += ceil_div(job.w->rows, height) * work_of(job);
   // A small product gets tasks of one size, as many for each thread if it can keep them all busy.
-  int64_t most_tasks = ceil_div(left * height * like.columns, kTaskWork);
+  int64_t most_tasks = ceil_div(left * height * jobs[0].w->columns, kTaskWork);
   // Beyond one for each, they are twice as long, because each starts its stream of weights anew.
   if (most_tasks > thread_count())
     most_tasks = std::max<int64_t>(1, most_tasks / 2 / thread_count()) * thread_count();
   const int64_t least_work = ceil_div(left, most_tasks);
   const int64_t shares = int64_t{2} * thread_count();
-  SmallVector<int64_t, 64> starts{0};
-  for (int64_t at = 0; left > 0; starts.push_back(at)) {
-    for (const int64_t goal = std::max<int64_t>(0, left - std::max(least_work, left / shares));
-         left > goal;) {
-      const int64_t work = work_of(jobs[at / panels]);
-      const int64_t taken = std::min(panels - at % panels, ceil_div(left - goal, work));
-      at += taken;
-      left -= taken * work;
+  SmallVector<Place, 64> starts{{0, 0}};
+  for (Place at{}; left > 0; starts.push_back(at)) {
+    const int64_t goal = std::max<int64_t>(0, left - std::max(least_work, left / shares));
+    while (left > goal) {
+      const int64_t work = work_of(jobs[at.job]), rows = jobs[at.job].w->rows;
+      const int64_t panels = std::min(ceil_div(rows - at.row, height), ceil_div(left - goal, work));
+      left -= panels * work;
+      at.row += panels * height;
+      if (at.row >= rows) at = {at.job + 1, 0};
     }
   }
   return starts;
@@ -88,16 +92,14 @@ void run_jobs(std::span<Job> jobs, int64_t packed_bytes) {
   });
 
   const int64_t height = tokens > kFewTokens * std::ssize(jobs) ? kPanelRows : kStreamRows;
-  const int64_t panels = ceil_div(like.rows, height);
   const auto starts = cut_into_tasks(jobs, height);
   parallel_tasks(std::ssize(starts) - 1, [&](int64_t task) {
-    for (int64_t at = starts[task]; at < starts[task + 1];) {
-      Job job = jobs[at / panels];
-      const int64_t first = at % panels;
-      const int64_t last = std::min(panels, first + starts[task + 1] - at);
-      at += last - first;
-      if (at < starts[task + 1]) job.next = jobs[at / panels].w;
-      job.kernel->multiply(job, first * height, std::min(like.rows, last * height));
+    const Place end = starts[task + 1];
+    const int64_t last_job = end.row > 0 ? end.job : end.job - 1;
+    for (Place at = starts[task]; at.job <= last_job; at = {at.job + 1, 0}) {
+      Job job = jobs[at.job];
+      if (at.job < last_job) job.next = jobs[at.job + 1].w;
+      job.kernel->multiply(job, at.row, at.job == end.job ? end.row : job.w->rows);
     }
   });
 }
@@ -156,7 +158,7 @@ void multiply_densely(const PackedProduct& product, bool transpose, GemmRunner r
 }  // namespace
 
 void launch_by_rows(std::span<const MatmulChoice> choices) {
-  SmallVector<Job, 8> jobs;
+  SmallVector<Job, 16> jobs;
   int64_t tokens = 0, bytes = 0;
   for (const MatmulChoice& choice : choices) {
     const int64_t token_bytes = choice.kernel->token_bytes(choice.product->w);
