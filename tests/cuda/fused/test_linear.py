@@ -16,6 +16,12 @@ from quant.reference import KINDS, ROUNDING, to_array, to_numpy
 slow = pytest.mark.slow
 
 
+@pytest.fixture
+def gemm(monkeypatch):
+    """Products as small as these would go to a gemv."""
+    monkeypatch.setenv(VARIABLE, "sm90_gemm,sm80_gemm,simt_gemm")
+
+
 def assert_as_good(actual, apart, exact, dtype):
     """Sums in another order move a value by a rounding now and then, which later ops pass on."""
     actual, apart = to_numpy(actual), to_numpy(apart)
@@ -79,7 +85,7 @@ def test_steps_that_follow_each_other():
 
 
 @pytest.mark.sanitize
-def test_a_prompt_through_experts():
+def test_a_prompt_through_experts(gemm):
     check("biased_mixture", Size((2, 20)))
 
 
@@ -110,8 +116,7 @@ def test_norms_of_rows_that_do_not_fit_in_registers():
 
 @slow
 @pytest.mark.parametrize("name", ["biased_mixture", "wide_sum"])
-def test_a_prompt_that_is_finished_in_packs(monkeypatch, name):
-    monkeypatch.setenv(VARIABLE, "sm90_gemm,sm80_gemm,simt_gemm")
+def test_a_prompt_that_is_finished_in_packs(gemm, name):
     check(name, Size((64,), rows=512, chosen=5))
 
 
@@ -120,10 +125,12 @@ def test_a_prompt_that_is_finished_in_packs(monkeypatch, name):
     [
         ("residual", 1),
         *(pytest.param(name, 1, marks=slow) for name in LAYERS if name != "residual"),
-        pytest.param("mixture", 40, marks=slow),
+        *(pytest.param(name, 20, marks=slow) for name in ("biased_qkv", "gated", "mixture")),
     ],
 )
-def test_each_member_held_in_turn(name, tokens):
+def test_each_member_held_in_turn(request, name, tokens):
+    if tokens > 1:
+        request.getfixturevalue("gemm")
     size, inputs = Size((tokens,)), {}
     count = check(name, size, inputs=inputs)
     for held in [*([number] for number in range(count)), range(count)]:
