@@ -3,7 +3,7 @@
 // The rewrites that end in an attention kernel.
 
 #include "core/ops/attention.h"
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen {
 

@@ -3,7 +3,7 @@
 // The rewrite for all that lies between the projections and attention: the heads' norms, RoPE and
 // the writes to the cache.
 
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen {
 

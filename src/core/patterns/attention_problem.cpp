@@ -3,7 +3,7 @@
 #include "core/ops/quantized.h"
 #include "core/patterns/attention.h"
 #include "core/runtime/backend.h"
-#include "core/schedule/views.h"
+#include "core/runtime/views.h"
 
 namespace brazen {
 namespace {

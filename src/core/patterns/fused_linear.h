@@ -17,7 +17,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen::op {
 

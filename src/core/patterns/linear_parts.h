@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/patterns/fused_linear.h"
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen::linear {
 

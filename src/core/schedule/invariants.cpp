@@ -8,8 +8,8 @@
 #include "core/graph/node.h"
 #include "core/ops/graph.h"
 #include "core/ops/shape.h"
+#include "core/patterns/patterns.h"
 #include "core/runtime/backend.h"
-#include "core/schedule/patterns.h"
 #include "core/system/fork.h"
 
 namespace brazen {

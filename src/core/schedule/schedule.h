@@ -4,7 +4,7 @@
 #include <deque>
 #include <vector>
 
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/schedule/views.h"
+#include "core/runtime/views.h"
 #include "cuda/attention/rope.h"
 #include "cuda/kernels/attention/input_args.h"
 #include "cuda/tensors.h"

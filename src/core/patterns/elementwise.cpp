@@ -5,7 +5,7 @@
 
 #include "core/ops/graph.h"
 #include "core/patterns/limits.h"
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen {
 namespace {

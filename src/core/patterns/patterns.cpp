@@ -1,4 +1,4 @@
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 #include <cstdlib>
 

@@ -175,7 +175,7 @@ def test_writes_of_different_dtypes_move_their_bits():
 def test_a_layer_is_one_launch(tmp_path):
     program = f"""
         import runpy, sys
-        sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+        sys.path.insert(0, {str(Path(__file__).parents[2])!r})
         runpy.run_path({__file__!r})["Layer"](norm="rms", scaled=True).check(1)
     """
     path = tmp_path / "trace"

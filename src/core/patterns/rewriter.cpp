@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "core/schedule/patterns.h"
+#include "core/patterns/patterns.h"
 
 namespace brazen {
 namespace {

@@ -1,7 +1,7 @@
 // Kernels that only make views and copies, and so serve every device. A view of a host scalar stays
 // one, which kernels can take by value.
 
-#include "core/schedule/views.h"
+#include "core/runtime/views.h"
 
 #include <algorithm>
 
