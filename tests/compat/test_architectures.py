@@ -40,7 +40,12 @@ def test_the_table_has_every_architecture():
     assert found - set(ARCHITECTURES) - set(LEFT_OUT) == set()
 
 
-@pytest.mark.parametrize("architecture", [a for a in ARCHITECTURES if a not in METAL_ONLY])
+# phi3small writes to the logits of fixed ids, which the tiny vocabulary lacks. The wheel then writes
+# outside the array.
+NOT_ON_THE_WHEEL = {*METAL_ONLY, "phi3small"}
+
+
+@pytest.mark.parametrize("architecture", [a for a in ARCHITECTURES if a not in NOT_ON_THE_WHEEL])
 def test_logits(tmp_path, architecture):
     assert_same_logits(write_model(tmp_path / "model.safetensors", architecture))
 
