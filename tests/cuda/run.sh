@@ -32,8 +32,9 @@ case $1 in
     pytest+=(-n "$2" --dist worksteal -p no:cacheprovider)  # It holds the list for test-skipped.
     for card in ${CARDS:-90 75 86 120}; do
       echo "As sm_$card:"
-      BRAZEN_SIM_ARCH=$card BRAZEN_SIM_POOLS=$((card != 75)) "${pytest[@]}" --exact-allocations \
-        -m 'sanitize and not large' tests/cuda || status=1
+      # One of them has enough multiprocessors to split a small product many ways.
+      BRAZEN_SIM_ARCH=$card BRAZEN_SIM_POOLS=$((card != 75)) BRAZEN_SIM_PROCESSORS=$((card == 86 ? 20 : 4)) \
+        "${pytest[@]}" --exact-allocations -m 'sanitize and not large' tests/cuda || status=1
     done
     # Some kernels serve only one of the cards.
     [[ -n ${CARDS-} ]] || python tests/cuda/simulator/unreached.py "$BRAZEN_CACHE_DIR" || status=1
