@@ -196,3 +196,9 @@ def test_fused_reductions_at_their_edges(name):
     }[name]
     fused, unfused = reductions.together(*graph), reductions.one_at_a_time(*graph)
     test_map_reduce.assert_close(fused, unfused, mx.float32)
+
+
+@pytest.mark.sanitize
+def test_each_split_of_a_map_converts_integers_alike():
+    a = test_map_reduce.normal((16, 4096))
+    assert (a > 0).mean().item() == (np.array(a) > 0).mean()

@@ -22,8 +22,11 @@ struct Step {
   __forceinline__ static Result apply(Values... values) {
     auto a = widen(nth<kA>(values...));
     // The compilers can often tell what an integer is. They would then work out the functions that
-    // follow beforehand, and round otherwise than the GPU does. They cannot tell that this is zero.
-    if constexpr (scalar::Integer<decltype(a)> && !scalar::Integer<Wide<Result>>) a ^= blockIdx.y;
+    // follow beforehand, and round otherwise than the GPU does. They cannot tell that this is
+    // false.
+    if constexpr (scalar::Integer<decltype(a)> && !scalar::Integer<Wide<Result>>) {
+      a ^= blockIdx.y >= gridDim.y;
+    }
     return narrow<Result>(Row::value(a, widen(nth<kB>(values...)), widen(nth<kC>(values...))));
   }
 };
