@@ -4,19 +4,21 @@ import dataclasses
 import http.client
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from bench.random_gguf import random_model
 from mlx_lm import sample_utils
 from mlx_lm.generate import BatchGenerator, generate_step, speculative_generate_step
-from mlx_lm.models.cache import RotatingKVCache, make_prompt_cache
+from mlx_lm.models.cache import QuantizedKVCache, RotatingKVCache, make_prompt_cache
 
 import brazen.core as mx
 import brazen.lm
 from brazen import nn
 from brazen.lm.from_gguf import GGUFModel
 from cli.commands import TIMEOUT_S
+from compat import architectures
 from lm.reference import Reference
 from lm.samples import NARROW, byte_level, write_model
 from robust.test_server import COMPLETION, HOST, serving
@@ -210,3 +212,24 @@ def test_the_server_fails_only_the_request_at_fault(loud_file, tmp_path):
             text = ask(logit_bias={"5": math.inf}, stream=True, **alone)[1]
             assert "not finite" in json.loads(text.split("data: ")[-1])["error"]
         assert ask()[0] == 200
+
+
+def test_kv_bits_leave_the_windows_of_a_model_with_sliding_layers(tmp_path):
+    path = tmp_path / "model.safetensors"
+    architectures.write_model(path, "gemma3_text", head_dim=32, sliding_window=8)
+    model = architectures.read_model(SimpleNamespace(mx=mx, nn=nn), path)
+    prompt, cache = mx.array(architectures.random_tokens(20)), make_prompt_cache(model)
+    options = {"max_tokens": 1, "kv_bits": 8, "kv_group_size": 32, "quantized_kv_start": 0}
+    ((_, found),) = generate_step(prompt, model, prompt_cache=cache, **options)
+    assert {type(each) for each in cache} == {RotatingKVCache, QuantizedKVCache}
+    by_hand = make_prompt_cache(model)
+    model(prompt[None, :-1], cache=by_hand)
+    by_hand = [c if type(c) is RotatingKVCache else c.to_quantized(32, 8) for c in by_hand]
+    expected = nn.log_softmax(model(prompt[None, -1:], cache=by_hand))
+    np.testing.assert_allclose(found, expected[0, 0], atol=1e-4)
+    with pytest.raises(NotImplementedError, match="RotatingKVCache"):
+        list(
+            generate_step(
+                prompt, model, prompt_cache=[RotatingKVCache(8) for _ in cache], **options
+            )
+        )

@@ -143,3 +143,15 @@ def test_each_group_of_heads_has_its_own_norm(tmp_path, architecture, key):
     assert_close(
         norm(mx.array(x), mx.array(gate)), expected.reshape(x.shape) * np.array(norm.weight)
     )
+
+
+@pytest.mark.parametrize("architecture", ["rwkv7"])
+def test_a_slow_decay_is_kept_in_bfloat16(model):
+    model.set_dtype(mx.bfloat16)
+    layer = next(module for module in model.modules() if "w_lora" in module)
+    # With no key, a step only decays the state.
+    layer.k_proj, layer.w_lora = mx.zeros_like, lambda x: mx.full(x.shape, -7.0, x.dtype)
+    x = normal(1, 200, layer.num_heads * layer.head_dim).astype(mx.bfloat16)
+    cache = [None, mx.ones((1, layer.num_heads, layer.head_dim, layer.head_dim))]
+    layer(x, x.reshape(1, 200, layer.num_heads, -1), cache)
+    assert_close(cache[1], np.full(cache[1].shape, np.exp(-200 * np.exp(-0.5) / (1 + np.exp(7)))))

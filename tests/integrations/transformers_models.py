@@ -53,6 +53,8 @@ MODELS = [
         ALTERNATING,
     ),
     ("qwen3_5_text", QUARTER, DELTA),
+    ("qwen3_5_moe_text", QUARTER, DELTA | {"shared_expert_intermediate_size": 32}),
+    ("gpt_oss", YARN | {"truncate": False}, ALTERNATING),
     ("qwen3_next", QUARTER, DELTA | {"shared_expert_intermediate_size": 32}),
     ("mamba2", None, {"num_heads": 8, "state_size": 16, "n_groups": 2, "chunk_size": 16}),
     ("mamba", None, {}),

@@ -105,6 +105,12 @@ SUBSTITUTIONS = (
         reason="logits that are not finite become text, and a full window keeps rejected drafts",
     ),
     Substitution(
+        target="mlx_lm.generate:maybe_quantize_kv_cache",
+        parameters="prompt_cache, quantized_kv_start, kv_group_size, kv_bits",
+        replacement="mlx_lm.generation:quantize_caches",
+        reason="--kv-bits fails for a model with some sliding layers, such as Gemma 3",
+    ),
+    Substitution(
         target="mlx_lm.generate:BatchGenerator.__init__",
         parameters="self, model, max_tokens, stop_tokens, sampler, logits_processors, "
         "completion_batch_size, prefill_batch_size, prefill_step_size, max_kv_size, stream",
@@ -149,6 +155,18 @@ SUBSTITUTIONS = (
             reason="a prompt's tokens are sorted and copied for each expert, which takes time",
         )
         for layer in ("SwitchGLU", "SwitchMLP")
+    ),
+    *(
+        Substitution(
+            target=f"mlx_lm.models.{model}:Model.sanitize",
+            parameters="self, weights",
+            replacement=f"mlx_lm.experts:{replacement}",
+            reason="the experts do not load as transformers saves them",
+        )
+        for model, replacement in (
+            ("qwen3_5_moe", "qwen3_5_weights"),
+            ("gpt_oss", "gpt_oss_weights"),
+        )
     ),
     # Tokenizers and prompts.
     Substitution(
@@ -377,8 +395,8 @@ SUBSTITUTIONS = (
     Substitution(
         target="mlx_lm.models.rwkv7:Rwkv7TimeMixing.__call__",
         parameters="self, x, v_first, cache",
-        replacement="mlx_lm.padding:rwkv7_time_mixing",
-        reason=_PADDING,
+        replacement="mlx_lm.recurrent:rwkv7_time_mixing",
+        reason="slow decays are rounded to none, and a batch's padding enters the state",
     ),
     Substitution(
         target="mlx_lm.models.rwkv7:Rwkv7ChannelMixing.__call__",

@@ -162,7 +162,7 @@ def translate(config: dict[str, Any], overrides: dict[str, Any] | None = None) -
             section["head_dim"] = section["hidden_size"] // section["num_attention_heads"]
         if model_type == "mamba2" and {"expand", "hidden_size"} <= section.keys():
             section.setdefault("intermediate_size", section["expand"] * section["hidden_size"])
-    # transformers saves Qwen3.5 under this type when it is without its vision tower.
-    if config.get("model_type") == "qwen3_5_text":
-        config["model_type"] = "qwen3_5"
+    # transformers saves Qwen3.5 under these types when it is without its vision tower.
+    if config.get("model_type") in ("qwen3_5_text", "qwen3_5_moe_text"):
+        config["model_type"] = config["model_type"].removesuffix("_text")
     return config

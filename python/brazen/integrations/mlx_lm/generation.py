@@ -90,6 +90,17 @@ def _unroll(caches: list[Any]) -> list[Any]:
     return caches
 
 
+def quantize_caches(
+    original: Callable[..., None], prompt_cache: list[Any], *args: Any, **kwargs: Any
+) -> None:
+    """A window does not grow, so it stays as it is. If all are windows, the original refuses."""
+    growing = {i: c for i, c in enumerate(prompt_cache) if not isinstance(c, RotatingKVCache)}
+    caches = list(growing.values())
+    original(caches or prompt_cache, *args, **kwargs)
+    for index, cache in zip(growing, caches, strict=True):
+        prompt_cache[index] = cache
+
+
 def _checked(original: Callable[..., Steps], options: dict[str, Any]) -> Steps:
     sampler = options["sampler"] or greedy_sampler
     peaks: deque[mx.array] = deque()

@@ -29,7 +29,7 @@ def unpadded(lengths: mx.array, steps: int) -> mx.array:
     return mx.arange(steps) < lengths[:, None]
 
 
-def _last_steps(
+def last_steps(
     before: mx.array | None, values: mx.array, lengths: mx.array, count: int = 1
 ) -> mx.array:
     """Each sequence's last unpadded steps along axis 1, of zeros, `before` and `values`."""
@@ -41,19 +41,10 @@ def _last_steps(
     return history[mx.arange(batch)[:, None], ends[:, None] + mx.arange(-count, 0)]
 
 
-def rwkv7_time_mixing(original: Original, self: Any, x: mx.array, v_first: Any, cache: Any) -> Any:
-    if (lengths := lengths_in(cache)) is None:
-        return original(self, x, v_first, cache)
-    slots = [cache[0], Masked(cache[1], unpadded(lengths, x.shape[1]))]
-    result = original(self, x, v_first, slots)
-    cache[0], cache[1] = _last_steps(cache[0], x, lengths), slots[1]
-    return result
-
-
 def rwkv7_channel_mixing(original: Original, self: Any, x: mx.array, cache: Any) -> mx.array:
     if (lengths := lengths_in(cache)) is None:
         return original(self, x, cache)
-    last = _last_steps(cache[2], x, lengths)
+    last = last_steps(cache[2], x, lengths)
     y = original(self, x, cache)
     cache[2] = last
     cache.advance(x.shape[1])
@@ -82,7 +73,7 @@ def recurrent_gemma_block(
     )
     # Each step's output is its state.
     states = self.rg_lru(mixed, cache[1])[0]
-    cache[1] = _last_steps(cache[1], states, lengths).squeeze(1)
+    cache[1] = last_steps(cache[1], states, lengths).squeeze(1)
     cache.advance(x.shape[1])
     return self.linear_out(states * nn.gelu_approx(self.linear_y(x)))
 
@@ -95,7 +86,7 @@ def baichuan_attention(
         return original(self, x, mask, cache)
     before = [last[0], last[1]]
     y = original(self, x, mask, cache)
-    projected = self.W_pack(_last_steps(None, x, lengths))[..., x.shape[-1] :]
+    projected = self.W_pack(last_steps(None, x, lengths))[..., x.shape[-1] :]
     has_steps = (lengths > 0).reshape(-1, 1, 1, 1)
     for slot, (old, new) in enumerate(zip(before, mx.split(projected, 2, -1), strict=True)):
         last[slot] = mx.where(has_steps, new.reshape(last[slot].shape), 0 if old is None else old)
@@ -108,7 +99,7 @@ def longcat_embedding(
 ) -> mx.array:
     if (lengths := lengths_in(cache)) is None:
         return original(self, input_ids, cache)
-    context = _last_steps(cache[0], input_ids.astype(mx.int64), lengths, self.n - 1)
+    context = last_steps(cache[0], input_ids.astype(mx.int64), lengths, self.n - 1)
     y = original(self, input_ids, cache)
     cache[0] = context
     cache.advance(input_ids.shape[1])

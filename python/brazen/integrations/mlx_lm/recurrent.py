@@ -1,11 +1,12 @@
 """Recurrent layers and their convolutions, each as one op. They leave out a batch's padding."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import brazen.core as mx
 from brazen import nn
-from brazen.integrations.mlx_lm.padding import Masked, Original, lengths_in, unpadded
+from brazen.integrations.mlx_lm.padding import Original, last_steps, lengths_in, unpadded
 from brazen.nn.layers.distributed import sum_gradients
 
 # Qwen's layers add this to the squared length of each query and key.
@@ -226,6 +227,28 @@ def jamba_layer(original: Original, self: Any, x: mx.array, cache: Any) -> mx.ar
 # RWKV-7.
 
 
+class _Carried(NamedTuple):
+    """Passes through the layer, which hands its state to `wkv7` unread."""
+
+    state: mx.array | None
+    mask: mx.array | None
+    decay: mx.array
+
+
+def rwkv7_time_mixing(original: Original, self: Any, x: mx.array, v_first: Any, cache: Any) -> Any:
+    """The original's decay has x's dtype. In bfloat16, any above 0.998 would be 1."""
+    last, lengths = _slot(cache, 0), lengths_in(cache)
+    logits = self.w_lora(x + (self.token_shift(x, last) - x) * self.x_w).astype(mx.float32)
+    decay = mx.exp(-math.exp(-0.5) * mx.sigmoid(logits))
+    mask = None if lengths is None else unpadded(lengths, x.shape[1])
+    slots: list[Any] = [last, _Carried(_slot(cache, 1), mask, decay)]
+    result = original(self, x, v_first, slots)
+    if cache is not None:
+        cache[0] = slots[0] if lengths is None else last_steps(last, x, lengths)
+        cache[1] = slots[1]
+    return result
+
+
 def wkv7(
     original: Original,
     self: Any,
@@ -235,8 +258,10 @@ def wkv7(
     v: mx.array,
     a: mx.array,
     b: mx.array,
-    state: mx.array | Masked | None,
+    state: mx.array | _Carried | None,
 ) -> tuple[mx.array, mx.array]:
-    state, mask = state if isinstance(state, Masked) else (state, None)
-    y, state = mx.fast.linear_recurrence(r, k, v, w, None, state, mask, rule="low_rank", a=a, b=b)
+    state, mask, decay = state if isinstance(state, _Carried) else (state, None, w)
+    y, state = mx.fast.linear_recurrence(
+        r, k, v, decay.reshape(w.shape), None, state, mask, rule="low_rank", a=a, b=b
+    )
     return y.astype(r.dtype), state
