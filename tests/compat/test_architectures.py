@@ -40,8 +40,8 @@ def test_the_table_has_every_architecture():
     assert found - set(ARCHITECTURES) - set(LEFT_OUT) == set()
 
 
-# phi3small writes to the logits of fixed ids, which the tiny vocabulary lacks. The wheel then writes
-# outside the array.
+# phi3small writes to the logits of fixed ids, which the tiny vocabulary lacks. The wheel then
+# writes outside the array.
 NOT_ON_THE_WHEEL = {*METAL_ONLY, "phi3small"}
 
 
