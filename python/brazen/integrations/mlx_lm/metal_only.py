@@ -7,9 +7,17 @@ from typing import Any
 
 import brazen.core as mx
 
-# With more rows, unpacking the weights costs less than the products with zeros.
+# With more rows, repacking the weights costs less than the products with zeros.
 PACKED_ROWS = 8
 TERNARY_GROUP = 128
+# Multiplying by this gathers the low two bits of a word's four bytes in its top byte.
+GATHER_PAIRS = 1 << 24 | 1 << 18 | 1 << 12 | 1 << 6
+
+
+def _times_ternary(rows: mx.array, codes: mx.array) -> mx.array:
+    ones = mx.ones((codes.shape[0], rows.shape[1] // TERNARY_GROUP), rows.dtype)
+    words = codes.view(mx.uint32)
+    return mx.quantized_matmul(rows, words, ones, -ones, group_size=TERNARY_GROUP, bits=2)
 
 
 def ternary_matmul(_: Any, layer: Any, x: mx.array, packed_weights: mx.array) -> mx.array:
@@ -17,16 +25,18 @@ def ternary_matmul(_: Any, layer: Any, x: mx.array, packed_weights: mx.array) ->
     quarter, inputs = packed_weights.shape
     # A sum may be too large for float16 until it is scaled.
     rows = x.reshape(-1, inputs).astype(mx.float32 if x.dtype == mx.float16 else x.dtype)
+    shifts = mx.arange(0, 8, 2, dtype=mx.uint8)[:, None, None]
     if rows.shape[0] <= PACKED_ROWS and 4 * inputs % TERNARY_GROUP == 0:
         # The bytes are a 2-bit affine matrix with four columns for each input, one for each
         # quarter. So a row becomes four, each of which is zero but for its quarter's columns.
         is_own = mx.arange(4)[:, None, None] == mx.arange(4)
         spread = mx.where(is_own, rows[:, None, :, None], 0).reshape(-1, 4 * inputs)
-        ones = mx.ones((quarter, 4 * inputs // TERNARY_GROUP), rows.dtype)
-        codes = packed_weights.view(mx.uint32)
-        y = mx.quantized_matmul(spread, codes, ones, -ones, group_size=TERNARY_GROUP, bits=2)
+        y = _times_ternary(spread, packed_weights)
+    elif inputs % TERNARY_GROUP == 0:
+        pairs = packed_weights.view(mx.uint32) >> shifts & 0x03030303
+        codes = (pairs * GATHER_PAIRS >> 24).astype(mx.uint8)
+        y = _times_ternary(rows, codes.reshape(4 * quarter, -1))
     else:
-        shifts = mx.arange(0, 8, 2, dtype=mx.uint8)[:, None, None]
         y = rows @ ((packed_weights >> shifts & 3).astype(rows.dtype) - 1).reshape(-1, inputs).T
     scale = layer.weight_scale.astype(mx.float32)
     y = y / scale if layer.invert_weight_scales else y * scale
