@@ -1,7 +1,12 @@
 #include "transforms/callable.h"
 
 #include <algorithm>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <tuple>
 
+#include "brazen/storage.h"
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
 #include "core/ops/shape.h"
@@ -14,6 +19,18 @@ namespace {
 constexpr size_t kMaxCallables = 256;
 
 Spec spec_of_input(const array& a) { return {free_shape(a), a.dtype()}; }
+
+/// A scalar's dtype, bytes and device.
+using Number = std::tuple<Dtype, uint64_t, DeviceType>;
+
+/// Empty unless the array is a scalar on the host whose value is known and final.
+std::optional<Number> number_in(const array& a) {
+  const Tensor& value = a.node()->value;
+  if (a.ndim() != 0 || !a.is_available() || value.buffer || may_change(a)) return std::nullopt;
+  uint64_t bytes = 0;
+  std::memcpy(&bytes, value.data, value.itemsize());
+  return Number{a.dtype(), bytes, origin_of(a)};
+}
 
 /// The vertex that has an instruction's value already, or -1. Derivatives leave many such.
 int32_t equal_vertex(const Tape::Instruction& instruction, std::span<const int32_t> inputs,
@@ -73,8 +90,16 @@ Callable::Callable(Tape tape, const Arrays& examples, std::shared_ptr<const void
   for (int32_t i = 0; i < tape_.input_count; ++i) {
     vertices[i] = subgraph.add_input(spec_of_input(examples[i]));
   }
-  for (const auto& [number, value] : tape_.constants) {
-    vertices[number] = subgraph.add_input(spec_of_input(value));
+  // An optimizer brings the same few numbers for each parameter, and each argument costs a call.
+  std::map<Number, int32_t> numbers;
+  for (const auto& [place, value] : tape_.constants) {
+    vertices[place] = subgraph.input_count;
+    if (const auto number = number_in(value)) {
+      vertices[place] = numbers.try_emplace(*number, subgraph.input_count).first->second;
+    }
+    if (vertices[place] != subgraph.input_count) continue;
+    subgraph.add_input(spec_of_input(value));
+    constants_.push_back(value);
   }
   std::vector<bool> is_output(tape_.value_count);
   for (const int32_t output : tape_.outputs) is_output[output] = true;
@@ -105,7 +130,7 @@ Arrays Callable::operator()(Arrays inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     arguments.push_back(is_returned_[i] ? array(inputs[i]) : std::move(inputs[i]));
   }
-  for (const Tape::Constant& constant : tape_.constants) arguments.push_back(constant.value);
+  for (const array& constant : constants_) arguments.push_back(constant);
   Arrays results = call(subgraph_, std::move(arguments));
 
   Arrays outputs;
@@ -113,7 +138,7 @@ Arrays Callable::operator()(Arrays inputs) const {
   for (const int32_t place : outputs_) {
     if (place < subgraph_->input_count) {
       const int32_t constant = place - tape_.input_count;
-      outputs.push_back(constant < 0 ? inputs[place] : tape_.constants[constant].value);
+      outputs.push_back(constant < 0 ? inputs[place] : constants_[constant]);
     } else {
       array& result = results[place - subgraph_->input_count];
       outputs.push_back(repeats_results_ ? array(result) : std::move(result));

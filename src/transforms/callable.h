@@ -30,6 +30,7 @@ class Callable {
   Tape tape_;
   std::shared_ptr<const void> notes_;
   std::shared_ptr<Subgraph> subgraph_;  ///< Null if the tape is always replayed.
+  Arrays constants_;  ///< The subgraph's last inputs: the tape's constants, each number once.
   /// For each output, its place among the inputs, the constants and then the subgraph's results.
   std::vector<int32_t> outputs_;
   std::vector<bool> is_returned_;  ///< For each input and constant, whether it is an output too.

@@ -263,6 +263,22 @@ def test_graph_holds_no_large_constants():
     assert mx.get_active_memory() - before < 1 << 16
 
 
+def test_only_numbers_that_stay_equal_are_one_constant():
+    lent = mx.array(1.0)
+    view = np.asarray(lent)
+    one_as_bits = mx.array(0x3F800000, mx.int32)
+
+    @mx.compile
+    def f(x):
+        zero = mx.array(0.0)
+        return x * 1.0, x * lent, x * one_as_bits, x / 0.0, x / -0.0, x + zero, zero, mx.array(1.0)
+
+    x = mx.array(2.0)
+    assert [y.item() for y in f(x)] == [2, 2, 2.0 * 0x3F800000, np.inf, -np.inf, 2, 0, 1]
+    view[...] = 5
+    assert [f(x)[i].item() for i in (0, -1)] == [2, 1]
+
+
 def test_disabling():
     f, runs = counted(lambda x: x.item())
     mx.disable_compile()

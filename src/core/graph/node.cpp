@@ -103,19 +103,14 @@ void Node::detach() {
 }
 
 void array::release(Node* node) noexcept {
-  const auto was_last = [](Node* held) {
-    // Nobody can copy the only reference while its owner drops it, and a load costs far less.
-    return held->references.load(std::memory_order_acquire) == 1 ||
-           held->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
-  };
-  if (!was_last(node)) return;
+  if (!drop_reference(node->references)) return;
   // A work list threaded through the dead nodes, since a long chain would overflow the stack.
   node->marks.next = nullptr;
   while (node != nullptr) {
     Node* pending = node->marks.next;
     for (array& input : node->inputs) {
       Node* held = std::exchange(input.node_, nullptr);
-      if (was_last(held)) held->marks.next = std::exchange(pending, held);
+      if (drop_reference(held->references)) held->marks.next = std::exchange(pending, held);
     }
     delete node->mirror.load(std::memory_order_relaxed);
     delete std::exchange(node, pending);

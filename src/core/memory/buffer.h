@@ -10,6 +10,13 @@
 
 namespace brazen {
 
+/// Whether the caller's reference was the last.
+inline bool drop_reference(std::atomic<int32_t>& references) {
+  // Nobody can copy the only reference while its owner drops it, and a load costs far less.
+  return references.load(std::memory_order_acquire) == 1 ||
+         references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+}
+
 /// A counted reference to a block of memory on a device.
 class Buffer {
  public:
@@ -38,9 +45,7 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (block_ != nullptr && block_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      block_->destroy(block_);
-    }
+    if (block_ != nullptr && drop_reference(block_->references)) block_->destroy(block_);
   }
 
   /// Uninitialised host memory, aligned to 64 bytes. Throws std::runtime_error if there is none.

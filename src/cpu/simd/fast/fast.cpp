@@ -181,7 +181,10 @@ void cross_entropy_backward(Dtype dtype, const std::byte* input, int64_t length,
     const float total =
         sum_exponentials(reinterpret_cast<const T*>(input), length, shift,
                          [=](int64_t at, F32 terms) { store(scratch + at, terms); });
-    scratch[target] -= total;
+    // As a whole vector, because a load cannot take its data from a narrower store just before.
+    float* const own = scratch + target / kLanes * kLanes;
+    const auto lane = static_cast<int32_t>(target % kLanes);
+    store(own, load<F32>(own) - (lane_numbers() == lane ? splat(total) : F32{}));
     store_row(scratch, cotangent / total, length, reinterpret_cast<T*>(output), 1);
   });
 }
