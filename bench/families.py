@@ -7,6 +7,7 @@ sampled:CACHED (top-k and top-p), serve:CLIENTS, or lora:BATCHxTOKENS, which mus
 
 import argparse
 import re
+import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,11 +81,15 @@ def main() -> None:
 
     if options.device == "gpu" and len(jobs) > 1:
         compile_kernels(plan, options)
-    report = {"read_limit": runner.read_limit(options), "models": {}}
+    limits = [runner.read_limit(options)]
+    report = {"models": {}}
     for job in jobs:
         report["models"].update(runner.run([job], options.limit, **runner.settings_of(options)))
         figures = report["models"][job.name]
-        runner.add_share(figures, report["read_limit"])
+        if options.device == "cpu":  # A virtual machine's bandwidth can halve within a minute.
+            limits.append(runner.read_limit(options))
+        runner.add_share(figures, max(limits[-2:]))
+        report["read_limit"] = statistics.median(limits)
         log(f"{job.name}: {model_tables.rates(figures, job.works)}")
         runner.save("families", options, **report)  # After each, in case this process is ended.
     print(f"The read limit is {report['read_limit']:,.1f} GB/s.\n")

@@ -64,7 +64,7 @@ def times(value: float | None, base: float | None) -> str:
 
 
 def families(report: dict) -> str:
-    """Ratios are to the first model's prefill rate, and to the bytes a second that it reads."""
+    """Ratios are to the first model's prefill rate, and to its share of the read limit."""
     name, base = next(iter(report["models"].items()))
 
     def cells(name: str, figures: dict) -> list[str]:
