@@ -20,6 +20,8 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # It caches nothing that uses a precompiled header without these.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  # Clang would refuse a cached one once a system header had been installed again.
+  add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endif()
 # Targets with many files precompile these, which are half of a small file's compile time.
 set(common_headers <algorithm> <array> <atomic> <bit> <cmath> <complex> <cstring> <functional> <map>
