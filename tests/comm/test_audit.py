@@ -25,16 +25,20 @@ def add_agreed_calls(job, count):
         job.add(2, call("recv", bytes(index), peer=1))
 
 
+def end_together(job):
+    """The mock lets a rank run far ahead, and it must not be gone while others still call."""
+    job.add_to_all("hold")
+    job.start_all()
+    job.wait_for_steps(*(len(script) - 1 for script in job.scripts))
+    for process in job.processes.values():
+        process.stdin.close()
+    return job.finish()
+
+
 def test_ranks_that_agree(tmp_path, mocks):
     with Job(tmp_path, "nccl", 3, LD_LIBRARY_PATH=mocks) as job:
         add_agreed_calls(job, 201)
-        # The mock lets a rank run far ahead, and it must not be gone while others still call.
-        job.add_to_all("hold")
-        job.start_all()
-        job.wait_for_steps(*(len(script) - 1 for script in job.scripts))
-        for process in job.processes.values():
-            process.stdin.close()
-        assert not any(job.finish())
+        assert not any(end_together(job))
         job.assert_all_ok()
 
 
@@ -63,6 +67,5 @@ def test_a_job_whose_last_calls_disagree_does_not_succeed(tmp_path, mocks):
         add_agreed_calls(job, 200)
         for rank, dtype in enumerate(["float16", "float16", "bfloat16"]):
             job.add(rank, call("all_sum", bytes(8), dtype))
-        job.start_all()
-        failed = [rank for rank, code in enumerate(job.finish()) if code != 0]
+        failed = [rank for rank, code in enumerate(end_together(job)) if code != 0]
     assert failed and all("by their call number 201" in job.errors(rank) for rank in failed)

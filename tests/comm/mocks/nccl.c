@@ -19,7 +19,6 @@ SUCCEEDS(cuEventQuery)
 SUCCEEDS(cuEventDestroy_v2)
 SUCCEEDS(ncclGetErrorString)
 SUCCEEDS(ncclGetUniqueId)
-SUCCEEDS(ncclCommInitRank)
 SUCCEEDS(ncclCommGetAsyncError)
 SUCCEEDS(ncclCommAbort)
 SUCCEEDS(ncclAllReduce)
@@ -29,6 +28,7 @@ SUCCEEDS(ncclBroadcast)
 SUCCEEDS(ncclSend)
 SUCCEEDS(ncclRecv)
 
+int ncclCommInitRank(void** comm) { return *comm = comm, 0; }  // Any handle but null.
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuPointerGetAttribute(void) { return 1; }  // All memory is the host's.
 int cuMemAlloc_v2(void** memory, size_t bytes) { return !(*memory = calloc(bytes, 1)); }
