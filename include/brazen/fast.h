@@ -42,6 +42,29 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
                                    const OptionalArray& sinks = std::nullopt,
                                    bool force_fused = false);
 
+/// Writes `rows`, shaped (tokens, heads, width), into `pool`, shaped (pages, heads, page size,
+/// width). Each token's int32 slot is `page * page size + place`, or negative to skip the token.
+///
+/// The pool is written in place, and never copied: evaluation throws if anything else holds it.
+array write_pages(const array& pool, const array& rows, const array& slots);
+
+/// Causal attention of many sequences, whose keys and values are in pools that `write_pages` has
+/// filled, up to and including those of the tokens in `q`. That is (tokens, heads, key width), and
+/// the result is (tokens, heads, value width), with zeros for tokens that are in no sequence.
+///
+/// - `keys` and `values` are one pool each, or three: the codes, scales and biases of `quantize`
+///   with 8 bits. The page size is a power of two from 16 to 256. With no `values`, they are the
+///   first `value_width` features of the keys.
+/// - `sequences` is int32 (n, 4). A row has a sequence's first token, its number of tokens, its
+///   length with those, and where its list of pages starts in `pages`, which is int32. Rows are in
+///   order of their tokens, and those with no tokens are ignored.
+/// - `window_size` and `sinks` are as in `scaled_dot_product_attention`. Keys that no token sees
+///   are not read. A positive `softcap` makes each score `softcap * tanh(score / softcap)`.
+array paged_attention(const array& q, const Arrays& keys, const Arrays& values,
+                      const array& sequences, const array& pages, float scale, int window_size = -1,
+                      float softcap = 0, const OptionalArray& sinks = std::nullopt,
+                      int value_width = 0);
+
 /// logsumexp(logits) - logits[targets], over the last axis, as float32. A target of -100 gives
 /// zero, and one that is out of range throws std::out_of_range when the result is evaluated.
 array cross_entropy(const array& logits, const array& targets);

@@ -115,9 +115,11 @@ def rope(x, dims, traditional=False, base=10000.0, scale=1.0, offset=0, freqs=No
     return result
 
 
-def attention_weights(q, k, scale, mask=None, sinks=None, window_size=-1):
+def attention_weights(q, k, scale, mask=None, sinks=None, window_size=-1, softcap=0.0):
     group = q.shape[1] // k.shape[1]
     scores = scale * q @ k.repeat(group, 1).swapaxes(-1, -2)
+    if softcap > 0:
+        scores = softcap * np.tanh(scores / softcap)
     queries, keys = scores.shape[-2:]
     behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
     if isinstance(mask, str):

@@ -60,6 +60,17 @@ void bind_fast(nb::module_& core) {
          "softmax(scale * q @ k.T + mask) @ v for grouped heads, without storing the scores.",
          "q"_a, "k"_a, "v"_a, nb::kw_only(), "scale"_a, "window_size"_a = -1, "mask"_a = nb::none(),
          "sinks"_a = nb::none(), "force_fused"_a = false);
+  def_op(module, "write_pages", fast::write_pages,
+         "Writes rows (tokens, heads, width) into a pool (pages, heads, page size, width), in "
+         "place. A slot is page * page size + place, or negative to skip its token. Evaluation "
+         "raises if anything else still holds the pool.",
+         "pool"_a, "rows"_a, "slots"_a);
+  def_op(module, "paged_attention", fast::paged_attention,
+         "Causal attention of q (tokens, heads, width) on pools of keys and values: each a list of "
+         "one pool, or of 8-bit codes, scales and biases. A row of sequences is (first token, "
+         "token count, length, index of its first entry in pages).",
+         "q"_a, "keys"_a, "values"_a, "sequences"_a, "pages"_a, nb::kw_only(), "scale"_a,
+         "window_size"_a = -1, "softcap"_a = 0.0F, "sinks"_a = nb::none(), "value_width"_a = 0);
   def_op(module, "cross_entropy", fast::cross_entropy,
          "logsumexp(logits) - logits[targets] over the last axis, as float32. A target of -100 "
          "gives 0.",

@@ -31,6 +31,12 @@ struct ExtraFeatures {
   float scale;
 };
 
+/// Where one sequence's keys and values are in pools, whose first axis is the page.
+struct PageList {
+  const int32_t* entries;  ///< In host memory. Key j is in page `entries[first + j / page size]`.
+  int64_t first, key_count;
+};
+
 /// kAttention's inputs and parameters, and some choices that only rewrites make.
 struct AttentionProblem {
   /// Of a task of kAttention or kAttentionBackward.
@@ -39,7 +45,7 @@ struct AttentionProblem {
   static AttentionProblem of(const op::AttentionParams& params, const Tensor& q, const Tensor& k,
                              const Tensor& v);
 
-  int64_t key_count() const { return k.rows.dim(2); }
+  int64_t key_count() const { return pages ? pages->key_count : k.rows.dim(2); }
   Shape scores_shape() const { return {q.dim(0), q.dim(1), q.dim(2), key_count()}; }
   /// Takes a mask that broadcasts to the scores.
   void set_mask(const Tensor& given);
@@ -68,6 +74,8 @@ struct AttentionProblem {
   float lowest_score = kRemoteScore;
   /// The output of a query whose scores are all minus infinity: zero or NaN.
   float empty_output = 0;
+  /// Only on the CPU, for one sequence of kPagedAttention.
+  std::optional<PageList> pages = {};
 };
 
 /// Gives a task its output from a (B, H, L, Dv) result, by splitting or dropping axes.

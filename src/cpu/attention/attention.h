@@ -45,6 +45,12 @@ class Attention {
   KeyRange band(int64_t position) const;
   Visible visible(const Queries& run) const;
 
+  HeadRows keys(const Queries& run) const {
+    return {problem.k, problem.pages, run.batch, run.key_head};
+  }
+  HeadRows values(const Queries& run) const {
+    return {problem.v, problem.pages, run.batch, run.key_head};
+  }
   /// The rows of a tensor shaped like k or v that a run uses, from `key` on.
   static Matrix key_rows(const Tensor& tensor, const Queries& run, int64_t key = 0) {
     return Matrix::of(tensor, run.batch * tensor.strides[0] + run.key_head * tensor.strides[1] +

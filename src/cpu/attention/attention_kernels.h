@@ -89,11 +89,16 @@ BRAZEN_SIMD_TABLE(AttentionKernels, attention_kernels)
 
 inline constexpr int64_t kMaxPackedWidth = 1024;
 
-/// HeadRows's products (key_values.h), for affine codes of 4 or 8 bits in rows of at most
-/// kMaxPackedWidth.
+/// A block's codes stay in the first-level cache for all its passes.
+inline constexpr int64_t kPackedBlockRows = 64;
+
+/// HeadRows's products (key_values.h), for at most kPackedBlockRows rows from `first` on, of affine
+/// codes of 4 or 8 bits and at most kMaxPackedWidth. They prefetch the block `rows_ahead` on.
 struct PackedAttentionKernels {
-  void (*dots)(const BlockProduct& product, const PackedMatrix& keys, int64_t first);
-  void (*sums)(const BlockProduct& product, const PackedMatrix& values, int64_t first);
+  void (*dots)(const BlockProduct& product, const PackedMatrix& keys, int64_t first,
+               int64_t rows_ahead);
+  void (*sums)(const BlockProduct& product, const PackedMatrix& values, int64_t first,
+               int64_t rows_ahead);
 };
 
 BRAZEN_SIMD_TABLE(PackedAttentionKernels, packed_attention_kernels)

@@ -1,11 +1,19 @@
 #include "cpu/attention/key_values.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "cpu/attention/attention_kernels.h"
 #include "cpu/copy.h"
 
 namespace brazen::cpu {
+namespace {
+
+// A row can take several passes, so few enough to stay in the first-level cache.
+constexpr int64_t kPlainRun = 32;
+constexpr int64_t kAnyRun = INT64_MAX;
+
+}  // namespace
 
 bool can_stream(std::optional<int64_t> format, int64_t width) {
   if (!format) return true;
@@ -22,8 +30,28 @@ KeyValues with_dense_rows(KeyValues stored) {
   return stored;
 }
 
-HeadRows::HeadRows(const KeyValues& stored, int64_t batch, int64_t head)
-    : packed_{nullptr, stored.rows.dim(2), stored.width, {}, {}, {}, stored.scales.dtype} {
+KeyValues with_even_rows(KeyValues pools) {
+  const auto space_evenly = [](Tensor& part) {
+    const Shape rows{part.size() / part.dim(3), part.dim(3)};
+    if (part.stride(3) != 1 || !reshape_strides(part.shape, part.strides, rows)) {
+      part = row_major(part);
+    }
+  };
+  space_evenly(pools.rows);
+  if (pools.format) {
+    space_evenly(pools.scales);
+    space_evenly(pools.biases);
+  }
+  return pools;
+}
+
+HeadRows::HeadRows(const KeyValues& stored, const std::optional<PageList>& pages, int64_t batch,
+                   int64_t head)
+    : packed_{nullptr, stored.rows.dim(2), stored.width, {}, {}, {}, stored.scales.dtype},
+      pages_(pages ? &*pages : nullptr),
+      page_size_(stored.rows.dim(2)),
+      rows_per_page_(stored.rows.dim(1) * page_size_) {
+  if (pages) packed_.rows = stored.rows.dim(0) * rows_per_page_ - head * page_size_;
   const auto matrix = [&](const Tensor& part) {
     return Matrix::of(part, batch * part.strides[0] + head * part.strides[1]);
   };
@@ -38,18 +66,46 @@ HeadRows::HeadRows(const KeyValues& stored, int64_t batch, int64_t head)
   packed_.biases = bytes(stored.biases);
 }
 
-void HeadRows::widen(int64_t first, int64_t count, float* rows) const {
-  if (is_packed()) {
-    return dequantizer().decode(packed_, {nullptr, first, count, 0, packed_.columns,
-                                          reinterpret_cast<std::byte*>(rows), stride(), float32});
+int64_t HeadRows::row_of(int64_t position) const {
+  if (pages_ == nullptr) return position;
+  const int64_t page = position >> std::countr_zero<uint64_t>(page_size_);
+  return pages_->entries[pages_->first + page] * rows_per_page_ + (position & (page_size_ - 1));
+}
+
+template <class Body>
+void HeadRows::for_each_run(int64_t first, int64_t count, int64_t most, const Body& body) const {
+  if (pages_ != nullptr) most = std::min(most, page_size_);
+  for (int64_t done = 0; done < count;) {
+    const int64_t skipped = pages_ != nullptr ? (first + done) & (most - 1) : 0;
+    const int64_t run = std::min(most - skipped, count - done);
+    body(done, run, row_of(first + done));
+    done += run;
   }
-  gemm_kernels().pack(plain_.from(first, 0), count, packed_.columns,
-                      gemm_kernels().rows_at(rows, stride()));
+}
+
+int64_t HeadRows::rows_ahead(int64_t position, int64_t most) const {
+  if (pages_ == nullptr) return most;
+  const int64_t later = position + std::min(most, page_size_);
+  return later < pages_->key_count ? row_of(later) - row_of(position) : 1;
+}
+
+void HeadRows::widen(int64_t first, int64_t count, float* rows) const {
+  for_each_run(first, count, kAnyRun, [&](int64_t done, int64_t run, int64_t row) {
+    float* out = rows + done * stride();
+    if (is_packed()) {
+      return dequantizer().decode(packed_, {nullptr, row, run, 0, packed_.columns,
+                                            reinterpret_cast<std::byte*>(out), stride(), float32});
+    }
+    gemm_kernels().pack(plain_.from(row, 0), run, packed_.columns,
+                        gemm_kernels().rows_at(out, stride()));
+  });
 }
 
 Lookahead HeadRows::lookahead(int64_t first, int64_t count) const {
+  if (count <= 0) return {};
+  if (pages_ != nullptr) count = std::min(count, page_size_ - first % page_size_);
   const int64_t length = packed_.columns;
-  return lookahead_for(plain_, first, count, 0,
+  return lookahead_for(plain_, row_of(first), count, 0,
                        is_packed() ? packed_.format->packed_length(length) : length);
 }
 
@@ -61,21 +117,30 @@ void HeadRows::arrange(float* queries, int64_t count) const {
 }
 
 void HeadRows::dots(const BlockProduct& product, int64_t first) const {
-  if (is_packed()) return packed_attention_kernels().dots(product, packed_, first);
-  gemm_kernels().multiply_dots(product, plain_.from(first, 0).transposed());
+  const bool is_whole = pages_ == nullptr && !is_packed();
+  if (is_whole) return gemm_kernels().multiply_dots(product, plain_.from(first, 0).transposed(), 0);
+  const int64_t most = is_packed() ? kPackedBlockRows : kPlainRun;
+  for_each_run(first, product.columns, most, [&](int64_t done, int64_t run, int64_t row) {
+    BlockProduct part = product;
+    part.columns = run;
+    part.c += done;
+    const int64_t ahead = rows_ahead(first + done, most);
+    if (is_packed()) return packed_attention_kernels().dots(part, packed_, row, ahead);
+    gemm_kernels().multiply_dots(part, plain_.from(row, 0).transposed(), ahead);
+  });
 }
 
 void HeadRows::weighted_sums(const BlockProduct& product, int64_t first) const {
-  if (is_packed()) return packed_attention_kernels().sums(product, packed_, first);
-  // A row of values can take several passes, so few enough to stay in the first-level cache.
-  constexpr int64_t kRows = 32;
-  for (int64_t at = 0; at < product.depth; at += kRows) {
+  const int64_t most = is_packed() ? kPackedBlockRows : kPlainRun;
+  for_each_run(first, product.depth, most, [&](int64_t done, int64_t run, int64_t row) {
     BlockProduct part = product;
-    part.depth = std::min(kRows, product.depth - at);
-    part.a += at;
-    part.accumulate = at > 0;
-    gemm_kernels().multiply_streamed(part, plain_.from(first + at, 0), kRows);
-  }
+    part.depth = run;
+    part.a += done;
+    part.accumulate = done > 0;
+    const int64_t ahead = rows_ahead(first + done, most);
+    if (is_packed()) return packed_attention_kernels().sums(part, packed_, row, ahead);
+    gemm_kernels().multiply_streamed(part, plain_.from(row, 0), ahead);
+  });
 }
 
 }  // namespace brazen::cpu

@@ -140,7 +140,7 @@ void multiply_skinny(const Gemm& product, int threads) {
     Workspace sums(m * width);
     if (by_dots) {
       kernels.multiply_dots({m, columns, k, a, a_stride, 1, sums.data(), width},
-                            product.b.from(0, column));
+                            product.b.from(0, column), 0);
     } else {
       // No more rows at once than the processor's prefetcher follows.
       constexpr int64_t kRows = 16;

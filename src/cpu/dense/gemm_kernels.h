@@ -70,7 +70,8 @@ struct GemmKernels {
   void (*arrange_for_dots)(float* a, int64_t row_stride, int64_t rows, int64_t depth,
                            Dtype b_dtype);
   /// For a few arranged rows of a, and a b with dense columns that is read once. It overwrites c.
-  void (*multiply_dots)(const BlockProduct& product, const Matrix& b);
+  /// It prefetches `columns_ahead` on or, given 0, far enough to cover the latency of memory.
+  void (*multiply_dots)(const BlockProduct& product, const Matrix& b, int64_t columns_ahead);
 
   /// c += a b on dense rows of doubles, those of b and c padded.
   void (*multiply_doubles)(int64_t rows, int64_t columns, int64_t depth, const double* a,

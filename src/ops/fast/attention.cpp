@@ -6,6 +6,7 @@
 #include "brazen/reduce.h"
 #include "brazen/shape.h"
 #include "core/ops/fast.h"
+#include "ops/fast/attention_rules.h"
 #include "ops/fast/precision.h"
 #include "ops/rules.h"
 
@@ -28,9 +29,7 @@ Shape output_shape(const Inference& in, const op::AttentionParams& params) {
   require_dtype(in, 1, kMaskInput, in.dtype(0));
   const bool hides = params.has_mask != 0 && in.dtype(kMaskInput) == bool_;
   require_dtype(in, kMaskInput + int{hides}, in.count(), in.dtype(0));
-  if ((params.window <= 0 && params.window != -1) || params.window > INT32_MAX) {
-    fail(in.name, "window_size must be positive, or -1 for none, but is ", params.window, ".");
-  }
+  require_window(in, params.window);
   const Shape &q = in.shape(0), &k = in.shape(1), &v = in.shape(2);
   const auto require = [&](bool holds, std::string_view rule) {
     if (!holds) fail(in.name, rule, ", but the shapes are q ", q, ", k ", k, " and v ", v, ".");
@@ -47,10 +46,7 @@ Shape output_shape(const Inference& in, const op::AttentionParams& params) {
            " to the scores' shape ", scores, ".");
     }
   }
-  if (params.has_sinks != 0 && in.shape(sinks_input(params)) != Shape{q[1]}) {
-    fail(in.name, "The sinks must have shape (", q[1], ",), but have ",
-         in.shape(sinks_input(params)), ".");
-  }
+  if (params.has_sinks != 0) require_sinks(in, sinks_input(params), q[1]);
   return {q[0], q[1], q[2], v[3]};
 }
 
@@ -186,15 +182,6 @@ const RegisterRules kAttentionBackward(op::kAttentionBackward,
                                         .arity = {4, 7},
                                         .composite = attention_backward_composite});
 
-/// A mask or the sinks as `dtype`, which they must not widen.
-array as_scores(std::string_view what, const array& a, Dtype dtype) {
-  if (promote_types(a.dtype(), dtype) != dtype) {
-    fail(kName, "The dtype of the ", what, ", ", a.dtype(), ", does not promote to the inputs' ",
-         dtype, ".");
-  }
-  return astype(a, dtype);
-}
-
 }  // namespace
 
 array scaled_dot_product_attention(const array& q, const array& k, const array& v, float scale,
@@ -207,9 +194,9 @@ array scaled_dot_product_attention(const array& q, const array& k, const array& 
   Inputs inputs{astype(q, dtype), astype(k, dtype), astype(v, dtype)};
   if (mask_array != nullptr) {
     inputs.push_back(mask_array->dtype() == bool_ ? *mask_array
-                                                  : as_scores("mask", *mask_array, dtype));
+                                                  : as_scores(kName, "mask", *mask_array, dtype));
   }
-  if (sinks) inputs.push_back(as_scores("sinks", *sinks, dtype));
+  if (sinks) inputs.push_back(as_scores(kName, "sinks", *sinks, dtype));
   if (dtype == float64) {
     check_as_float32(kName, op::kAttention, inputs, Params::of(params));
     return Composed(params, inputs).output();

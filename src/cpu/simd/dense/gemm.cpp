@@ -336,12 +336,13 @@ template <int kRows, class T>
 }
 
 template <class T>
-void dots(const BlockProduct& product, const T* data, int64_t stride) {
+void dots(const BlockProduct& product, const T* data, int64_t stride, int64_t columns_ahead) {
   // Whole tiles that cover the latency of memory. They also stay in the cache for all rows of a.
   constexpr int64_t kBytesAhead = 4096;
   const int64_t run =
       kDotColumns * ceil_div(kBytesAhead, product.depth * kDotColumns * int64_t{sizeof(T)} + 1);
-  const StreamedRight<T> right{data, stride, run * stride * int64_t{sizeof(T)}};
+  const int64_t ahead = columns_ahead != 0 ? columns_ahead : run;
+  const StreamedRight<T> right{data, stride, ahead * stride * int64_t{sizeof(T)}};
   const int64_t whole = product.columns / kDotColumns * kDotColumns;
   for (int64_t column = 0; column < whole; column += run) {
     for (int64_t row = 0; row < product.rows; row += kStreamRows) {
@@ -375,9 +376,9 @@ void arrange_for_dots(float* a, int64_t row_stride, int64_t rows, int64_t depth,
   }
 }
 
-void multiply_dots(const BlockProduct& product, const Matrix& b) {
+void multiply_dots(const BlockProduct& product, const Matrix& b, int64_t columns_ahead) {
   visit_float(b.dtype, [&]<class T>() {
-    dots(product, reinterpret_cast<const T*>(b.data), b.column_stride);
+    dots(product, reinterpret_cast<const T*>(b.data), b.column_stride, columns_ahead);
   });
 }
 

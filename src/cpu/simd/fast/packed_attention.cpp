@@ -9,23 +9,22 @@ namespace brazen::cpu::BRAZEN_ISA {
 namespace {
 
 constexpr int kQueries = 4;
-/// A block's codes stay in the first-level cache for all its passes.
-constexpr int64_t kBlockRows = 64;
 /// Codes are decoded this many at a time, which is never more than a group.
 constexpr int kStep = 2 * kLanes;
 
 /// Some rows of codes, with their scales and biases as floats.
 template <int kBits>
 struct Block {
-  Block(const PackedMatrix& w, int64_t first, int64_t count)
+  Block(const PackedMatrix& w, int64_t first, int64_t count, int64_t rows_ahead)
       : codes(w.codes.data + first * w.codes.stride),
         stride(w.codes.stride),
+        bytes_ahead(rows_ahead * stride),
         groups(w.columns / w.format->group_size),
         group_shift(__builtin_ctz(w.format->group_size)) {
     visit_float(w.scale_dtype, [&]<class T>() {
       const auto widen_all = [&](ByteRows from, float* to) {
         const std::byte* row = from.data + first * from.stride;
-        prefetch_bytes(address(row, count * from.stride), count * groups * sizeof(T));
+        prefetch_bytes(address(row, rows_ahead * from.stride), count * groups * sizeof(T));
         const bool adjoin = from.stride == groups * int64_t{sizeof(T)};
         for (int64_t i = 0; i < (adjoin ? 1 : count); ++i, row += from.stride, to += groups) {
           convert_row(reinterpret_cast<const T*>(row), to, groups * (adjoin ? count : 1));
@@ -59,13 +58,14 @@ struct Block {
 
   /// Fetches the same place in the next block.
   BRAZEN_INLINE void reading(int64_t row, int64_t column) const {
-    prefetch(codes, (row + kBlockRows) * stride + column / (8 / kBits));
+    prefetch(codes, bytes_ahead + row * stride + column / (8 / kBits));
   }
 
   const std::byte* codes;
-  int64_t stride, groups;
+  int64_t stride, bytes_ahead, groups;
   int group_shift;
-  float scales[kBlockRows * kMaxPackedWidth / 32], biases[kBlockRows * kMaxPackedWidth / 32];
+  float scales[kPackedBlockRows * kMaxPackedWidth / 32],
+      biases[kPackedBlockRows * kMaxPackedWidth / 32];
 };
 
 /// The dot products of kRows queries with a block's `count` rows.
@@ -125,47 +125,43 @@ template <int kRows, int kSteps, int kBits>
   });
 }
 
-/// Calls `body<rows>(block, key, keys, query)` for each block, and each tile of queries.
+/// Calls `body<rows>(block, query)` for each tile of queries.
 template <class Body>
-void for_each_tile(const PackedMatrix& w, int64_t first, int64_t keys, int64_t queries, Body body) {
+void for_each_tile(const PackedMatrix& w, int64_t first, int64_t keys, int64_t rows_ahead,
+                   int64_t queries, Body body) {
   const auto run = [&]<int kBits>() {
-    for (int64_t key = 0; key < keys; key += kBlockRows) {
-      const int64_t count = least(kBlockRows, keys - key);
-      const Block<kBits> block(w, first + key, count);
-      for (int64_t query = 0; query < queries; query += kQueries) {
-        visit_count<1, kQueries>(queries - query, [&]<int kRows>() {
-          body.template operator()<kRows>(block, key, count, query);
-        });
-      }
+    const Block<kBits> block(w, first, keys, rows_ahead);
+    for (int64_t query = 0; query < queries; query += kQueries) {
+      visit_count<1, kQueries>(queries - query,
+                               [&]<int kRows>() { body.template operator()<kRows>(block, query); });
     }
   };
   w.format->bits == 4 ? run.template operator()<4>() : run.template operator()<8>();
 }
 
-void dots(const BlockProduct& p, const PackedMatrix& w, int64_t first) {
-  for_each_tile(w, first, p.columns, p.rows,
-                [&]<int kRows>(const auto& block, int64_t key, int64_t count, int64_t query) {
-                  dot_block<kRows>(block, count, p.a + query * p.a_row_stride, p.a_row_stride,
-                                   p.depth, p.c + query * p.c_row_stride + key, p.c_row_stride);
+void dots(const BlockProduct& p, const PackedMatrix& w, int64_t first, int64_t rows_ahead) {
+  for_each_tile(w, first, p.columns, rows_ahead, p.rows,
+                [&]<int kRows>(const auto& block, int64_t query) {
+                  dot_block<kRows>(block, p.columns, p.a + query * p.a_row_stride, p.a_row_stride,
+                                   p.depth, p.c + query * p.c_row_stride, p.c_row_stride);
                 });
 }
 
-void sums(const BlockProduct& p, const PackedMatrix& w, int64_t first) {
+void sums(const BlockProduct& p, const PackedMatrix& w, int64_t first, int64_t rows_ahead) {
   // The sums take half of the registers.
   constexpr int kSteps = kRegisters / 16;
-  for (int64_t i = 0; i < p.rows; ++i) {
+  for (int64_t i = 0; i < p.rows && !p.accumulate; ++i) {
     std::memset(p.c + i * p.c_row_stride, 0, p.columns * sizeof(float));
   }
-  for_each_tile(w, first, p.depth, p.rows,
-                [&]<int kRows>(const auto& block, int64_t key, int64_t count, int64_t query) {
-                  for (int64_t at = 0; at < p.columns; at += kSteps * kStep) {
-                    visit_count<1, kSteps>((p.columns - at) / kStep, [&]<int kCount>() {
-                      sum_block<kRows, kCount>(block, count, p.a + query * p.a_row_stride + key,
-                                               p.a_row_stride, at, p.c + query * p.c_row_stride,
-                                               p.c_row_stride);
-                    });
-                  }
-                });
+  for_each_tile(
+      w, first, p.depth, rows_ahead, p.rows, [&]<int kRows>(const auto& block, int64_t query) {
+        for (int64_t at = 0; at < p.columns; at += kSteps * kStep) {
+          visit_count<1, kSteps>((p.columns - at) / kStep, [&]<int kCount>() {
+            sum_block<kRows, kCount>(block, p.depth, p.a + query * p.a_row_stride, p.a_row_stride,
+                                     at, p.c + query * p.c_row_stride, p.c_row_stride);
+          });
+        }
+      });
 }
 
 }  // namespace
