@@ -104,13 +104,15 @@ void rope_kernel(Task& task) {
   constexpr int64_t kPositions = 16;
   const int64_t blocks = ceil_div(length, kPositions);
   const int64_t cost = heads * width * std::min(length, kPositions);
+  // With one position, the run is of the heads instead, which all use the tables' first row.
+  const bool by_heads = length == 1 && x.ndim() == 4;
   parallel_for(x.shape[0] * blocks, grain_for(cost), [&](int64_t begin, int64_t end) {
     const FastKernels& kernels = fast_kernels();
     Workspace tables(2 * kPositions * stride);
     float* cosines = tables.data();
     float* sines = cosines + kPositions * stride;
     const Rotation rotation{x.dtype, params.dims, width, params.traditional != 0,
-                            cosines, sines,       stride};
+                            cosines, sines, by_heads ? 0 : stride};
     for (int64_t block = begin; block < end; ++block) {
       const int64_t batch = block / blocks;
       const int64_t first = block % blocks * kPositions;
@@ -119,6 +121,11 @@ void rope_kernel(Task& task) {
       for (int64_t row = 0; row < rows; ++row) {
         kernels.turn_table(rates.data(), stride, offset + static_cast<double>(first + row),
                            cosines + row * stride, sines + row * stride);
+      }
+      if (by_heads) {
+        kernels.rotate(rotation, heads, x.data + batch * x.stride(0) * x.itemsize(), x.stride(1),
+                       out.data + batch * heads * width * x.itemsize());
+        continue;
       }
       Odometer<1> source(leading, {x.strides.data()}, batch * heads);
       for (int64_t head = batch * heads; head < (batch + 1) * heads; ++head, source.next()) {

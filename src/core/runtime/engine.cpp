@@ -150,7 +150,8 @@ DeviceSet pending_devices(std::span<const array> arrays) {
 /// Captures what the arrays need, and takes any further eval lock that this calls for.
 ///
 /// All ranks must agree on the order of collectives. So an evaluation that has one comes after all
-/// older jobs, which a caller otherwise overtakes, and has every device to itself.
+/// older jobs, which a caller otherwise overtakes, and has every device to itself. One that writes
+/// pages comes after them too, since they may hold its pools.
 Evaluation& capture(std::span<const array> arrays, EvalLock& lock) {
   for (bool is_in_order = false;;) {
     Evaluation& evaluation = lock.executor().evaluation;
@@ -160,8 +161,11 @@ Evaluation& capture(std::span<const array> arrays, EvalLock& lock) {
     guard.unlock();
     const bool communicates = is_captured && evaluation.communicates();
     if (lock.job() != nullptr) lock.job()->communicates = communicates;
-    if (is_captured && !communicates) return evaluation;
-    if (communicates && !std::exchange(is_in_order, true)) is_captured = lock.await_older_jobs();
+    const bool is_local = is_captured && !communicates;
+    const bool keeps_order = communicates || (is_captured && evaluation.writes_pages());
+    if (keeps_order && !std::exchange(is_in_order, true)) is_captured = lock.await_older_jobs();
+    if (is_local && is_captured) return evaluation;
+    if (is_local) continue;
     if (lock.extend_to_all_devices() && is_captured) return evaluation;
   }
 }

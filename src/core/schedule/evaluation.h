@@ -18,6 +18,8 @@ class Evaluation {
 
   /// Whether any step is a collective.
   bool communicates() const { return capture_.communicates(); }
+  /// Whether any step fails if something else holds its input.
+  bool writes_pages() const { return cached_->schedule.writes_pages; }
   size_t step_count() const { return cached_->schedule.steps.size(); }
   bool is_done() const { return next_ == step_count(); }
 

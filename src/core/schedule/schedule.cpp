@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/ops/distributed.h"
+#include "core/ops/paged.h"
 #include "core/schedule/ops.h"
 
 namespace brazen {
@@ -47,6 +48,7 @@ Schedule::Schedule(const Dag& dag, const Bindings& bound)
   count_references(dag);
   uses_accelerator =
       std::ranges::any_of(steps, [](const Step& step) { return step.device != DeviceType::cpu; });
+  writes_pages = std::ranges::find(steps, &op::kWritePages, &Step::op) != steps.end();
 }
 
 bool Schedule::serves(const Bindings& bound) const {

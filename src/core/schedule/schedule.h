@@ -43,6 +43,7 @@ class Schedule {
   /// For each vertex, the step that computes it or that it is fused into. -1 if there is none.
   std::vector<int32_t> step_of;
   bool uses_accelerator = false;
+  bool writes_pages = false;
 
  private:
   void rewrite(const Dag& dag, const Bindings& bound);
