@@ -19,6 +19,11 @@ def draw(*shape):
 def attend(q, k):
     return mx.fast.scaled_dot_product_attention(q, k, k, scale=0.2, mask="causal", window_size=700)
 
+def attend_paged(*sequences):
+    pool, table = [draw(200, 2, 32, 64)], mx.array(sequences)
+    pages = mx.random.permutation(200).astype(mx.int32)
+    return mx.fast.paged_attention(draw(99, 8, 64), pool, pool, table, pages, scale=0.2)
+
 def recur(rule, steps, heads):
     def run(k, v, gate):
         return mx.fast.linear_recurrence(k, k, v, mx.sigmoid(gate), rule=rule, norm_eps=1e-6)
@@ -50,6 +55,8 @@ results = [
     attend(draw(1, 6, 1, 64), draw(1, 3, 900, 64)),
     attend(draw(1, 4, 300, 32), draw(1, 1, 900, 32)),
     *mx.grad(lambda q, k: attend(q, k).sum(), (0, 1))(draw(1, 4, 300, 32), draw(1, 1, 400, 32)),
+    attend_paged((0, 1, 4000, 0), (1, 9, 1000, 125), (10, 1, 30, 160)),
+    attend_paged((0, 1, 3000, 0), (1, 90, 300, 100)),
     mx.conv2d(draw(2, 30, 30, 40), draw(50, 3, 3, 40)),
     mx.conv1d(draw(1, 900, 64), draw(64, 3, 16), groups=4),
     mx.conv1d(draw(1, 900, 70), draw(70, 4, 1), groups=70),
@@ -74,5 +81,5 @@ def digests(threads):
 
 def test_results_do_not_depend_on_the_thread_count():
     alone, *others = map(digests, "1235")
-    assert len(alone) == 49
+    assert len(alone) == 51
     assert others == [alone] * 3

@@ -11,7 +11,7 @@
 namespace brazen::cpu {
 namespace {
 
-constexpr int64_t kMaxQueries = 16;
+constexpr int64_t kMaxQueries = 32, kChunkKeys = 256;
 
 /// Reads a key head where it lies, once for each run of its queries. The keys are cut into fixed
 /// chunks whose results are merged in order, so they come out the same however they are shared out.
@@ -21,7 +21,7 @@ class FewQueries final : public Forward {
       : attention_(attention),
         out_(out),
         runs_each_(ceil_div(attention.queries_per_pair, kMaxQueries)),
-        count_(std::min(attention.queries_per_pair, kMaxQueries)),
+        count_(ceil_div(attention.queries_per_pair, runs_each_)),
         needed_{attention.band(0).begin, attention.band(attention.problem.q.dim(2) - 1).end},
         chunks_(ceil_div(needed_.end, kChunkKeys) - needed_.begin / kChunkKeys),
         partial_size_(count_ * attention.value_stride + 2 * kMaxQueries) {}
@@ -61,8 +61,6 @@ class FewQueries final : public Forward {
   }
 
  private:
-  static constexpr int64_t kChunkKeys = 256;
-
   /// One chunk's result: for each query, its largest score, total weight and weighted sum.
   struct Partial {
     explicit Partial(float* memory)
@@ -156,9 +154,12 @@ bool has_few_queries(const AttentionProblem& problem) {
   const KeyValues &k = problem.k, &v = problem.v;
   if (!can_stream(k.format, k.width) || !can_stream(v.format, v.width)) return false;
   const Shape& q = problem.q.shape;
+  const int64_t count = q[1] / k.rows.dim(1) * q[2];
+  if (count <= kPanelQueries / 4) return true;
+  // One panel does not repay widening a long context, and threads could not share it.
+  if (count <= kPanelQueries && problem.key_count() > kChunkKeys) return true;
   // Latent attention has many heads for one key head, but too few to give each thread a panel.
-  return q[1] / k.rows.dim(1) * q[2] <= kMaxQueries ||
-         (q[2] == 1 && q[0] * q[1] <= 2 * kPanelQueries);
+  return q[2] == 1 && q[0] * q[1] <= 2 * kPanelQueries;
 }
 
 std::unique_ptr<Forward> with_few_queries(const Attention& attention, const Tensor& out) {

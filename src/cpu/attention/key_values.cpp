@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "cpu/attention/attention_kernels.h"
 #include "cpu/copy.h"
 
 namespace brazen::cpu {
@@ -12,6 +11,8 @@ namespace {
 // A row can take several passes, so few enough to stay in the first-level cache.
 constexpr int64_t kPlainRun = 32;
 constexpr int64_t kAnyRun = INT64_MAX;
+// The processor cannot foresee the next page, so prefetches alone must cover the latency of memory.
+constexpr int64_t kPagedBytesAhead = 8192;
 
 }  // namespace
 
@@ -51,7 +52,11 @@ HeadRows::HeadRows(const KeyValues& stored, const std::optional<PageList>& pages
       pages_(pages ? &*pages : nullptr),
       page_size_(stored.rows.dim(2)),
       rows_per_page_(stored.rows.dim(1) * page_size_) {
-  if (pages) packed_.rows = stored.rows.dim(0) * rows_per_page_ - head * page_size_;
+  if (pages) {
+    packed_.rows = stored.rows.dim(0) * rows_per_page_ - head * page_size_;
+    const auto rows = kPagedBytesAhead / (stored.rows.dim(3) * stored.rows.itemsize());
+    positions_ahead_ = static_cast<int64_t>(std::bit_floor<uint64_t>(rows));
+  }
   const auto matrix = [&](const Tensor& part) {
     return Matrix::of(part, batch * part.strides[0] + head * part.strides[1]);
   };
@@ -85,7 +90,7 @@ void HeadRows::for_each_run(int64_t first, int64_t count, int64_t most, const Bo
 
 int64_t HeadRows::rows_ahead(int64_t position, int64_t most) const {
   if (pages_ == nullptr) return most;
-  const int64_t later = position + std::min(most, page_size_);
+  const int64_t later = position + std::max(std::min(most, page_size_), positions_ahead_);
   return later < pages_->key_count ? row_of(later) - row_of(position) : 1;
 }
 
@@ -101,12 +106,13 @@ void HeadRows::widen(int64_t first, int64_t count, float* rows) const {
   });
 }
 
-Lookahead HeadRows::lookahead(int64_t first, int64_t count) const {
-  if (count <= 0) return {};
-  if (pages_ != nullptr) count = std::min(count, page_size_ - first % page_size_);
-  const int64_t length = packed_.columns;
-  return lookahead_for(plain_, row_of(first), count, 0,
-                       is_packed() ? packed_.format->packed_length(length) : length);
+void HeadRows::renew(Lookahead& lookahead, KeyRange& coming) const {
+  if (lookahead.rows > 0 || coming.size() == 0) return;
+  const int64_t adjoining = pages_ != nullptr ? page_size_ - coming.begin % page_size_ : kAnyRun;
+  const int64_t count = std::min(coming.size(), adjoining), length = packed_.columns;
+  lookahead = lookahead_for(plain_, row_of(coming.begin), count, 0,
+                            is_packed() ? packed_.format->packed_length(length) : length);
+  coming.begin += count;
 }
 
 void HeadRows::arrange(float* queries, int64_t count) const {

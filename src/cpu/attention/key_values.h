@@ -3,6 +3,7 @@
 // The one place that knows how keys and values are stored.
 
 #include "core/ops/attention.h"
+#include "cpu/attention/attention_kernels.h"
 #include "cpu/dense/gemm_kernels.h"
 #include "cpu/quant/quantized_kernels.h"
 
@@ -26,8 +27,8 @@ class HeadRows {
 
   /// Writes `count` positions from `first` on as padded rows of floats.
   void widen(int64_t first, int64_t count, float* rows) const;
-  /// For as many of these positions as adjoin the first.
-  Lookahead lookahead(int64_t first, int64_t count) const;
+  /// If a lookahead has run out, moves to it those of the coming positions that adjoin the first.
+  void renew(Lookahead& lookahead, KeyRange& coming) const;
 
   // The rest are for a few queries, and read dense rows once, where they lie, if `can_stream`.
 
@@ -47,13 +48,14 @@ class HeadRows {
   /// positions from `first` on. In pages, `most` is a power of two.
   template <class Body>
   void for_each_run(int64_t first, int64_t count, int64_t most, const Body& body) const;
-  /// How many rows lie between a position and the one that is a run of at most `most` later.
+  /// How many rows lie between a run's first position and the one to prefetch meanwhile.
   int64_t rows_ahead(int64_t position, int64_t most) const;
 
   Matrix plain_;
   PackedMatrix packed_;  ///< Plain rows have only its sizes.
   const PageList* pages_;
   int64_t page_size_, rows_per_page_;  ///< The latter counts those of all heads.
+  int64_t positions_ahead_ = 0;
 };
 
 }  // namespace brazen::cpu

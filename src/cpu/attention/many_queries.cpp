@@ -55,11 +55,13 @@ void attend_panels(const Attention& attention, int64_t pair, int64_t first_panel
     const KeyRange block = KeyRange{start, start + kKeys}.within(needed);
     keys.widen(block.begin, block.size(), key_rows);
     values.widen(block.begin, block.size(), value_rows);
-    const int64_t coming = std::min(kKeys, needed.end - block.end);
-    Lookahead next_keys = keys.lookahead(block.end, coming);
-    Lookahead next_values = values.lookahead(block.end, coming);
+    KeyRange coming_keys = KeyRange{block.end, block.end + kKeys}.within(needed);
+    KeyRange coming_values = coming_keys;
+    Lookahead next_keys, next_values;
 
     for (Panel& panel : all) {
+      keys.renew(next_keys, coming_keys);
+      values.renew(next_values, coming_values);
       const KeyRange seen = panel.visible.any.within(block);
       const int64_t skipped = seen.begin - block.begin;
       if (seen.size() == 0 ||
