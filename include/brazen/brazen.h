@@ -9,6 +9,7 @@
 #include "brazen/dtype.h"
 #include "brazen/einsum.h"
 #include "brazen/elementwise.h"
+#include "brazen/engine.h"
 #include "brazen/eval.h"
 #include "brazen/export.h"
 #include "brazen/fast.h"

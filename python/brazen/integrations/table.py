@@ -58,6 +58,18 @@ SUBSTITUTIONS = (
         reason="weights that are NaN or overflow are written, and a failure leaves half a folder",
     ),
     Substitution(
+        target="mlx_lm.models.base:scaled_dot_product_attention",
+        parameters="queries, keys, values, cache, scale, mask, sinks",
+        replacement="mlx_lm.paged_attention:attend",
+        reason="the engine's paged cache cannot be read, so requests run one at a time",
+    ),
+    Substitution(
+        target="mlx_lm.models.gemma2:Attention.__call__",
+        parameters="self, x, mask, cache",
+        replacement="mlx_lm.paged_attention:attend_with_soft_cap",
+        reason="the engine's paged cache cannot be read, so requests run one at a time",
+    ),
+    Substitution(
         target="mlx_lm.sample_utils:make_sampler",
         parameters="temp, top_p, min_p, min_tokens_to_keep, top_k, xtc_probability, xtc_threshold, "
         "xtc_special_tokens",

@@ -1,11 +1,21 @@
-"""Language models for mlx-lm, from and to GGUF files. Importing this calls `alias_mlx`."""
+"""Loading, converting and running language models. Importing this calls `alias_mlx`."""
 
 from brazen.alias import alias_mlx
 
 alias_mlx()
 
+from brazen.lm.engine import Engine, Request, Result, Sampling  # noqa: E402
 from brazen.lm.from_gguf import gguf_to_folder, load_gguf  # noqa: E402
 from brazen.lm.loading import load  # noqa: E402
 from brazen.lm.to_gguf import folder_to_gguf  # noqa: E402
 
-__all__ = ["folder_to_gguf", "gguf_to_folder", "load", "load_gguf"]
+__all__ = [
+    "Engine",
+    "Request",
+    "Result",
+    "Sampling",
+    "folder_to_gguf",
+    "gguf_to_folder",
+    "load",
+    "load_gguf",
+]

@@ -1,7 +1,15 @@
-"""Readable errors from the libraries that parse a model's files."""
+"""Readable errors about a model, and from the libraries that parse its files."""
 
 import contextlib
 from collections.abc import Iterator
+
+
+class NotFiniteError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The logits are not finite. The model's weights, an adapter or a prompt cache may hold "
+            "NaN or infinity, or a logits processor may have ruled out every token."
+        )
 
 
 @contextlib.contextmanager

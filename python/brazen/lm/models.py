@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import inspect
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,18 @@ def has_float16(model: Any) -> bool:
 def leave_float16(model: nn.Module) -> None:
     """Convert the model's float16 parameters to bfloat16."""
     model.set_dtype(mx.bfloat16, lambda dtype: dtype == mx.float16)
+
+
+def widen(*models: Any) -> bool:
+    """Move those of `models` that are float16 to bfloat16, and say whether any was."""
+    narrow = [model for model in models if has_float16(model)]
+    for model in narrow:
+        leave_float16(model)
+    if narrow:
+        logging.getLogger("brazen").warning(
+            "The logits are not finite in float16, so the model runs in bfloat16 from now on."
+        )
+    return bool(narrow)
 
 
 def _has_own_output(config: dict[str, Any], weights: dict[str, mx.array]) -> bool:

@@ -1,12 +1,15 @@
 """Turn token ids back into the text that they came from, whole or as a stream."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from mlx_lm.tokenizer_utils import StreamingDetokenizer
 from tokenizers import Tokenizer, pre_tokenizers
 
 REPLACEMENT = "\ufffd"
+# A character has at most this many tokens.
+CONTEXT_TOKENS = 4
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 # Byte-level BPE spells the first byte of a longer character as one of these letters.
 _LEAD_BYTE = re.compile(r"[\xc2-\xf4]")
@@ -82,6 +85,13 @@ class Detokenizer(StreamingDetokenizer):
         self.tokens: list[int] = []
         # The tokens in [_context, _pending) were shown last. Alone, they give `_shown` characters.
         self._context = self._pending = self._shown = 0
+
+    def follow(self, prompt: Sequence[int]) -> None:
+        """Streams what comes after `prompt`, so that a first token keeps its leading space."""
+        self.tokens = list(prompt[-CONTEXT_TOKENS:])
+        if (text := self._decode()).endswith(REPLACEMENT):
+            self.tokens, text = [], ""
+        self._pending, self._shown = len(self.tokens), len(text)
 
     def _show(self, text: str) -> None:
         if len(text) > self._shown:

@@ -66,10 +66,13 @@ PyObject* without_modulus(PyObject* a, PyObject* b, PyObject* modulus) {
   return modulus == Py_None ? kSlot(a, b) : Py_NewRef(Py_NotImplemented);
 }
 
-/// Declining would let NumPy compute the product instead, outside the graph.
+/// Declining for an operand would let NumPy compute the product instead, outside the graph.
 template <binaryfunc kSlot>
 PyObject* arrays_only(PyObject* a, PyObject* b) {
   if (as_array(a) != nullptr && as_array(b) != nullptr) return kSlot(a, b);
+  if (as_array(a) != nullptr && !is_operand(b) && PyObject_HasAttrString(b, "__rmatmul__") != 0) {
+    return Py_NewRef(Py_NotImplemented);
+  }
   return PyErr_Format(PyExc_TypeError, "[array] @ needs two arrays, not %s and %s.",
                       Py_TYPE(a)->tp_name, Py_TYPE(b)->tp_name);
 }

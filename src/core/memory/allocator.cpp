@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/memory/arena.h"
+#include "core/memory/out_of_memory.h"
 #include "core/runtime/backend.h"
 #include "core/system/fork.h"
 #include "core/system/sanitizer.h"
@@ -54,7 +55,7 @@ struct Host {
 
   [[noreturn]] void refuse(int64_t bytes) const {
     const int64_t addresses = address_space_limit();
-    fail<std::runtime_error>(
+    fail<OutOfMemory>(
         "malloc", "Cannot allocate ", bytes, " bytes: ", active.load(), " are in arrays, and ",
         addresses < capacity && bytes <= capacity - active
             ? cat("this process's address space is limited to ", addresses, " (ulimit).")

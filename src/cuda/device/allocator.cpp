@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/memory/out_of_memory.h"
 #include "cuda/device/device.h"
 
 namespace brazen::cuda {
@@ -71,9 +72,9 @@ int64_t Allocator::set_cache_limit(int64_t bytes) {
 }
 
 void Allocator::refuse(int64_t bytes) const {
-  fail<std::runtime_error>("malloc", "Cannot allocate ", bytes,
-                           " bytes on the GPU: this process's arrays hold ", active_,
-                           ", and it has ", device_.properties().memory_bytes, ".");
+  fail<OutOfMemory>("malloc", "Cannot allocate ", bytes,
+                    " bytes on the GPU: this process's arrays hold ", active_, ", and it has ",
+                    device_.properties().memory_bytes, ".");
 }
 
 Allocator::Block* Allocator::take_kept(int64_t capacity) {

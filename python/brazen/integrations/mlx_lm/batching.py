@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import brazen.core as mx
-from brazen.integrations.mlx_lm.generation import Float32Logits, NotFiniteError, widen
+from brazen.integrations.mlx_lm.generation import Float32Logits
+from brazen.lm.errors import NotFiniteError
+from brazen.lm.models import widen
 
 # Set by a caller that checks each sequence's log-probabilities, so that the others can go on.
 checks_its_sequences = ContextVar("checks_its_sequences", default=False)

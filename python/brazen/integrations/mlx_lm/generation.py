@@ -7,7 +7,6 @@ is NaN, a float16 model moves to bfloat16 and takes the sequence again. Otherwis
 
 import copy
 import inspect
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Generator
@@ -18,18 +17,11 @@ from mlx_lm.models.cache import KVCache, QuantizedKVCache, RotatingKVCache, make
 from mlx_lm.sample_utils import greedy_sampler
 
 import brazen.core as mx
-from brazen.lm.models import has_float16, leave_float16
+from brazen.lm.errors import NotFiniteError
+from brazen.lm.models import has_float16, widen
 
 Steps = Generator[tuple[Any, ...], None, None]
 MODELS = {"model", "draft_model"}
-
-
-class NotFiniteError(ValueError):
-    def __init__(self) -> None:
-        super().__init__(
-            "The logits are not finite. The model's weights, an adapter or a prompt cache may hold "
-            "NaN or infinity, or a logits processor may have ruled out every token."
-        )
 
 
 class Float32Logits:
@@ -44,18 +36,6 @@ class Float32Logits:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
-
-
-def widen(*models: Any) -> bool:
-    """Move those of `models` that are float16 to bfloat16, and say whether any was."""
-    narrow = [model for model in models if has_float16(model)]
-    for model in narrow:
-        leave_float16(model)
-    if narrow:
-        logging.getLogger("brazen").warning(
-            "The logits are not finite in float16, so the model runs in bfloat16 from now on."
-        )
-    return bool(narrow)
 
 
 def _bookmark(caches: list[Any]) -> Callable[[], None]:

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 from brazen.integrations.mlx_lm.batching import checks_its_sequences
-from brazen.integrations.mlx_lm.generation import NotFiniteError
+from brazen.lm.errors import NotFiniteError
 
 
 def run_batches(original: Callable[..., None], generator: Any) -> None:

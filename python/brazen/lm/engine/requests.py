@@ -1,6 +1,7 @@
 """What the engine is asked for, and what it answers."""
 
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,9 +11,15 @@ MAX_TOP_LOGPROBS = 20
 
 
 def _require(name: str, value: float, least: float, most: float = math.inf) -> None:
-    if not (least <= value <= most and math.isfinite(value)):
+    if not (least <= value <= most and value != math.inf):
         allowed = f"{least} or more" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{name} should be {allowed}, but is {value}.")
+
+
+def require_count(name: str, value: int, least: int, most: float = math.inf) -> None:
+    if not isinstance(value, numbers.Integral):
+        raise ValueError(f"{name} should be a whole number, but is {value!r}.")
+    _require(name, value, least, most)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +39,9 @@ class Sampling:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _require("temperature", self.temperature, 0)
-        _require("top_k", self.top_k, 0, 2**31 - 1)
+        _require("temperature", self.temperature, 0, 1e6)
+        require_count("seed", self.seed or 0, -(2**63), 2**64 - 1)
+        require_count("top_k", self.top_k, 0, 2**31 - 1)
         _require("top_p", self.top_p, 0, 1)
         _require("min_p", self.min_p, 0, 1)
         _require("presence_penalty", self.presence_penalty, -2, 2)
@@ -62,9 +70,9 @@ class Request:
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
-            _require("max_tokens", self.max_tokens, 0)
+            require_count("max_tokens", self.max_tokens, 0)
         if self.logprobs is not None:
-            _require("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS)
+            require_count("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS)
         elif self.score_prompt:
             raise ValueError("score_prompt needs logprobs.")
         if isinstance(self.stop, str) or "" in self.stop:

@@ -1,0 +1,138 @@
+// The fast path: the model is traced once for each shape of step, and that graph is replayed.
+
+#include "brazen/creation.h"
+#include "brazen/elementwise.h"
+#include "brazen/eval.h"
+#include "brazen/shape.h"
+#include "core/memory/out_of_memory.h"
+#include "engine/runner.h"
+#include "engine/select_rows.h"
+#include "engine/state_slots.h"
+#include "engine/step_table.h"
+#include "transforms/callable.h"
+#include "transforms/staged.h"
+
+namespace brazen::engine {
+namespace {
+
+void move_to_end(Arrays& from, Arrays& to) {
+  to.insert(to.end(), std::move_iterator(from.begin()), std::move_iterator(from.end()));
+  from.clear();
+}
+
+class PagedRunner final : public Runner {
+ public:
+  PagedRunner(const Settings& settings, PagedModel model)
+      : settings_(settings),
+        model_(std::move(model)),
+        pools_(model_.pools),
+        states_(model_.states) {}
+
+  array run(const Chunks& chunks, const OptionalArray& sampled) override {
+    const int64_t first_id = chunks[0].sequence->id;
+    const bool is_line = is_recurrent() && chunks[0].tokens.size() > 1;
+    std::vector<int64_t> firsts;
+    int64_t tokens = 0;
+    Arrays own_state;
+    if (is_recurrent() && !is_line) {
+      std::vector<int64_t> ids;
+      ids.reserve(chunks.size());
+      for (const Chunk& chunk : chunks) ids.push_back(chunk.sequence->id);
+      firsts = states_.arrange(ids, bucket(std::ssize(ids), settings_.bucket_bits));
+      tokens = states_.width();
+    } else {
+      for (const Chunk& chunk : chunks) {
+        firsts.push_back(std::exchange(tokens, tokens + std::ssize(chunk.tokens)));
+      }
+      if (is_line) {  // Padding would enter the state.
+        own_state = states_.get(first_id);
+        states_.forget(first_id);
+      } else {
+        tokens = bucket(tokens, settings_.bucket_bits);
+      }
+    }
+    Arrays& states = is_line ? own_state : states_.batch();
+    const StepTable table(chunks, firsts, tokens, is_line, settings_.page_size);
+
+    // Nothing else may hold the pools and states, or they could not be written in place.
+    Arrays inputs{table.to_array(sampled)};
+    move_to_end(pools_, inputs);
+    move_to_end(states, inputs);
+    const auto graph = graph_for(table.shape(), chunks[0].sequence->request.adapter, inputs);
+    const Arrays outputs = (*graph)(std::move(inputs));
+    const auto first_state = outputs.begin() + 1 + std::ssize(model_.pools);
+    pools_.assign(outputs.begin() + 1, first_state);
+    states.assign(first_state, outputs.end());
+    if (is_line) states_.set(first_id, std::move(own_state));
+    return slice_axis(outputs[0], 0, 0, table.wanted_rows());
+  }
+
+  bool grow(int64_t pages) override {
+    try {
+      // One at a time, so that only one is held twice.
+      for (array& pool : pools_) {
+        Shape more = pool.shape();
+        if ((more[0] = pages - more[0]) <= 0) continue;
+        array grown = concatenate({pool, zeros(more, pool.dtype())});
+        grown.eval();
+        pool = std::move(grown);
+      }
+    } catch (const OutOfMemory&) {
+      for (array& pool : pools_) {
+        pool = concatenate(split_at(slice_axis(pool, 0, 0, capacity_), {1}));
+        pool.eval();
+      }
+      return false;
+    }
+    capacity_ = pages;
+    return true;
+  }
+
+  void forget(int64_t id) override { states_.forget(id); }
+  bool is_paged() const override { return true; }
+  bool is_recurrent() const override { return !model_.states.empty(); }
+  Arrays state(int64_t id) override { return states_.get(id); }
+  void set_state(int64_t id, const Arrays& state) override { states_.set(id, state); }
+
+ private:
+  std::shared_ptr<const Callable> graph_for(const StepShape& shape, int adapter,
+                                            const Arrays& inputs) {
+    std::string key(reinterpret_cast<const char*>(&shape), sizeof shape);
+    append_number(key, adapter);
+    append_number(key, model_.pools.empty() ? 0 : inputs[1].shape(0));
+    if (auto known = graphs_.find(key)) return known;
+    const auto traced = [&](const Arrays& given) { return trace(shape, adapter, given); };
+    return graphs_.store(key, Callable(stage(traced, inputs).tape, inputs));
+  }
+
+  Arrays trace(const StepShape& shape, int adapter, const Arrays& inputs) const {
+    StepParts parts(shape, inputs[0]);
+    const auto first_state = inputs.begin() + 1 + std::ssize(model_.pools);
+    parts.step.adapter = adapter;
+    parts.step.pools.assign(inputs.begin() + 1, first_state);
+    parts.step.states.assign(first_state, inputs.end());
+    Arrays outputs = model_.step(parts.step);
+    array& logits = outputs[0];
+    if (shape.rows > 0) {
+      const Arrays caches(outputs.begin() + 1, outputs.end());
+      logits = select_rows(logits, parts.rows, shape.is_line ? 1 : 0, caches);
+    }
+    logits = flatten(logits, 0, 1);
+    return outputs;
+  }
+
+  const Settings settings_;
+  const PagedModel model_;
+  Arrays pools_;
+  int64_t capacity_ = 1;
+  StateSlots states_;
+  Callables graphs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_runner(const Settings& settings, PagedModel model) {
+  return std::make_unique<PagedRunner>(settings, std::move(model));
+}
+
+}  // namespace brazen::engine

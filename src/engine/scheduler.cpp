@@ -1,0 +1,294 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+
+#include "core/layout.h"
+
+namespace brazen::engine {
+namespace {
+
+/// A token that is scored has a row of float32 logits, so it counts as several against the budget.
+constexpr int64_t kScoredWeight = 4;
+/// A recurrent state cannot take back a part of a draft, so the tokens since the last whole one go
+/// through the model again. Past this many, a step without drafts catches up.
+constexpr int64_t kMostRepeated = 8;
+
+int64_t pending(const Sequence& sequence) { return sequence.goal() - sequence.computed; }
+bool is_scoring(const Sequence& sequence) { return sequence.next_scored < sequence.prompt_length; }
+
+Chunk chunk_up_to(const SequencePointer& pointer, int64_t end) {
+  Sequence& sequence = *pointer;
+  Chunk chunk{pointer, sequence.computed};
+  chunk.tokens.assign(sequence.tokens.begin() + chunk.start,
+                      sequence.tokens.begin() + std::min(end, sequence.known()));
+  if (end > sequence.known()) chunk.tokens.push_back(-1 - sequence.unread_row);
+  chunk.scored =
+      std::max<int64_t>(std::min(end + 1, sequence.prompt_length) - sequence.next_scored, 0);
+  sequence.next_scored += chunk.scored;
+  chunk.rows = chunk.scored + (end == sequence.length() ? 1 : 0);
+  return chunk;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Settings& settings, std::vector<Runner*> runners)
+    : settings_(settings),
+      runners_(std::move(runners)),
+      is_paged_(runners_[0]->is_paged()),
+      is_recurrent_(std::ranges::any_of(runners_, &Runner::is_recurrent)),
+      pool_(settings, [this](int64_t pages) {
+        return std::ranges::all_of(runners_, [&](Runner* runner) { return runner->grow(pages); });
+      }) {}
+
+SequencePointer Scheduler::find(int64_t id) const {
+  if (const auto at = std::ranges::find(running_, id, &Sequence::id); at != running_.end())
+    return *at;
+  const auto at = std::ranges::find(waiting_, id, &Sequence::id);
+  return at == waiting_.end() ? nullptr : *at;
+}
+
+void Scheduler::remove(const SequencePointer& sequence) {
+  sequence->is_finished = true;
+  release(*sequence);
+  if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
+}
+
+void Scheduler::release(Sequence& sequence) {
+  pool_.release(std::exchange(sequence.pages, {}));
+  sequence.shared_pages = sequence.computed = sequence.draft_computed = 0;
+  for (Runner* runner : runners_) runner->forget(sequence.id);
+}
+
+bool Scheduler::reserve(Sequence& sequence, int64_t tokens) {
+  while (std::ssize(sequence.pages) * settings_.page_size < tokens) {
+    const int32_t page = pool_.allocate();
+    if (page < 0) return false;
+    sequence.pages.push_back(page);
+  }
+  return true;
+}
+
+void Scheduler::reserve_or_preempt() {
+  for (size_t i = 0; i < running_.size();) {
+    if (reserve(*running_[i], running_[i]->goal())) {
+      ++i;
+      continue;
+    }
+    waiting_.push_front(std::move(running_.back()));
+    running_.pop_back();
+    release(*waiting_.front());
+    ++preemptions_;
+  }
+}
+
+bool Scheduler::shares_prefix_being_computed(const Sequence& sequence, int64_t matched) const {
+  const int64_t length = (matched + 1) * settings_.page_size;
+  return length < sequence.known() &&
+         std::ranges::any_of(
+             running_,
+             [&](const auto& other) {
+               return other->computed < length && length <= other->goal() &&
+                      length <= other->known() &&
+                      other->request.adapter == sequence.request.adapter &&
+                      std::equal(other->tokens.begin(), other->tokens.begin() + length,
+                                 sequence.tokens.begin());
+             });
+}
+
+bool Scheduler::start(Sequence& sequence) {
+  const int64_t page_size = settings_.page_size;
+  // The last token goes through the model in any case, for its logits.
+  const int64_t reusable = (is_scoring(sequence) ? sequence.next_scored : sequence.known()) - 1;
+  std::vector<int32_t> path =
+      pool_.match(sequence.request.adapter, std::span(sequence.tokens).first(reusable));
+  if (is_paged_ && !is_scoring(sequence) &&
+      shares_prefix_being_computed(sequence, std::ssize(path)))
+    return false;
+  sequence.branch = std::ssize(path) * page_size;
+  while (is_recurrent_ && !path.empty() && !pool_.has_snapshot(path.back())) path.pop_back();
+
+  // Each sequence that is running should find its next page, or this one would soon be preempted.
+  const int64_t needed =
+      ceil_div(sequence.goal(), page_size) + std::ssize(running_) -
+      std::ranges::count_if(path, [&](int32_t page) { return pool_.is_held(page); });
+  if (pool_.held() + needed > pool_.limit()) return false;
+  for (const int32_t page : path) pool_.hold(page);
+  sequence.pages = path;
+  if (!reserve(sequence, sequence.goal())) {
+    release(sequence);
+    return false;
+  }
+  sequence.shared_pages = std::ssize(path);
+  sequence.computed = sequence.draft_computed = sequence.shared_pages * page_size;
+  if (is_recurrent_ && !path.empty()) {
+    const Snapshot& snapshot = pool_.use_snapshot(path.back());
+    for (size_t i = 0; i < runners_.size(); ++i) runners_[i]->set_state(sequence.id, snapshot[i]);
+  }
+  if (sequence.cached_tokens < 0) {
+    cached_tokens_ += sequence.cached_tokens = std::min(sequence.computed, sequence.prompt_length);
+    prompt_tokens_ += sequence.prompt_length;
+  }
+  return true;
+}
+
+void Scheduler::admit() {
+  // A sequence starts only when its turn has come, since the prefix cache may have more by then.
+  int64_t backlog = 0;
+  for (const SequencePointer& sequence : running_) {
+    backlog += std::max<int64_t>(pending(*sequence) - 1, 0);
+  }
+  while (!waiting_.empty() && std::ssize(running_) < settings_.max_sequences &&
+         backlog < (is_recurrent_ ? 1 : settings_.step_tokens) && waiting_.front()->unread == 0) {
+    const SequencePointer next = waiting_.front();
+    if (start(*next)) {
+      waiting_.pop_front();
+      running_.push_back(next);
+      backlog += pending(*next) - 1;
+    } else if (running_.empty()) {
+      remove(next);
+      starved_.push_back(next);
+    } else {
+      return;
+    }
+  }
+}
+
+int Scheduler::next_adapter() const {
+  // They take turns: the lowest after the last, or else the lowest.
+  std::pair best{true, INT32_MAX};
+  for (const SequencePointer& sequence : running_) {
+    const int adapter = sequence->request.adapter;
+    if (pending(*sequence) > 0) best = std::min(best, {adapter <= last_adapter_, adapter});
+  }
+  return best.second;
+}
+
+void Scheduler::add_single_tokens(Chunks& chunks, int adapter) const {
+  for (const SequencePointer& sequence : running_) {
+    if (sequence->request.adapter == adapter && pending(*sequence) == 1) {
+      chunks.push_back(chunk_up_to(sequence, sequence->goal()));
+    }
+  }
+}
+
+int64_t Scheduler::last_boundary(const Sequence& sequence) const {
+  return (sequence.prompt_length - 1) / settings_.page_size * settings_.page_size;
+}
+
+int64_t Scheduler::recurrent_chunk_end(const Sequence& sequence, int64_t end) const {
+  // Such a chunk cannot be padded. Whole pages, and then the rest, keep its lengths few.
+  const int64_t page_size = settings_.page_size;
+  if (end - sequence.computed > page_size) end = end / page_size * page_size;
+  for (const int64_t snapshot : {sequence.branch, last_boundary(sequence)}) {
+    if (snapshot > sequence.computed) end = std::min(end, snapshot);
+  }
+  return end;
+}
+
+void Scheduler::add_prompts(Chunks& chunks, int adapter) const {
+  int64_t budget = std::max(settings_.step_tokens - std::ssize(chunks), settings_.step_tokens / 2);
+  for (const SequencePointer& sequence : running_) {
+    const int64_t weight = is_scoring(*sequence) ? kScoredWeight : 1;
+    if (sequence->request.adapter != adapter || pending(*sequence) <= 1 || budget < weight)
+      continue;
+    int64_t end = std::min(sequence->goal(), sequence->computed + budget / weight);
+    if (is_recurrent_) end = recurrent_chunk_end(*sequence, end);
+    budget -= (end - sequence->computed) * weight;
+    chunks.push_back(chunk_up_to(sequence, end));
+    if (is_recurrent_) return;
+  }
+}
+
+DraftCosts Scheduler::lookup_costs() const {
+  return {.step = 1 + settings_.ridge / static_cast<double>(running_.size()), .each_draft = 1};
+}
+
+bool Scheduler::may_draft(const Sequence& sequence) const {
+  return is_paged_ && settings_.ridge > 0 && !sequence.request.constraint &&
+         sequence.length() > sequence.prompt_length && (!is_recurrent_ || running_.size() == 1);
+}
+
+void Scheduler::add_drafts(Chunk& chunk) {
+  Sequence& sequence = *chunk.sequence;
+  if (!may_draft(sequence) || chunk.end() != sequence.known() || sequence.unread > 0 ||
+      std::ssize(chunk.tokens) > kMostRepeated) {
+    return;
+  }
+  DraftCosts costs = lookup_costs();
+  int64_t count = sequence.lookup.count(costs);
+  if (has_draft_model()) {
+    costs.each_draft += settings_.draft_cost * costs.step;
+    const int64_t by_model = sequence.draft_rate.count(costs);
+    chunk.asks_draft_model = by_model > count;
+    count = std::max(count, by_model);
+  }
+  count = std::min(count, sequence.room() - 1);
+  reserve(sequence, chunk.end() + count);
+  chunk.drafts = std::min(count, std::ssize(sequence.pages) * settings_.page_size - chunk.end());
+  chunk.rows += chunk.drafts;
+  chunk.asks_draft_model &= chunk.drafts > 0;
+  const Tokens drafts = chunk.asks_draft_model
+                            ? Tokens(chunk.drafts)
+                            : sequence.lookup.draft(sequence.tokens, chunk.drafts);
+  chunk.tokens.insert(chunk.tokens.end(), drafts.begin(), drafts.end());
+}
+
+Chunks Scheduler::plan() {
+  reserve_or_preempt();
+  admit();
+  const int adapter = last_adapter_ = next_adapter();
+  Chunks chunks;
+  // With recurrent states, a prompt and single tokens cannot share a step, so they take turns.
+  if (is_recurrent_ && !std::exchange(last_was_prompt_[adapter], false)) {
+    add_prompts(chunks, adapter);
+    last_was_prompt_[adapter] = !chunks.empty();
+  }
+  if (chunks.empty()) {
+    add_single_tokens(chunks, adapter);
+    if (!is_recurrent_ || chunks.empty()) add_prompts(chunks, adapter);
+  }
+  for (Chunk& chunk : chunks) add_drafts(chunk);
+  return chunks;
+}
+
+bool Scheduler::can_run_ahead() const {
+  return is_paged_ && !has_draft_model() && std::ranges::none_of(running_, [&](const auto& each) {
+           return each->unread > 0 &&
+                  (each->request.constraint || each->has_penalties() ||
+                   (may_draft(*each) && each->lookup.count(lookup_costs()) > 0));
+         });
+}
+
+void Scheduler::advance(Sequence& sequence, int64_t count) {
+  sequence.computed = count;
+  if (!is_paged_) return;
+  const int64_t size = settings_.page_size;
+  const int64_t complete =
+      std::min({count, sequence.known(), has_draft_model() ? sequence.draft_computed : count});
+  for (int64_t& at = sequence.shared_pages; (at + 1) * size <= complete; ++at) {
+    sequence.pages[at] = pool_.share(sequence.pages[at], sequence.request.adapter,
+                                     at > 0 ? sequence.pages[at - 1] : -1,
+                                     std::span(sequence.tokens).subspan(at * size, size));
+  }
+  const bool is_wanted = count == sequence.branch || count == last_boundary(sequence);
+  if (is_recurrent_ && is_wanted && count > 0 && count == complete &&
+      (!has_draft_model() || count == sequence.draft_computed) &&
+      !pool_.has_snapshot(sequence.pages[count / size - 1])) {
+    Snapshot snapshot;
+    for (Runner* runner : runners_) snapshot.push_back(runner->state(sequence.id));
+    pool_.keep_snapshot(sequence.pages[count / size - 1], std::move(snapshot));
+  }
+}
+
+void Scheduler::add_statistics(std::map<std::string, int64_t>& statistics) const {
+  statistics.insert({{"running", std::ssize(running_)},
+                     {"waiting", std::ssize(waiting_)},
+                     {"page_limit", pool_.limit()},
+                     {"pages_in_use", pool_.held()},
+                     {"pages_cached", pool_.cached()},
+                     {"prompt_tokens", prompt_tokens_},
+                     {"cached_tokens", cached_tokens_},
+                     {"preemptions", preemptions_}});
+}
+
+}  // namespace brazen::engine

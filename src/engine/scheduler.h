@@ -1,0 +1,67 @@
+#pragma once
+
+// Decides what each step computes: a token for every sequence that is decoding, and chunks of
+// prompts up to a budget. Sequences are served in the order in which they came. When pages run out,
+// the youngest is preempted, and is computed again later from what the prefix cache still has.
+
+#include <deque>
+
+#include "engine/page_pool.h"
+#include "engine/runner.h"
+
+namespace brazen::engine {
+
+using SequencePointer = std::shared_ptr<Sequence>;
+
+class Scheduler {
+ public:
+  /// The runners are the model's, and perhaps the draft model's.
+  Scheduler(const Settings& settings, std::vector<Runner*> runners);
+
+  void add(SequencePointer sequence) { waiting_.push_back(std::move(sequence)); }
+  SequencePointer find(int64_t id) const;
+  void remove(const SequencePointer& sequence);
+  bool is_empty() const { return running_.empty() && waiting_.empty(); }
+
+  /// The next step's chunks, with their pages. It is empty if no sequence has work.
+  Chunks plan();
+  /// Sequences that `plan` has removed, since memory cannot hold them even alone.
+  std::vector<SequencePointer> take_starved() { return std::exchange(starved_, {}); }
+  /// Whether the next step needs nothing of the tokens that are unread but their values.
+  bool can_run_ahead() const;
+
+  /// Records that a sequence's first `count` tokens are in its caches, and shares what it can.
+  void advance(Sequence& sequence, int64_t count);
+
+  void add_statistics(std::map<std::string, int64_t>& statistics) const;
+
+ private:
+  bool has_draft_model() const { return runners_.size() > 1; }
+  void admit();
+  bool start(Sequence& sequence);
+  bool shares_prefix_being_computed(const Sequence& sequence, int64_t matched) const;
+  bool reserve(Sequence& sequence, int64_t tokens);
+  void release(Sequence& sequence);
+  void reserve_or_preempt();
+  int next_adapter() const;
+
+  void add_single_tokens(Chunks& chunks, int adapter) const;
+  void add_prompts(Chunks& chunks, int adapter) const;
+  int64_t recurrent_chunk_end(const Sequence& sequence, int64_t end) const;
+  int64_t last_boundary(const Sequence& sequence) const;
+  DraftCosts lookup_costs() const;
+  bool may_draft(const Sequence& sequence) const;
+  void add_drafts(Chunk& chunk);
+
+  const Settings settings_;
+  const std::vector<Runner*> runners_;
+  const bool is_paged_, is_recurrent_;
+  PagePool pool_;
+  std::vector<SequencePointer> running_, starved_;
+  std::deque<SequencePointer> waiting_;
+  int last_adapter_ = 0;
+  std::map<int, bool> last_was_prompt_;  ///< For each adapter.
+  int64_t prompt_tokens_ = 0, cached_tokens_ = 0, preemptions_ = 0;
+};
+
+}  // namespace brazen::engine

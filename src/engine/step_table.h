@@ -1,0 +1,44 @@
+#pragma once
+
+// All that tells one step from another of the same bucket, as one array: so a step is one upload.
+
+#include "engine/sequence.h"
+
+namespace brazen::engine {
+
+/// Rounds up to a number with at most that many significant bits.
+int64_t bucket(int64_t count, int bits);
+
+/// The lengths of a table's parts. With the adapter and the pools' size, they decide the graph.
+struct StepShape {
+  int64_t tokens, sequences, pages;
+  int64_t rows;     ///< 0 if the logits of all tokens are wanted, in order.
+  int64_t is_line;  ///< The model is given (1, tokens), and not (tokens, 1).
+};
+
+/// The parts of a table, as views.
+struct StepParts {
+  StepParts(const StepShape& shape, const array& table);
+
+  Step step;
+  array rows;
+};
+
+class StepTable {
+ public:
+  /// Chunk i starts at `firsts[i]`, among `tokens` of which the others are padding.
+  StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, int64_t tokens, bool is_line,
+            int64_t page_size);
+
+  const StepShape& shape() const { return shape_; }
+  int64_t wanted_rows() const { return wanted_rows_; }
+  /// With the negative tokens looked up in `sampled`, on the device.
+  array to_array(const OptionalArray& sampled) const;
+
+ private:
+  StepShape shape_;
+  int64_t wanted_rows_;
+  std::vector<int32_t> words_;
+};
+
+}  // namespace brazen::engine
