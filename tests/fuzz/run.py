@@ -25,14 +25,15 @@ LONGEST = 4096
 LIMITS = [f"-max_len={LONGEST}", "-malloc_limit_mb=64", "-timeout=60"]
 # Naming each newly reached function takes longer than a short run itself.
 QUIET = "-print_funcs=0"
+IN_PYTHON = {path.stem for path in Path(__file__).parent.glob("*.py")} & SEEDS.keys()
 
 
 def build(names, compiler, jobs):
-    if targets := [f"fuzz_{name}" for name in names if name != "hostfile"]:
+    if targets := [f"fuzz_{name}" for name in names if name not in IN_PYTHON]:
         settings = [f"-DCMAKE_CXX_COMPILER={compiler}", f"-DPython_EXECUTABLE={sys.executable}"]
         subprocess.run(["cmake", "--preset", "address", *settings], cwd=ROOT, check=True)
         subprocess.run(["cmake", "--build", BUILD, "-j", str(jobs), "-t", *targets], check=True)
-    if "hostfile" in names and not ATHERIS.exists():
+    if IN_PYTHON.intersection(names) and not ATHERIS.exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", ATHERIS]
         subprocess.run([*install, "atheris>=2.3"], check=True)
 
@@ -49,9 +50,9 @@ def start(name, seconds):
         dictionary = WORK / f"{name}.dict"
         dictionary.write_text("".join(f'"{word}"\n' for word in words))
         options.append(f"-dict={dictionary}")
-    if name == "hostfile":
-        path = os.pathsep.join([str(ATHERIS), *sys.path[1:]])
-        program = ["env", f"PYTHONPATH={path}", sys.executable, ROOT / "tests/fuzz/hostfile.py"]
+    if name in IN_PYTHON:
+        path = os.pathsep.join([str(ATHERIS), str(ROOT), str(ROOT / "tests"), *sys.path[1:]])
+        program = ["env", f"PYTHONPATH={path}", sys.executable, ROOT / f"tests/fuzz/{name}.py"]
     else:
         program = ["env", "BRAZEN_THREADS=1", BUILD / f"fuzz_{name}"]
     command = [*map(str, program), str(corpus), *options]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chat.reply_words import WORDS
 from support import files
 
 
@@ -112,6 +113,18 @@ def hostfile_seeds():
     yield b"first, me@10.0.0.2,localhost"
 
 
+def reply_seeds():
+    call = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+    replies = (
+        f"<think>a</think>\n\nb<tool_call>{call}</tool_call>",
+        "<tool_call><function=weather><parameter=days>1</parameter></function></tool_call>",
+        f"{call}[TOOL_CALLS]clock[ARGS]{{}}[TOOL_CALLS][{call}]",
+        "<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.clock<|message|>{}",
+    )
+    for choice in range(30):
+        yield from (bytes([choice, 0]) + reply.encode() for reply in replies)
+
+
 SEEDS = {
     "safetensors": safetensors_seeds,
     "gguf": gguf_seeds,
@@ -119,6 +132,7 @@ SEEDS = {
     "function": function_seeds,
     "ranks": ranks_seeds,
     "hostfile": hostfile_seeds,
+    "reply": reply_seeds,
 }
 JSON_WORDS = ["null", "true", "1e999", "\\u0000", "\\ud800", "\\n", "[[[[", '{"a":', '"",', "[],"]
 
@@ -133,4 +147,5 @@ DICTIONARIES = {
     "function": [],
     "ranks": [*JSON_WORDS, ":0", ":65536", "[]:"],
     "hostfile": [*JSON_WORDS, '"hosts":', '"ips":', '"envs":', '"rdma":', '"ssh":', "127.0.0.1"],
+    "reply": WORDS,
 }

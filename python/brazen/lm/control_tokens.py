@@ -63,10 +63,10 @@ class TextEncoder:
         ids, skipped = self._ids("\n" + text), len(self._newline)
         return ids[skipped:] if ids[:skipped] == self._newline else self._ids(text)
 
-    def encode(self, text: str, continues: bool = False) -> list[int]:
-        """With no marks in it, the tokenizer's own ids. `continues` if other text is before it."""
+    def encode(self, text: str) -> list[int]:
+        """With no marks in it, the tokenizer's own ids."""
         first, *others = text.split(self._mark)
-        ids = self._continuation(first) if continues else self._ids(first)
+        ids = self._ids(first)
         for piece in others:
             ids += self._continuation(piece)
         return ids

@@ -10,13 +10,14 @@ from brazen.lm.chat.calls import MISTRAL_LIST, CallFormat, read_json
 from brazen.lm.chat.formats import HEADER_END, Channels, ReplyFormat
 from brazen.lm.chat.options import ChatOptions, Tool
 from brazen.lm.control_tokens import any_of
+from brazen.lm.grammars.matching import named_parts
 
 ANY_TEXT = "/(?s:.*)/"
 ANY_OBJECT = {"type": "object"}
 NO_ARGUMENTS = ANY_OBJECT | {"additionalProperties": False}
 # What the parser would not take for a call that has no marker.
 NOT_A_BARE_CALL = r'~/\s*\{(?s:.*)"(parameters|arguments)"(?s:.*)/'
-MAX_BYTES = 512 * 1024
+MAX_SCHEMA_BYTES = 256 * 1024
 
 
 def _quoted(text: str) -> str:
@@ -138,17 +139,13 @@ class _Writer:
         start = self._messages(channels) if channels else f"{self._reasoning()} {self._answer()}"
         parts: list[Any] = [{"lark_grammar": "\n".join([f"start: {start}", *self._rules])}]
         for grammar, name in self._parts.items():
-            is_lark = not grammar.lstrip().startswith("{")
-            first, *others = (
-                [{"lark_grammar": grammar}] if is_lark else json.loads(grammar)["grammars"]
-            )
-            parts += [first | {"name": name}, *others]
+            parts += named_parts(grammar, name)
         return json.dumps({"grammars": parts})
 
 
 def reply_grammar(form: ReplyFormat, options: ChatOptions, tokens: Mapping[str, int]) -> str:
     """`tokens` are the ids of the model's control tokens."""
-    grammar = _Writer(form, options, tokens).grammar()
-    if len(grammar) > MAX_BYTES:
-        raise ValueError(f"The tools' schemas together are past the limit of {MAX_BYTES} bytes.")
-    return grammar
+    held = [tool.parameters for tool in form.tools if tool.strict or options.must_call]
+    if (size := len(json.dumps(held))) > MAX_SCHEMA_BYTES:
+        raise ValueError(f"The tools' schemas have {size} bytes. The limit is {MAX_SCHEMA_BYTES}.")
+    return _Writer(form, options, tokens).grammar()

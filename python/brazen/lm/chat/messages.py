@@ -30,7 +30,9 @@ def _as_json(value: Any) -> str:
 
 
 def _tool_call(call: Any) -> Message:
-    function = call["function"]
+    function = call.get("function") if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise ValueError("A tool call needs a function with a name.")
     name, arguments = function["name"], function.get("arguments") or {}
     try:
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
@@ -46,7 +48,8 @@ def normalized(messages: Sequence[Message]) -> list[Message]:
     """Content is text, arguments are objects, and a tool's result has the name of its tool."""
     if not messages:
         raise ValueError("A chat needs at least one message.")
-    result, names = [], {}
+    result = []
+    names: dict[str, str] = {}
     for given in messages:
         role, content = given.get("role"), given.get("content")
         if role not in ROLES:

@@ -62,6 +62,11 @@ class Template:
         return self._shows(SYSTEM, USER)
 
     @functools.cached_property
+    def _keeps_system_after_user(self) -> bool:
+        """Mistral NeMo's shows it only if the last message is the user's."""
+        return self._shows(SYSTEM, USER, ANSWER, add_generation_prompt=False)
+
+    @functools.cached_property
     def _shows_later_system(self) -> bool:
         return self._shows(SYSTEM | {"content": "c"}, USER, ANSWER, SYSTEM, USER)
 
@@ -71,14 +76,19 @@ class Template:
 
     @functools.cached_property
     def _knows_tools(self) -> bool:
-        """Whether it lists tools, and has the model call them in a format that can be read."""
-        is_readable = self.channels is HARMONY or self._own_calls is not None
-        return is_readable and self._shows(USER, tools=[Tool(PROBE).as_function()])
+        """Whether it lists tools and shows calls, in a format that can be read."""
+        if self.channels is not HARMONY and self._own_calls is None:
+            return False
+        return self._shows(USER, tools=[Tool(PROBE).as_function()]) and self._shows_calls(PROBE)
+
+    def _shows_calls(self, *names: str) -> bool:
+        calls = [{"id": "a" * 9, "function": {"name": name}} for name in names]
+        chat = rewriting.normalized([USER, {"role": "assistant", "tool_calls": calls}])
+        return self._shows(*chat, tools=[Tool("other").as_function()], add_generation_prompt=False)
 
     @functools.cached_property
     def _shows_second_call(self) -> bool:
-        calls = [{"id": "a" * 9, "function": {"name": name}} for name in ("first", PROBE)]
-        return self._shows(*rewriting.normalized([USER, ANSWER | {"tool_calls": calls}]))
+        return self._shows_calls("first", PROBE)
 
     @property
     def calls(self) -> CallFormat | None:
@@ -96,8 +106,11 @@ class Template:
             elif not self._shows_second_call:
                 messages = rewriting.with_single_calls(messages)
         systems = [at for at, message in enumerate(messages) if message["role"] == "system"]
-        if systems and not (self._shows_later_system if systems[-1] else self._shows_first_system):
-            messages = rewriting.with_system_as_user(messages, self._shows_first_system)
+        if systems:
+            is_answered = messages[-1]["role"] in ("assistant", "tool")
+            first = self._shows_first_system and (not is_answered or self._keeps_system_after_user)
+            if not (self._shows_later_system if systems[-1] else first):
+                messages = rewriting.with_system_as_user(messages, keep_first=first)
         return messages
 
     def _protected(self, message: Message) -> Message:

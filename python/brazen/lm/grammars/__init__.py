@@ -1,55 +1,52 @@
-"""Constrained output: grammars for llguidance, and the tokens that one allows at each step."""
+"""Constrained output: grammars for llguidance, and the tokens that one allows at each step.
 
+Each function gives a grammar, or raises a ValueError that names what is wrong.
+"""
+
+import functools
 import json
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import llguidance
-import numpy as np
-from llguidance import LLMatcher
-from llguidance.gbnf_to_lark import any_to_lark
 
-from brazen.lm.errors import explaining
-from brazen.lm.grammars.limits import WORK, check_schema, check_text
-from brazen.lm.grammars.vocabulary import grammar_vocabulary
+from brazen.lm.grammars.limits import check_schema, check_text
+from brazen.lm.grammars.matching import Grammars, Matcher
+from brazen.lm.grammars.processes import Workers, ask
 
-# A model that may write any whitespace can write nothing else.
+__all__ = ["Grammars", "Matcher", "choice", "json_schema", "lark", "regex"]
+
+# A model that may write any amount of whitespace can go on to write nothing else.
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_CHECKERS = Workers(lambda: ([], []))
 
 
-def _brief(error: str) -> str:
-    return f"{' '.join(error.split()):.400}"
-
-
-def _checked(what: str, **grammar: Any) -> str:
-    text = json.dumps({"grammars": [grammar]})
-    is_error, messages = LLMatcher.validate_grammar_with_warnings(text, limits=WORK)
-    # A warning says that a part, such as an unknown format, would be ignored.
-    if is_error or messages:
-        raise ValueError(f"The {what} cannot be used: {_brief(messages[0])}")
-    return text
+@functools.lru_cache(maxsize=128)
+def _checked(what: str, text: str, is_source: bool = False) -> str:
+    with _CHECKERS.fork() as checker:
+        return ask(checker, (text, is_source), f"The {what} cannot be used")
 
 
 def json_schema(schema: dict[str, Any]) -> str:
     """JSON that is valid under `schema`, on one line and with its properties in their order."""
     check_schema(schema)
-    return _checked("JSON schema", json_schema=schema | {"x-guidance": JSON_STYLE})
+    styled = schema | {"x-guidance": JSON_STYLE}
+    return _checked("JSON schema", json.dumps({"grammars": [{"json_schema": styled}]}))
 
 
 def regex(pattern: str) -> str:
-    """A text that `pattern` matches whole."""
+    r"""A text that `pattern` matches whole. As in JSON schemas, `\d` and `\w` are ASCII."""
     check_text("regular expression", pattern)
+    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+        raise ValueError("The regular expression ends in a lone backslash.")
     body = f"/{llguidance.regex_to_lark(pattern, 'dw')}/" if pattern else '""'
-    return _checked("regular expression", lark_grammar=f"start: {body}")
+    return _checked("regular expression", f"start: {body}", is_source=True)
 
 
 def lark(text: str) -> str:
     """A grammar in llguidance's dialect of Lark, or in llama.cpp's GBNF."""
     check_text("grammar", text)
-    with explaining("The grammar has no Lark rule `start`, and is not GBNF either"):
-        text = any_to_lark(text)
-    return _checked("grammar", lark_grammar=text)
+    return _checked("grammar", text, is_source=True)
 
 
 def choice(texts: Iterable[str]) -> str:
@@ -57,39 +54,6 @@ def choice(texts: Iterable[str]) -> str:
     listed = [] if isinstance(texts, str) else list(texts)
     if not listed or not all(isinstance(text, str) for text in listed):
         raise ValueError("A choice needs a list of one or more texts.")
-    options = " | ".join(json.dumps(text, ensure_ascii=False) for text in listed)
-    check_text("choice", options)
-    return _checked("choice", lark_grammar=f"start: CHOICE\nCHOICE: {options}")
-
-
-class Matcher:
-    """Follows one answer through its grammar."""
-
-    def __init__(self, vocabulary: llguidance.LLTokenizer, grammar: str) -> None:
-        self._matcher = LLMatcher(vocabulary, grammar, log_level=0, limits=WORK)
-        self._words = -(-vocabulary.vocab_size // 32)
-        # Some grammars fail only here, which is before the request runs.
-        self.allowed(())
-
-    def allowed(self, new_tokens: Sequence[int]) -> np.ndarray:
-        """Take `new_tokens`, and give a bit for each token that may come next, in int32 words."""
-        self._matcher.consume_tokens(list(new_tokens))
-        mask = self._matcher.compute_bitmask()
-        if self._matcher.is_error():
-            raise ValueError(f"The grammar cannot be followed: {_brief(self._matcher.get_error())}")
-        return np.frombuffer(mask, np.int32, self._words)
-
-
-class Grammars:
-    """Makes matchers for one model, on any thread. `vocabulary_size` is the logits' width."""
-
-    def __init__(self, tokenizer: Any, vocabulary_size: int) -> None:
-        self._tokenizer, self._size = tokenizer, vocabulary_size
-        self._vocabulary: llguidance.LLTokenizer | None = None
-        self._lock = threading.Lock()
-
-    def matcher(self, grammar: str) -> Matcher:
-        with self._lock:
-            if self._vocabulary is None:
-                self._vocabulary = grammar_vocabulary(self._tokenizer, self._size)
-        return Matcher(self._vocabulary, grammar)
+    check_text("choice", "|".join(listed))
+    options = " | ".join(json.dumps(text) for text in listed)
+    return _checked("choice", f"start: CHOICE\nCHOICE: {options}", is_source=True)

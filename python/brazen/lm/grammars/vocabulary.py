@@ -1,11 +1,10 @@
-"""A tokenizer as llguidance needs it: the bytes of each token, and a way to encode a text."""
+"""A tokenizer as llguidance needs it: the bytes of each token."""
 
 from typing import Any
 
-import llguidance
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from brazen.lm.control_tokens import TextEncoder
+from brazen.lm.control_tokens import control_tokens
 from brazen.lm.tokenizer_decoding import BYTE_TOKEN, REPLACEMENT
 
 # No UTF-8 text has this byte, so llguidance puts it before the tokens that are not text.
@@ -38,39 +37,16 @@ def _token_bytes(tokenizer: Any, size: int) -> list[bytes]:
     return tokens
 
 
-class _Vocabulary:
-    """Has the members that `llguidance.TokenizerWrapper` reads."""
-
-    bos_token_id = None
-
-    def __init__(self, tokenizer: Any, size: int, stops: list[int]) -> None:
-        self._encoder = TextEncoder(tokenizer)
-        self.eos_token_id = stops[0]
-        self.tokens = _token_bytes(tokenizer, size)
-        for index in {*self._encoder.tokens.values(), *stops}:
-            if index < size:
-                self.tokens[index] = NOT_TEXT + self.tokens[index]
-        self._lone = {token[0]: index for index, token in enumerate(self.tokens) if len(token) == 1}
-        if self._spell(self._encoder.encode(SAMPLE, continues=True)) != SAMPLE.encode():
-            raise ValueError("A grammar needs a byte-level or SentencePiece tokenizer.")
-
-    def _spell(self, ids: list[int]) -> bytes:
-        return b"".join(self.tokens[index] for index in ids if index < len(self.tokens))
-
-    def __call__(self, text: bytes) -> list[int]:
-        """The tokens of a text that the grammar leaves no choice in."""
-        protected = self._encoder.protect(text.decode(errors="replace"))
-        ids = self._encoder.encode(protected, continues=True)
-        # A normalizer may have changed the text.
-        if self._spell(ids) == text:
-            return ids
-        return [self._lone[byte] for byte in text if byte in self._lone]
-
-
-def grammar_vocabulary(tokenizer: Any, size: int) -> llguidance.LLTokenizer:
-    """For logits of width `size`. Ids that have no token are never allowed."""
+def vocabulary_of(tokenizer: Any, size: int) -> tuple[list[bytes], list[int]]:
+    """The tokens and the stop tokens for logits of width `size`. Ids with no token are empty."""
     stops = sorted(index for index in tokenizer.eos_token_ids if 0 <= index < size)
     if not stops:
         raise ValueError("A grammar needs a token that ends the answer, and this model has none.")
-    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, size, stops))
-    return llguidance.LLTokenizer(wrapper, eos_token=stops)
+    tokens = _token_bytes(tokenizer, size)
+    sample = tokenizer.encode(SAMPLE, add_special_tokens=False)
+    if b"".join(tokens[index] for index in sample if index < size).strip() != SAMPLE.encode():
+        raise ValueError("A grammar needs a byte-level or SentencePiece tokenizer.")
+    for index in {*control_tokens(tokenizer).values(), *stops}:
+        if index < size:
+            tokens[index] = NOT_TEXT + tokens[index]
+    return tokens, stops
