@@ -7,6 +7,8 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
+from brazen.lm.errors import NotFiniteError
+
 _log = logging.getLogger("brazen.serve")
 _MAX_MESSAGE_LENGTH = 2000  # A message may quote the request.
 _TYPES = {
@@ -44,7 +46,7 @@ class ApiError(Exception):
         if isinstance(error, ApiError):
             return error
         if isinstance(error, ValueError):
-            return ApiError(400, str(error))
+            return ApiError(500 if isinstance(error, NotFiniteError) else 400, str(error))
         _log.error("A request failed.", exc_info=error)
         return ApiError(500, f"The server failed with {type(error).__name__}. Its log says more.")
 

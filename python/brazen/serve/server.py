@@ -5,19 +5,18 @@ import resource
 import socket
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from brazen.lm import Engine
 from brazen.serve.app import create_app
 from brazen.serve.settings import MAX_HEAD_BYTES, PATIENCE_SECONDS, Settings
 
-if TYPE_CHECKING:
-    from brazen.lm import Engine
-
 # Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
+_MAX_UNSENT_BYTES = 256 << 10
 
 
 class _Connection(HttpToolsProtocol):
@@ -85,13 +84,15 @@ def _listen(host: str, port: int) -> socket.socket:
         raise OSError(f"Cannot listen on port {port} of {host}: {reason}.") from error
     # Connections inherit this. The kernel ends one whose peer has vanished or reads nothing.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, PATIENCE_SECONDS * 1000)
+    # It would otherwise hold megabytes for each such peer.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
     return listener
 
 
 class Server(uvicorn.Server):
     """Listens from when it is made, and answers from `run` until `stop`."""
 
-    def __init__(self, engine: "Engine", settings: Settings) -> None:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
         self._transports: set[asyncio.Transport] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         config = uvicorn.Config(
@@ -133,7 +134,7 @@ class Server(uvicorn.Server):
         self.stop()
 
 
-def serve(engine: "Engine", settings: Settings) -> None:
+def serve(engine: Engine, settings: Settings) -> None:
     """Answer requests until SIGTERM or SIGINT, and then finish those in progress."""
     # Each client takes a descriptor, and the usual soft limit is only 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
