@@ -67,6 +67,9 @@ class Batch:
             codes, *affine = mx.quantize(data, self.group_size, 8)
             scales, biases = (exact(part).repeat(self.group_size, -1) for part in affine)
             values = np.array(codes).view(np.uint8) * scales + biases
+            if mx.default_device() == mx.gpu:
+                # Its kernels round each value once to the queries' dtype.
+                values = exact(mx.array(values, mx.float32).astype(data.dtype))
             parts = [codes, *(mx.where(is_read, part, mx.nan) for part in affine)]
         return parts, values.swapaxes(0, 1).reshape(self.key_heads, -1, width)
 

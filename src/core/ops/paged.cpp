@@ -6,14 +6,15 @@
 
 namespace brazen {
 
-const Tensor& donate_pool(Task& task) {
-  if (!task.donate(0)) {
+const Tensor& donate_pool(Task& task, int input, int output) {
+  if (task.is_transferred(input)) return task.donate_or_copy(input, output);
+  if (!task.donate(input, output)) {
     fail<std::runtime_error>(
         "write_pages",
         "The pool cannot be written in place. It must be a whole row-major array that nothing else "
         "holds or has yet to read, outside any transform but compile.");
   }
-  return task.output();
+  return task.output(output);
 }
 
 PagedProblem PagedProblem::of(const Task& task) {

@@ -60,8 +60,9 @@ struct PagedSequence {
 
 namespace brazen {
 
-/// Gives a task of kWritePages its pool as its output, or throws.
-const Tensor& donate_pool(Task& task);
+/// Gives a task of kWritePages its pool as its output, or throws. One that comes from another
+/// device has to be copied, which happens once.
+const Tensor& donate_pool(Task& task, int input = 0, int output = 0);
 
 /// A task of kPagedAttention. Every tensor may have any strides.
 struct PagedProblem {

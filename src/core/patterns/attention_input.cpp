@@ -4,31 +4,21 @@
 
 #include "core/ops/fast.h"
 #include "core/ops/graph.h"
+#include "core/ops/paged.h"
 #include "core/ops/shape.h"
+#include "core/patterns/input_chain.h"
 #include "core/scalar/function.h"
 
 namespace brazen {
 namespace {
 
+using namespace attention_input;
 using Plan = AttentionInputPlan;
 
 // The branches of one layer lie close together, with their projections and weights between them.
 constexpr int32_t kSearchedVertices = 96;
-// Up to here, launches cost more than the wide loads of the ops' own kernels save.
-constexpr int64_t kMaxElements = int64_t{1} << 18;
-
-/// A branch as vertices, before it has joined a group.
-struct Chain {
-  int32_t slice = -1, write = -1, rope = -1, scale = -1, norm = -1;
-  SmallVector<int32_t, 8> members;  ///< From the last to the first.
-  int32_t source = -1;
-  int32_t factor = -1;
-  size_t whole_rows = 0;  ///< How many of the members come at or after the first that computes.
-};
-
-bool is_plain_view(const Op* op) {
-  return op == &op::kReshape || op == &op::kTranspose || op == &op::kSlice;
-}
+// The kernels count rows in 32 bits.
+constexpr int64_t kMaxElements = int64_t{1} << 30;
 
 /// The input that is the one value which a vertex multiplies by, or -1.
 int32_t factor_of(const Dag& dag, int32_t vertex) {
@@ -47,9 +37,7 @@ Chain chain_to(const Rewriter& graph, int32_t end) {
   const Dag& dag = graph.dag;
   Chain chain;
   int32_t at = end;
-  const auto can_take = [&] {
-    return graph.is_free(at) && (at == end || (!dag[at].is_held && graph.users(at).size() == 1));
-  };
+  const auto can_take = [&] { return at == end ? graph.is_free(at) : has_one_reader(graph, at); };
   const auto take = [&](int32_t next) {
     chain.members.push_back(at);
     return std::exchange(at, next);
@@ -60,8 +48,13 @@ Chain chain_to(const Rewriter& graph, int32_t end) {
     chain.write = take(graph.input(at, 1));
   } else if (chain.slice >= 0) {
     return {};
+  } else if (is_page_write(graph, at)) {
+    at = take_page_writes(graph, at, chain);
   }
-  if (can_take() && dag[at].op == &op::kRope) chain.rope = take(graph.input(at));
+  // RoPE that was refused above stays apart.
+  if (at != chain.paged_rows && can_take() && dag[at].op == &op::kRope)
+    chain.rope = take(graph.input(at));
+  chain.first_view = chain.members.size();
   if (chain.members.empty()) return {};
   while (can_take()) {
     const int32_t first = dag.inputs(at).empty() ? -1 : graph.input(at);
@@ -85,7 +78,9 @@ Chain chain_to(const Rewriter& graph, int32_t end) {
   return dag[at].op == &op::kBroadcast || dag[at].size_class == 1 ? Chain{} : chain;
 }
 
-bool computes(const Chain& chain) { return chain.rope >= 0 || chain.whole_rows > 0; }
+bool computes(const Chain& chain) {
+  return chain.rope >= 0 || chain.whole_rows > 0 || chain.page_writes.size() > 1;
+}
 
 /// Whether a view leaves each row of its input whole.
 bool keeps_rows(const Bindings& bound, Plan::View view, int32_t input) {
@@ -97,21 +92,27 @@ bool keeps_rows(const Bindings& bound, Plan::View view, int32_t input) {
 }
 
 bool has_fitting_shapes(const Rewriter& graph, const Chain& chain) {
-  const int32_t rows = chain.write >= 0 ? graph.input(chain.write, 1) : chain.rope;
+  const bool is_paged = chain.paged_rows >= 0;
+  const int32_t written = chain.write >= 0 ? graph.input(chain.write, 1) : chain.paged_rows;
+  const int32_t rows = chain.rope >= 0 ? chain.rope : written;
   SmallVector<std::pair<Plan::View, int32_t>, 2> views;
-  for (size_t i = 0; i < chain.whole_rows; ++i) {
+  for (size_t i = chain.first_view; i < chain.whole_rows; ++i) {
     const int32_t member = chain.members[i];
-    if (member == chain.slice || !is_plain_view(graph.dag[member].op)) continue;
+    if (!is_plain_view(graph.dag[member].op)) continue;
     views.push_back({{graph.dag[member].op, member}, graph.input(member)});
   }
   const int32_t unscaled =
       chain.scale < 0 ? -1
                       : graph.input(chain.scale, 0) + graph.input(chain.scale, 1) - chain.factor;
-  return graph.holds([=, write = chain.write, scale = chain.scale,
+  return graph.holds([=, write = chain.write, rope = chain.rope, scale = chain.scale,
                       factor = chain.factor](const Bindings& bound) {
     const Shape& shape = bound.shape(rows);
     const int64_t size = product(shape);
-    return shape.size() == 4 && size > 0 && size <= kMaxElements &&
+    if (shape.size() != (is_paged && rope < 0 ? 3 : 4) || size == 0) return false;
+    // A prompt's rows go to a contiguous cache through the ops' own kernels.
+    const int64_t turned = rope >= 0 ? bound.params<op::RopeParams>(rope).dims : 0;
+    const bool may_be_many = (is_paged || shape[2] == 1) && Plan::is_in_packs(shape.back(), turned);
+    return size <= (may_be_many ? kMaxElements : Plan::kFewElements) &&
            (write < 0 || bound.params(write).words.back() == 1) &&
            (scale < 0 || (bound.shape(unscaled) == bound.shape(scale) &&
                           bound.dtype(unscaled) == bound.dtype(scale) && bound.scalar(factor))) &&
@@ -125,7 +126,8 @@ std::optional<Dtype> common_dtype(const Dag& dag, std::span<const Chain> chains)
   std::optional<Dtype> computed;
   int64_t narrowest = 4;
   for (const Chain& chain : chains) {
-    const Dtype own = dag[chain.members[0]].dtype;
+    const Dtype own =
+        dag[chain.page_writes.empty() ? chain.members[0] : chain.page_writes.back()].dtype;
     narrowest = std::min<int64_t>(narrowest, size_of(own));
     if (computes(chain) && std::exchange(computed, own).value_or(own) != own) return {};
   }
@@ -149,7 +151,7 @@ Plan::Branch join(const Rewriter& graph, const Chain& chain, Group& group) {
   for (size_t i = chain.members.size(); i-- > 0;) {
     const int32_t member = chain.members[i];
     group.add(member);
-    if (member != chain.slice && is_plain_view(dag[member].op)) {
+    if (i >= chain.first_view && is_plain_view(dag[member].op)) {
       branch.views.push_back({dag[member].op, member});
     }
   }
@@ -157,6 +159,11 @@ Plan::Branch join(const Rewriter& graph, const Chain& chain, Group& group) {
   branch.factor = chain.factor;
   if (chain.factor >= 0) group.operand(chain.factor);
   if (chain.rope >= 0) branch.rope = stage(chain.rope, dag.inputs(chain.rope).subspan(1));
+  for (const int32_t write : chain.page_writes) {
+    branch.pools.push_back({group.operand(graph.input(write)), output(write)});
+    branch.slots = group.operand(graph.input(write, 2));
+  }
+  if (!branch.pools.empty()) return branch;
   if (chain.write >= 0) branch.write = stage(chain.write, dag.inputs(chain.write).first(1));
   branch.output = output(chain.write >= 0 ? chain.write : chain.rope);
   branch.slice.vertex = chain.slice;
@@ -169,7 +176,10 @@ Plan::Branch join(const Rewriter& graph, const Chain& chain, Group& group) {
 bool match_attention_input(const Rewriter& graph, Group& group) {
   const int32_t root = group.root();
   const Op* last = graph.dag[root].op;
-  if (last != &op::kSlice && last != &op::kSliceUpdate && last != &op::kRope) return false;
+  if (last != &op::kSlice && last != &op::kSliceUpdate && last != &op::kRope &&
+      last != &op::kWritePages) {
+    return false;
+  }
   auto plan = std::make_shared<Plan>();
   std::vector<Chain> chains;
   size_t kernels = 0;

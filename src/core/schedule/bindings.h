@@ -33,6 +33,8 @@ class Bindings {
   std::optional<double> scalar(int32_t vertex) const;
 
   Node* const* nodes() const { return nodes_; }
+  /// Slots from this one on hold copies that were brought from another device.
+  int32_t vertex_count() const { return dag_.size(); }
 
  private:
   Node* const* nodes_;

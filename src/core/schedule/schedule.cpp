@@ -48,7 +48,9 @@ Schedule::Schedule(const Dag& dag, const Bindings& bound)
   count_references(dag);
   uses_accelerator =
       std::ranges::any_of(steps, [](const Step& step) { return step.device != DeviceType::cpu; });
-  writes_pages = std::ranges::find(steps, &op::kWritePages, &Step::op) != steps.end();
+  // A write may be a member of a rewrite's step.
+  for (int32_t vertex = 0; vertex < dag.size(); ++vertex)
+    writes_pages |= dag[vertex].op == &op::kWritePages && step_of[vertex] >= 0;
 }
 
 bool Schedule::serves(const Bindings& bound) const {

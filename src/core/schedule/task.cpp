@@ -96,6 +96,11 @@ const Tensor& Task::input_or_scalar(int index) const {
   return !value.buffer && is_host_scalar(value) ? value : input(index);
 }
 
+bool Task::is_transferred(int index) const {
+  return device_of(operand(index).value) != device_ ||
+         step_.operands[index].slot >= bound_.vertex_count();
+}
+
 const Tensor& Task::projected(int64_t index) const { return operand(0).tuple[index]; }
 
 int Task::output_count() const {

@@ -82,6 +82,8 @@ class Task {
   const Tensor& input(int index) const;
   /// As `input`, but leaves a host scalar where it is, for a kernel that can take it by value.
   const Tensor& input_or_scalar(int index) const;
+  /// Whether an input was made on the other device, so that `input` gives a copy of it.
+  bool is_transferred(int index) const;
   /// One of the outputs of the tuple node that is the only input.
   const Tensor& projected(int64_t index) const;
   int output_count() const;

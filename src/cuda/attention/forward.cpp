@@ -44,9 +44,8 @@ void launch_flash_attention(const AttentionProblem& problem, const AttentionShap
   Launch blocks = tiled_launch(shape, plan, shape.rows, shape.keys, shape.value_width, args);
   blocks.grid.z = plan.splits;
   if (plan.splits > 1) {
-    // Each of a row's four lanes keeps an OnlineSoftmax of its own.
     const Shape partials{blocks.grid.x * blocks.grid.y * plan.splits, plan.warps * kWarpRows,
-                         plan.value_width + 8};
+                         plan.value_width + kLaneSoftmaxes};
     args.partials = temporaries.keep(empty(partials, float32)).as<float>();
   }
   launch(kernel("attention/flash_attention.cuh", "flash_attention", traits_of(shape, plan),

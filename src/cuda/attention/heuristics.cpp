@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/kernels/scheduler/args.h"
 #include "cuda/launch/launch.h"
 
 namespace brazen::cuda {
 namespace {
 
-/// Kernels count positions in 32 bits.
-constexpr int64_t kMaxCount = int64_t{1} << 29;
-
 bool is_countable(const AttentionShape& shape) {
-  return std::max({shape.pairs, shape.rows, shape.keys}) <= kMaxCount &&
+  return std::max({shape.pairs, shape.rows, shape.keys}) <= kMaxPositions &&
          std::max(shape.key_width, shape.value_width) <= kMaxSliceWidth * kMaxGridHeight;
 }
 
@@ -52,7 +50,7 @@ constexpr TileChoice kTileChoices[] = {
 
 /// The first choice that the GPU can run, and that fits its shared memory.
 std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_backward,
-                                           int64_t longest_step) {
+                                           int64_t longest) {
   if (!is_countable(shape)) return std::nullopt;
   const MmaKind kind = warp_kind(shape.dtype);
   // `wgmma` pads heads to 64, which would more than undo its gain on the narrowest.
@@ -60,7 +58,7 @@ std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_
       kind == kMma && gpu().architecture == 90 && std::max(shape.key_width, shape.value_width) > 32;
   for (const TileChoice& choice : kTileChoices) {
     if (choice.kind != kind && !(choice.kind == kWgmma && has_wgmma)) continue;
-    if (choice.step > longest_step) continue;
+    if (choice.step > longest) continue;
     // The backward pass has twice the products in a step, and no registers for them at such widths.
     if (is_backward && choice.kind == kWgmma && choice.step < 64) continue;
     AttentionPlan plan = plan_for(shape, choice, is_backward);
@@ -73,12 +71,35 @@ std::optional<AttentionPlan> largest_tiles(const AttentionShape& shape, bool is_
   return std::nullopt;
 }
 
-/// One block merges the splits. Past 32, they pay while it has far less to read for that than it
-/// had of the cache, which may be packed to a quarter.
+/// Past 32, splits pay while merging them takes less time than one of them does.
 int64_t most_splits(const AttentionShape& shape, const AttentionPlan& plan) {
-  const int64_t cache = shape.seen_keys * RowBytes(shape, plan).both;
-  const int64_t partial = std::min<int64_t>(shape.rows, kWarpRows) * plan.value_width * 4;
-  return std::max<int64_t>(32, std::lround(std::sqrt(cache / partial) / 2));
+  const double rounds =
+      static_cast<double>(shape.seen_keys) / static_cast<double>(plan.warps * plan.step);
+  return std::max<int64_t>(32,
+                           std::lround(std::sqrt(rounds / merge_cost(shape, plan, shape.rows))));
+}
+
+/// The shared memory of a decoding kernel: what the block keeps, and what each warp streams.
+struct DecodingBytes {
+  DecodingBytes(const AttentionShape& shape, const AttentionPlan& plan) {
+    const RowBytes row(shape, plan);
+    kept = kWarpRows * row.key;
+    each = plan.stages * plan.step * (shape.keys_hold_values ? row.key : row.both);
+  }
+  int64_t warps_in(int64_t bytes) const { return (bytes - kept) / each; }
+  int64_t of(int64_t warps) const { return kept + warps * each; }
+
+  int64_t kept, each;
+};
+
+AttentionPlan decoding_tiles(const AttentionShape& shape) {
+  return plan_for(shape,
+                  {warp_kind(shape.dtype), kMaxDecodeWarps, shape.dtype != float32 ? 16 : 8});
+}
+
+/// Wider values leave no registers for the long step, and narrower ones room for two blocks.
+int64_t longest_step(const AttentionShape& shape) {
+  return shape.value_width > 64 && shape.value_width <= 128 ? 128 : 64;
 }
 
 }  // namespace
@@ -97,8 +118,7 @@ bool fits_shared_memory(Dtype dtype, int64_t key_width, int64_t value_width) {
 
 std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
   const int64_t processors = gpu().processors;
-  const int64_t step = shape.dtype != float32 ? 16 : 8;
-  AttentionPlan plan = plan_for(shape, {warp_kind(shape.dtype), kMaxDecodeWarps, step});
+  AttentionPlan plan = decoding_tiles(shape);
   const int64_t blocks =
       shape.pairs * ceil_div(shape.rows, kWarpRows) * ceil_div(shape.value_width, plan.value_width);
   // Each tile of rows reads the keys again, which pays only if the GPU would otherwise be idle.
@@ -106,11 +126,8 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
       shape.rows <= kWarpRows || (blocks <= processors / 2 && shape.seen_keys >= 4 * shape.rows);
   if (!is_few || !is_countable(shape)) return std::nullopt;
 
-  const RowBytes row_bytes(shape, plan);
-  const int64_t kept = kWarpRows * row_bytes.key,
-                each = plan.stages * plan.step *
-                       (shape.keys_hold_values ? row_bytes.key : row_bytes.both);
-  const int64_t fitting = (gpu().shared_bytes - kept) / each;
+  const DecodingBytes bytes(shape, plan);
+  const int64_t fitting = bytes.warps_in(gpu().shared_bytes);
   if (fitting < 1) return std::nullopt;
   const int64_t longest = kMaxDecodeWarps * plan.step;
   // Merging splits takes as long as two rounds of steps.
@@ -120,31 +137,63 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
   // Blocks of half the size spread a single round over more multiprocessors.
   const bool is_halved = 2 * shape.seen_keys <= splits * longest;
   plan.warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));
-  plan.shared_bytes = kept + plan.warps * each;
-  const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, plan.warps * step));
+  plan.shared_bytes = bytes.of(plan.warps);
+  const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, plan.warps * plan.step));
   const int64_t rounds_each = ceil_div(rounds, splits);
   plan.splits = ceil_div(rounds, rounds_each);
-  plan.split_keys = rounds_each * plan.warps * step;
+  plan.split_keys = rounds_each * plan.warps * plan.step;
   return plan;
 }
 
 std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape) {
-  // Wider values leave no registers for the long step, and narrower ones room for two blocks.
-  const bool takes_long_steps = shape.value_width > 64 && shape.value_width <= 128;
-  std::optional<AttentionPlan> plan = largest_tiles(shape, false, takes_long_steps ? 128 : 64);
-  // A short prompt on a long cache has too few tiles to fill the GPU. Merging a split moves as many
-  // bytes as 128 keys do, and one block merges them all.
-  if (plan && shape.seen_keys >= 2048) {
+  std::optional<AttentionPlan> plan = largest_tiles(shape, false, longest_step(shape));
+  // A short prompt on a long cache has too few tiles to fill the GPU.
+  if (const int64_t most = most_prefill_splits(shape.seen_keys); plan && most > 1) {
     const int64_t blocks = shape.pairs * ceil_div(shape.rows, plan->warps * kWarpRows) *
                            ceil_div(shape.value_width, kMaxSliceWidth);
-    plan->splits = std::clamp<int64_t>(gpu().processors / blocks, 1,
-                                       std::lround(std::sqrt(shape.seen_keys / 128)));
+    plan->splits = std::clamp<int64_t>(gpu().processors / blocks, 1, most);
   }
   return plan;
 }
 
 std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape) {
   return largest_tiles(shape, true, 64);
+}
+
+std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape) {
+  AttentionPlan plan = decoding_tiles(shape);
+  if (DecodingBytes(shape, plan).warps_in(gpu().shared_bytes) < 1)
+    plan = plan_for(shape, {kSimt, kMaxDecodeWarps, 8});
+  const DecodingBytes bytes(shape, plan);
+  const int64_t slices = ceil_div(shape.value_width, plan.value_width);
+  if (bytes.warps_in(gpu().shared_bytes) < 1 || slices > kMaxSplitTiles) return std::nullopt;
+  // Two blocks share a multiprocessor if they can, so that one reads while the other merges. The
+  // driver keeps a kilobyte for each.
+  const int64_t paired = bytes.warps_in((gpu().shared_bytes - 1024) / 2);
+  const int64_t together = paired >= 2 ? 2 : 1;
+  plan.warps = std::min(together == 2 ? paired : bytes.warps_in(gpu().shared_bytes),
+                        kMaxDecodeWarps / together);
+  plan.shared_bytes = bytes.of(plan.warps);
+  plan.splits = std::max<int64_t>(1, together * gpu().processors / slices);
+  return plan;
+}
+
+std::optional<AttentionPlan> plan_paged_prefill(const AttentionShape& shape) {
+  // Codes wait for their step in registers.
+  return largest_tiles(shape, false, shape.is_packed ? 64 : longest_step(shape));
+}
+
+int64_t few_paged_tokens(const AttentionShape& shape, int64_t sequences, int64_t group_size) {
+  // Each tile of rows reads the keys again, which pays only if the GPU would otherwise be idle.
+  const int64_t tiles = 2 * sequences * shape.pairs <= gpu().processors ? 4 : 1;
+  return std::max<int64_t>(1, tiles * kWarpRows / group_size);
+}
+
+float merge_cost(const AttentionShape& shape, const AttentionPlan& plan, int64_t rows) {
+  // One block reads the splits. That counts four times, since a cache may be packed to a quarter.
+  const int64_t partial = std::min<int64_t>(rows, kWarpRows) * plan.value_width * 4;
+  const int64_t round = plan.warps * plan.step * RowBytes(shape, plan).both;
+  return static_cast<float>(4 * partial) / static_cast<float>(round);
 }
 
 bool repays_mask_spans(const AttentionShape& shape, bool is_ragged) {

@@ -20,6 +20,7 @@ struct AttentionShape {
   int64_t seen_keys;  ///< The most that kWarpRows rows see between them.
   int64_t key_width, value_width;
   int score_options;
+  bool is_packed;
   /// Whether the values are wider than a slice, and are the first columns of the keys.
   bool keys_hold_values;
 };
@@ -41,6 +42,15 @@ bool fits_shared_memory(Dtype dtype, int64_t key_width, int64_t value_width);
 std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape);
 std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape);
 std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape);
+
+/// Its `splits` are the blocks that share all the work on a slice.
+std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape);
+std::optional<AttentionPlan> plan_paged_prefill(const AttentionShape& shape);
+
+/// The most tokens of a sequence that `paged_decoding` should take, among so many sequences.
+int64_t few_paged_tokens(const AttentionShape& shape, int64_t sequences, int64_t group_size);
+/// The time that a decoding kernel takes to merge one split of so many rows, in rounds of steps.
+float merge_cost(const AttentionShape& shape, const AttentionPlan& plan, int64_t rows);
 
 /// Whether `flash_decoding` should wait for a pass over its mask.
 bool repays_mask_spans(const AttentionShape& shape, bool is_ragged);

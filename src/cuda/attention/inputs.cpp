@@ -49,7 +49,8 @@ AttentionShape::AttentionShape(const AttentionProblem& problem) {
   key_width = packed_width(problem.k.width, dtype);
   value_width = packed_width(problem.v.width, dtype);
   score_options = (problem.cap ? kCapped : 0) | (problem.fill != kHiddenScore ? kFilled : 0);
-  keys_hold_values = !problem.k.format && k.data == v.data && k.strides == v.strides &&
+  is_packed = problem.k.format.has_value();
+  keys_hold_values = !is_packed && k.data == v.data && k.strides == v.strides &&
                      v.dim(3) > kMaxSliceWidth && v.dim(3) % kMaxSliceWidth == 0 &&
                      v.dim(3) <= k.dim(3);
 }
@@ -106,7 +107,7 @@ AttentionArgs attention_args(const AttentionProblem& problem, const AttentionSha
                      .scale = last_scale(problem),
                      .group = divider_by(q.dim(1) / k.dim(1)),
                      .kv_heads = divider_by(k.dim(1)),
-                     .tanh_scale = problem.scale,
+                     .first_scale = problem.scale,
                      .fill = problem.fill,
                      .empty_output = problem.empty_output};
   if (shape.mask) {

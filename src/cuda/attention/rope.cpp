@@ -35,8 +35,7 @@ void rope_kernel(Task& task) {
                         has_aligned_rows(x, kPackBytes);
   const int64_t width = in_packs ? pack : 1, parts = ceil_div(x.dim(3), 2 * width);
   const int64_t threads_a_head = x.dim(0) * x.dim(2) * parts;
-  const int64_t heads_each = std::clamp<int64_t>(
-      threads_a_head * heads / (int64_t{gpu().processors} * 4 * kRopeThreads), 1, kMaxHeadsEach);
+  const int64_t heads_each = heads_for_a_thread(threads_a_head * heads);
   const int64_t head_groups = ceil_div(heads, heads_each);
   const RopeArgs args{
       .x = head_tensor(x),
@@ -70,6 +69,11 @@ RopeAngles rope_angles(const op::RopeParams& params, const Tensor& offsets, cons
           .ratio = periods != nullptr
                        ? 1
                        : std::pow(params.base, -2 / static_cast<double>(params.dims))};
+}
+
+int64_t heads_for_a_thread(int64_t threads) {
+  return std::clamp<int64_t>(threads / (int64_t{gpu().processors} * 4 * kRopeThreads), 1,
+                             kMaxHeadsEach);
 }
 
 /// Keeps the order of a transposed projection, so that transposing back is free.

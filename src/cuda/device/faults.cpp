@@ -39,4 +39,8 @@ Fault fault_flag(Thrower thrower) {
   return device().faults().flag_for(thrower);
 }
 
+Fault replayable_fault_flag(Thrower thrower) {
+  return {device().faults().flag_for(thrower).flag, 1};
+}
+
 }  // namespace brazen::cuda

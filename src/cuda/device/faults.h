@@ -36,5 +36,8 @@ class FaultFlags {
 /// A flag for one launch. If the kernel raises it, the first wait for that work calls `thrower`.
 /// The kernel must still leave defined values.
 Fault fault_flag(Thrower thrower);
+/// As `fault_flag`, for a launch that must be replayed. It has no batch of its own, so a wait for
+/// earlier work may be the one that throws.
+Fault replayable_fault_flag(Thrower thrower);
 
 }  // namespace brazen::cuda

@@ -56,8 +56,8 @@ void walk_indices(QuantizedProduct& p, const Gathering& gathering, const Shape& 
     args.matrix_strides[Products::kCodes + i] = even_stride(p.w.parts[i]);
   args.x_stride = p.x.stride(-2);
   // A flag that nothing will raise needs no batch's number of its own.
-  args.fault = gathering.is_in_range ? Fault{device().faults().flag_for(throw_bad_index).flag, 1}
-                                     : fault_flag(throw_bad_index);
+  args.fault =
+      gathering.is_in_range ? replayable_fault_flag(throw_bad_index) : fault_flag(throw_bad_index);
 }
 
 void walk_broadcast(QuantizedProduct& p, Shape batch) {

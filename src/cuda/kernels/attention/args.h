@@ -15,18 +15,31 @@ namespace brazen::cuda {
 /// What multiplies tiles: ordinary float32 arithmetic, `mma`, or `wgmma`.
 enum MmaKind : int { kSimt, kMma, kWgmma };
 
-/// Flags for what only rewrites ask of scores: see AttentionArgs.
-enum ScoreOptions : int { kCapped = 1, kFilled = 2 };
+/// Flags for what plain attention does not ask of scores: see AttentionArgs.
+enum ScoreOptions : int { kCapped = 1, kFilled = 2, kScaledFirst = 4 };
 
+/// Kernels count positions in 32 bits.
+inline constexpr int kMaxPositions = 1 << 29;
 /// A warp works on this many rows of scores.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kMaxDecodeWarps = 8, kSpanThreads = 128, kRopeThreads = 128;
 /// The floats after a partial result's sums: its OnlineSoftmax, and padding.
 inline constexpr int kPartialExtra = 4;
+/// In `flash_attention` each of a row's four lanes keeps an OnlineSoftmax of its own.
+inline constexpr int kLaneSoftmaxes = 8;
 
 /// A warp has registers for this many columns of sums. Wider heads take a block for each slice.
 inline constexpr int kMaxSliceWidth = 256;
 constexpr int slice_width(int width) { return width < kMaxSliceWidth ? width : kMaxSliceWidth; }
+
+/// Among how many blocks `flash_attention` may split so many keys. Merging a split moves as many
+/// bytes as 128 keys do, and one block merges them all.
+constexpr int most_prefill_splits(int64_t keys) {
+  if (keys < 2048) return 1;
+  int splits = 4;
+  while (int64_t{splits} * (splits + 1) < keys / 128) ++splits;
+  return splits;
+}
 
 /// The shared memory that a row of a tile takes. Padding, or `wgmma`'s swizzle, puts neighbouring
 /// rows in different banks.
@@ -86,7 +99,9 @@ struct AttentionArgs {
   /// For a forward kernel whose grid's z splits the keys.
   float* partials;
   int split_keys;
-  float tanh_scale;    ///< With kCapped, a score is `scale * tanh(tanh_scale * q k)`.
+  /// With kCapped, a score is `scale * tanh(first_scale * q k)`. With kScaledFirst it is that
+  /// without the tanh.
+  float first_scale;
   float fill;          ///< With kFilled, the score of a key that a boolean mask hides.
   float empty_output;  ///< Of a query whose scores are all minus infinity.
   GroupScales key_groups, value_groups;

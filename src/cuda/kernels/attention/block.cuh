@@ -14,6 +14,7 @@ namespace brazen::cuda {
 template <class ElementType, class MaskType, int kMmaKind, int kKeyColumns, int kValueColumns,
           int kWarps, int kStepRows, int kStageCount, int kScoreOptions = 0>
 struct AttentionTraits {
+  using Args = AttentionArgs;
   using Element = ElementType;
   using Mask = MaskType;
   using Scores = ScoreMod<Mask, kScoreOptions, Element>;
@@ -37,10 +38,28 @@ struct Query {
   int batch, head, position;
 };
 
+/// Which of the `count` blocks that share a tile's keys this is. `tile` numbers their counter, and
+/// `partials` is where their results meet.
+struct KeySplit {
+  int index, count, tile;
+  float* partials;
+};
+
 /// A block's pair, and the first of its rows, which may be queries or keys.
 template <class Traits>
 struct Block {
-  __forceinline__ Block(const AttentionArgs& arguments, bool last_first) : args(arguments) {
+  using Args = typename Traits::Args;
+  /// Where the rows of a head lie.
+  template <class T>
+  using Located = decltype(rows_of_head<T>(Args{}, {}, 0, 0, 0));
+  using Rows = HeadRows<Located<typename Traits::Element>, Traits::kThreads>;
+
+  /// In a batch of one.
+  __forceinline__ Block(const Args& arguments, int head, int first_row)
+      : args(arguments), batch(0), kv_head(head), first(first_row) {}
+
+  /// The one that its place in the grid gives.
+  __forceinline__ Block(const Args& arguments, bool last_first) : args(arguments) {
     int section = blockIdx.x;
     const int in_section = args.section.split(section), tile = args.tiles.split(section);
     batch = section * static_cast<int>(args.section.divisor) + in_section;
@@ -58,11 +77,14 @@ struct Block {
     return {batch, head, position};
   }
 
-  using Rows = HeadRows<typename Traits::Element, Traits::kThreads>;
-  Rows keys() const { return {args.k, batch, kv_head, args.key_width}; }
-  Rows values(int column = 0) const { return {args.v, batch, kv_head, args.value_width, column}; }
+  template <class T = typename Traits::Element>
+  __forceinline__ Located<T> locate(const HeadTensor& tensor, int column = 0) const {
+    return rows_of_head<T>(args, tensor, batch, kv_head, column);
+  }
+  Rows keys() const { return {locate(args.k), args.key_width}; }
+  Rows values(int column = 0) const { return {locate(args.v, column), args.value_width - column}; }
 
-  const AttentionArgs& args;
+  const Args& args;
   const int warp_row = Traits::kThreads > kWarp ? warp_in_block() * kWarpRows : 0;
   const FastExp exp{ScoreMod<typename Traits::Mask>::pending_scale(args.scale)};
   int batch, kv_head, first;
@@ -77,6 +99,8 @@ struct QueryBlock : Block<Traits> {
 
   __forceinline__ explicit QueryBlock(const AttentionArgs& arguments)
       : Block<Traits>(arguments, true) {}
+  __forceinline__ QueryBlock(const typename Traits::Args& arguments, int head, int first_row)
+      : Block<Traits>(arguments, head, first_row) {}
 
   Query query(int r) const { return query_at(this->row(r)); }
   bool has_query(int r) const { return this->row(r) < args.rows; }
@@ -88,8 +112,8 @@ struct QueryBlock : Block<Traits> {
   }
 
   /// How many of the block's keys each split takes, in whole steps.
-  int keys_of_split(int step) const {
-    const int round = gridDim.z * step;
+  int keys_of_split(int step, int splits) const {
+    const int round = splits * step;
     return (max(0, span.end - span.begin) + round - 1) / round * step;
   }
 
@@ -142,7 +166,7 @@ struct QueryBlock : Block<Traits> {
       {query(0).position, query(1).position},
       {query(0).template row_of<Mask>(args.mask), query(1).template row_of<Mask>(args.mask)},
       1,
-      args.tanh_scale,
+      args.first_scale,
       args.fill};
   OnlineSoftmax softmax[2] = {OnlineSoftmax::empty(), OnlineSoftmax::empty()};
 };

@@ -9,7 +9,8 @@
 //   keys(), values()     The step's tiles. Each is called once in a step, in that order.
 //   advance()            Ends the step.
 //
-// packed_decoding.cuh has the way for a quantized cache.
+// A Cache has such a Stream. For `flash_attention` it has `keys(block)` and `values(block,
+// column)`, which work as a HeadRows does. packed_decoding.cuh has the Cache that is quantized.
 
 #include "cuda/kernels/attention/mainloop.cuh"
 
@@ -24,6 +25,9 @@ struct KeySteps {
 /// attention, and are not read again.
 template <bool kKeysHoldValues>
 struct PlainCache {
+  static auto keys(const auto& block) { return block.keys(); }
+  static auto values(const auto& block, int column) { return block.values(column); }
+
   template <class Traits>
   class Stream {
     using Tiles = SharedTiles<Traits>;

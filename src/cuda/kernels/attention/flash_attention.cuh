@@ -2,7 +2,7 @@
 
 // Flash attention, for many queries: no score is ever in memory.
 
-#include "cuda/kernels/attention/mainloop.cuh"
+#include "cuda/kernels/attention/cache_stream.cuh"
 #include "cuda/kernels/scheduler/tiles.cuh"
 
 namespace brazen::cuda {
@@ -10,23 +10,22 @@ namespace brazen::cuda {
 /// Whether this block is the last of its tile, whose sums and softmax then become those of all the
 /// splits. Each thread merges its own registers.
 template <int kThreads, int kCount>
-__forceinline__ bool merge_key_splits(auto& block, float (&sums)[kCount][4]) {
+__forceinline__ bool merge_key_splits(auto& block, float (&sums)[kCount][4], KeySplit own) {
   using Four = Pack<float, 4>;
   constexpr int kOfBlock = (kCount + 1) * kThreads * 4;
-  const int tile = blockIdx.x * gridDim.y + blockIdx.y;
   const auto part = [&](int split, int n) {
-    return block.args.partials + (tile * gridDim.z + split) * kOfBlock +
+    return own.partials + (own.tile * own.count + split) * kOfBlock +
            (n * kThreads + threadIdx.x) * 4;
   };
 #pragma unroll
-  for (int n = 0; n < kCount; ++n) store_pack(part(blockIdx.z, n), bit_cast<Four>(sums[n]));
-  store_pack(part(blockIdx.z, kCount), bit_cast<Four>(block.softmax));
-  if (!is_last_split(tile, gridDim.z)) return false;
+  for (int n = 0; n < kCount; ++n) store_pack(part(own.index, n), bit_cast<Four>(sums[n]));
+  store_pack(part(own.index, kCount), bit_cast<Four>(block.softmax));
+  if (!is_last_split(own.tile, own.count)) return false;
 
   memset(sums, 0, sizeof(sums));
   block.softmax[0] = block.softmax[1] = OnlineSoftmax::empty();
 #pragma unroll 1
-  for (int split = 0; split < gridDim.z; ++split) {
+  for (int split = 0; split < own.count; ++split) {
     const auto theirs = bit_cast<Pack<OnlineSoftmax, 2>>(load_pack<4>(part(split, kCount)));
     Pack<float, 2> kept, factors;
 #pragma unroll
@@ -49,26 +48,27 @@ __forceinline__ bool merge_key_splits(auto& block, float (&sums)[kCount][4]) {
 /// A block keeps a tile of rows, and a slice of their output, through all the keys that they see.
 /// The values run a step behind the keys, so that one step's P V can go on during the next softmax.
 /// With kSplitsKeys, it takes only its share of those keys.
-template <class Traits, bool kSplitsKeys = false>
-__global__ __launch_bounds__(Traits::kThreads,
-                             1) void flash_attention(const __grid_constant__ AttentionArgs args) {
+template <class Cache, bool kSplitsKeys, class Traits>
+__forceinline__ void attend_tile(QueryBlock<Traits>& block, KeySplit split) {
   using Mma = typename Traits::Mma;
   constexpr int kStep = Traits::kStep;
-  await_inputs();
-  QueryBlock<Traits> block(args);
+  const auto& args = block.args;
   const SharedTiles<Traits> tiles;
   int begin = block.span.begin, end = block.span.end;
   if constexpr (kSplitsKeys) {
-    const int share = block.keys_of_split(kStep);
-    begin += blockIdx.z * share;
+    const int share = block.keys_of_split(kStep, split.count);
+    begin += split.index * share;
     end = min(end, begin + share);
   }
   const int column = blockIdx.y * Traits::kValueWidth;
-  const auto keys = block.keys(), values = block.values(column);
+  auto keys = Cache::keys(block);
+  auto values = Cache::values(block, column);
 
   Fragment<Traits::kValueWidth> sums = {};
   if (begin < end) {
     block.load_rows(tiles.a0, args.q, args.key_width);
+    keys.expect(begin, end);
+    values.expect(begin, end);
     int key = begin;
     Mainloop loop(Traits{}, [&](int stage) {
       if (key < end) keys.load(tiles.b0[stage], key, end);
@@ -107,7 +107,7 @@ __global__ __launch_bounds__(Traits::kThreads,
 
   // Epilogue.
   if constexpr (kSplitsKeys) {
-    if (!merge_key_splits<Traits::kThreads>(block, sums)) return;
+    if (split.count > 1 && !merge_key_splits<Traits::kThreads>(block, sums, split)) return;
   }
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -116,6 +116,16 @@ __global__ __launch_bounds__(Traits::kThreads,
               block.has_query(r) ? args.value_width : 0, sums, r,
               block.normalizer(block.softmax_of(r), query.head));
   }
+}
+
+template <class Traits, bool kSplitsKeys = false>
+__global__ __launch_bounds__(Traits::kThreads,
+                             1) void flash_attention(const __grid_constant__ AttentionArgs args) {
+  await_inputs();
+  QueryBlock<Traits> block(args);
+  const int tile = blockIdx.x * gridDim.y + blockIdx.y;
+  attend_tile<PlainCache<false>, kSplitsKeys>(
+      block, {int(blockIdx.z), int(gridDim.z), tile, args.partials});
 }
 
 }  // namespace brazen::cuda

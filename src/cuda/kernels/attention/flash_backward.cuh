@@ -146,10 +146,13 @@ __global__ __launch_bounds__(Traits::kThreads, 1) void flash_backward_dkdv(
   }
   Mainloop loop(Traits{}, [&](int stage) {
     if (copied.head == end_head) return;
-    using Rows = typename Block<Traits>::Rows;
-    const auto [batch, head, begin] = copied;
-    Rows(args.q, batch, head, args.key_width).load(tiles.b0[stage], begin, span.end);
-    Rows(args.d_out, batch, head, args.value_width).load(tiles.b1[stage], begin, span.end);
+    const auto rows = [&](const HeadTensor& tensor, int width) {
+      return typename Block<Traits>::Rows{
+          rows_of_head<T>(args, tensor, copied.batch, copied.head, 0), width};
+    };
+    const int begin = copied.position;
+    rows(args.q, args.key_width).load(tiles.b0[stage], begin, span.end);
+    rows(args.d_out, args.value_width).load(tiles.b1[stage], begin, span.end);
     if (const int i = threadIdx.x; i < kStep)
       cp_async(statistics[stage] + i, args.statistics + copied.number(args) + i,
                begin + i < span.end);

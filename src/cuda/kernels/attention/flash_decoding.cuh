@@ -45,36 +45,38 @@ __forceinline__ PartialRow<4> merge_partials(const Row* rows, int stride, int co
   return all;
 }
 
-/// The traits are one warp's. cache_stream.cuh says what a Cache is.
-template <class T, class Mask, int kKind, int kKeyWidth, int kWidth, int kStep,
-          int kScoreOptions = 0, class Cache = PlainCache<false>>
-__global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
-    const __grid_constant__ AttentionArgs args) {
-  using Traits = AttentionTraits<T, Mask, kKind, kKeyWidth, kWidth, 1, kStep, 2, kScoreOptions>;
+/// The steps that fall to this warp, of keys [begin, end).
+template <int kStep>
+__forceinline__ KeySteps steps_of_warp(int begin, int end) {
+  return {begin + warp_in_block() * kStep, static_cast<int>(blockDim.x / kWarp) * kStep, end};
+}
+
+/// Starts a warp's first steps on their way, while the kernels before this one leave memory idle.
+template <int kStep>
+__forceinline__ void prefetch_steps(const auto& cache, KeySteps steps) {
+  const int lane = threadIdx.x % kWarp;
+  const int early = steps.first + lane / kStep * steps.stride + lane % kStep;
+  if (early < steps.end) cache.prefetch(early);
+}
+
+/// A block's whole work on a tile of rows and a split of its keys. The traits are one warp's. The
+/// split's partials are its tile's own.
+template <class Traits, class Stream>
+__forceinline__ void decode_tile(QueryBlock<Traits>& block, Stream& cache, KeySteps steps,
+                                 KeySplit split) {
+  using T = typename Traits::Element;
   using Mma = typename Traits::Mma;
   using Tiles = SharedTiles<Traits>;
-  using Stream = typename Cache::template Stream<Traits>;
+  constexpr int kKeyWidth = Traits::kKeyWidth, kWidth = Traits::kValueWidth, kStep = Traits::kStep;
   using Partial = PartialRow<kWidth>;
   constexpr int kWarpBytes = Stream::kBytes;
   static_assert(sizeof(Partial) == 4 * (kWidth + kPartialExtra));
   static_assert(kWarpRows * sizeof(Partial) <= kWarpBytes);
-
-  const bool has_spans = !kIs<Mask, NoMask> && args.spans.data != nullptr;
-  if (has_spans) await_inputs();
-  QueryBlock<Traits> block(args);
-  const int warp = warp_in_block(), warps = blockDim.x / kWarp, stride = warps * kStep;
+  const auto& args = block.args;
+  const int warp = warp_in_block(), warps = blockDim.x / kWarp;
   const Tiles tiles;
   const int rows = min(kWarpRows, args.rows - block.first);
-  // The host cannot know how many keys a mask leaves to split.
-  const int split_keys = has_spans ? block.keys_of_split(stride) : args.split_keys;
-  const int begin = block.span.begin + blockIdx.z * split_keys;
-  const int first = begin + warp * kStep, end = min(block.span.end, begin + split_keys);
-  Stream cache(block, {first, stride, end}, warp);
 
-  // Prologue. The kernels before this one leave the memory idle.
-  const int lane = threadIdx.x % kWarp, early = first + lane / kStep * stride + lane % kStep;
-  if (early < end) cache.prefetch(early);
-  if (!has_spans) await_inputs();
   // Rows past the last are left as they are: nothing that comes of them is kept.
   constexpr int kPack = kPackLength<T>, kChunks = kKeyWidth / kPack;
 #pragma unroll 1
@@ -90,7 +92,7 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
   // Main loop: each warp on its own.
   Fragment<kWidth> sums = {};
 #pragma unroll 1
-  for (int key = first; key < end; key += stride) {
+  for (int key = steps.first; key < steps.end; key += steps.stride) {
     Fragment<kStep> scores;
     Mma::qk(scores, tiles.a0, 0, cache.keys());
     scale_rows(sums, block.softmax_step(scores, key));
@@ -124,24 +126,48 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
     const auto out = make_pack<4>([&](int i) { return result.sums[0][i] * factor; });
     store_pack(query.row_of<T>(args.out) + blockIdx.y * kWidth + column, narrow_pack<T>(out));
   };
-  const int tile = blockIdx.x * gridDim.y + blockIdx.y, split_rows = min(kWarpRows, args.rows);
-  Partial* of_splits = reinterpret_cast<Partial*>(args.partials) + tile * gridDim.z * split_rows;
+  const int split_rows = min(kWarpRows, args.rows);
+  Partial* of_splits = reinterpret_cast<Partial*>(split.partials);
   for_each_pack([&](int row, int column) {
     const PartialRow<4> result =
         merge_partials<kMaxDecodeWarps>(of_warp(0) + row, kWarpBytes, warps, column, block.exp);
-    if (gridDim.z == 1) return store_output(result, row, column);
-    Partial& own = of_splits[blockIdx.z * split_rows + row];
+    if (split.count == 1) return store_output(result, row, column);
+    Partial& own = of_splits[split.index * split_rows + row];
     store_pack(own.sums[column / 4].items, result.sums[0]);
     if (column == 0) own.softmax = result.softmax;
   });
 
   // The last block to finish merges the splits.
-  if (gridDim.z == 1 || !is_last_split(tile, gridDim.z)) return;
+  if (split.count == 1 || !is_last_split(split.tile, split.count)) return;
   for_each_pack([&](int row, int column) {
     const int bytes = split_rows * sizeof(Partial);
-    store_output(merge_partials<16>(of_splits + row, bytes, gridDim.z, column, block.exp), row,
+    store_output(merge_partials<16>(of_splits + row, bytes, split.count, column, block.exp), row,
                  column);
   });
+}
+
+/// cache_stream.cuh says what a Cache is.
+template <class T, class Mask, int kKind, int kKeyWidth, int kWidth, int kStep,
+          int kScoreOptions = 0, class Cache = PlainCache<false>>
+__global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void flash_decoding(
+    const __grid_constant__ AttentionArgs args) {
+  using Traits = AttentionTraits<T, Mask, kKind, kKeyWidth, kWidth, 1, kStep, 2, kScoreOptions>;
+  const bool has_spans = !kIs<Mask, NoMask> && args.spans.data != nullptr;
+  if (has_spans) await_inputs();
+  QueryBlock<Traits> block(args);
+  // The host cannot know how many keys a mask leaves to split.
+  const int split_keys =
+      has_spans ? block.keys_of_split(blockDim.x / kWarp * kStep, gridDim.z) : args.split_keys;
+  const int begin = block.span.begin + blockIdx.z * split_keys;
+  const KeySteps steps = steps_of_warp<kStep>(begin, min(block.span.end, begin + split_keys));
+  typename Cache::template Stream<Traits> cache(block, steps, warp_in_block());
+  prefetch_steps<kStep>(cache, steps);
+  if (!has_spans) await_inputs();
+
+  const int tile = blockIdx.x * gridDim.y + blockIdx.y;
+  const int of_split = min(kWarpRows, args.rows) * (kWidth + kPartialExtra);
+  decode_tile(block, cache, steps,
+              {int(blockIdx.z), int(gridDim.z), tile, args.partials + tile * gridDim.z * of_split});
 }
 
 }  // namespace brazen::cuda

@@ -13,7 +13,7 @@ __global__ __launch_bounds__(kInputWarps* kWarp) void attention_input(
     const __grid_constant__ AttentionInputArgs<kBranches> args) {
   const InputBranch& branch = args.branches[blockIdx.y];
   int batch = blockIdx.x * kInputWarps + threadIdx.y;
-  const bool is_spare = batch >= branch.warps;
+  const bool is_spare = batch >= branch.jobs;
   const int pair = branch.parts.split(batch) * kWarp + threadIdx.x;
   const int position = branch.positions.split(batch);
   const int head = branch.heads.split(batch);
@@ -28,6 +28,7 @@ __global__ __launch_bounds__(kInputWarps* kWarp) void attention_input(
   if (branch.angles.periods != nullptr && is_turned) prefetch_line(branch.angles.periods + pair);
   await_inputs();
   if (is_spare) return;
+  const int slot = branch.slot(batch, position);
 
   const auto each_feature = [&](auto visit) {
 #pragma unroll
@@ -60,8 +61,8 @@ __global__ __launch_bounds__(kInputWarps* kWarp) void attention_input(
         .turn(0, turned[0], turned[1]);
     for (int i = 0; i < 2; ++i) values[i] = narrow<T>(turned[i]);
   }
-  T* out = branch.out.row<T>(batch, head, position);
-  each_feature([&](int i, int at) { out[at] = values[i]; });
+  T* out = branch.out_row<T>(slot, batch, head, position);
+  if (out != nullptr) each_feature([&](int i, int at) { out[at] = values[i]; });
 }
 
 }  // namespace brazen::cuda

@@ -9,6 +9,7 @@ namespace brazen::cuda {
 /// The cosines and sines of kPack neighbouring pairs at one position.
 template <int kPack>
 struct Rotation {
+  Rotation() = default;
   __forceinline__ Rotation(const RopeAngles& args, int64_t first_pair, int64_t position) {
     // Whole turns are dropped in double precision, so late positions are as exact as early ones.
     double turns = args.rate * static_cast<double>(position);

@@ -21,9 +21,10 @@ struct ScoreMod {
     if constexpr ((kOptions & kCapped) != 0) {
       // The quick one errs by an eighth of what rounding its result to bfloat16 would.
       for_each_value(scores, [&](float& score, int, int) {
-        score = kIs<T, BFloat> ? quick_tanh(score * tanh_scale) : tanhf(score * tanh_scale);
+        score = kIs<T, BFloat> ? quick_tanh(score * first_scale) : tanhf(score * first_scale);
       });
     }
+    if constexpr ((kOptions & kScaledFirst) != 0) scale_rows(scores, {first_scale, first_scale});
     if (first >= span.unmasked_begin && first + 8 * kCount <= span.unmasked_end) {
       if constexpr (!kIs<Mask, NoMask>) scale_rows(scores, {scale, scale});
       return;
@@ -52,7 +53,7 @@ struct ScoreMod {
   int positions[2];
   const Mask* rows[2];
   int64_t stride = 1;  ///< Between columns of the mask.
-  float tanh_scale = 0, fill = 0;
+  float first_scale = 0, fill = 0;
 };
 
 }  // namespace brazen::cuda

@@ -87,6 +87,14 @@ __forceinline__ void prefetch_line(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
+/// A load from the L2 cache that leaves nothing stale in L1. So it may come before `await_inputs`,
+/// if what it gives is only a guess.
+__forceinline__ int peek(const int* global) {
+  int value;
+  asm volatile("ld.global.cg.s32 %0, [%1];" : "=r"(value) : "l"(global));
+  return value;
+}
+
 /// As `prefetch_line`. Address and size are multiples of 16.
 __forceinline__ void tma_prefetch(const void* global, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));

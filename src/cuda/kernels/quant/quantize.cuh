@@ -4,7 +4,7 @@
 
 #include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/quantize_args.h"
-#include "cuda/kernels/threads.cuh"
+#include "cuda/kernels/quant/shared_range.cuh"
 #include "quant/encode_blocks.h"
 #include "quant/encode_streams.h"
 
@@ -17,14 +17,6 @@ __forceinline__ void widen_eight(const T* source, float* values) {
   for (int i = 0; i < quant::kStreamCodes; ++i) values[i] = widen(pack[i]);
 }
 
-/// The range of the values of `kLanes` lanes. Of two zeros the earlier is kept, as on the CPU.
-template <int kLanes>
-__forceinline__ quant::Range shared_range(quant::Extremes own) {
-#pragma unroll
-  for (int mask = 1; mask < kLanes; mask *= 2) own.add(shuffle_xor(own, mask));
-  return shuffle_from(own.range(), threadIdx.x % kWarp / kLanes * kLanes);
-}
-
 /// A thread takes eight values, and the lanes of a group agree on its scale.
 template <class D, class T>
 __global__ __launch_bounds__(kQuantizeThreads) void quantize_stream(
@@ -34,7 +26,7 @@ __global__ __launch_bounds__(kQuantizeThreads) void quantize_stream(
   float values[quant::kStreamCodes] = {};
   await_inputs();
   if (first < args.size) widen_eight(static_cast<const T*>(args.values) + first, values);
-  const quant::Range range = shared_range<kLanes>(quant::extremes_of(values, quant::kStreamCodes));
+  const quant::Range range = shared_range(values, kLanes);
   if (first >= args.size) return;
 
   constexpr int kAtOnce = alignment_of(kBits);
