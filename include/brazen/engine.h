@@ -24,7 +24,8 @@ struct Step {
   array offsets;  ///< The position of each row's first token.
   /// As `fast::write_pages` and `fast::paged_attention` take them.
   array slots, sequences, pages;
-  Arrays pools, states;
+  Arrays pools;
+  Arrays states;  ///< None at the start of a sequence.
 };
 
 /// A model whose graph depends on nothing but its step's shapes, so that it can be replayed.
@@ -33,7 +34,7 @@ struct PagedModel {
   std::function<Arrays(const Step&)> step;
   /// One page of each pool, shaped (1, heads, page size, width).
   Arrays pools;
-  /// A new sequence's recurrent states, each with a first axis of length 1.
+  /// Recurrent states of one sequence, each with a first axis of length 1. They serve as padding.
   Arrays states;
 };
 

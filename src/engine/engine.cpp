@@ -169,7 +169,9 @@ class Engine::Loop {
     for (int64_t row = 0; row < chunk.rows && output.finish == Finish::none; ++row) {
       const int32_t token = tokens[first_row + row];
       if (token == kNotFinite) {
-        output.finish = Finish::not_finite;
+        if (!scheduler_.retry(chunk.sequence, chunk.predicted_by(row))) {
+          output.finish = Finish::not_finite;
+        }
         return output;
       }
       if (request.logprobs >= 0) {

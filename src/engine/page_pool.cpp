@@ -49,14 +49,24 @@ bool PagePool::can_add_page() {
   return can_add_page();
 }
 
-void PagePool::evict() {
-  const int32_t oldest = unused_.front();
-  unused_.pop_front();
-  Page& page = pages_[oldest];
-  if (page.place) tree_.erase(*page.place);
-  if (has_snapshot(oldest)) snapshots_.remove(oldest);
-  page = {};
-  free_.push_back(oldest);
+void PagePool::discard(int32_t first) {
+  for (std::vector<int32_t> left{first}; !left.empty();) {
+    const int32_t id = left.back();
+    left.pop_back();
+    Page& page = pages_[id];
+    if (!page.place) continue;
+    tree_.erase(*page.place);
+    for (auto child = tree_.lower_bound({id, {}}); child != tree_.end() && child->first.first == id;
+         ++child) {
+      left.push_back(child->second);
+    }
+    if (has_snapshot(id)) snapshots_.remove(id);
+    if (page.holders == 0) {
+      unused_.erase(page.unused_place);
+      free_.push_back(id);
+    }
+    page = {.holders = page.holders};
+  }
 }
 
 int32_t PagePool::allocate() {
@@ -65,7 +75,7 @@ int32_t PagePool::allocate() {
       free_.push_back(static_cast<int32_t>(pages_.size()));
       pages_.emplace_back();
     } else if (!unused_.empty()) {
-      evict();
+      discard(unused_.front());
     } else {
       return -1;
     }
@@ -78,6 +88,7 @@ int32_t PagePool::allocate() {
 
 int32_t PagePool::share(int32_t page, int adapter, int32_t parent,
                         std::span<const int32_t> tokens) {
+  if (parent >= 0 && !pages_[parent].place) return page;
   const auto [place, is_new] = tree_.try_emplace(
       Key{parent < 0 ? -1 - adapter : parent, Tokens(tokens.begin(), tokens.end())}, page);
   if (is_new) {
@@ -90,7 +101,7 @@ int32_t PagePool::share(int32_t page, int adapter, int32_t parent,
 }
 
 void PagePool::keep_snapshot(int32_t page, Snapshot snapshot) {
-  if (has_snapshot(page)) return;
+  if (!pages_[page].place || has_snapshot(page)) return;
   pages_[page].snapshot = std::move(snapshot);
   snapshots_.push_back(page);
   if (std::ssize(snapshots_) > settings_.max_snapshots) {

@@ -36,6 +36,9 @@ class PagePool {
   /// that one is held in its place. Gives whichever is held.
   int32_t share(int32_t page, int adapter, int32_t parent, std::span<const int32_t> tokens);
 
+  /// Takes a page out of the tree, with all that follow it.
+  void discard(int32_t page);
+
   /// The states at the end of a page in the tree. Only the most recently used are kept.
   void keep_snapshot(int32_t page, Snapshot snapshot);
   bool has_snapshot(int32_t page) const { return !pages_[page].snapshot.empty(); }
@@ -58,7 +61,6 @@ class PagePool {
   };
 
   bool can_add_page();
-  void evict();
 
   const Settings settings_;
   const std::function<bool(int64_t)> grow_;

@@ -1,8 +1,7 @@
 // The fast path: the model is traced once for each shape of step, and that graph is replayed.
 
 #include "brazen/creation.h"
-#include "brazen/elementwise.h"
-#include "brazen/eval.h"
+#include "brazen/indexing.h"
 #include "brazen/shape.h"
 #include "core/memory/out_of_memory.h"
 #include "engine/runner.h"
@@ -23,14 +22,13 @@ void move_to_end(Arrays& from, Arrays& to) {
 class PagedRunner final : public Runner {
  public:
   PagedRunner(const Settings& settings, PagedModel model)
-      : settings_(settings),
-        model_(std::move(model)),
-        pools_(model_.pools),
-        states_(model_.states) {}
+      : settings_(settings), model_(std::move(model)), states_(model_.states) {
+    for (const array& page : model_.pools) pools_.push_back(slice_axis(page, 0, 0, 0));
+  }
 
   array run(const Chunks& chunks, const OptionalArray& sampled) override {
     const int64_t first_id = chunks[0].sequence->id;
-    const bool is_line = is_recurrent() && chunks[0].tokens.size() > 1;
+    const bool is_line = is_recurrent() && (chunks[0].tokens.size() > 1 || chunks[0].start == 0);
     std::vector<int64_t> firsts;
     int64_t tokens = 0;
     Arrays own_state;
@@ -45,7 +43,7 @@ class PagedRunner final : public Runner {
         firsts.push_back(std::exchange(tokens, tokens + std::ssize(chunk.tokens)));
       }
       if (is_line) {  // Padding would enter the state.
-        own_state = states_.get(first_id);
+        if (chunks[0].start > 0) own_state = states_.get(first_id);
         states_.forget(first_id);
       } else {
         tokens = bucket(tokens, settings_.bucket_bits);
@@ -79,7 +77,7 @@ class PagedRunner final : public Runner {
       }
     } catch (const OutOfMemory&) {
       for (array& pool : pools_) {
-        pool = concatenate(split_at(slice_axis(pool, 0, 0, capacity_), {1}));
+        pool = take(pool, arange(capacity_), 0);
         pool.eval();
       }
       return false;
@@ -91,7 +89,7 @@ class PagedRunner final : public Runner {
   void forget(int64_t id) override { states_.forget(id); }
   bool is_paged() const override { return true; }
   bool is_recurrent() const override { return !model_.states.empty(); }
-  Arrays state(int64_t id) override { return states_.get(id); }
+  Arrays state(int64_t id) override { return is_recurrent() ? states_.get(id) : Arrays{}; }
   void set_state(int64_t id, const Arrays& state) override { states_.set(id, state); }
 
  private:
@@ -99,6 +97,7 @@ class PagedRunner final : public Runner {
                                             const Arrays& inputs) {
     std::string key(reinterpret_cast<const char*>(&shape), sizeof shape);
     append_number(key, adapter);
+    append_number(key, std::ssize(inputs));
     append_number(key, model_.pools.empty() ? 0 : inputs[1].shape(0));
     if (auto known = graphs_.find(key)) return known;
     const auto traced = [&](const Arrays& given) { return trace(shape, adapter, given); };
@@ -124,7 +123,7 @@ class PagedRunner final : public Runner {
   const Settings settings_;
   const PagedModel model_;
   Arrays pools_;
-  int64_t capacity_ = 1;
+  int64_t capacity_ = 0;
   StateSlots states_;
   Callables graphs_;
 };

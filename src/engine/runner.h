@@ -19,7 +19,7 @@ class Runner {
 
   /// Whether pages hold the keys and values, so that they can be shared and taken back.
   virtual bool is_paged() const { return false; }
-  /// Whether sequences have states. A step is then one chunk, or one token of each sequence.
+  /// Whether sequences have states. A step is then one chunk, or one later token of each sequence.
   virtual bool is_recurrent() const { return false; }
   virtual Arrays state(int64_t /*id*/) { return {}; }
   virtual void set_state(int64_t /*id*/, const Arrays& /*state*/) {}

@@ -53,6 +53,20 @@ void Scheduler::remove(const SequencePointer& sequence) {
   if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
 }
 
+bool Scheduler::retry(const SequencePointer& sequence, int64_t position) {
+  if (!is_paged_ || sequence->is_private) return false;
+  if (!sequence->pages.empty()) pool_.discard(sequence->pages[0]);
+  remove(sequence);
+  // A step that is under way still refers to the old one.
+  const auto again = std::make_shared<Sequence>(*sequence);
+  again->is_finished = false;
+  again->is_private = true;
+  again->unread = 0;
+  again->next_scored = std::min(again->next_scored, position);
+  waiting_.push_front(again);
+  return true;
+}
+
 void Scheduler::release(Sequence& sequence) {
   pool_.release(std::exchange(sequence.pages, {}));
   sequence.shared_pages = sequence.computed = sequence.draft_computed = 0;
@@ -99,11 +113,13 @@ bool Scheduler::start(Sequence& sequence) {
   const int64_t page_size = settings_.page_size;
   // The last token goes through the model in any case, for its logits.
   const int64_t reusable = (is_scoring(sequence) ? sequence.next_scored : sequence.known()) - 1;
-  std::vector<int32_t> path =
-      pool_.match(sequence.request.adapter, std::span(sequence.tokens).first(reusable));
-  if (is_paged_ && !is_scoring(sequence) &&
-      shares_prefix_being_computed(sequence, std::ssize(path)))
-    return false;
+  std::vector<int32_t> path;
+  if (is_paged_ && !sequence.is_private) {
+    path = pool_.match(sequence.request.adapter, std::span(sequence.tokens).first(reusable));
+    if (!is_scoring(sequence) && shares_prefix_being_computed(sequence, std::ssize(path))) {
+      return false;
+    }
+  }
   sequence.branch = std::ssize(path) * page_size;
   while (is_recurrent_ && !path.empty() && !pool_.has_snapshot(path.back())) path.pop_back();
 
@@ -163,9 +179,14 @@ int Scheduler::next_adapter() const {
   return best.second;
 }
 
+bool Scheduler::has_single_token(const Sequence& sequence) const {
+  // A sequence's first step has no states to join a batch with.
+  return pending(sequence) == 1 && (sequence.computed > 0 || !is_recurrent_);
+}
+
 void Scheduler::add_single_tokens(Chunks& chunks, int adapter) const {
   for (const SequencePointer& sequence : running_) {
-    if (sequence->request.adapter == adapter && pending(*sequence) == 1) {
+    if (sequence->request.adapter == adapter && has_single_token(*sequence)) {
       chunks.push_back(chunk_up_to(sequence, sequence->goal()));
     }
   }
@@ -189,8 +210,8 @@ void Scheduler::add_prompts(Chunks& chunks, int adapter) const {
   int64_t budget = std::max(settings_.step_tokens - std::ssize(chunks), settings_.step_tokens / 2);
   for (const SequencePointer& sequence : running_) {
     const int64_t weight = is_scoring(*sequence) ? kScoredWeight : 1;
-    if (sequence->request.adapter != adapter || pending(*sequence) <= 1 || budget < weight)
-      continue;
+    const bool has_prompt = pending(*sequence) > 0 && !has_single_token(*sequence);
+    if (sequence->request.adapter != adapter || !has_prompt || budget < weight) continue;
     int64_t end = std::min(sequence->goal(), sequence->computed + budget / weight);
     if (is_recurrent_) end = recurrent_chunk_end(*sequence, end);
     budget -= (end - sequence->computed) * weight;
@@ -261,7 +282,7 @@ bool Scheduler::can_run_ahead() const {
 
 void Scheduler::advance(Sequence& sequence, int64_t count) {
   sequence.computed = count;
-  if (!is_paged_) return;
+  if (!is_paged_ || sequence.is_private) return;
   const int64_t size = settings_.page_size;
   const int64_t complete =
       std::min({count, sequence.known(), has_draft_model() ? sequence.draft_computed : count});

@@ -21,6 +21,10 @@ class Scheduler {
   void add(SequencePointer sequence) { waiting_.push_back(std::move(sequence)); }
   SequencePointer find(int64_t id) const;
   void remove(const SequencePointer& sequence);
+  /// For logits that are not finite at a position. The cause may be another request's later token,
+  /// since a NaN spreads over its whole chunk. So the pages are discarded, and the sequence is
+  /// computed again in private. Gives false if that is how it was computed.
+  bool retry(const SequencePointer& sequence, int64_t position);
   bool is_empty() const { return running_.empty() && waiting_.empty(); }
 
   /// The next step's chunks, with their pages. It is empty if no sequence has work.
@@ -45,6 +49,7 @@ class Scheduler {
   void reserve_or_preempt();
   int next_adapter() const;
 
+  bool has_single_token(const Sequence& sequence) const;
   void add_single_tokens(Chunks& chunks, int adapter) const;
   void add_prompts(Chunks& chunks, int adapter) const;
   int64_t recurrent_chunk_end(const Sequence& sequence, int64_t end) const;

@@ -41,6 +41,7 @@ struct Sequence {
   int64_t next_scored;  ///< The first token of the prompt that still needs its score.
   int64_t constrained;  ///< The tokens before this one are known to the constraint.
   bool is_finished = false;
+  bool is_private = false;  ///< It neither reads nor adds to the prefix cache.
 
   /// Tokens that steps under way have sampled, and the row of the last.
   int64_t unread = 0;

@@ -18,10 +18,7 @@ int64_t StateSlots::row_of(int64_t id) const {
 
 Arrays StateSlots::get(int64_t id) const {
   const int64_t row = row_of(id);
-  if (row == width()) {
-    const auto found = apart_.find(id);
-    return found == apart_.end() ? initial_ : found->second;
-  }
+  if (row == width()) return apart_.at(id);
   if (width() == 1) return batch_;
   Arrays state;
   for (const array& all : batch_) state.push_back(slice_axis(all, 0, row, row + 1));
@@ -52,9 +49,9 @@ std::vector<int64_t> StateSlots::arrange(const std::vector<int64_t>& ids, int64_
     if (owner != kNobody && !stays) set(owner, get(owner));
   }
   if (owners_.empty()) {
-    std::vector<Arrays> parts(initial_.size());
+    std::vector<Arrays> parts(padding_.size());
     for (int64_t row = 0; row < wanted; ++row) {
-      const Arrays state = row < std::ssize(ids) ? get(ids[row]) : initial_;
+      const Arrays state = row < std::ssize(ids) ? get(ids[row]) : padding_;
       for (size_t i = 0; i < state.size(); ++i) parts[i].push_back(state[i]);
     }
     for (const Arrays& rows : parts) batch_.push_back(wanted == 1 ? rows[0] : concatenate(rows));

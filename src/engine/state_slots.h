@@ -11,7 +11,8 @@ namespace brazen::engine {
 
 class StateSlots {
  public:
-  explicit StateSlots(Arrays initial) : initial_(std::move(initial)) {}
+  /// Rows that belong to nobody start as `padding`.
+  explicit StateSlots(Arrays padding) : padding_(std::move(padding)) {}
 
   /// Makes the batch hold these sequences and no others, in about `width` rows. Gives their rows.
   std::vector<int64_t> arrange(const std::vector<int64_t>& ids, int64_t width);
@@ -26,7 +27,7 @@ class StateSlots {
  private:
   int64_t row_of(int64_t id) const;
 
-  const Arrays initial_;
+  const Arrays padding_;
   Arrays batch_;
   std::vector<int64_t> owners_;  ///< Of the batch's rows. -1 is none.
   std::unordered_map<int64_t, Arrays> apart_;

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from bench.zoo.architectures import configuration
 from mlx_lm import kernels
-from mlx_lm.models import bailing_hybrid, bailing_moe_linear, dbrx, recurrent_gemma
+from mlx_lm.models import bailing_hybrid, bailing_moe_linear, dbrx, phi3small, recurrent_gemma
 from mlx_lm.models.bitlinear_layers import BitLinear
 
 import brazen.core as mx
@@ -169,3 +169,23 @@ def test_recurrent_gemmas_scan(length, has_state, dtype):
     y, last = recurrent_gemma.rnn_scan(x, a, h0 if has_state else None)
     assert_close(y, np.stack(states[1:], 1), dtype)
     assert_close(last, states[-1], dtype)
+
+
+@pytest.mark.parametrize("queries", [1, 50, 200])
+def test_block_sparse_attention(queries):
+    sparse = dict(blocksparse_num_local_blocks=2, blocksparse_vert_stride=3)
+    config = configuration("phi3small", blocksparse_block_size=32, **sparse)
+    layer = phi3small.Attention(phi3small.ModelArgs.from_dict(config), 0)
+    (q, q64), (k, k64), (v, v64) = (
+        normal(1, 4, queries, 8),
+        normal(1, 2, 200, 8),
+        normal(1, 2, 200, 4),
+    )
+    # mlx-lm's own mask is right for a whole prompt of whole blocks.
+    seen = np.array(layer._block_sparse_mask(224, 224)[1]).reshape(4, 224, 224) & np.tri(
+        224, dtype=bool
+    )
+    assert 0.2 < seen.mean() < 0.4
+    scores = np.exp(q64 @ k64.repeat(2, 1).swapaxes(2, 3) / 3) * seen[:, 200 - queries : 200, :200]
+    expected = scores / scores.sum(-1, keepdims=True) @ v64.repeat(2, 1)
+    assert_close(layer._block_sparse_attention(q, k, v, 1 / 3, "causal"), expected, mx.float32)

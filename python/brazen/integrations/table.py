@@ -520,6 +520,12 @@ SUBSTITUTIONS = (
         reason="a prompt takes two launches a token in each recurrent layer",
     ),
     Substitution(
+        target="mlx_lm.models.phi3small:Attention._block_sparse_attention",
+        parameters="self, queries, keys, values, scale, mask",
+        replacement="mlx_lm.block_sparse:attention",
+        reason="in its sparse layers, a prompt's tokens see later ones",
+    ),
+    Substitution(
         target="mlx_lm.models.deepseek_v41:_sinkhorn",
         parameters="comb, iters, eps",
         replacement="mlx_lm.sinkhorn:sinkhorn",

@@ -69,7 +69,7 @@ class Answer:
         request, history = self.request, list(self._tokens)
         settings = {each.name: getattr(request.sampling, each.name) for each in fields(Sampling)}
 
-        def allowed(tokens: list[int]) -> np.ndarray:
+        def allowed(tokens: Sequence[int]) -> np.ndarray:
             history.extend(tokens)
             unseen, self._matched = history[self._matched :], len(history)
             try:

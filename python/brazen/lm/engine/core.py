@@ -136,14 +136,17 @@ class Setup:
         try:
             self._model = PagedModel(self._models, *sizes)
         except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
-            if self._draft_model is not None:
-                raise ValueError(f"This model cannot have a draft model: {error}") from error
+            if self._draft_model is not None or self._kv_bits:
+                raise ValueError(
+                    "A draft model and an 8-bit cache need the paged cache, which this model "
+                    f"cannot use: {error}"
+                ) from error
             logging.getLogger("brazen").warning(
                 "This model cannot use the paged cache (%.200s). So it runs one request at a time "
                 "on mlx-lm's caches, with no prefix cache and no speculation.",
                 error,
             )
-            self._model = EagerModel(self._models, *sizes)
+            self._model = EagerModel(self._models, self._tuning.page_size)
         try:
             draft = self._draft_model
             self._draft = None if draft is None else PagedModel([draft], *sizes)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mlx_lm.generate import maybe_quantize_kv_cache
 from mlx_lm.models.cache import make_prompt_cache
 
 import brazen.core as mx
@@ -16,8 +15,8 @@ PROBE_TOKENS = 256
 class EagerModel:
     state_bytes = 0
 
-    def __init__(self, models: Sequence[Any], page_size: int, kv_bits: int | None) -> None:
-        self._models, self._kv_bits = models, kv_bits
+    def __init__(self, models: Sequence[Any], page_size: int) -> None:
+        self._models = models
         # Pages are then only a count, which keeps these caches within the same bound.
         cache = make_prompt_cache(models[0])
         logits = self._run(0, [0] * PROBE_TOKENS, cache)
@@ -27,15 +26,13 @@ class EagerModel:
             sum(each.nbytes for each in cache if each) * page_size // PROBE_TOKENS // 2
         )
 
-    def _run(self, adapter: int, tokens: list[int], cache: list[Any]) -> mx.array:
-        logits = self._models[adapter](mx.array([tokens]), cache=cache)[0]
-        maybe_quantize_kv_cache(cache, 0, 64, self._kv_bits)
-        return logits
+    def _run(self, adapter: int, tokens: Sequence[int], cache: list[Any]) -> mx.array:
+        return self._models[adapter](mx.array([list(tokens)]), cache=cache)[0]
 
     def for_core(self, _: int) -> _engine.EagerModel:
         caches: dict[int, list[Any]] = {}
 
-        def extend(key: int, adapter: int, tokens: list[int], rows: int) -> mx.array:
+        def extend(key: int, adapter: int, tokens: Sequence[int], rows: int) -> mx.array:
             if key not in caches:
                 caches[key] = make_prompt_cache(self._models[adapter])
             cache, unwanted = caches[key], len(tokens) - rows

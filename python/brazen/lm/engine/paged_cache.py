@@ -82,6 +82,10 @@ class PagedValues:
     entry: Entry
     is_transposed: bool = False
 
+    @property
+    def dtype(self) -> mx.Dtype:
+        return self.entry.values.dtype
+
     def swapaxes(self, first: int, second: int) -> "PagedValues":
         if {first % 4, second % 4} != {2, 3}:
             raise TypeError("paged values cannot be rearranged")
@@ -96,6 +100,11 @@ class PagedValues:
 @dataclass(frozen=True)
 class PagedKeys:
     entry: Entry
+
+    def astype(self, dtype: mx.Dtype) -> "PagedKeys":
+        if dtype != mx.float32:  # Which attention computes in anyway.
+            raise TypeError("paged keys cannot be rounded")
+        return self
 
     def attend(
         self,
@@ -112,19 +121,18 @@ class PagedKeys:
             mask, value_width = None, entry.keys.shape[-1]
         elif values != PagedValues(entry) or not (mask is None or isinstance(mask, Window)):
             raise TypeError("its attention has values or a mask of its own")
-        sizes = [size for size in (entry.window, mask and mask.size) if size]
         step = entry.pools.step
         out = mx.fast.paged_attention(
-            by_token(queries),
+            by_token(queries).astype(entry.keys.dtype),
             *entry.stored(is_latent=value_width > 0),
             step.sequences,
             step.pages,
             scale=scale,
-            window_size=min(sizes, default=-1),
+            window_size=mask.size if mask else entry.window or -1,
             softcap=softcap,
             sinks=sinks,
             value_width=value_width,
-        )
+        ).astype(queries.dtype)
         return out[:, :, None] if queries.shape[2] == 1 else out.swapaxes(0, 1)[None]
 
 

@@ -53,7 +53,7 @@ class PagedModel:
         def step(step: _engine.Step) -> list[mx.array]:
             spare = vocabulary - self.vocabulary
             ids = mx.minimum(step.ids, self.vocabulary - 1) if spare > 0 else step.ids
-            logits, pools, states = self._run(step, ids, step.pools, step.states)
+            logits, pools, states = self._run(step, ids, step.pools, step.states or None)
             if spare > 0:
                 logits = mx.pad(logits, [(0, 0), (0, 0), (0, spare)], constant_values=-mx.inf)
             return [logits[..., :vocabulary] if spare < 0 else logits, *pools, *states]
@@ -100,7 +100,7 @@ class PagedModel:
     ) -> tuple[int, Any, Any]:
         """Builds a step's graph, which is never run, for the shapes of what it gives."""
         rows, tokens = shape[0], shape[0] * shape[1]
-        tables = {
+        tables: dict[str, Any] = {
             "ids": shape,
             "offsets": rows,
             "slots": tokens,

@@ -1,0 +1,14 @@
+from dataclasses import replace
+
+import pytest
+
+from brazen.lm.engine import core
+
+
+@pytest.fixture(autouse=True)
+def small_sizes(monkeypatch):
+    """Short texts then span several pages, chunks and buckets, and nearly every step drafts."""
+    sizes = dict(page_size=16, step_tokens=32, bucket_bits=2, first_tokens=16)
+    for device in ("CPU", "GPU"):
+        tuning = replace(getattr(core, device), **sizes, ridge=60, experts_ridge=60)
+        monkeypatch.setattr(core, device, tuning)

@@ -1,0 +1,125 @@
+"""Quantized weights and caches, adapters, embeddings and tensor parallelism."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+from mlx_lm.tuner.utils import linear_to_lora_layers
+
+import brazen.core as mx
+from brazen.lm import Engine
+from brazen.utils import tree_flatten, tree_map
+from cli.commands import environment
+from distributed.jobs import launch
+from engine.models import (
+    Caller,
+    assert_greedy,
+    new_model,
+    plain_greedy,
+    random_prompts,
+    tiny_model,
+)
+
+PROMPTS = random_prompts(40, 7)
+
+
+def teacher_forced(model, prompt, answer):
+    logits = np.array(model(mx.array([prompt + answer]))[0].astype(mx.float32), np.float64)
+    logprobs = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    return logprobs[np.arange(len(answer)) + len(prompt) - 1, answer]
+
+
+def errors(engine, reference):
+    results = engine.generate(PROMPTS, 20, logprobs=0, temperature=1, seed=0)
+    return np.abs(
+        [
+            [score.logprob for score in result.scores]
+            - teacher_forced(reference, prompt, result.tokens)
+            for prompt, result in zip(PROMPTS, results, strict=True)
+        ]
+    )
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_moe", "qwen3_5", "deepseek_v3", "phi"])
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16], ids=str)
+def test_quantized_models_in_half_types(architecture, dtype):
+    model = new_model(architecture, quantization=dict(group_size=32, bits=8))
+    model.set_dtype(dtype)
+    reference = copy.deepcopy(model)
+    reference.set_dtype(mx.float32)
+    with Engine(model) as engine:
+        assert engine.is_paged and np.median(errors(engine, reference)) < 0.06
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt_oss", "deepseek_v3"])
+def test_an_8_bit_cache_is_close_and_smaller(architecture):
+    model = tiny_model(architecture, head_dim=64, kv_lora_rank=64, qk_rope_head_dim=32)
+    options = dict(cache_bytes=1 << 22, context_length=1 << 20)
+    with Engine(model, **options) as plain, Engine(model, kv_bits=8, **options) as packed:
+        assert packed.context_length > 3 * plain.context_length
+        assert 1e-4 < np.median(errors(packed, model)) < 0.03
+
+
+def write_adapter(folder, model, kind, seed):
+    """Gives the model with that adapter."""
+    settings = {"rank": 4, "scale": 2.0, "dropout": 0.0}
+    adapted = copy.deepcopy(model).freeze()
+    linear_to_lora_layers(adapted, 2, settings, use_dora=kind == "dora")
+    mx.random.seed(seed)
+    trained = tree_map(
+        lambda a: a + 0.2 * mx.random.normal(a.shape), adapted.trainable_parameters()
+    )
+    folder.mkdir()
+    mx.save_safetensors(folder / "adapters.safetensors", dict(tree_flatten(trained)))
+    config = {"fine_tune_type": kind, "num_layers": 2, "lora_parameters": settings}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return adapted.update(trained).eval()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [("llama", "dora"), ("qwen3_moe", "lora"), ("qwen3_5", "lora"), ("llama4", "lora")],
+)
+def test_each_request_has_its_own_adapter(tmp_path, architecture, kind):
+    models = {None: tiny_model(architecture)}
+    for seed, name in enumerate("ab"):
+        models[name] = write_adapter(tmp_path / name, models[None], kind, seed)
+    asked = [(name, prompt) for prompt in (*PROMPTS, PROMPTS[0]) for name in models]
+    with Engine(models[None], adapters={name: tmp_path / name for name in "ab"}) as engine:
+        caller = Caller(engine)
+        for name, prompt in asked:
+            caller.submit(prompt, 12, adapter=name, logprobs=0)
+        results = caller.wait()
+        with pytest.raises(ValueError, match="no adapter 'c'"):
+            engine.generate(PROMPTS, adapter="c")
+    assert len({tuple(result.tokens) for result in results[:3]}) == 3
+    for (name, prompt), result in zip(asked, results, strict=True):
+        assert_greedy(result, plain_greedy(models[name], prompt, 12))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "body"),
+    [
+        ("llama", lambda model: model.model),
+        ("mamba2", lambda model: model.backbone),
+        ("qwen3_5", lambda model: model.language_model.model),
+    ],
+)
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+def test_embeddings(architecture, body, pooling):
+    model = tiny_model(architecture)
+    with Engine(model) as engine:
+        vectors = engine.embed(PROMPTS, pooling)
+    for prompt, vector in zip(PROMPTS, vectors, strict=True):
+        hidden = np.array(body(model)(mx.array([prompt]))[0], np.float64)
+        pooled = hidden[-1] if pooling == "last" else hidden.mean(0)
+        np.testing.assert_allclose(vector, pooled / np.linalg.norm(pooled), atol=1e-5)
+
+
+@pytest.mark.cpu
+def test_tensor_parallelism(pytestconfig):
+    root = pytestconfig.rootpath
+    variables = environment(f"{root}/tests:{root}")
+    result = launch("-n", 2, root / "tests/engine/sharded.py", env=variables)
+    assert result.stdout.count("agrees") == 2
