@@ -118,6 +118,11 @@ def test_content_that_a_grammar_gives_is_kept_exactly():
     assert parse(turn, f"<think>Hm.</think>\n\n{content}") == [HM, Content(content)]
 
 
+def test_sentencepieces_mark_of_the_first_word_is_no_space():
+    assert parse(chat_of("sentencepiece").prepare(QUESTION), " Yes.") == [YES]
+    assert parse(chat_of("plain").prepare(QUESTION), " Yes.") == [Content(" Yes.")]
+
+
 def test_text_comes_out_as_soon_as_it_cannot_be_a_marker():
     parser = chat_of("hermes").prepare(QUESTION, WITH_TOOLS).parser()
     assert parser.feed("<think>Hm.</th") == [HM]

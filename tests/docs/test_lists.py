@@ -72,7 +72,8 @@ def subcommands():
 def test_the_commands_and_their_options():
     commands, manual = subcommands(), page("docs/command-line.md")
     assert set(manual.first_column("Command")) == {f"brazen {name}" for name in commands}
-    assert options_in(manual.first_column("Option")) == options_of(commands["generate"])
+    options = [options_of(commands[name]) for name in ("generate", "chat", "serve")]
+    assert options_in(manual.first_column("Option")) == set.union(*options)
     assert options_in(code_spans(page("docs/gguf.md").tree)) == options_of(commands["convert"])
     launcher = shell.parse_with(cli.main, ["brazen", "launch"])
     assert options_in(page("docs/distributed.md").first_column("Option")) == options_of(launcher)

@@ -5,19 +5,15 @@ import importlib.util
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import brazen
+from brazen.cli.options import DTYPES, add_answer_options, add_model_options, add_server_options
 from brazen.cli.run import run
-from brazen.cli.values import positive_integer, temperature
+from brazen.cli.values import utf8
 
-DTYPES = ("bfloat16", "float16", "float32")
 RUN_USAGE = "brazen run [PYTHON OPTIONS] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
-
-
-def _require_mlx_lm() -> None:
-    if importlib.util.find_spec("mlx_lm") is None:
-        raise ValueError("This command needs mlx-lm. Install it with: pip install 'brazen[lm]'")
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -26,18 +22,19 @@ def _info(options: argparse.Namespace) -> None:
     print_info()
 
 
-def _generate(options: argparse.Namespace) -> None:
-    _require_mlx_lm()
-    from brazen.cli.generate import generate
+def _with_mlx_lm(name: str, *more: str) -> Callable[[argparse.Namespace], None]:
+    """The action of a subcommand that needs the `lm` extra, and has a module of its name."""
 
-    generate(options)
+    def act(options: argparse.Namespace) -> None:
+        for package in ("mlx_lm", *more):
+            if importlib.util.find_spec(package) is None:
+                needed = package.replace("_", "-")
+                raise ValueError(
+                    f"This command needs {needed}. Install it with: pip install 'brazen[lm]'"
+                )
+        getattr(importlib.import_module(f"brazen.cli.{name}"), name)(options)
 
-
-def _convert(options: argparse.Namespace) -> None:
-    _require_mlx_lm()
-    from brazen.cli.convert import convert
-
-    convert(options)
+    return act
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,18 +53,26 @@ def _parser() -> argparse.ArgumentParser:
     add_command("launch", "run a program on several ranks, on this host or over ssh")
 
     generating = add_command("generate", "answer a prompt with a language model")
-    generating.set_defaults(action=_generate)
+    generating.set_defaults(action=_with_mlx_lm("generate"))
     add = generating.add_argument
     add("prompt", metavar="PROMPT", help="the text to answer, or - to read standard input")
-    add("--model", required=True, help="a Hugging Face name, a model folder or a .gguf file")
-    add("--bits", type=int, choices=(2, 3, 4, 5, 6, 8), help="quantize the weights while loading")
-    add("--max-tokens", type=positive_integer, default=256, metavar="N", help="default: 256")
-    add("--dtype", choices=DTYPES, help="the activations' type (default: the model's)")
-    add("--temperature", type=temperature, default=0.0, metavar="T", help="default: 0, greedy")
     add("--raw", action="store_true", help="continue the prompt as it is, without a chat template")
+    add_model_options(generating)
+    add_answer_options(generating, max_tokens=256)
+
+    chatting = add_command("chat", "talk with a language model")
+    chatting.set_defaults(action=_with_mlx_lm("chat"))
+    chatting.add_argument("--system", type=utf8, metavar="TEXT", help="the system prompt")
+    add_model_options(chatting)
+    add_answer_options(chatting, max_tokens=None)
+
+    serving = add_command("serve", "serve a language model with OpenAI's and Anthropic's APIs")
+    serving.set_defaults(action=_with_mlx_lm("serve", "fastapi"))
+    add_model_options(serving)
+    add_server_options(serving)
 
     converting = add_command("convert", "turn a GGUF file into a model folder, or the reverse")
-    converting.set_defaults(action=_convert)
+    converting.set_defaults(action=_with_mlx_lm("convert"))
     add = converting.add_argument
     add("source", metavar="SOURCE", help="a .gguf file, a model folder or a Hugging Face name")
     add("destination", metavar="DESTINATION", type=Path, help="a new folder or a new .gguf file")

@@ -2,11 +2,19 @@
 
 import argparse
 import math
+import os
+from pathlib import Path
 
 
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
 
 
@@ -16,10 +24,41 @@ def port(text: str) -> int:
     return int(text)
 
 
-def temperature(text: str) -> float:
+def _number(text: str, least: float, most: float, description: str) -> float:
     try:
-        if 0 <= float(text) < math.inf:
+        if least <= float(text) <= most and math.isfinite(float(text)):
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+    raise argparse.ArgumentTypeError(f"{text!r} is not {description}")
+
+
+def temperature(text: str) -> float:
+    return _number(text, 0, math.inf, "a number of 0 or more")
+
+
+def fraction(text: str) -> float:
+    return _number(text, 0, 1, "a number from 0 to 1")
+
+
+def gigabytes(text: str) -> int:
+    """The number of bytes."""
+    return round(_number(text, 1e-9, 1e6, "a positive number of gigabytes") * 1e9)
+
+
+def adapter(text: str) -> tuple[str, Path]:
+    """NAME=PATH, or a path whose last part is the name."""
+    name, equals, path = text.partition("=")
+    if not equals or "/" in name:
+        name, path = os.path.basename(os.path.abspath(text)), text
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither NAME=PATH nor a folder's path")
+    return name, Path(path).expanduser()
+
+
+def utf8(given: str) -> str:
+    """A word of the command line that should be UTF-8."""
+    try:
+        return os.fsencode(given).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise argparse.ArgumentTypeError(f"it is not UTF-8 text: see byte {error.start}") from error

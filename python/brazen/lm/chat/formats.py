@@ -67,6 +67,8 @@ class ReplyFormat:
     ignored: tuple[str, ...] = ()
     #: Whether a grammar gives the content, which may then spell any marker.
     is_verbatim: bool = False
+    #: Whether a first space is only SentencePiece's mark of a word's start.
+    opens_with_space: bool = False
 
 
 def channels_of(tokenizer: Any, template: str) -> Channels | None:

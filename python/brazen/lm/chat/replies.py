@@ -137,6 +137,8 @@ class ReplyParser:
 
     def _reply(self) -> Waiting[None]:
         form = self._form
+        if form.opens_with_space and (yield from self._opens_with([" "], after_space=False)):
+            self._take(1)
         if form.thinking and not form.in_answer:
             yield from self._thought(form.thinking)
         yield from self._answer(())

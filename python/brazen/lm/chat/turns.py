@@ -32,6 +32,7 @@ class Chat:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._template = Template(tokenizer)
+        self._marks_first_word = tokenizer.tokenize("a")[0].startswith("\u2581")
 
     def _form(self, prompt: str, last: Message, options: ChatOptions) -> ReplyFormat:
         template, tools = self._template, options.callable_tools
@@ -54,6 +55,8 @@ class Chat:
             tools=tools,
             ignored=tuple(self._tokenizer.structural_markers),
             is_verbatim=options.grammar is not None,
+            opens_with_space=self._marks_first_word
+            and not (options.grammar or options.continue_final_message),
         )
 
     def _render(self, messages: Sequence[Message], options: ChatOptions) -> tuple[str, Message]:
