@@ -69,6 +69,11 @@ def test_a_body_as_tools_save_it(server, engine):
     assert engine.prompt() == "🦙"
 
 
+def test_an_upgrade_is_explained(server):
+    headers = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}
+    assert "HTTP/1.1" in server.request("POST", TEXT, BODIES[TEXT], headers).error()
+
+
 NAMES = "type text content role user function name tool json_schema schema format input str auto"
 WORDS = st.sampled_from(NAMES.split())
 VALUES = st.recursive(

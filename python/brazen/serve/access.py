@@ -35,7 +35,7 @@ class Access:
         name = (match[1] or match[2]) if match else ""
         is_ours = is_loopback(name) or (self._is_exposed and ip_address(name))
         if not is_ours and self._names.isdisjoint((name, "*")):
-            raise ApiError(403, f"The Host header {host!r} is not among the allowed hosts.")
+            raise ApiError(403, f"The Host header {host!r} is not allowed. See --allow-host.")
 
     def _check_origin(self, headers: Headers, host: str, path: str) -> None:
         """CORS alone only hides the answer: a form's request would still be carried out."""
@@ -43,7 +43,7 @@ class Access:
         if origin is not None:
             allowed = {f"http://{host}", f"https://{host}", *self._settings.allowed_origins}
             if allowed.isdisjoint((origin.lower(), "*")):
-                raise ApiError(403, f"The origin {origin!r} is not among the allowed origins.")
+                raise ApiError(403, f"The origin {origin!r} is not allowed. See --allow-origin.")
         # An image or a script is fetched with no Origin. A link may lead to the chat page.
         elif headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/":
             raise ApiError(403, "Pages of other origins may not load this.")

@@ -99,8 +99,9 @@ def _add_apis(app: FastAPI, model: ServedModel, generator: Generator) -> None:
             prompts, rows = await generator.prepare(body.prompts, model), []
             for start in range(0, len(prompts), _EMBEDDING_BATCH):
                 batch = prompts[start : start + _EMBEDDING_BATCH]
-                rows += body.encode(await generator.embed(batch, body.pooling))
-            return JsonResponse(embedding_list(model, prompts, rows))
+                vectors = await generator.embed(batch, body.pooling)
+                rows += await generator.prepare(body.encode, vectors, start)
+            return Response(embedding_list(model, prompts, rows), media_type="application/json")
 
     @app.get("/v1/models")
     async def models(request: Request) -> Response:
@@ -167,8 +168,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
     @app.get("/metrics")
     async def prometheus() -> Response:
-        text = await generator.prepare(generate_latest, metrics.registry)
-        return Response(text, media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> Response:

@@ -95,14 +95,16 @@ def _explain(errors: list[ErrorDetails], document: Any) -> ApiError:
         case "missing":
             problem = "is required"
         case "extra_forbidden":
-            problem = f"is not supported, and is {to_json(error['input']).decode()[:80]}"
+            problem = f"is not supported (it is {to_json(error['input']).decode()[:80]})"
+        case "union_tag_not_found":
+            problem = "should be an object with a `type`"
         case "union_tag_invalid":
             path.append("type")
-            problem = f"may be {context['expected_tags']}. {context['tag']!r} is not supported"
+            problem = f"{context['tag']!r} is not supported, only {context['expected_tags']}"
         case "literal_error":
-            problem = f"may be {context['expected']}. {error['input']!r} is not supported"
+            problem = f"{error['input']!r:.80} is not supported, only {context['expected']}"
         case _:
-            problem = f"is not valid: {error['msg'].removeprefix('Value error, ')}"
+            problem = f"is not valid: {error['msg']}"
     name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:200]
     return ApiError(400, f"`{name}` {problem}.", name)
 

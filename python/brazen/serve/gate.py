@@ -51,7 +51,11 @@ class Gate:
 
     async def _read(self, scope: Scope, receive: Receive, body: bytearray) -> bool:
         """False if the client hangs up first."""
-        announced = int(Headers(scope=scope).get("content-length", 0))
+        headers = Headers(scope=scope)
+        if scope["method"] == "POST" and "upgrade" in headers.get("connection", "").lower():
+            # Java's client asks for HTTP/2 so, and the parser then skips the body.
+            raise ApiError(400, "The Upgrade header is not supported. Set the client to HTTP/1.1.")
+        announced = int(headers.get("content-length", 0))
         has_more = True
         while max(announced, len(body)) <= MAX_BODY_BYTES:
             if not has_more:

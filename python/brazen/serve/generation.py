@@ -18,8 +18,8 @@ from brazen.serve.model import ServedModel
 from brazen.serve.replies import Answer, Reply
 from brazen.serve.settings import MAX_UNREAD_TOKENS
 
-# Enough that one long prompt or grammar holds nobody up. More would only contend for the GIL.
-_WORKERS = 4
+# Enough that long prompts and grammars, which leave the GIL free, hold nobody up.
+_WORKERS = 16
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),

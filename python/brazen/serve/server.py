@@ -1,6 +1,7 @@
 """The socket, its connections, and the signals that end them."""
 
 import asyncio
+import gc
 import resource
 import socket
 import sys
@@ -139,4 +140,10 @@ def serve(engine: Engine, settings: Settings) -> None:
     # Each client takes a descriptor, and the usual soft limit is only 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    Server(engine, settings).run()
+    server = Server(engine, settings)
+    # A full collection of what is loaded by now would pause every stream for a quarter of a second.
+    gc.freeze()
+    try:
+        server.run()
+    finally:
+        gc.unfreeze()

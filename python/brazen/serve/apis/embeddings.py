@@ -1,9 +1,10 @@
 """OpenAI's /v1/embeddings."""
 
 import base64
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from pydantic_core import to_json
 
 from brazen.serve.apis.openai import Prompts, each_prompt
 from brazen.serve.apis.sampling import Positive, blaming
@@ -36,26 +37,24 @@ class EmbeddingRequest(Fields):
                 model.check_room(prompts[-1], answer=0)
         return prompts
 
-    def encode(self, rows: np.ndarray) -> list[Any]:
+    def encode(self, rows: np.ndarray, first_index: int) -> list[bytes]:
+        """The JSON of each. That of all the rows at once would keep the GIL for too long."""
         if self.dimensions:
             if self.dimensions > rows.shape[1]:
                 message = f"`dimensions` is over the model's width, which is {rows.shape[1]}."
                 raise ApiError(400, message, "dimensions")
             rows = rows[:, : self.dimensions]
             rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-        if self.encoding_format == "float":
-            return rows.tolist()
-        return [base64.b64encode(row.astype("<f4").tobytes()).decode() for row in rows]
+        items = []
+        for index, row in enumerate(rows.astype("<f4"), first_index):
+            is_text = self.encoding_format == "base64"
+            values = base64.b64encode(row.tobytes()).decode() if is_text else row.tolist()
+            items.append(to_json({"object": "embedding", "index": index, "embedding": values}))
+        return items
 
 
-def embedding_list(model: ServedModel, prompts: list[list[int]], rows: list[Any]) -> dict[str, Any]:
+def embedding_list(model: ServedModel, prompts: list[list[int]], items: list[bytes]) -> bytes:
     tokens = sum(map(len, prompts))
-    return {
-        "object": "list",
-        "data": [
-            {"object": "embedding", "index": index, "embedding": row}
-            for index, row in enumerate(rows)
-        ],
-        "model": model.name,
-        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
-    }
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    head = to_json({"object": "list", "model": model.name, "usage": usage})
+    return b'%b,"data":[%b]}' % (head[:-1], b",".join(items))
