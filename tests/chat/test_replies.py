@@ -33,6 +33,7 @@ HM, YES = Reasoning("Hm."), Content("Yes.")
         ("opened", "<think>Hm.</think>Yes.", [HM, YES]),
         ("hermes", f"Yes.\n{TAGGED}\n{TAGGED}\n", [YES, OSLO, OSLO]),
         ("hermes", f"<tool_call>{AS_JSON}", [OSLO]),
+        ("hermes", TAGGED[:-3], [OSLO]),
         ("hermes", f"<tool_call>{AS_JSON} Yes.</tool_call>", [OSLO, YES]),
         ("hermes", '<tool_call>{"name": "clock", "arguments": "{}"}</tool_call>', [NOW]),
         ("plain", f"{TAGGED}Yes.", [OSLO, YES]),

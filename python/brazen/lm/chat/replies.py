@@ -208,7 +208,8 @@ class ReplyParser:
         if rest is None:
             self._content(opening + body + end)
         else:
-            self._content(rest.strip())
+            # The reply may have been cut short within the marker.
+            self._content("" if not end and calls.end.startswith(rest.strip()) else rest.strip())
             yield from self._space()
 
     def _read(self, text: str, read: Reader) -> str | None:

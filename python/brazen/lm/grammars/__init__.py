@@ -3,9 +3,11 @@
 Each function gives a grammar, or raises a ValueError that names what is wrong.
 """
 
-import functools
 import json
+import os
+from collections import deque
 from collections.abc import Iterable
+from multiprocessing.connection import Connection
 from typing import Any
 
 import llguidance
@@ -19,12 +21,21 @@ __all__ = ["Grammars", "Matcher", "choice", "json_schema", "lark", "regex"]
 # A model that may write any amount of whitespace can go on to write nothing else.
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 _CHECKERS = Workers(lambda: ([], []))
+# A request may have hundreds of schemas, so a checker is kept until it refuses one.
+_idle_checkers: deque[Connection] = deque(maxlen=2)
+os.register_at_fork(after_in_child=_idle_checkers.clear)
 
 
-@functools.lru_cache(maxsize=128)
 def _checked(what: str, text: str, is_source: bool = False) -> str:
-    with _CHECKERS.fork() as checker:
-        return ask(checker, (text, is_source), f"The {what} cannot be used")
+    try:
+        checker = _idle_checkers.pop()
+    except IndexError:
+        checker = _CHECKERS.fork()
+    # One that is idle has nothing to say, unless it has been killed.
+    checker = _CHECKERS.fork() if checker.poll() else checker
+    grammar = ask(checker, (text, is_source), f"The {what} cannot be used")
+    _idle_checkers.append(checker)
+    return grammar
 
 
 def json_schema(schema: dict[str, Any]) -> str:

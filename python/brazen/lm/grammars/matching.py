@@ -32,7 +32,9 @@ class Matcher:
         self._workers, self._parts = workers, named_parts(grammar, "whole")
         self._words = -(-vocabulary_size // 32)
         self._open()
-        if len(_kept) > MAX_KEPT:
+        self._is_waiting = len(_kept) > MAX_KEPT
+        if self._is_waiting:
+            _kept.discard(self._worker)
             self._worker.close()
 
     def _open(self) -> None:
@@ -43,7 +45,8 @@ class Matcher:
     def allowed(self, new_tokens: Sequence[int]) -> np.ndarray:
         """Take `new_tokens`, and give a bit for each token that may come next, in int32 words."""
         if len(new_tokens):
-            if self._worker.closed:
+            if self._is_waiting:
+                self._is_waiting = False
                 self._open()
             self._mask = ask(self._worker, [int(token) for token in new_tokens], FAILURE)
         return np.frombuffer(self._mask, np.int32, self._words).copy()

@@ -72,6 +72,7 @@ def ask(connection: Connection, request: Any, failure: str) -> Any:
         problem = TOO_COSTLY
     if not problem:
         return answer
+    connection.close()
     # Users cannot set llguidance's options, so its advice on them is left out.
     problem = problem.replace("<non-verbose/>", "").partition(" Enable 'coerce_one_of'")[0]
     line = " ".join(problem.partition("; either increase limits")[0].split())

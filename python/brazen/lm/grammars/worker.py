@@ -1,4 +1,4 @@
-"""The program in which llguidance runs. It forks for each grammar.
+"""The program in which llguidance runs. It forks for each answer, and to check grammars.
 
 llguidance bounds most of its work, but a grammar of 300 bytes can still take minutes and gigabytes
 in one call, and a longer one can overflow the stack. A fork that does so dies alone. This file
@@ -83,12 +83,13 @@ def _serve(parent: Connection, vocabulary: LLTokenizer | None) -> None:
     for kind, most in ((resource.RLIMIT_DATA, MAX_MEMORY), (resource.RLIMIT_CORE, 0)):
         with suppress(ValueError):  # The limit is lower already.
             resource.setrlimit(kind, (most, most))
-    request = parent.recv()
     if vocabulary is not None:
-        return _match(parent, vocabulary, request)
-    with _within(SECONDS_TO_COMPILE):
-        outcome = _check(*request)
-    parent.send(outcome)
+        return _match(parent, vocabulary, parent.recv())
+    while True:
+        text, is_source = parent.recv()
+        with _within(SECONDS_TO_COMPILE):
+            outcome = _check(text, is_source)
+        parent.send(outcome)
 
 
 def main() -> None:
