@@ -1,6 +1,7 @@
 """What the benchmarks share. It needs only the standard library, so a peer's Python can load it."""
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -138,16 +139,21 @@ class Worker:
         self._process.kill()
         self._process.wait()
 
-    def ask(self, request: Any = None) -> Any:
+    @contextlib.contextmanager
+    def awake(self) -> Iterator[None]:
         self._process.send_signal(signal.SIGCONT)
+        yield
+        self._process.send_signal(signal.SIGSTOP)
+
+    def ask(self, request: Any = None) -> Any:
         try:
-            print(json.dumps(request), file=self._process.stdin, flush=True)
-            answer = self._process.stdout.readline()
+            with self.awake():
+                print(json.dumps(request), file=self._process.stdin, flush=True)
+                answer = self._process.stdout.readline()
         except BrokenPipeError:
             answer = ""
         if not answer:
             raise SystemExit(f"{' '.join(self._words)} failed ({self._process.wait()}).")
-        self._process.send_signal(signal.SIGSTOP)
         return json.loads(answer)
 
     def peak_resident_bytes(self) -> int:

@@ -24,6 +24,7 @@ TOOLS = (
     "llama-quantize",
     "llama-perplexity",
     "llama-tokenize",
+    "llama-server",
 )
 PEERS = Path(os.environ.get("BRAZEN_PEERS") or Path(__file__).resolve().parents[1] / "build/peers")
 ROOT = PEERS.resolve() / f"llama-cpp-{VERSION}"
@@ -38,18 +39,15 @@ OPTIONS = {
     "GGML_NATIVE": "ON",
     "LLAMA_BUILD_TESTS": "OFF",
     "LLAMA_BUILD_EXAMPLES": "OFF",
-    "LLAMA_BUILD_SERVER": "OFF",
+    "LLAMA_BUILD_SERVER": "ON",
     "LLAMA_BUILD_APP": "OFF",
     "LLAMA_USE_PREBUILT_UI": "OFF",
     "LLAMA_OPENSSL": "OFF",
     "LLAMA_ALL_WARNINGS": "OFF",
 }
 
-# Flag parsing, chat templates and the HTTP client take much of the build and are never timed.
-SKIP_OPTIMISING_UTILITIES = """\
-cmake_language(DEFER CALL target_compile_options llama-common PRIVATE -O0)
-cmake_language(DEFER CALL target_compile_options cpp-httplib PRIVATE -O0)
-"""
+# The server's code for images and sound takes much of the build and is never run.
+SKIP_OPTIMISING_UTILITIES = "cmake_language(DEFER CALL target_compile_options mtmd PRIVATE -O0)\n"
 
 PRINT_SYSTEM_INFO = """\
 import ctypes, sys

@@ -1,4 +1,4 @@
-"""Makes all the figures of docs/performance.md for one device, in a few minutes.
+"""Makes all the figures of docs/performance.md for one device, in 10 to 16 minutes.
 
 Each benchmark is a process of its own, and the most important go first. One that fails, or that the
 time limit ends, leaves the others' figures as they are. They are written to build/bench, from where
@@ -19,11 +19,12 @@ from pathlib import Path
 import results
 
 HERE = Path(__file__).resolve().parent
-SECONDS = {"cpu": 480, "gpu": 600}
+SECONDS = {"cpu": 960, "gpu": 600}
 # A script with its arguments, by the part's name.
 PARTS = {
     "cpu": {
         "lm": "lm.py --cases short small experts --skip q4_0 q6_k q8_0",
+        "serve": "serve.py cpu",
         "families": "families.py cpu",
         "architectures": "architectures.py cpu",
         "compiled_step": "compiled_step.py",
@@ -43,6 +44,7 @@ PARTS = {
         "kernels": "gpu matvec fused_linear quantized_matmul attention dense reductions",
         "lm_start": "gpu lm_start",
         "architectures": "architectures.py gpu",
+        "serve": "serve.py gpu",
     },
 }
 # The share of the time that a part may take, if it makes no figure itself.

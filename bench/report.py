@@ -17,7 +17,7 @@ from page import model_tables, tables
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 PUBLISHED = HERE / "published"
-CHARTED = ("lm", "gpu_lm")
+CHARTED = ("lm", "gpu_lm", "serve", "gpu_serve")
 
 
 def take(source: Path) -> None:

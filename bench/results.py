@@ -57,11 +57,12 @@ def note(**other_figures: object) -> None:
     _other_figures.update(other_figures)
 
 
-def save(name: str, about: str, **other_figures: object) -> None:
-    """Write what was recorded since the last call."""
+def save(name: str, about: str, **other_figures: object) -> dict:
+    """Write what was recorded since the last call, and return it."""
     path = FOLDER / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
-    report = {"about": about, "comparisons": _comparisons, **_other_figures, **other_figures}
+    report = {"about": about, "comparisons": [*_comparisons], **_other_figures, **other_figures}
     path.write_text(json.dumps(report, indent=1) + "\n")
     _comparisons.clear()
     _other_figures.clear()
+    return report

@@ -12,6 +12,7 @@ BOUNDS = ("a plain read", "a copy", "our product with one expert")
 TITLES = {
     "lm": "language models",
     "lm_wheel": "the MLX wheel",
+    "serve": "serving",
     "ops": "array ops",
     "lora": "fine-tuning",
     "files": "loading files",
@@ -73,6 +74,19 @@ def table(comparisons: Rows) -> str:
             for c in comparisons
         ),
     )
+
+
+def loads(measured: Rows) -> str:
+    """serve.py's rates and latencies."""
+
+    def cells(row: dict) -> list[str]:
+        alone = figure(row["engine"]) if "engine" in row else ""
+        waits = (" / ".join(figure([ms]) for ms in row[key]) for key in ("first_ms", "between_ms"))
+        return [row["work"], row["server"], alone, figure(row["http"]), *waits]
+
+    rates = ["Engine alone, tok/s:", "Over HTTP, tok/s:"]
+    header = ["Work", "Server", *rates, "To the first token, ms:", "Between tokens, ms:"]
+    return markdown(header, map(cells, measured))
 
 
 def groups(comparisons: Rows) -> list[Rows]:

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import numpy as np
+from serving.load import TOKEN_IDS, work_of
 
 import brazen
 import brazen.core as mx
@@ -18,8 +19,6 @@ brazen.alias_mlx()
 from mlx_lm.generate import BatchGenerator, generate_step  # noqa: E402
 from mlx_lm.models.cache import make_prompt_cache  # noqa: E402
 from mlx_lm.sample_utils import make_sampler  # noqa: E402
-
-TOKEN_IDS = 8192  # No model here has fewer.
 
 rng = np.random.default_rng(0)
 
@@ -68,26 +67,25 @@ def sampled(model: nn.Module, cached: int, rounds: int) -> list[float]:
     return decode(model, cached, rounds, sampler=make_sampler(0.7, top_p=0.9, top_k=40))
 
 
-def serve(model: nn.Module, clients: int, rounds: int) -> list[float]:
-    """Output tokens, for three requests a client of 128 to 896 tokens in and 64 to 448 out.
+def serve(model: nn.Module, clients: int, rounds: int, scale: float = 1) -> list[float]:
+    """Output tokens, for the requests of serve.py's clients.
 
     It takes many seconds, so there is one round after the one that prepares the kernels.
     """
 
-    def rate() -> float:
-        sizes = np.random.default_rng(0)
-        prompts = [random_tokens(length) for length in sizes.integers(128, 897, 3 * clients)]
+    def rate(seed: int) -> float:
+        prompts, counts = map(list, zip(*work_of(clients, seed, scale), strict=True))
         batches = BatchGenerator(
             model, completion_batch_size=clients, prefill_batch_size=min(8, clients)
         )
         start, made = time.monotonic(), 0
         with contextlib.closing(batches):
-            batches.insert(prompts, sizes.integers(64, 449, 3 * clients).tolist())
+            batches.insert(prompts, counts)
             while responses := batches.next_generated():
                 made += len(responses)
         return made / (time.monotonic() - start)
 
-    return [rate() for _ in range(min(2, rounds))][-1:]
+    return [rate(seed) for seed in range(min(2, rounds))][-1:]
 
 
 def lora(model: nn.Module, batch: int, tokens: int, rounds: int) -> list[float]:

@@ -99,3 +99,14 @@ def test_a_new_benchmark_is_shown_and_so_are_its_losses(report, tmp_path, monkey
         "| GPU | new work | 1 of 2 | a time (0.20x of one peer) |"
     ]
     assert "| new work | 2 | 1.60x | 3.00x | 0.20x: a time, 5.00 ms against 1.00 for" in text
+
+
+def test_serving_is_shown_with_its_latencies(report, published, tmp_path, monkeypatch):
+    monkeypatch.setattr(report.results, "FOLDER", tmp_path)
+    report.results.record("8 clients", [60], "llama-server", [30], "tok/s")
+    load = {"work": "8 clients", "server": "Brazen", "engine": [64], "http": [60]}
+    load |= {"first_ms": [200, 900], "between_ms": [50, 300]}
+    report.results.save("serve", "", loads=[load], scale=0.25, format="q4_k")
+    text = report.render("performance.md.jinja", published | report.load(tmp_path))
+    assert "of 32-224 tokens in and 16-112 out" in text
+    assert "| 8 clients | Brazen | 64.0 | 60.0 | 200 / 900 | 50.0 / 300 |" in text
