@@ -24,6 +24,7 @@ struct Step {
   array offsets;  ///< The position of each row's first token.
   /// As `fast::write_pages` and `fast::paged_attention` take them.
   array slots, sequences, pages;
+  array window_slots, window_pages;  ///< The same, for the pools of sliding layers.
   Arrays pools;
   Arrays states;  ///< None at the start of a sequence.
 };
@@ -34,6 +35,7 @@ struct PagedModel {
   std::function<Arrays(const Step&)> step;
   /// One page of each pool, shaped (1, heads, page size, width).
   Arrays pools;
+  std::vector<bool> is_windowed;  ///< For each pool, whether it is a sliding layer's.
   /// Recurrent states of one sequence, each with a first axis of length 1. They serve as padding.
   Arrays states;
 };
@@ -46,14 +48,19 @@ struct EagerModel {
   std::function<void(int64_t id)> forget;
 };
 
+/// In pages. A pool grows from `first` to `limit`, but not for a prefix cache of more than
+/// `cached`.
+struct PoolSize {
+  int64_t first = 0, limit = 0, cached = 0;
+};
+
 struct Settings {
   int64_t vocabulary = 0;
   int64_t max_sequences = 1;
   int64_t step_tokens = 512;  ///< The most in one step, unless there are more sequences.
   int64_t page_size = 32;
-  /// The pools start at `first_pages`, and grow to `page_limit`, but not for a prefix cache of more
-  /// than `cached_pages`.
-  int64_t first_pages = 32, page_limit = 0, cached_pages = 0;
+  int64_t window = 0;  ///< The longest of the sliding layers' windows, or 0 if there are none.
+  PoolSize pages, window_pages;
   int64_t max_snapshots = 0;  ///< Of recurrent states, for the prefix cache.
   int bucket_bits = 5;        ///< A step's size is rounded up to this many significant bits.
   /// A step costs about as much as `ridge` tokens, plus its own. With 0, nothing is drafted.

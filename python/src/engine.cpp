@@ -25,20 +25,24 @@ void bind_models(nb::module_& module) {
       .def_ro("slots", &Step::slots, nb::rv_policy::copy)
       .def_ro("sequences", &Step::sequences, nb::rv_policy::copy)
       .def_ro("pages", &Step::pages, nb::rv_policy::copy)
+      .def_ro("window_slots", &Step::window_slots, nb::rv_policy::copy)
+      .def_ro("window_pages", &Step::window_pages, nb::rv_policy::copy)
       .def_ro("pools", &Step::pools, nb::rv_policy::copy)
       .def_ro("states", &Step::states, nb::rv_policy::copy);
   nb::class_<engine::PagedModel>(module, "PagedModel")
-      .def(nb::init<decltype(engine::PagedModel::step), Arrays, Arrays>(), "step"_a, "pools"_a,
-           "states"_a);
+      .def(nb::init<decltype(engine::PagedModel::step), Arrays, std::vector<bool>, Arrays>(),
+           "step"_a, "pools"_a, "is_windowed"_a, "states"_a);
   nb::class_<engine::EagerModel>(module, "EagerModel")
       .def(nb::init<decltype(engine::EagerModel::extend), decltype(engine::EagerModel::forget)>(),
            "extend"_a, "forget"_a);
+  nb::class_<engine::PoolSize>(module, "PoolSize")
+      .def(nb::init<int64_t, int64_t, int64_t>(), "first"_a, "limit"_a, "cached"_a);
   nb::class_<engine::Settings>(module, "Settings")
-      .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int,
-                    double, double>(),
+      .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, engine::PoolSize, engine::PoolSize,
+                    int64_t, int, double, double>(),
            nb::kw_only(), "vocabulary"_a, "max_sequences"_a, "step_tokens"_a, "page_size"_a,
-           "first_pages"_a, "page_limit"_a, "cached_pages"_a, "max_snapshots"_a, "bucket_bits"_a,
-           "ridge"_a, "draft_cost"_a);
+           "window"_a, "pages"_a, "window_pages"_a, "max_snapshots"_a, "bucket_bits"_a, "ridge"_a,
+           "draft_cost"_a);
 }
 
 void bind_outputs(nb::module_& module) {

@@ -220,7 +220,7 @@ class Engine::Loop {
 Engine::Engine(const Settings& settings, std::variant<PagedModel, EagerModel> model,
                std::optional<PagedModel> draft_model) {
   if (std::min({settings.vocabulary, settings.max_sequences, settings.page_size,
-                settings.page_limit, int64_t{settings.bucket_bits}}) < 1 ||
+                settings.pages.limit, int64_t{settings.bucket_bits}}) < 1 ||
       settings.step_tokens < settings.page_size) {
     fail("Engine", "Each size must be positive, and a step must hold a page of tokens.");
   }

@@ -4,69 +4,22 @@
 
 namespace brazen::engine {
 
-PagePool::PagePool(const Settings& settings, std::function<bool(int64_t)> grow)
-    : settings_(settings), grow_(std::move(grow)), limit_(settings.page_limit) {}
-
-std::vector<int32_t> PagePool::match(int adapter, std::span<const int32_t> tokens) const {
-  std::vector<int32_t> path;
-  Key key{-1 - adapter, {}};
-  for (const size_t size = settings_.page_size; tokens.size() >= size;
-       tokens = tokens.subspan(size)) {
-    key.second.assign(tokens.begin(), tokens.begin() + settings_.page_size);
-    const auto found = tree_.find(key);
-    if (found == tree_.end()) break;
-    path.push_back(key.first = found->second);
-  }
-  return path;
-}
-
-void PagePool::hold(int32_t page) {
-  if (pages_[page].holders++ == 0) unused_.erase(pages_[page].unused_place);
-}
-
-void PagePool::release(std::span<const int32_t> path) {
-  for (auto at = path.rbegin(); at != path.rend(); ++at) {
-    Page& page = pages_[*at];
-    if (--page.holders > 0) continue;
-    if (page.place) {
-      page.unused_place = unused_.insert(unused_.end(), *at);
-    } else {
-      free_.push_back(*at);
-    }
-  }
-}
+PagePool::PagePool(PoolSize size, std::function<bool(int64_t)> grow,
+                   std::function<void(int32_t)> evict)
+    : size_(size), grow_(std::move(grow)), evict_(std::move(evict)) {}
 
 bool PagePool::can_add_page() {
   if (std::ssize(pages_) < capacity_) return true;
-  if (capacity_ == limit_ || cached() > settings_.cached_pages) return false;
-  // Each growth copies the pools and traces the model again, and each spare page is resident.
-  const int64_t wanted = std::min(limit_, std::max(settings_.first_pages, capacity_ * 3 / 2 + 1));
-  if (grow_(wanted)) {
-    capacity_ = wanted;
-    return true;
-  }
-  limit_ = capacity_ + (wanted - capacity_) / 2;
-  return can_add_page();
-}
-
-void PagePool::discard(int32_t first) {
-  for (std::vector<int32_t> left{first}; !left.empty();) {
-    const int32_t id = left.back();
-    left.pop_back();
-    Page& page = pages_[id];
-    if (!page.place) continue;
-    tree_.erase(*page.place);
-    for (auto child = tree_.lower_bound({id, {}}); child != tree_.end() && child->first.first == id;
-         ++child) {
-      left.push_back(child->second);
+  while (capacity_ < size_.limit && only_cached() <= size_.cached) {
+    // Each growth copies the pools and traces the model again, and each spare page is resident.
+    const int64_t wanted = std::min(size_.limit, std::max(size_.first, capacity_ * 3 / 2 + 1));
+    if (grow_(wanted)) {
+      capacity_ = wanted;
+      return true;
     }
-    if (has_snapshot(id)) snapshots_.remove(id);
-    if (page.holders == 0) {
-      unused_.erase(page.unused_place);
-      free_.push_back(id);
-    }
-    page = {.holders = page.holders};
+    size_.limit = capacity_ + (wanted - capacity_) / 2;
   }
+  return false;
 }
 
 int32_t PagePool::allocate() {
@@ -75,7 +28,7 @@ int32_t PagePool::allocate() {
       free_.push_back(static_cast<int32_t>(pages_.size()));
       pages_.emplace_back();
     } else if (!unused_.empty()) {
-      discard(unused_.front());
+      evict_(unused_.front());
     } else {
       return -1;
     }
@@ -86,33 +39,24 @@ int32_t PagePool::allocate() {
   return page;
 }
 
-int32_t PagePool::share(int32_t page, int adapter, int32_t parent,
-                        std::span<const int32_t> tokens) {
-  if (parent >= 0 && !pages_[parent].place) return page;
-  const auto [place, is_new] = tree_.try_emplace(
-      Key{parent < 0 ? -1 - adapter : parent, Tokens(tokens.begin(), tokens.end())}, page);
-  if (is_new) {
-    pages_[page].place = place;
+void PagePool::hold(int32_t page) {
+  if (pages_[page].holders++ == 0) unused_.erase(pages_[page].place);
+}
+
+void PagePool::release(int32_t id) {
+  Page& page = pages_[id];
+  if (--page.holders > 0) return;
+  if (page.is_cached) {
+    page.place = unused_.insert(unused_.end(), id);
   } else {
-    hold(place->second);
-    release({&page, 1});
-  }
-  return place->second;
-}
-
-void PagePool::keep_snapshot(int32_t page, Snapshot snapshot) {
-  if (!pages_[page].place || has_snapshot(page)) return;
-  pages_[page].snapshot = std::move(snapshot);
-  snapshots_.push_back(page);
-  if (std::ssize(snapshots_) > settings_.max_snapshots) {
-    pages_[snapshots_.front()].snapshot.clear();
-    snapshots_.pop_front();
+    free_.push_back(id);
   }
 }
 
-const Snapshot& PagePool::use_snapshot(int32_t page) {
-  snapshots_.splice(snapshots_.end(), snapshots_, std::ranges::find(snapshots_, page));
-  return pages_[page].snapshot;
+void PagePool::uncache(int32_t page) {
+  hold(page);
+  pages_[page].is_cached = false;
+  release(page);
 }
 
 }  // namespace brazen::engine

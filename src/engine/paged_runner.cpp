@@ -50,7 +50,7 @@ class PagedRunner final : public Runner {
       }
     }
     Arrays& states = is_line ? own_state : states_.batch();
-    const StepTable table(chunks, firsts, tokens, is_line, settings_.page_size);
+    const StepTable table(chunks, firsts, tokens, is_line, settings_);
 
     // Nothing else may hold the pools and states, or they could not be written in place.
     Arrays inputs{table.to_array(sampled)};
@@ -65,24 +65,31 @@ class PagedRunner final : public Runner {
     return slice_axis(outputs[0], 0, 0, table.wanted_rows());
   }
 
-  bool grow(int64_t pages) override {
-    try {
-      // One at a time, so that only one is held twice.
-      for (array& pool : pools_) {
-        Shape more = pool.shape();
-        if ((more[0] = pages - more[0]) <= 0) continue;
-        array grown = concatenate({pool, zeros(more, pool.dtype())});
-        grown.eval();
-        pool = std::move(grown);
-      }
-    } catch (const OutOfMemory&) {
-      for (array& pool : pools_) {
-        pool = take(pool, arange(capacity_), 0);
+  bool grow(bool is_windowed, int64_t pages) override {
+    // One at a time, so that only one is held twice.
+    const auto resize = [&](const auto& resized) {
+      for (size_t i = 0; i < pools_.size(); ++i) {
+        if (model_.is_windowed[i] != is_windowed) continue;
+        array pool = resized(pools_[i]);
         pool.eval();
+        pools_[i] = std::move(pool);
       }
+    };
+    int64_t& capacity = capacities_[is_windowed];
+    if (pages <= capacity) return true;
+    try {
+      resize([&](const array& pool) {
+        Shape more = pool.shape();
+        more[0] = pages - capacity;
+        return concatenate({pool, zeros(more, pool.dtype())});
+      });
+    } catch (const OutOfMemory&) {
+      resize([&](const array& pool) {
+        return pool.shape(0) > capacity ? take(pool, arange(capacity), 0) : pool;
+      });
       return false;
     }
-    capacity_ = pages;
+    capacity = pages;
     return true;
   }
 
@@ -98,14 +105,14 @@ class PagedRunner final : public Runner {
     std::string key(reinterpret_cast<const char*>(&shape), sizeof shape);
     append_number(key, adapter);
     append_number(key, std::ssize(inputs));
-    append_number(key, model_.pools.empty() ? 0 : inputs[1].shape(0));
+    for (const int64_t capacity : capacities_) append_number(key, capacity);
     if (auto known = graphs_.find(key)) return known;
     const auto traced = [&](const Arrays& given) { return trace(shape, adapter, given); };
     return graphs_.store(key, Callable(stage(traced, inputs).tape, inputs));
   }
 
   Arrays trace(const StepShape& shape, int adapter, const Arrays& inputs) const {
-    StepParts parts(shape, inputs[0]);
+    StepParts parts = split_table(shape, inputs[0]);
     const auto first_state = inputs.begin() + 1 + std::ssize(model_.pools);
     parts.step.adapter = adapter;
     parts.step.pools.assign(inputs.begin() + 1, first_state);
@@ -123,7 +130,7 @@ class PagedRunner final : public Runner {
   const Settings settings_;
   const PagedModel model_;
   Arrays pools_;
-  int64_t capacity_ = 0;
+  std::array<int64_t, 2> capacities_{};  ///< Of the pools of full and of sliding layers.
   StateSlots states_;
   Callables graphs_;
 };

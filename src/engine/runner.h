@@ -13,8 +13,8 @@ class Runner {
   /// The logits of the chunks' rows, in order, with one row at least. Nothing is evaluated.
   /// `sampled` is what negative tokens refer to.
   virtual array run(const Chunks& chunks, const OptionalArray& sampled) = 0;
-  /// Makes room for that many pages, or gives false if memory is short.
-  virtual bool grow(int64_t /*pages*/) { return true; }
+  /// Makes room for that many pages in the pools of one kind, or gives false if memory is short.
+  virtual bool grow(bool /*is_windowed*/, int64_t /*pages*/) { return true; }
   virtual void forget(int64_t id) = 0;
 
   /// Whether pages hold the keys and values, so that they can be shared and taken back.

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/layout.h"
-
 namespace brazen::engine {
 namespace {
 
@@ -12,6 +10,8 @@ constexpr int64_t kScoredWeight = 4;
 /// A recurrent state cannot take back a part of a draft, so the tokens since the last whole one go
 /// through the model again. Past this many, a step without drafts catches up.
 constexpr int64_t kMostRepeated = 8;
+/// A prompt that needs more steps than this takes turns with those that came after it.
+constexpr int64_t kLongPromptSteps = 4;
 
 int64_t pending(const Sequence& sequence) { return sequence.goal() - sequence.computed; }
 bool is_scoring(const Sequence& sequence) { return sequence.next_scored < sequence.prompt_length; }
@@ -31,14 +31,12 @@ Chunk chunk_up_to(const SequencePointer& pointer, int64_t end) {
 
 }  // namespace
 
-Scheduler::Scheduler(const Settings& settings, std::vector<Runner*> runners)
+Scheduler::Scheduler(const Settings& settings, const std::vector<Runner*>& runners)
     : settings_(settings),
-      runners_(std::move(runners)),
-      is_paged_(runners_[0]->is_paged()),
-      is_recurrent_(std::ranges::any_of(runners_, &Runner::is_recurrent)),
-      pool_(settings, [this](int64_t pages) {
-        return std::ranges::all_of(runners_, [&](Runner* runner) { return runner->grow(pages); });
-      }) {}
+      is_paged_(runners[0]->is_paged()),
+      is_recurrent_(std::ranges::any_of(runners, &Runner::is_recurrent)),
+      has_draft_model_(runners.size() > 1),
+      pages_(settings, runners) {}
 
 SequencePointer Scheduler::find(int64_t id) const {
   if (const auto at = std::ranges::find(running_, id, &Sequence::id); at != running_.end())
@@ -49,13 +47,13 @@ SequencePointer Scheduler::find(int64_t id) const {
 
 void Scheduler::remove(const SequencePointer& sequence) {
   sequence->is_finished = true;
-  release(*sequence);
+  pages_.release(*sequence);
   if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
 }
 
 bool Scheduler::retry(const SequencePointer& sequence, int64_t position) {
   if (!is_paged_ || sequence->is_private) return false;
-  if (!sequence->pages.empty()) pool_.discard(sequence->pages[0]);
+  if (!sequence->pages.empty()) pages_.discard(sequence->pages[0]);
   remove(sequence);
   // A step that is under way still refers to the old one.
   const auto again = std::make_shared<Sequence>(*sequence);
@@ -67,79 +65,42 @@ bool Scheduler::retry(const SequencePointer& sequence, int64_t position) {
   return true;
 }
 
-void Scheduler::release(Sequence& sequence) {
-  pool_.release(std::exchange(sequence.pages, {}));
-  sequence.shared_pages = sequence.computed = sequence.draft_computed = 0;
-  for (Runner* runner : runners_) runner->forget(sequence.id);
-}
-
-bool Scheduler::reserve(Sequence& sequence, int64_t tokens) {
-  while (std::ssize(sequence.pages) * settings_.page_size < tokens) {
-    const int32_t page = pool_.allocate();
-    if (page < 0) return false;
-    sequence.pages.push_back(page);
-  }
-  return true;
-}
-
 void Scheduler::reserve_or_preempt() {
   for (size_t i = 0; i < running_.size();) {
-    if (reserve(*running_[i], running_[i]->goal())) {
+    if (pages_.reserve(*running_[i], running_[i]->goal())) {
       ++i;
       continue;
     }
     waiting_.push_front(std::move(running_.back()));
     running_.pop_back();
-    release(*waiting_.front());
+    pages_.release(*waiting_.front());
     ++preemptions_;
   }
 }
 
 bool Scheduler::shares_prefix_being_computed(const Sequence& sequence, int64_t matched) const {
   const int64_t length = (matched + 1) * settings_.page_size;
-  return length < sequence.known() &&
-         std::ranges::any_of(
-             running_,
-             [&](const auto& other) {
-               return other->computed < length && length <= other->goal() &&
-                      length <= other->known() &&
-                      other->request.adapter == sequence.request.adapter &&
-                      std::equal(other->tokens.begin(), other->tokens.begin() + length,
-                                 sequence.tokens.begin());
-             });
+  const auto is_computing_it = [&](const SequencePointer& other) {
+    return other->computed < length && length <= std::min(other->goal(), other->known()) &&
+           other->request.adapter == sequence.request.adapter &&
+           std::equal(other->tokens.begin(), other->tokens.begin() + length,
+                      sequence.tokens.begin());
+  };
+  return length < sequence.known() && std::ranges::any_of(running_, is_computing_it);
 }
 
 bool Scheduler::start(Sequence& sequence) {
-  const int64_t page_size = settings_.page_size;
-  // The last token goes through the model in any case, for its logits.
-  const int64_t reusable = (is_scoring(sequence) ? sequence.next_scored : sequence.known()) - 1;
   std::vector<int32_t> path;
   if (is_paged_ && !sequence.is_private) {
-    path = pool_.match(sequence.request.adapter, std::span(sequence.tokens).first(reusable));
+    // The last token goes through the model in any case, for its logits.
+    path = pages_.match(sequence,
+                        (is_scoring(sequence) ? sequence.next_scored : sequence.known()) - 1);
     if (!is_scoring(sequence) && shares_prefix_being_computed(sequence, std::ssize(path))) {
       return false;
     }
   }
-  sequence.branch = std::ssize(path) * page_size;
-  while (is_recurrent_ && !path.empty() && !pool_.has_snapshot(path.back())) path.pop_back();
-
   // Each sequence that is running should find its next page, or this one would soon be preempted.
-  const int64_t needed =
-      ceil_div(sequence.goal(), page_size) + std::ssize(running_) -
-      std::ranges::count_if(path, [&](int32_t page) { return pool_.is_held(page); });
-  if (pool_.held() + needed > pool_.limit()) return false;
-  for (const int32_t page : path) pool_.hold(page);
-  sequence.pages = path;
-  if (!reserve(sequence, sequence.goal())) {
-    release(sequence);
-    return false;
-  }
-  sequence.shared_pages = std::ssize(path);
-  sequence.computed = sequence.draft_computed = sequence.shared_pages * page_size;
-  if (is_recurrent_ && !path.empty()) {
-    const Snapshot& snapshot = pool_.use_snapshot(path.back());
-    for (size_t i = 0; i < runners_.size(); ++i) runners_[i]->set_state(sequence.id, snapshot[i]);
-  }
+  if (!pages_.start(sequence, std::move(path), std::ssize(running_))) return false;
   if (sequence.cached_tokens < 0) {
     cached_tokens_ += sequence.cached_tokens = std::min(sequence.computed, sequence.prompt_length);
     prompt_tokens_ += sequence.prompt_length;
@@ -147,19 +108,26 @@ bool Scheduler::start(Sequence& sequence) {
   return true;
 }
 
+bool Scheduler::is_long(const Sequence& sequence) const {
+  return pending(sequence) > kLongPromptSteps * settings_.step_tokens;
+}
+
 void Scheduler::admit() {
   // A sequence starts only when its turn has come, since the prefix cache may have more by then.
   int64_t backlog = 0;
-  for (const SequencePointer& sequence : running_) {
-    backlog += std::max<int64_t>(pending(*sequence) - 1, 0);
-  }
+  bool has_long = false;
+  const auto count = [&](const Sequence& sequence) {
+    if (is_long(sequence) && !std::exchange(has_long, true)) return;
+    backlog += has_single_token(sequence) ? 0 : std::max<int64_t>(pending(sequence), 0);
+  };
+  for (const SequencePointer& sequence : running_) count(*sequence);
   while (!waiting_.empty() && std::ssize(running_) < settings_.max_sequences &&
          backlog < (is_recurrent_ ? 1 : settings_.step_tokens) && waiting_.front()->unread == 0) {
     const SequencePointer next = waiting_.front();
     if (start(*next)) {
       waiting_.pop_front();
       running_.push_back(next);
-      backlog += pending(*next) - 1;
+      count(*next);
     } else if (running_.empty()) {
       remove(next);
       starved_.push_back(next);
@@ -206,12 +174,19 @@ int64_t Scheduler::recurrent_chunk_end(const Sequence& sequence, int64_t end) co
   return end;
 }
 
-void Scheduler::add_prompts(Chunks& chunks, int adapter) const {
+void Scheduler::add_prompts(Chunks& chunks, int adapter) {
+  std::vector<SequencePointer> prompts;
+  std::ranges::copy_if(running_, std::back_inserter(prompts), [&](const SequencePointer& each) {
+    return each->request.adapter == adapter && pending(*each) > 0 && !has_single_token(*each);
+  });
+  if (prompts.size() > 1 && is_long(*prompts[0])) {
+    long_prompt_went_first_ = !long_prompt_went_first_;
+    if (!long_prompt_went_first_) std::ranges::rotate(prompts, prompts.begin() + 1);
+  }
   int64_t budget = std::max(settings_.step_tokens - std::ssize(chunks), settings_.step_tokens / 2);
-  for (const SequencePointer& sequence : running_) {
+  for (const SequencePointer& sequence : prompts) {
     const int64_t weight = is_scoring(*sequence) ? kScoredWeight : 1;
-    const bool has_prompt = pending(*sequence) > 0 && !has_single_token(*sequence);
-    if (sequence->request.adapter != adapter || !has_prompt || budget < weight) continue;
+    if (budget < weight) return;
     int64_t end = std::min(sequence->goal(), sequence->computed + budget / weight);
     if (is_recurrent_) end = recurrent_chunk_end(*sequence, end);
     budget -= (end - sequence->computed) * weight;
@@ -237,15 +212,15 @@ void Scheduler::add_drafts(Chunk& chunk) {
   }
   DraftCosts costs = lookup_costs();
   int64_t count = sequence.lookup.count(costs);
-  if (has_draft_model()) {
+  if (has_draft_model_) {
     costs.each_draft += settings_.draft_cost * costs.step;
     const int64_t by_model = sequence.draft_rate.count(costs);
     chunk.asks_draft_model = by_model > count;
     count = std::max(count, by_model);
   }
   count = std::min(count, sequence.room() - 1);
-  reserve(sequence, chunk.end() + count);
-  chunk.drafts = std::min(count, std::ssize(sequence.pages) * settings_.page_size - chunk.end());
+  pages_.reserve(sequence, chunk.end() + count);
+  chunk.drafts = std::min(count, pages_.reserved(sequence) - chunk.end());
   chunk.rows += chunk.drafts;
   chunk.asks_draft_model &= chunk.drafts > 0;
   const Tokens drafts = chunk.asks_draft_model
@@ -273,7 +248,7 @@ Chunks Scheduler::plan() {
 }
 
 bool Scheduler::can_run_ahead() const {
-  return is_paged_ && !has_draft_model() && std::ranges::none_of(running_, [&](const auto& each) {
+  return is_paged_ && !has_draft_model_ && std::ranges::none_of(running_, [&](const auto& each) {
            return each->unread > 0 &&
                   (each->request.constraint || each->has_penalties() ||
                    (may_draft(*each) && each->lookup.count(lookup_costs()) > 0));
@@ -282,34 +257,23 @@ bool Scheduler::can_run_ahead() const {
 
 void Scheduler::advance(Sequence& sequence, int64_t count) {
   sequence.computed = count;
-  if (!is_paged_ || sequence.is_private) return;
-  const int64_t size = settings_.page_size;
-  const int64_t complete =
-      std::min({count, sequence.known(), has_draft_model() ? sequence.draft_computed : count});
-  for (int64_t& at = sequence.shared_pages; (at + 1) * size <= complete; ++at) {
-    sequence.pages[at] = pool_.share(sequence.pages[at], sequence.request.adapter,
-                                     at > 0 ? sequence.pages[at - 1] : -1,
-                                     std::span(sequence.tokens).subspan(at * size, size));
-  }
-  const bool is_wanted = count == sequence.branch || count == last_boundary(sequence);
-  if (is_recurrent_ && is_wanted && count > 0 && count == complete &&
-      (!has_draft_model() || count == sequence.draft_computed) &&
-      !pool_.has_snapshot(sequence.pages[count / size - 1])) {
-    Snapshot snapshot;
-    for (Runner* runner : runners_) snapshot.push_back(runner->state(sequence.id));
-    pool_.keep_snapshot(sequence.pages[count / size - 1], std::move(snapshot));
+  if (!is_paged_) return;
+  const int64_t by_draft_model = has_draft_model_ ? sequence.draft_computed : count;
+  pages_.settle(sequence, std::min({count, sequence.known(), by_draft_model}));
+  if (is_recurrent_ && (count == sequence.branch || count == last_boundary(sequence)) &&
+      count > 0 && count == sequence.shared_pages * settings_.page_size &&
+      count == by_draft_model) {
+    pages_.take_snapshot(sequence);
   }
 }
 
 void Scheduler::add_statistics(std::map<std::string, int64_t>& statistics) const {
   statistics.insert({{"running", std::ssize(running_)},
                      {"waiting", std::ssize(waiting_)},
-                     {"page_limit", pool_.limit()},
-                     {"pages_in_use", pool_.held()},
-                     {"pages_cached", pool_.cached()},
                      {"prompt_tokens", prompt_tokens_},
                      {"cached_tokens", cached_tokens_},
                      {"preemptions", preemptions_}});
+  pages_.add_statistics(statistics);
 }
 
 }  // namespace brazen::engine

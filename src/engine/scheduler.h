@@ -6,8 +6,7 @@
 
 #include <deque>
 
-#include "engine/page_pool.h"
-#include "engine/runner.h"
+#include "engine/page_manager.h"
 
 namespace brazen::engine {
 
@@ -16,7 +15,7 @@ using SequencePointer = std::shared_ptr<Sequence>;
 class Scheduler {
  public:
   /// The runners are the model's, and perhaps the draft model's.
-  Scheduler(const Settings& settings, std::vector<Runner*> runners);
+  Scheduler(const Settings& settings, const std::vector<Runner*>& runners);
 
   void add(SequencePointer sequence) { waiting_.push_back(std::move(sequence)); }
   SequencePointer find(int64_t id) const;
@@ -40,18 +39,16 @@ class Scheduler {
   void add_statistics(std::map<std::string, int64_t>& statistics) const;
 
  private:
-  bool has_draft_model() const { return runners_.size() > 1; }
   void admit();
   bool start(Sequence& sequence);
   bool shares_prefix_being_computed(const Sequence& sequence, int64_t matched) const;
-  bool reserve(Sequence& sequence, int64_t tokens);
-  void release(Sequence& sequence);
   void reserve_or_preempt();
   int next_adapter() const;
 
   bool has_single_token(const Sequence& sequence) const;
   void add_single_tokens(Chunks& chunks, int adapter) const;
-  void add_prompts(Chunks& chunks, int adapter) const;
+  bool is_long(const Sequence& sequence) const;
+  void add_prompts(Chunks& chunks, int adapter);
   int64_t recurrent_chunk_end(const Sequence& sequence, int64_t end) const;
   int64_t last_boundary(const Sequence& sequence) const;
   DraftCosts lookup_costs() const;
@@ -59,12 +56,12 @@ class Scheduler {
   void add_drafts(Chunk& chunk);
 
   const Settings settings_;
-  const std::vector<Runner*> runners_;
-  const bool is_paged_, is_recurrent_;
-  PagePool pool_;
+  const bool is_paged_, is_recurrent_, has_draft_model_;
+  PageManager pages_;
   std::vector<SequencePointer> running_, starved_;
   std::deque<SequencePointer> waiting_;
   int last_adapter_ = 0;
+  bool long_prompt_went_first_ = false;
   std::map<int, bool> last_was_prompt_;  ///< For each adapter.
   int64_t prompt_tokens_ = 0, cached_tokens_ = 0, preemptions_ = 0;
 };

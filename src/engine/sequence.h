@@ -48,7 +48,10 @@ struct Sequence {
   int32_t unread_row = 0;
 
   std::vector<int32_t> pages;
-  int64_t shared_pages = 0;  ///< The first that many are in the prefix tree.
+  /// Those of the sliding layers, from its page `window_start` on.
+  std::vector<int32_t> window_pages;
+  int64_t window_start = 0;
+  int64_t shared_pages = 0;  ///< The first that many of `pages` are in the prefix tree.
   /// How many tokens the model, and the draft model, have taken in or are taking in.
   int64_t computed = 0, draft_computed = 0;
   int64_t cached_tokens = -1;  ///< Set when it first runs.

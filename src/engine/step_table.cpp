@@ -20,13 +20,16 @@ constexpr int64_t kLeastPages = 256;
 struct Starts {
   explicit Starts(const StepShape& shape)
       : offsets(round_up(shape.tokens, 4)),
-        slots(2 * offsets),
-        sequences(3 * offsets),
-        pages(sequences + kSequenceWords * shape.sequences),
-        rows(pages + shape.pages),
+        sequences(2 * offsets),
+        slots(sequences + kSequenceWords * shape.sequences),
+        pages(slots + offsets),
+        to_window(shape.has_window * (offsets + shape.pages)),
+        rows(pages + shape.pages + to_window),
         end(rows + shape.rows) {}
 
-  int64_t offsets, slots, sequences, pages, rows, end;
+  int64_t offsets, sequences, slots, pages;
+  int64_t to_window;  ///< From the slots and pages to those of sliding layers.
+  int64_t rows, end;
 };
 
 array part(const array& table, int64_t start, const Shape& shape) {
@@ -41,16 +44,22 @@ int64_t bucket(int64_t count, int bits) {
   return round_up(count, int64_t{1} << dropped);
 }
 
-StepParts::StepParts(const StepShape& shape, const array& table)
-    : step{.ids = part(table, 0, shape.is_line ? Shape{1, shape.tokens} : Shape{shape.tokens, 1}),
-           .offsets = part(table, Starts(shape).offsets, {shape.is_line ? 1 : shape.tokens}),
-           .slots = part(table, Starts(shape).slots, {shape.tokens}),
-           .sequences = part(table, Starts(shape).sequences, {shape.sequences, kSequenceWords}),
-           .pages = part(table, Starts(shape).pages, {shape.pages})},
-      rows(part(table, Starts(shape).rows, {shape.rows})) {}
+StepParts split_table(const StepShape& shape, const array& table) {
+  const Starts at(shape);
+  const int64_t tokens = shape.tokens;
+  return {{.ids = part(table, 0, shape.is_line ? Shape{1, tokens} : Shape{tokens, 1}),
+           .offsets = part(table, at.offsets, {shape.is_line ? 1 : tokens}),
+           .slots = part(table, at.slots, {tokens}),
+           .sequences = part(table, at.sequences, {shape.sequences, kSequenceWords}),
+           .pages = part(table, at.pages, {shape.pages}),
+           .window_slots = part(table, at.slots + at.to_window, {tokens}),
+           .window_pages = part(table, at.pages + at.to_window, {shape.pages})},
+          part(table, at.rows, {shape.rows})};
+}
 
 StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, int64_t tokens,
-                     bool is_line, int64_t page_size) {
+                     bool is_line, const Settings& settings) {
+  const int64_t page_size = settings.page_size;
   std::vector<int32_t> rows;
   int64_t pages = 0, real_tokens = 0;
   for (size_t i = 0; i < chunks.size(); ++i) {
@@ -70,12 +79,14 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
             .sequences = std::ssize(chunks) == real_tokens ? tokens : rounded(std::ssize(chunks)),
             .pages = kLeastPages,
             .rows = is_in_order ? 0 : rounded(wanted_rows_),
+            .has_window = settings.window > 0,
             .is_line = is_line};
   while (shape_.pages < pages) shape_.pages *= 4;
 
   const Starts starts(shape_);
   words_.resize(starts.end);
   std::fill_n(&words_[starts.slots], tokens, -1);
+  std::fill_n(&words_[starts.slots + starts.to_window], tokens, -1);
   if (!is_in_order) std::ranges::copy(rows, &words_[starts.rows]);
   std::vector<size_t> order(chunks.size());
   std::iota(order.begin(), order.end(), 0);
@@ -83,18 +94,26 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
   int64_t next_sequence = starts.sequences, next_page = 0;
   for (const size_t i : order) {
     const Chunk& chunk = chunks[i];
-    const std::vector<int32_t>& own = chunk.sequence->pages;
-    for (int64_t at = firsts[i], position = chunk.start; position < chunk.end(); ++at, ++position) {
-      words_[at] = chunk.tokens[position - chunk.start];
-      words_[starts.offsets + at] = static_cast<int32_t>(position);
-      words_[starts.slots + at] =
-          static_cast<int32_t>(own[position / page_size] * page_size + position % page_size);
-    }
+    const Sequence& sequence = *chunk.sequence;
+    std::ranges::copy(chunk.tokens, &words_[firsts[i]]);
+    std::iota(&words_[starts.offsets + firsts[i]],
+              &words_[starts.offsets + firsts[i] + std::ssize(chunk.tokens)], chunk.start);
     for (const int64_t word : {firsts[i], std::ssize(chunk.tokens), chunk.end(), next_page}) {
       words_[next_sequence++] = static_cast<int32_t>(word);
     }
     const int64_t used = ceil_div(chunk.end(), page_size);
-    std::copy_n(own.begin(), used, &words_[starts.pages + next_page]);
+    const auto add_pages = [&](int64_t shift, const std::vector<int32_t>& own, int64_t first_own) {
+      int32_t* listed = &words_[starts.pages + shift + next_page];
+      std::fill_n(listed, first_own, own[0]);
+      std::copy_n(own.begin(), used - first_own, listed + first_own);
+      for (int64_t position = chunk.start; position < chunk.end(); ++position) {
+        words_[starts.slots + shift + firsts[i] + position - chunk.start] =
+            static_cast<int32_t>(listed[position / page_size] * page_size + position % page_size);
+      }
+    };
+    add_pages(0, sequence.pages, 0);
+    if (shape_.has_window)
+      add_pages(starts.to_window, sequence.window_pages, sequence.window_start);
     next_page += used;
   }
 }

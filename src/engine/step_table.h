@@ -12,23 +12,24 @@ int64_t bucket(int64_t count, int bits);
 /// The lengths of a table's parts. With the adapter and the pools' size, they decide the graph.
 struct StepShape {
   int64_t tokens, sequences, pages;
-  int64_t rows;     ///< 0 if the logits of all tokens are wanted, in order.
+  int64_t rows;  ///< 0 if the logits of all tokens are wanted, in order.
+  int64_t has_window;
   int64_t is_line;  ///< The model is given (1, tokens), and not (tokens, 1).
 };
 
-/// The parts of a table, as views.
 struct StepParts {
-  StepParts(const StepShape& shape, const array& table);
-
   Step step;
   array rows;
 };
+
+/// The parts of a table, as views.
+StepParts split_table(const StepShape& shape, const array& table);
 
 class StepTable {
  public:
   /// Chunk i starts at `firsts[i]`, among `tokens` of which the others are padding.
   StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, int64_t tokens, bool is_line,
-            int64_t page_size);
+            const Settings& settings);
 
   const StepShape& shape() const { return shape_; }
   int64_t wanted_rows() const { return wanted_rows_; }

@@ -3,6 +3,7 @@
 import functools
 import queue
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -57,7 +58,10 @@ def assert_greedy(result, expected, tolerance=TOLERANCE):
 def limit_pages(engine, pages):
     """Whatever the sizes of the model's pages and states, which `cache_bytes` has to share."""
     worker = engine._worker
-    worker._setup._page_limit = pages
+    limits = worker._setup.limits
+    worker._setup.limits = replace(
+        limits, pages=pages, window_pages=min(pages, limits.window_pages)
+    )
     worker._restart()
     return engine
 

@@ -17,9 +17,8 @@ from engine.models import (
 
 # These do more with their caches than attention, or cannot take an offset for each row.
 EAGER = {
-    *("afm7", "bailing_hybrid", "bailing_moe_v3", "dbrx", "deepseek_v32", "deepseek_v41"),
-    *("glm_moe_dsa", "gpt_bigcode", "kimi_k3", "kimi_linear", "llama4", "longcat_flash_ngram"),
-    *("phi3small", "plamo", "plamo2"),
+    *("afm7", "dbrx", "deepseek_v32", "deepseek_v41", "glm_moe_dsa", "gpt_bigcode", "llama4"),
+    *("longcat_flash_ngram", "phi3small", "plamo", "plamo2"),
 }
 # Its rotating cache is one token shorter than its mask's window, so those two disagree.
 FULL_CACHES = {"plamo3"}

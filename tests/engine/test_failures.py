@@ -8,7 +8,7 @@ from mlx_lm.sample_utils import make_logits_processors
 
 import brazen.core as mx
 from brazen.lm import Engine, Request, Sampling
-from brazen.lm.engine import core
+from brazen.lm.engine import sizing
 from brazen.lm.engine.intake import Intake
 from brazen.lm.engine.paged_model import PagedModel
 from brazen.lm.errors import NotFiniteError
@@ -74,7 +74,7 @@ def test_an_answer_ends_with_the_context():
 
 def test_the_context_is_what_the_cache_can_hold():
     model = tiny_model()
-    with Engine(model, cache_bytes=3 * PagedModel([model], PAGE, None).page_bytes) as engine:
+    with Engine(model, cache_bytes=3 * PagedModel([model], PAGE, None).footprint.page) as engine:
         assert engine.context_length == 3 * PAGE
         assert [len(each.tokens) for each in engine.generate([GOOD, OTHER], None)] == [8, 28]
     with pytest.raises(MemoryError, match="too little memory"):
@@ -173,7 +173,7 @@ def test_a_step_that_memory_cannot_hold_is_taken_in_smaller_ones(caplog):
 def test_the_engine_goes_on_after_the_model_raises():
     class Picky(type(tiny_model())):
         def __call__(self, ids, cache):
-            if ids.size == core.CPU.step_tokens:
+            if ids.size == sizing.CPU.step_tokens:
                 raise KeyError("not that many")
             return super().__call__(ids, cache)
 

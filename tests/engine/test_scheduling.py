@@ -1,6 +1,7 @@
 """Whatever else is going on, each request gets its own answer, and gives its pages back."""
 
 import functools
+import queue
 import threading
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 import brazen.core as mx
 from brazen.lm import Engine, Request
-from brazen.lm.engine import core
+from brazen.lm.engine import core, sizing
+from brazen.lm.engine.paged_model import PagedModel
 from engine.models import (
     PAGE,
     Caller,
@@ -106,7 +108,7 @@ def test_a_draft_model_may_have_other_spare_tokens(vocabulary):
 
 def test_speculation_backs_off_where_it_does_not_pay(monkeypatch):
     for device in ("CPU", "GPU"):
-        monkeypatch.setattr(core, device, replace(getattr(core, device), ridge=5))
+        monkeypatch.setattr(sizing, device, replace(getattr(sizing, device), ridge=5))
     with Engine(tiny_model(), context_length=700, draft_model=tiny_model(seed=1)) as engine:
         # Nothing predicts such text, and the draft model is not told of the penalty.
         engine.generate([[1]], 600, frequency_penalty=2)
@@ -160,3 +162,47 @@ def test_closing_the_engine_ends_what_is_left():
     assert [part.finish_reason for part in parts if part.finish_reason] == ["cancelled"] * 3
     with pytest.raises(RuntimeError, match="closed"):
         engine.generate([[1]])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "window"), [("gemma3_text", 4), ("gpt_oss", 33), ("recurrent_gemma", 20)]
+)
+def test_sliding_layers_hold_only_their_windows(architecture, window):
+    model = tiny_model(architecture, sliding_window=window, attention_window_size=window)
+    footprint, (text,) = PagedModel([model], PAGE, None).footprint, random_prompts(400)
+    budget = 34 * footprint.page + 13 * footprint.window_page + 8 * footprint.state
+    with Engine(model, max_sequences=1, cache_bytes=budget, context_length=460) as engine:
+        assert engine._worker._setup.limits.window_pages < 25 or footprint.state
+        # The last shares a prefix whose window has been overwritten.
+        for length, cached in [(380, 0), (400, 368), (40, 0)]:
+            (result,) = engine.generate([text[:length]], 30, logprobs=0)
+            assert_greedy(result, plain_greedy(model, text[:length], 30))
+            assert result.cached_tokens == cached
+        assert_nothing_held(engine)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5"])
+def test_a_long_prompt_does_not_hold_up_short_ones(architecture):
+    order, (long,) = queue.SimpleQueue(), random_prompts(3000)
+    with Engine(tiny_model(architecture), context_length=4000) as engine:
+        requests = [Request(prompt, 1) for prompt in (long, TEXTS[0], [5])]
+        engine._start((each, lambda _, each=each: order.put(len(each.prompt))) for each in requests)
+        assert [order.get() for _ in requests][-1] == 3000
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    st.builds(sizing.Footprint, *[st.sampled_from([0, 100, 3000])] * 3, st.integers(1, 5000)),
+    st.integers(1, 10**7),
+    st.integers(1, 10**5),
+)
+def test_the_caches_fit_their_budget(footprint, budget, context):
+    footprint = footprint if footprint.window_page else replace(footprint, window=0)
+    try:
+        limits = sizing.fit(footprint, sizing.CPU, budget, context)
+    except MemoryError:
+        assert budget < 5 * (footprint.page + footprint.window_page + 2 * footprint.state)
+        return
+    states = (2 * limits.sequences + limits.snapshots) * footprint.state
+    pages = limits.pages * footprint.page + limits.window_pages * footprint.window_page
+    assert states + pages <= budget and 0 < limits.context <= min(context, limits.pages * PAGE)

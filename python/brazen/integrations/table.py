@@ -24,6 +24,7 @@ class Substitution(NamedTuple):
         return self.target.replace(":", ".")
 
 
+_NOT_PAGED = "the engine's paged cache cannot be read, so requests run one at a time"
 _MANY_KERNELS = "each token takes several small kernels where one will do"
 _UNGROUPED_NORM = "with several groups of heads, as in Codestral Mamba, the norm spans them all"
 _PADDING = "in a batch, the padding after a short prompt enters its state"
@@ -61,13 +62,25 @@ SUBSTITUTIONS = (
         target="mlx_lm.models.base:scaled_dot_product_attention",
         parameters="queries, keys, values, cache, scale, mask, sinks",
         replacement="mlx_lm.paged_attention:attend",
-        reason="the engine's paged cache cannot be read, so requests run one at a time",
+        reason=_NOT_PAGED,
+    ),
+    Substitution(
+        target="mlx_lm.models.mla:MultiLinear.__call__",
+        parameters="self, x, transpose",
+        replacement="mlx_lm.paged_attention:expand_latent",
+        reason=_NOT_PAGED,
+    ),
+    Substitution(
+        target="mlx_lm.models.mla:QuantizedMultiLinear.__call__",
+        parameters="self, x, transpose",
+        replacement="mlx_lm.paged_attention:expand_latent",
+        reason=_NOT_PAGED,
     ),
     Substitution(
         target="mlx_lm.models.gemma2:Attention.__call__",
         parameters="self, x, mask, cache",
         replacement="mlx_lm.paged_attention:attend_with_soft_cap",
-        reason="the engine's paged cache cannot be read, so requests run one at a time",
+        reason=_NOT_PAGED,
     ),
     Substitution(
         target="mlx_lm.sample_utils:make_sampler",

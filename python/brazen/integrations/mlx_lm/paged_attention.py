@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import brazen.core as mx
-from brazen.lm.engine.paged_cache import PagedCache, PagedKeys
+from brazen.lm.engine.paged_cache import Expanded, PagedCache, PagedKeys
 
 
 def attend(
@@ -17,9 +17,15 @@ def attend(
     mask: Any,
     sinks: mx.array | None = None,
 ) -> mx.array:
-    if type(keys) is PagedKeys:
+    if isinstance(keys, PagedKeys | Expanded):
         return keys.attend(queries, values, scale, mask, sinks)
     return original(queries, keys, values, cache, scale, mask, sinks)
+
+
+def expand_latent(
+    original: Callable[..., mx.array], layer: Any, x: Any, transpose: bool = True
+) -> Any:
+    return Expanded(x, layer, transpose) if type(x) is PagedKeys else original(layer, x, transpose)
 
 
 def attend_with_soft_cap(

@@ -7,14 +7,13 @@ from mlx_lm.models.cache import make_prompt_cache
 
 import brazen.core as mx
 from brazen.core import _engine
+from brazen.lm.engine.sizing import Footprint
 
 # mlx-lm's caches grow by this many tokens at a time.
 PROBE_TOKENS = 256
 
 
 class EagerModel:
-    state_bytes = 0
-
     def __init__(self, models: Sequence[Any], page_size: int) -> None:
         self._models = models
         # Pages are then only a count, which keeps these caches within the same bound.
@@ -22,9 +21,8 @@ class EagerModel:
         logits = self._run(0, [0] * PROBE_TOKENS, cache)
         self._run(0, [0], cache)
         self.vocabulary: int = logits.shape[-1]
-        self.page_bytes = (
-            sum(each.nbytes for each in cache if each) * page_size // PROBE_TOKENS // 2
-        )
+        total = sum(each.nbytes for each in cache if each is not None)
+        self.footprint = Footprint(page=total * page_size // (2 * PROBE_TOKENS))
 
     def _run(self, adapter: int, tokens: Sequence[int], cache: list[Any]) -> mx.array:
         return self._models[adapter](mx.array([list(tokens)]), cache=cache)[0]

@@ -83,12 +83,12 @@ class Engine:
             models, draft_model, speculate=speculate, kv_bits=kv_bits, group=group, **sizes
         )
         self.tokenizer, self.adapters = tokenizer, tuple(adapters or ())
-        self.context_length, self.max_sequences = setup.context_length, setup.max_sequences
+        self.context_length, self.max_sequences = setup.limits.context, setup.limits.sequences
         self.vocabulary_size = setup.vocabulary
         #: False if the model could not be traced, and runs on mlx-lm's own caches.
         self.is_paged = setup.is_paged
         self._model, self._keys = model, itertools.count()
-        self._intake = Intake(tokenizer, setup.vocabulary, setup.context_length, self.adapters)
+        self._intake = Intake(tokenizer, setup.vocabulary, self.context_length, self.adapters)
         self._follows = group is not None and group.rank() > 0
         share = functools.partial(ranks.share, group, self._intake.answer) if group else None
         self._worker = Worker(setup, model, share)

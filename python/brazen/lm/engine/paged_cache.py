@@ -5,6 +5,7 @@ anything else with them raises an error, and cannot misread them.
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +23,19 @@ class Pools:
         self.step, self._page_size, self._kv_bits = step, page_size, kv_bits
         self._given = None if given is None else iter(given)
         self.written: list[mx.array] = []
+        self.windows: list[int] = []
 
-    def write(self, heads: mx.array, group_size: int | None) -> list[mx.array]:
+    def write(self, heads: mx.array, group_size: int | None, window: int) -> list[mx.array]:
         """Stores (batch, heads, length, width) in the next pool, or quantized in the next three."""
         parts = [by_token(heads)]
         if self._kv_bits and group_size:
             parts = list(mx.quantize(parts[0], group_size=group_size, bits=self._kv_bits))
+        slots = self.step.window_slots if window else self.step.slots
         for rows in parts:
             shape = (1, rows.shape[1], self._page_size, rows.shape[2])
             pool = mx.zeros(shape, rows.dtype) if self._given is None else next(self._given)
-            self.written.append(mx.fast.write_pages(pool, rows, self.step.slots))
+            self.written.append(mx.fast.write_pages(pool, rows, slots))
+            self.windows.append(window)
         return self.written[-len(parts) :]
 
 
@@ -55,18 +59,19 @@ class Entry:
 
     def __init__(self, pools: Pools, keys: mx.array, values: mx.array, window: int | None) -> None:
         self.pools, self.keys, self.values, self.window = pools, keys, values, window
-        self._stored: dict[bool, tuple[list[mx.array], list[mx.array]]] = {}
+        self._stored: dict[tuple[bool, int], tuple[list[mx.array], list[mx.array]]] = {}
 
-    def stored(self, is_latent: bool) -> tuple[list[mx.array], list[mx.array]]:
-        if is_latent not in self._stored:
+    def stored(self, is_latent: bool, window: int) -> tuple[list[mx.array], list[mx.array]]:
+        """The pools of keys and of values. Layers that share keys alike share these too."""
+        if (is_latent, window) not in self._stored:
             size = _group_size(self.keys.shape[-1], self.values.shape[-1])
             if is_latent:
                 joined = mx.concatenate([self.keys, self.values], axis=-1)
-                self._stored[True] = self.pools.write(joined, size), []
+                keys, values = self.pools.write(joined, size, window), []
             else:
-                keys, values = (self.pools.write(each, size) for each in (self.keys, self.values))
-                self._stored[False] = keys, values
-        return self._stored[is_latent]
+                keys, values = (self.pools.write(x, size, window) for x in (self.keys, self.values))
+            self._stored[is_latent, window] = keys, values
+        return self._stored[is_latent, window]
 
 
 @dataclass(frozen=True)
@@ -121,19 +126,36 @@ class PagedKeys:
             mask, value_width = None, entry.keys.shape[-1]
         elif values != PagedValues(entry) or not (mask is None or isinstance(mask, Window)):
             raise TypeError("its attention has values or a mask of its own")
-        step = entry.pools.step
+        step, window = entry.pools.step, mask.size if mask else entry.window or 0
         out = mx.fast.paged_attention(
             by_token(queries).astype(entry.keys.dtype),
-            *entry.stored(is_latent=value_width > 0),
+            *entry.stored(value_width > 0, window),
             step.sequences,
-            step.pages,
+            step.window_pages if window else step.pages,
             scale=scale,
-            window_size=mask.size if mask else entry.window or -1,
+            window_size=window or -1,
             softcap=softcap,
             sinks=sinks,
             value_width=value_width,
         ).astype(queries.dtype)
         return out[:, :, None] if queries.shape[2] == 1 else out.swapaxes(0, 1)[None]
+
+
+@dataclass(frozen=True)
+class Expanded:
+    """Each head's keys or values, as `project` would make them of latent ones."""
+
+    latent: PagedKeys
+    project: Callable[..., mx.array]
+    is_transposed: bool
+
+    def attend(self, queries: mx.array, values: Any, *args: Any) -> mx.array:
+        """The projections are linear, so they move to the queries and to the output."""
+        if not isinstance(values, Expanded):
+            raise TypeError("it expands its latent keys but not its values")
+        absorbed = self.project(queries, not self.is_transposed)
+        out = self.latent.attend(absorbed, values.latent, *args)
+        return values.project(out, values.is_transposed)
 
 
 class PagedCache:

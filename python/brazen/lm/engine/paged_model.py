@@ -13,6 +13,7 @@ from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 import brazen.core as mx
 from brazen.core import _engine
 from brazen.lm.engine.paged_cache import PagedCache, Pools
+from brazen.lm.engine.sizing import Footprint
 
 # No axis of a model is likely to have this length, so a wrong broadcast shows.
 PROBE_TOKENS = 7
@@ -29,6 +30,8 @@ class PagedModel:
         self._models, self._page_size, self._kv_bits = models, page_size, kv_bits
         # Which entries of the recurrent caches hold arrays.
         self._is_used: list[bool] = []
+        # For each pool, the window that it is read through, or 0.
+        self._windows: list[int] = []
         self.vocabulary, pools, states = self._probe(0, (PROBE_TOKENS, 1), None, None)
         self.pools = [mx.zeros((1, *shape), dtype) for shape, dtype in pools]
         self.states = [mx.zeros((1, *shape), dtype) for shape, dtype in states]
@@ -38,14 +41,13 @@ class PagedModel:
         for adapter, shape in trials:
             if self._probe(adapter, shape, self.pools, self.states)[1:] != (pools, states):
                 raise TypeError("its caches change their shapes or types")
-
-    @property
-    def page_bytes(self) -> int:
-        return sum(pool.nbytes for pool in self.pools)
-
-    @property
-    def state_bytes(self) -> int:
-        return sum(state.nbytes for state in self.states)
+        sizes = list(zip(self.pools, self._windows, strict=True))
+        self.footprint = Footprint(
+            page=sum(pool.nbytes for pool, window in sizes if not window),
+            window_page=sum(pool.nbytes for pool, window in sizes if window),
+            state=sum(state.nbytes for state in self.states),
+            window=max(self._windows, default=0),
+        )
 
     def for_core(self, vocabulary: int) -> _engine.PagedModel:
         """A draft model's vocabulary may be padded otherwise than the model's."""
@@ -58,7 +60,7 @@ class PagedModel:
                 logits = mx.pad(logits, [(0, 0), (0, 0), (0, spare)], constant_values=-mx.inf)
             return [logits[..., :vocabulary] if spare < 0 else logits, *pools, *states]
 
-        return _engine.PagedModel(step, self.pools, self.states)
+        return _engine.PagedModel(step, self.pools, list(map(bool, self._windows)), self.states)
 
     def _stand_in(self, cache: Any, pools: Pools, recurrent: list[ArraysCache]) -> Any:
         kind = type(cache)
@@ -88,7 +90,7 @@ class PagedModel:
                 cache[index] = state
         logits = model(ids, cache=caches)
         after = [cache[index] for cache, index in places]
-        self._is_used = [state is not None for state in after]
+        self._is_used, self._windows = [state is not None for state in after], pools.windows
         return logits, pools.written, [state for state in after if state is not None]
 
     def _probe(
@@ -100,13 +102,8 @@ class PagedModel:
     ) -> tuple[int, Any, Any]:
         """Builds a step's graph, which is never run, for the shapes of what it gives."""
         rows, tokens = shape[0], shape[0] * shape[1]
-        tables: dict[str, Any] = {
-            "ids": shape,
-            "offsets": rows,
-            "slots": tokens,
-            "sequences": (rows, 4),
-            "pages": 1,
-        }
+        tables: dict[str, Any] = {"ids": shape, "offsets": rows, "sequences": (rows, 4)}
+        tables |= {"slots": tokens, "window_slots": tokens, "pages": 1, "window_pages": 1}
 
         @mx.compile  # So that reading a value is an error, as it will be in a trace.
         def run(tables: dict[str, mx.array], states: list[mx.array] | None) -> Any:
