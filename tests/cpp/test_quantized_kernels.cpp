@@ -221,7 +221,7 @@ TEST_P(QuantizedKernel, ATokensProductIsRightWhateverComesWithIt) {
       const MatmulKernel* kernel = rounds(row, w) ? row.kernel(isa) : nullptr;
       for (int64_t tokens = 1; kernel != nullptr && tokens < kTokens;
            tokens += tokens < 11 ? 1 : 7) {
-        for (int one_stream = 0; one_stream <= int{tokens <= 2 * kFewTokens}; ++one_stream) {
+        for (int one_stream = 0; one_stream <= int{tokens < 20}; ++one_stream) {
           if (!kernel->supports(w, tokens)) continue;
           const FloatMatrix some(tokens, w.rows);
           multiply(*kernel, w, x.rows(tokens), some.rows(tokens), one_stream != 0);

@@ -72,7 +72,7 @@ SPECIAL = [
     rows=st.integers(16, 150),
     groups=st.integers(1, 70),
     row_step=st.sampled_from([1, -1, 2]),
-    tokens=st.integers(2, 9) | st.integers(32, 110),
+    tokens=st.integers(2, 25) | st.integers(32, 110),
 )
 def test_one_token_gives_what_it_does_among_others(format, dtype, rows, groups, row_step, tokens):
     rng = np.random.default_rng([rows, groups])

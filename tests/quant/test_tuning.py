@@ -26,6 +26,7 @@ def print_digests():
                 (1, True),
                 (3, True),
                 (7, True),
+                (13, True),
                 (32, True),
                 (53, True),
                 (2, False),
@@ -47,5 +48,5 @@ def digests(tuning):
 @pytest.mark.cpu
 def test_both_tunings_give_the_same_bits():
     amd = digests("amd")
-    assert len(amd) == 6 * len(SIZES) * len(FORMATS)
+    assert len(amd) == 7 * len(SIZES) * len(FORMATS)
     assert amd == digests("intel")

@@ -22,10 +22,24 @@ int64_t linear(const MatmulProblem& problem) {
   return kOnce + kForEachToken * problem.tokens;
 }
 
+/// Whether the rowwise gemv would waste over a quarter of its tiles, with a format for which that
+/// makes it slower than interleaving one stream.
+bool wastes_tiles(const PackedMatrix& w) {
+  constexpr int64_t kTile = 512;
+  return active_isa() == Isa::avx512 && w.format->encoding == quant::Encoding::q4_0 &&
+         4 * w.columns < 3 * round_up(w.columns, kTile);
+}
+
 /// In many streams, only 4-bit affine gains. The others are as fast interleaved, or a tenth faster.
 int64_t rowwise_cost(const MatmulProblem& problem) {
   const quant::Format& format = *problem.w.format;
+  if (wastes_tiles(problem.w)) return 16;
   return prefers_one_stream() || (format.has_biases() && format.bits == 4) ? 12 : 16;
+}
+
+/// It decodes again for every eight tokens, which costs little on units that do not multiply.
+int64_t gemv_cost(const MatmulProblem& problem) {
+  return has_spare_adders() ? linear<4, 9>(problem) : linear<0, 15>(problem);
 }
 
 /// It gains a fifth where the additions have units of their own, which repays pairing the weights
@@ -36,7 +50,7 @@ int64_t winograd_cost(const MatmulProblem& problem) {
 
 constexpr MatmulRow kRows[] = {
     {"int8_gemv_rowwise", rounds, rowwise_cost, launch_by_rows, int8_gemv_rowwise},
-    {"int8_gemv", rounds, linear<0, 15>, launch_by_rows, int8_gemv},
+    {"int8_gemv", rounds, gemv_cost, launch_by_rows, int8_gemv},
     {"int8_gemm", rounds, linear<40, 10>, launch_by_rows, int8_gemm},
     {"int8_gemm_winograd", rounds, winograd_cost, launch_by_rows, int8_gemm_winograd},
     // These two decode the weights again for every few tokens. They win up to 32 tokens, and 8.
@@ -59,7 +73,8 @@ const MatmulKernel* active_kernel(const MatmulRow& row) {
 
 bool reads_one_stream(const MatmulProblem& problem, const MatmulKernel* kernel) {
   // One interleaved token on AVX-512 gains nothing from it, and with wide formats loses a little.
-  const bool loses = problem.tokens == 1 && active_isa() == Isa::avx512 && kernel == &int8_gemv();
+  const bool loses = problem.tokens == 1 && active_isa() == Isa::avx512 && kernel == &int8_gemv() &&
+                     !wastes_tiles(problem.w);
   return prefers_one_stream() && problem.w.rows_adjoin() && !loses;
 }
 

@@ -165,59 +165,74 @@ decltype(auto) visit_decoder(const quant::Format& format, Visitor visitor) {
 template <class Decoder>
 concept HoldsScales = requires(BlockLanes block) { Decoder::scale_bias(block, 0); };
 
-/// Calls `on_chunk()` for each chunk of values [first, last), and then `on_step(scale_bias, quad)`
-/// for each of its steps. `quad(i)` decodes the step's `i`th.
-template <class Decoder, class OnChunk, class OnStep>
-BRAZEN_INLINE void for_each_step(const RowGroup& rows, int64_t first, int64_t last,
-                                 const OnChunk& on_chunk, const OnStep& on_step) {
+/// Calls `on_step(scale_bias, quad)` for each step of a chunk's `blocks`. `quad(i)` decodes the
+/// step's `i`th. `from_arrays()` gives the next step's scale and bias, if the blocks lack them.
+template <class Decoder, class FromArrays, class OnStep>
+BRAZEN_INLINE void for_each_step(const U32* words, int64_t blocks, const FromArrays& from_arrays,
+                                 const OnStep& on_step) {
   constexpr int kStep = Decoder::kCoding.step;
   constexpr int kLength = Decoder::kLength, kBytes = Decoder::kBytes;
   // Blocks that are not whole words go in pairs, so that their offsets are constants.
   constexpr int kTogether = kBytes % 4 != 0 && kLength < kChunk ? 2 : 1;
+#pragma GCC unroll 1
+  for (int64_t done = 0; done < blocks; done += kTogether, words += kTogether * kBytes / 4) {
+    BRAZEN_UNROLL
+    for (int j = 0; j < kTogether; ++j) {
+      if (j > 0 && done + j == blocks) break;
+      const BlockLanes block{words, j * kBytes};
+      BRAZEN_UNROLL
+      for (int step = 0; step < kLength / kStep; ++step) {
+        ScaleBias scale_bias;
+        if constexpr (HoldsScales<Decoder>) {
+          scale_bias = Decoder::scale_bias(block, step);
+        } else {
+          scale_bias = from_arrays();
+        }
+        if constexpr (requires { Decoder::kScaleFactor; })
+          scale_bias.scale *= Decoder::kScaleFactor;
+        on_step(scale_bias, [&](int i) BRAZEN_INLINE_LAMBDA {
+          return Decoder::quad(block, step * kStep + 4 * i);
+        });
+      }
+    }
+  }
+}
+
+/// Calls `on_chunk(walk)` for each chunk of values [first, last). Each `walk(on_step)` then goes
+/// through the chunk as `for_each_step` does.
+template <class Decoder, class OnChunk>
+BRAZEN_INLINE void for_each_chunk(const RowGroup& rows, int64_t first, int64_t last,
+                                  const OnChunk& on_chunk) {
+  constexpr int kStep = Decoder::kCoding.step;
+  constexpr int kLength = Decoder::kLength, kBytes = Decoder::kBytes;
   static_assert(kChunk % kLength == 0 && kBytes % 2 == 0 && kChunk / kLength * kBytes <= kMaxRead);
   U32 words[words_for(kChunk / kLength * kBytes)];
   constexpr int kScales = HoldsScales<Decoder> ? 1 : kSection / kStep;
   F32 scales[kScales], biases[kScales];
-  int scale_index = kScales;
   // An affine group may be several steps.
   const int steps_shift =
       Decoder::kCoding.biased ? __builtin_ctz(rows.matrix->format->group_size / kStep) : 0;
 
-  for (; first < last; first += kChunk) {
+  for (int first_scale = kScales; first < last; first += kChunk, first_scale += kChunk / kStep) {
     // With `least`, GCC keeps an address on the stack for each quad of a chunk.
     const int64_t left = last - first;
-    if (!HoldsScales<Decoder> && scale_index == kScales) {
+    if (!HoldsScales<Decoder> && first_scale == kScales) {
       rows.read_scales(first, left < kSection ? left : kSection, scales, biases);
-      scale_index = 0;
+      first_scale = 0;
     }
     const int64_t blocks = (left < kChunk ? left : kChunk) / kLength;
     rows.codes.interleave(first / kLength * kBytes, blocks * kBytes, words);
-    on_chunk();
-    const U32* next = words;
-#pragma GCC unroll 1
-    for (int64_t done = 0; done < blocks; done += kTogether, next += kTogether * kBytes / 4) {
-      BRAZEN_UNROLL
-      for (int j = 0; j < kTogether; ++j) {
-        if (j > 0 && done + j == blocks) break;
-        const BlockLanes block{next, j * kBytes};
-        BRAZEN_UNROLL
-        for (int step = 0; step < kLength / kStep; ++step) {
-          ScaleBias scale_bias{};
-          if constexpr (HoldsScales<Decoder>) {
-            scale_bias = Decoder::scale_bias(block, step);
-          } else {
-            scale_bias.scale = scales[scale_index >> steps_shift];
-            if (Decoder::kCoding.biased) scale_bias.bias = biases[scale_index >> steps_shift];
-            ++scale_index;
-          }
-          if constexpr (requires { Decoder::kScaleFactor; })
-            scale_bias.scale *= Decoder::kScaleFactor;
-          on_step(scale_bias, [&](int i) BRAZEN_INLINE_LAMBDA {
-            return Decoder::quad(block, step * kStep + 4 * i);
-          });
-        }
-      }
-    }
+    on_chunk([&](const auto& on_step) BRAZEN_INLINE_LAMBDA {
+      int index = first_scale;
+      const auto from_arrays = [&]() BRAZEN_INLINE_LAMBDA {
+        const int group = index++ >> steps_shift;
+        return ScaleBias{scales[group], Decoder::kCoding.biased ? biases[group] : F32{}};
+      };
+      // Otherwise the compiler decodes a whole block to the stack, once for all the walks.
+      const U32* start = words;
+      asm volatile("" : "+r"(start) : : "memory");
+      for_each_step<Decoder>(start, blocks, from_arrays, on_step);
+    });
   }
 }
 

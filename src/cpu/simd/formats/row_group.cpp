@@ -145,7 +145,8 @@ void RowGroup::prefetch_start() const {
     if (array->first == nullptr) continue;
     if (array->one_stream) {
       // The rows of a view of scales may be any distance apart.
-      prefetch_bytes<kL1>(array->first, least(array->stride, codes.stride) * kLanes);
+      const int64_t rows = codes.ahead != 0 ? codes.ahead / codes.stride : kLanes;
+      prefetch_bytes<kL1>(array->first, least(array->stride, codes.stride) * rows);
     } else {
       for (int64_t at = 0; at < array->ahead; at += kCacheLine) prefetch_line(*array, at);
     }

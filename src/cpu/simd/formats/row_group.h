@@ -15,6 +15,8 @@ namespace brazen::cpu::BRAZEN_ISA {
 
 /// In each of kLanes streams, this many bytes ahead cover the latency of memory.
 inline constexpr int64_t kPrefetchDistance = 4 * kCacheLine;
+/// And so many in one stream.
+inline constexpr int64_t kShortestLead = 96 * kCacheLine;
 
 /// Words are read four at a time, so up to three spare ones follow those asked for.
 constexpr int64_t words_for(int64_t bytes) { return (bytes + 15) / 16 * 4; }
@@ -121,7 +123,9 @@ BRAZEN_INLINE void stream_rows(RowGroup& rows, int64_t first, int64_t last, bool
       rows.point_at(row, count, stretch);
       if (one_stream) {
         rows.codes.one_stream = rows.scales.one_stream = rows.biases.one_stream = true;
-        rows.prefetch_rows_on(row + count < last ? kLanes : 0);
+        // Short rows are done too soon for the next kLanes to cover the latency of memory.
+        const bool are_short = rows.codes.stride * kLanes < kShortestLead;
+        rows.prefetch_rows_on(row + count >= last ? 0 : are_short ? 2 * kLanes : kLanes);
       } else {
         rows.codes.ahead = kPrefetchDistance;
         rows.scales.ahead = rows.biases.ahead = kPrefetchDistance / 2;

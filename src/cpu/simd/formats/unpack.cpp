@@ -17,7 +17,8 @@ void unpack(const RowGroup& rows, int64_t first, int64_t count, Unpacked& __rest
     BRAZEN_UNROLL
     for (int i = 0; i < Decoder::kCoding.step / 4; ++i) *quads++ = quad(i);
   };
-  for_each_step<Decoder>(rows, first, first + count, [] {}, on_step);
+  for_each_chunk<Decoder>(rows, first, first + count,
+                          [&](const auto& walk) BRAZEN_INLINE_LAMBDA { walk(on_step); });
 }
 
 template <class Decoder>

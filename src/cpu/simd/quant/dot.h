@@ -125,16 +125,20 @@ template <class Decoder>
 using DotFor = Dot<centre_of(Decoder::kCoding), depth_of(Decoder::kCoding)>;
 
 /// The integer sums of one step of kQuads quads, for kVectors groups of rows by kTokens tokens.
-/// `codes(v, quad)` gives the weights, and `x(token)` an Int8Step.
-template <class Dot, int kQuads, int kTokens, int kVectors, class Codes, class X>
+/// `codes(v, quad)` gives the weights, and `x(token)` an Int8Step. With `kPlainStart`, its `start`
+/// is known to be kRounder32, which saves a load.
+template <class Dot, int kQuads, bool kPlainStart = false, int kTokens, int kVectors, class Codes,
+          class X>
 BRAZEN_INLINE void sum_step(U32 (&sums)[kTokens][kVectors], const Codes& codes, const X& x) {
   const auto for_each_sum = [](const auto& body) BRAZEN_INLINE_LAMBDA {
     for_each_register<kTokens, kVectors>(body);
   };
   // Where registers are short, the 32-bit sums are not live until they must be.
   constexpr bool kStartsFirst = kWideSums || kVectors == 1;
-  for_each_sum(
-      [&](int t, int v) { sums[t][v] = kStartsFirst ? broadcast_word(&x(t).start) : U32{}; });
+  const auto start = [&](int t) BRAZEN_INLINE_LAMBDA {
+    return kPlainStart ? as<U32>(splat(kRounder32)) : broadcast_word(&x(t).start);
+  };
+  for_each_sum([&](int t, int v) { sums[t][v] = kStartsFirst ? start(t) : U32{}; });
   BRAZEN_UNROLL
   for (int first = 0; first < kQuads; first += Dot::kDepth) {
     if constexpr (!kStartsFirst && Dot::kDepth <= 2) {
@@ -162,7 +166,7 @@ BRAZEN_INLINE void sum_step(U32 (&sums)[kTokens][kVectors], const Codes& codes, 
       });
     }
   }
-  if (!kStartsFirst) for_each_sum([&](int t, int v) { sums[t][v] += broadcast_word(&x(t).start); });
+  if (!kStartsFirst) for_each_sum([&](int t, int v) { sums[t][v] += start(t); });
 }
 
 }  // namespace brazen::cpu::BRAZEN_LEVEL

@@ -249,7 +249,7 @@ class TileProduct {
 template <class Loader>
 void multiply_with(const MatmulJob& job, int64_t first, int64_t last) {
   TileProduct<Loader> product(job, last);
-  const OutlierLists outliers(job);
+  const GemvEnding ending(job);
   RowGroup rows{job.w, true};
   const auto multiply = [&] {
     F32 total;
@@ -258,7 +258,7 @@ void multiply_with(const MatmulJob& job, int64_t first, int64_t last) {
     } else {
       sum_rows_for(job)(rows, job.packed, 1, &total);
     }
-    finish_gemv(job, outliers, rows, &total);
+    ending.run(rows, &total);
   };
   if (!job.one_stream) return stream_rows(rows, first, last, false, multiply);
   for (; first < last; first += kLanes) {
