@@ -18,10 +18,11 @@ using Tokens = std::vector<int32_t>;
 
 /// What a model is given for one step.
 struct Step {
-  int adapter;  ///< 0 for the model itself.
+  int adapter;  ///< 0 for the model itself, or -1 if the tokens have several.
   /// The tokens' ids: (tokens, 1), or (1, tokens) for the prompt of a model that has `states`.
   array ids;
-  array offsets;  ///< The position of each row's first token.
+  array adapters;  ///< Each token's.
+  array offsets;   ///< The position of each row's first token.
   /// As `fast::write_pages` and `fast::paged_attention` take them.
   array slots, sequences, pages;
   array window_slots, window_pages;  ///< The same, for the pools of sliding layers.
@@ -61,6 +62,7 @@ struct Settings {
   int64_t page_size = 32;
   int64_t window = 0;  ///< The longest of the sliding layers' windows, or 0 if there are none.
   PoolSize pages, window_pages;
+  int mixed_adapters = 0;     ///< Adapters up to this one share steps. The others take turns.
   int64_t max_snapshots = 0;  ///< Of recurrent states, for the prefix cache.
   int bucket_bits = 5;        ///< A step's size is rounded up to this many significant bits.
   /// A step costs about as much as `ridge` tokens, plus its own. With 0, nothing is drafted.

@@ -21,6 +21,7 @@ void bind_models(nb::module_& module) {
   nb::class_<Step>(module, "Step")
       .def_ro("adapter", &Step::adapter)
       .def_ro("ids", &Step::ids, nb::rv_policy::copy)
+      .def_ro("adapters", &Step::adapters, nb::rv_policy::copy)
       .def_ro("offsets", &Step::offsets, nb::rv_policy::copy)
       .def_ro("slots", &Step::slots, nb::rv_policy::copy)
       .def_ro("sequences", &Step::sequences, nb::rv_policy::copy)
@@ -39,10 +40,10 @@ void bind_models(nb::module_& module) {
       .def(nb::init<int64_t, int64_t, int64_t>(), "first"_a, "limit"_a, "cached"_a);
   nb::class_<engine::Settings>(module, "Settings")
       .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, engine::PoolSize, engine::PoolSize,
-                    int64_t, int, double, double>(),
+                    int, int64_t, int, double, double>(),
            nb::kw_only(), "vocabulary"_a, "max_sequences"_a, "step_tokens"_a, "page_size"_a,
-           "window"_a, "pages"_a, "window_pages"_a, "max_snapshots"_a, "bucket_bits"_a, "ridge"_a,
-           "draft_cost"_a);
+           "window"_a, "pages"_a, "window_pages"_a, "mixed_adapters"_a, "max_snapshots"_a,
+           "bucket_bits"_a, "ridge"_a, "draft_cost"_a);
 }
 
 void bind_outputs(nb::module_& module) {

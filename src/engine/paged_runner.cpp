@@ -56,7 +56,7 @@ class PagedRunner final : public Runner {
     Arrays inputs{table.to_array(sampled)};
     move_to_end(pools_, inputs);
     move_to_end(states, inputs);
-    const auto graph = graph_for(table.shape(), chunks[0].sequence->request.adapter, inputs);
+    const auto graph = graph_for(table.shape(), inputs);
     const Arrays outputs = (*graph)(std::move(inputs));
     const auto first_state = outputs.begin() + 1 + std::ssize(model_.pools);
     pools_.assign(outputs.begin() + 1, first_state);
@@ -100,21 +100,18 @@ class PagedRunner final : public Runner {
   void set_state(int64_t id, const Arrays& state) override { states_.set(id, state); }
 
  private:
-  std::shared_ptr<const Callable> graph_for(const StepShape& shape, int adapter,
-                                            const Arrays& inputs) {
+  std::shared_ptr<const Callable> graph_for(const StepShape& shape, const Arrays& inputs) {
     std::string key(reinterpret_cast<const char*>(&shape), sizeof shape);
-    append_number(key, adapter);
     append_number(key, std::ssize(inputs));
     for (const int64_t capacity : capacities_) append_number(key, capacity);
     if (auto known = graphs_.find(key)) return known;
-    const auto traced = [&](const Arrays& given) { return trace(shape, adapter, given); };
+    const auto traced = [&](const Arrays& given) { return trace(shape, given); };
     return graphs_.store(key, Callable(stage(traced, inputs).tape, inputs));
   }
 
-  Arrays trace(const StepShape& shape, int adapter, const Arrays& inputs) const {
+  Arrays trace(const StepShape& shape, const Arrays& inputs) const {
     StepParts parts = split_table(shape, inputs[0]);
     const auto first_state = inputs.begin() + 1 + std::ssize(model_.pools);
-    parts.step.adapter = adapter;
     parts.step.pools.assign(inputs.begin() + 1, first_state);
     parts.step.states.assign(first_state, inputs.end());
     Arrays outputs = model_.step(parts.step);

@@ -137,12 +137,16 @@ void Scheduler::admit() {
   }
 }
 
-int Scheduler::next_adapter() const {
+int Scheduler::group_of(const Sequence& sequence) const {
+  return sequence.request.adapter <= settings_.mixed_adapters ? 0 : sequence.request.adapter;
+}
+
+int Scheduler::next_group() const {
   // They take turns: the lowest after the last, or else the lowest.
   std::pair best{true, INT32_MAX};
   for (const SequencePointer& sequence : running_) {
-    const int adapter = sequence->request.adapter;
-    if (pending(*sequence) > 0) best = std::min(best, {adapter <= last_adapter_, adapter});
+    const int group = group_of(*sequence);
+    if (pending(*sequence) > 0) best = std::min(best, {group <= last_group_, group});
   }
   return best.second;
 }
@@ -152,9 +156,9 @@ bool Scheduler::has_single_token(const Sequence& sequence) const {
   return pending(sequence) == 1 && (sequence.computed > 0 || !is_recurrent_);
 }
 
-void Scheduler::add_single_tokens(Chunks& chunks, int adapter) const {
+void Scheduler::add_single_tokens(Chunks& chunks, int group) const {
   for (const SequencePointer& sequence : running_) {
-    if (sequence->request.adapter == adapter && has_single_token(*sequence)) {
+    if (group_of(*sequence) == group && has_single_token(*sequence)) {
       chunks.push_back(chunk_up_to(sequence, sequence->goal()));
     }
   }
@@ -174,10 +178,10 @@ int64_t Scheduler::recurrent_chunk_end(const Sequence& sequence, int64_t end) co
   return end;
 }
 
-void Scheduler::add_prompts(Chunks& chunks, int adapter) {
+void Scheduler::add_prompts(Chunks& chunks, int group) {
   std::vector<SequencePointer> prompts;
   std::ranges::copy_if(running_, std::back_inserter(prompts), [&](const SequencePointer& each) {
-    return each->request.adapter == adapter && pending(*each) > 0 && !has_single_token(*each);
+    return group_of(*each) == group && pending(*each) > 0 && !has_single_token(*each);
   });
   if (prompts.size() > 1 && is_long(*prompts[0])) {
     long_prompt_went_first_ = !long_prompt_went_first_;
@@ -232,16 +236,16 @@ void Scheduler::add_drafts(Chunk& chunk) {
 Chunks Scheduler::plan() {
   reserve_or_preempt();
   admit();
-  const int adapter = last_adapter_ = next_adapter();
+  const int group = last_group_ = next_group();
   Chunks chunks;
   // With recurrent states, a prompt and single tokens cannot share a step, so they take turns.
-  if (is_recurrent_ && !std::exchange(last_was_prompt_[adapter], false)) {
-    add_prompts(chunks, adapter);
-    last_was_prompt_[adapter] = !chunks.empty();
+  if (is_recurrent_ && !std::exchange(last_was_prompt_[group], false)) {
+    add_prompts(chunks, group);
+    last_was_prompt_[group] = !chunks.empty();
   }
   if (chunks.empty()) {
-    add_single_tokens(chunks, adapter);
-    if (!is_recurrent_ || chunks.empty()) add_prompts(chunks, adapter);
+    add_single_tokens(chunks, group);
+    if (!is_recurrent_ || chunks.empty()) add_prompts(chunks, group);
   }
   for (Chunk& chunk : chunks) add_drafts(chunk);
   return chunks;

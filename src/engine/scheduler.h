@@ -43,12 +43,14 @@ class Scheduler {
   bool start(Sequence& sequence);
   bool shares_prefix_being_computed(const Sequence& sequence, int64_t matched) const;
   void reserve_or_preempt();
-  int next_adapter() const;
+  /// Sequences can share a step if their adapters are in one group.
+  int group_of(const Sequence& sequence) const;
+  int next_group() const;
 
   bool has_single_token(const Sequence& sequence) const;
-  void add_single_tokens(Chunks& chunks, int adapter) const;
+  void add_single_tokens(Chunks& chunks, int group) const;
   bool is_long(const Sequence& sequence) const;
-  void add_prompts(Chunks& chunks, int adapter);
+  void add_prompts(Chunks& chunks, int group);
   int64_t recurrent_chunk_end(const Sequence& sequence, int64_t end) const;
   int64_t last_boundary(const Sequence& sequence) const;
   DraftCosts lookup_costs() const;
@@ -60,9 +62,9 @@ class Scheduler {
   PageManager pages_;
   std::vector<SequencePointer> running_, starved_;
   std::deque<SequencePointer> waiting_;
-  int last_adapter_ = 0;
+  int last_group_ = 0;
   bool long_prompt_went_first_ = false;
-  std::map<int, bool> last_was_prompt_;  ///< For each adapter.
+  std::map<int, bool> last_was_prompt_;  ///< For each group.
   int64_t prompt_tokens_ = 0, cached_tokens_ = 0, preemptions_ = 0;
 };
 

@@ -79,7 +79,7 @@ struct Chunk {
   int64_t scored = 0;
 };
 
-/// The chunks of a step. All have one adapter.
+/// The chunks of a step.
 using Chunks = std::vector<Chunk>;
 
 }  // namespace brazen::engine

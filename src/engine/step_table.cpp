@@ -20,14 +20,15 @@ constexpr int64_t kLeastPages = 256;
 struct Starts {
   explicit Starts(const StepShape& shape)
       : offsets(round_up(shape.tokens, 4)),
-        sequences(2 * offsets),
+        adapters(2 * offsets),
+        sequences(3 * offsets),
         slots(sequences + kSequenceWords * shape.sequences),
         pages(slots + offsets),
         to_window(shape.has_window * (offsets + shape.pages)),
         rows(pages + shape.pages + to_window),
         end(rows + shape.rows) {}
 
-  int64_t offsets, sequences, slots, pages;
+  int64_t offsets, adapters, sequences, slots, pages;
   int64_t to_window;  ///< From the slots and pages to those of sliding layers.
   int64_t rows, end;
 };
@@ -47,7 +48,9 @@ int64_t bucket(int64_t count, int bits) {
 StepParts split_table(const StepShape& shape, const array& table) {
   const Starts at(shape);
   const int64_t tokens = shape.tokens;
-  return {{.ids = part(table, 0, shape.is_line ? Shape{1, tokens} : Shape{tokens, 1}),
+  return {{.adapter = static_cast<int>(shape.adapter),
+           .ids = part(table, 0, shape.is_line ? Shape{1, tokens} : Shape{tokens, 1}),
+           .adapters = part(table, at.adapters, {tokens}),
            .offsets = part(table, at.offsets, {shape.is_line ? 1 : tokens}),
            .slots = part(table, at.slots, {tokens}),
            .sequences = part(table, at.sequences, {shape.sequences, kSequenceWords}),
@@ -75,7 +78,8 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
       tokens == 1 || (std::ssize(rows) == real_tokens && std::ranges::is_sorted(rows) &&
                       rows.back() == real_tokens - 1);
   const auto rounded = [&](int64_t count) { return std::min(bucket(count, 1), tokens); };
-  shape_ = {.tokens = tokens,
+  shape_ = {.adapter = chunks[0].sequence->request.adapter,
+            .tokens = tokens,
             .sequences = std::ssize(chunks) == real_tokens ? tokens : rounded(std::ssize(chunks)),
             .pages = kLeastPages,
             .rows = is_in_order ? 0 : rounded(wanted_rows_),
@@ -96,6 +100,9 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
     const Chunk& chunk = chunks[i];
     const Sequence& sequence = *chunk.sequence;
     std::ranges::copy(chunk.tokens, &words_[firsts[i]]);
+    std::fill_n(&words_[starts.adapters + firsts[i]], chunk.tokens.size(),
+                sequence.request.adapter);
+    if (sequence.request.adapter != shape_.adapter) shape_.adapter = -1;
     std::iota(&words_[starts.offsets + firsts[i]],
               &words_[starts.offsets + firsts[i] + std::ssize(chunk.tokens)], chunk.start);
     for (const int64_t word : {firsts[i], std::ssize(chunk.tokens), chunk.end(), next_page}) {

@@ -9,8 +9,9 @@ namespace brazen::engine {
 /// Rounds up to a number with at most that many significant bits.
 int64_t bucket(int64_t count, int bits);
 
-/// The lengths of a table's parts. With the adapter and the pools' size, they decide the graph.
+/// All that a step's graph depends on, but for the pools' sizes.
 struct StepShape {
+  int64_t adapter;
   int64_t tokens, sequences, pages;
   int64_t rows;  ///< 0 if the logits of all tokens are wanted, in order.
   int64_t has_window;

@@ -13,6 +13,8 @@ from mlx_lm.generate import generate_step
 import brazen.core as mx
 from brazen import nn
 from brazen.lm import Request, Result, Sampling
+from brazen.lm.engine.adapters import Adapted
+from brazen.lm.engine.paged_model import PagedModel
 from compat.architectures import VOCABULARY, read_model, write_model
 
 PAGE = 16
@@ -53,6 +55,10 @@ def assert_greedy(result, expected, tolerance=TOLERANCE):
         if token != tokens[at]:
             assert logprobs[at, tokens[at]] - logprobs[at, token] < tolerance, at
             break
+
+
+def footprint_of(model):
+    return PagedModel(Adapted(model, {}), PAGE, None).footprint
 
 
 def limit_pages(engine, pages):

@@ -10,13 +10,13 @@ import brazen.core as mx
 from brazen.lm import Engine, Request, Sampling
 from brazen.lm.engine import sizing
 from brazen.lm.engine.intake import Intake
-from brazen.lm.engine.paged_model import PagedModel
 from brazen.lm.errors import NotFiniteError
 from engine.models import (
     PAGE,
     Caller,
     assert_greedy,
     assert_nothing_held,
+    footprint_of,
     new_model,
     plain_greedy,
     random_prompts,
@@ -74,7 +74,7 @@ def test_an_answer_ends_with_the_context():
 
 def test_the_context_is_what_the_cache_can_hold():
     model = tiny_model()
-    with Engine(model, cache_bytes=3 * PagedModel([model], PAGE, None).footprint.page) as engine:
+    with Engine(model, cache_bytes=3 * footprint_of(model).page) as engine:
         assert engine.context_length == 3 * PAGE
         assert [len(each.tokens) for each in engine.generate([GOOD, OTHER], None)] == [8, 28]
     with pytest.raises(MemoryError, match="too little memory"):

@@ -2,13 +2,14 @@
 
 import copy
 import json
+import queue
 
 import numpy as np
 import pytest
 from mlx_lm.tuner.utils import linear_to_lora_layers
 
 import brazen.core as mx
-from brazen.lm import Engine
+from brazen.lm import Engine, Request
 from brazen.utils import tree_flatten, tree_map
 from cli.commands import environment
 from distributed.jobs import launch
@@ -61,9 +62,11 @@ def test_an_8_bit_cache_is_close_and_smaller(architecture):
         assert 1e-4 < np.median(errors(packed, model)) < 0.03
 
 
-def write_adapter(folder, model, kind, seed):
+def write_adapter(folder, model, kind, seed, keys=None):
     """Gives the model with that adapter."""
-    settings = {"rank": 4, "scale": 2.0, "dropout": 0.0}
+    settings = {"rank": 4 + seed, "scale": 2.0 - seed / 2, "dropout": 0.1} | (
+        {"keys": keys} if keys else {}
+    )
     adapted = copy.deepcopy(model).freeze()
     linear_to_lora_layers(adapted, 2, settings, use_dora=kind == "dora")
     mx.random.seed(seed)
@@ -78,15 +81,26 @@ def write_adapter(folder, model, kind, seed):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "kind"),
-    [("llama", "dora"), ("qwen3_moe", "lora"), ("qwen3_5", "lora"), ("llama4", "lora")],
+    ("architecture", "kinds", "mixed", "drafter"),
+    [
+        ("llama", "dora lora", 1, "llama"),
+        ("llama", "lora lora", 2, None),
+        ("qwen3_moe", "lora lora", 1, None),
+        ("qwen3_5", "lora lora", 2, None),
+        ("llama4", "lora lora", 1, None),
+    ],
 )
-def test_each_request_has_its_own_adapter(tmp_path, architecture, kind):
+def test_each_request_has_its_own_adapter(tmp_path, architecture, kinds, mixed, drafter):
     models = {None: tiny_model(architecture)}
-    for seed, name in enumerate("ab"):
-        models[name] = write_adapter(tmp_path / name, models[None], kind, seed)
+    keys = [None, ["self_attn.q_proj", "self_attn.o_proj"]]
+    for seed, (name, kind) in enumerate(zip("ab", kinds.split(), strict=True)):
+        models[name] = write_adapter(tmp_path / name, models[None], kind, seed, keys[seed])
     asked = [(name, prompt) for prompt in (*PROMPTS, PROMPTS[0]) for name in models]
-    with Engine(models[None], adapters={name: tmp_path / name for name in "ab"}) as engine:
+    adapters = {name: tmp_path / name for name in "ab"}
+    with Engine(
+        models[None], adapters=adapters, draft_model=drafter and tiny_model(drafter)
+    ) as engine:
+        assert engine._worker._setup._adapted.mixed_count == mixed
         caller = Caller(engine)
         for name, prompt in asked:
             caller.submit(prompt, 12, adapter=name, logprobs=0)
@@ -123,3 +137,17 @@ def test_tensor_parallelism(pytestconfig):
     variables = environment(f"{root}/tests:{root}")
     result = launch("-n", 2, root / "tests/engine/sharded.py", env=variables)
     assert result.stdout.count("agrees") == 2
+
+
+def test_adapters_share_steps(tmp_path):
+    for seed, name in enumerate("ab"):
+        write_adapter(tmp_path / name, tiny_model(), "lora", seed)
+    adapters = {name: tmp_path / name for name in "ab"}
+    with Engine(tiny_model(), speculate=False, adapters=adapters) as engine:
+        ended = queue.SimpleQueue()
+        requests = [Request([1], 50, adapter=name) for name in (None, "a", "b")]
+        engine._start(
+            (each, lambda part: part.finish_reason and ended.put(part)) for each in requests
+        )
+        assert [ended.get().finish_reason for _ in requests] == ["length"] * 3
+        assert engine.statistics().steps == 50

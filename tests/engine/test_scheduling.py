@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 import brazen.core as mx
 from brazen.lm import Engine, Request
 from brazen.lm.engine import core, sizing
-from brazen.lm.engine.paged_model import PagedModel
 from engine.models import (
     PAGE,
     Caller,
     assert_greedy,
     assert_nothing_held,
+    footprint_of,
     limit_pages,
     new_model,
     plain_greedy,
@@ -169,7 +169,7 @@ def test_closing_the_engine_ends_what_is_left():
 )
 def test_sliding_layers_hold_only_their_windows(architecture, window):
     model = tiny_model(architecture, sliding_window=window, attention_window_size=window)
-    footprint, (text,) = PagedModel([model], PAGE, None).footprint, random_prompts(400)
+    footprint, (text,) = footprint_of(model), random_prompts(400)
     budget = 34 * footprint.page + 13 * footprint.window_page + 8 * footprint.state
     with Engine(model, max_sequences=1, cache_bytes=budget, context_length=460) as engine:
         assert engine._worker._setup.limits.window_pages < 25 or footprint.state

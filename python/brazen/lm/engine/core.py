@@ -1,13 +1,13 @@
 """Sets the C++ core up for a model: on the paged path if it can be traced, within its memory."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import brazen.core as mx
 from brazen.core import _engine
 from brazen.lm.engine import sizing
+from brazen.lm.engine.adapters import Adapted
 from brazen.lm.engine.eager_model import EagerModel
 from brazen.lm.engine.paged_model import PagedModel
 from brazen.lm.models import widen
@@ -35,12 +35,12 @@ def _weight_bytes(model: Any) -> int:
 
 
 class Setup:
-    """Makes cores for `models`, which are a model and its adapted forms."""
+    """Makes cores for a model."""
 
     def __init__(
         self,
-        models: Sequence[Any],
-        draft_model: Any,
+        adapted: Adapted,
+        draft_model: Adapted | None,
         *,
         max_sequences: int | None,
         speculate: bool,
@@ -49,7 +49,7 @@ class Setup:
         cache_bytes: int | None,
         group: Any,
     ) -> None:
-        self._models, self._draft_model, self._kv_bits = models, draft_model, kv_bits
+        self._adapted, self._draft_model, self._kv_bits = adapted, draft_model, kv_bits
         tuning = sizing.for_device()
         self._tuning = replace(tuning, max_sequences=max_sequences or tuning.max_sequences)
         self._speculates = speculate
@@ -60,14 +60,14 @@ class Setup:
             budget = int(mx.distributed.all_min(mx.array(budget, mx.int64), group=group).item())
         footprint = self._model.footprint
         self._footprint = footprint + self._draft.footprint if self._draft else footprint
-        context = context_length or stated_context(models[0]) or LONGEST_CONTEXT
+        context = context_length or stated_context(adapted.models[0]) or LONGEST_CONTEXT
         self.limits = sizing.fit(self._footprint, self._tuning, budget, context)
 
     def _prepare(self) -> None:
         sizes = self._tuning.page_size, self._kv_bits
         self._model: PagedModel | EagerModel
         try:
-            self._model = PagedModel(self._models, *sizes)
+            self._model = PagedModel(self._adapted, *sizes)
         except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
             if self._draft_model is not None or self._kv_bits:
                 raise ValueError(
@@ -79,10 +79,10 @@ class Setup:
                 "on mlx-lm's caches, with no prefix cache and no speculation.",
                 error,
             )
-            self._model = EagerModel(self._models, self._tuning.page_size)
+            self._model = EagerModel(self._adapted.models, self._tuning.page_size)
         try:
             draft = self._draft_model
-            self._draft = None if draft is None else PagedModel([draft], *sizes)
+            self._draft = None if draft is None else PagedModel(draft, *sizes)
         except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
             raise ValueError(f"The draft model cannot use the paged cache: {error}") from error
 
@@ -96,9 +96,9 @@ class Setup:
 
     def widen(self) -> bool:
         """Moves a float16 model to bfloat16, and says whether it was one."""
-        if not widen(*self._models):
+        if not widen(*self._adapted.models):
             return False
-        mx.eval([model.parameters() for model in self._models])
+        mx.eval([model.parameters() for model in self._adapted.models])
         self._prepare()
         return True
 
@@ -112,12 +112,12 @@ class Setup:
         return True
 
     def new_core(self) -> _engine.Engine:
-        tuning, limits, model = self._tuning, self.limits, self._models[0]
+        tuning, limits, model = self._tuning, self.limits, self._adapted.models[0]
         first = tuning.first_tokens // tuning.page_size
         cached = limits.sequences * tuning.cached_tokens // tuning.page_size
         has_experts = any("Switch" in type(module).__name__ for module in model.modules())
         ridge = tuning.experts_ridge if has_experts else tuning.ridge
-        draft_cost = _weight_bytes(self._draft_model) / _weight_bytes(model) if self._draft else 0
+        draft_bytes = _weight_bytes(self._draft_model.models[0]) if self._draft_model else 0
         settings = _engine.Settings(
             vocabulary=self.vocabulary,
             max_sequences=limits.sequences,
@@ -126,11 +126,12 @@ class Setup:
             window=self._footprint.window,
             pages=_engine.PoolSize(first, limits.pages, cached),
             window_pages=_engine.PoolSize(first, limits.window_pages, cached),
+            mixed_adapters=self._adapted.mixed_count,
             max_snapshots=limits.snapshots,
             bucket_bits=tuning.bucket_bits,
             # A recurrent model takes the tokens before a rejected draft in again.
             ridge=ridge / (2 if self._model.footprint.state else 1) if self._speculates else 0,
-            draft_cost=draft_cost,
+            draft_cost=draft_bytes / _weight_bytes(model),
         )
         draft = self._draft.for_core(self.vocabulary) if self._draft else None
         return _engine.Engine(settings, self._model.for_core(self.vocabulary), draft)

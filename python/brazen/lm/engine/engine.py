@@ -1,6 +1,5 @@
 """`Engine`: generation for any number of callers at once. See docs/engine.md."""
 
-import copy
 import functools
 import itertools
 import os
@@ -8,14 +7,12 @@ import queue
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from mlx_lm.tuner.utils import load_adapters
 
-import brazen.core as mx
 from brazen.lm.engine import ranks
+from brazen.lm.engine.adapters import Adapted
 from brazen.lm.engine.core import Setup
 from brazen.lm.engine.embedding import body_of
 from brazen.lm.engine.intake import Intake
@@ -23,13 +20,6 @@ from brazen.lm.engine.requests import Request, Result, Sampling, Statistics, req
 from brazen.lm.engine.worker import Add, Cancel, Embed, Worker
 
 Prompt = str | Sequence[int]
-
-
-def _adapted(model: Any, folder: str | os.PathLike[str]) -> Any:
-    """A copy of `model`, which shares its weights, with the adapter in `folder`."""
-    if not Path(folder).is_dir():
-        raise FileNotFoundError(f"There is no adapter folder {folder}.")
-    return load_adapters(copy.deepcopy(model), os.fspath(folder)).eval()
 
 
 def _request(prompt: Any, max_tokens: int | None, options: dict[str, Any]) -> Request:
@@ -75,20 +65,16 @@ class Engine:
                 what = "adapters" if adapters else "this architecture"
                 raise ValueError(f"Tensor parallelism does not support {what}.")
             model.shard(group)
-        models = [model, *(_adapted(model, folder) for folder in (adapters or {}).values())]
-        for each in (*models, draft_model) if draft_model is not None else models:
-            mx.eval(each.eval().parameters())
-
-        setup = Setup(
-            models, draft_model, speculate=speculate, kv_bits=kv_bits, group=group, **sizes
-        )
+        adapted = Adapted(model, adapters or {})
+        draft = None if draft_model is None else Adapted(draft_model, {})
+        setup = Setup(adapted, draft, speculate=speculate, kv_bits=kv_bits, group=group, **sizes)
         self.tokenizer, self.adapters = tokenizer, tuple(adapters or ())
         self.context_length, self.max_sequences = setup.limits.context, setup.limits.sequences
         self.vocabulary_size = setup.vocabulary
         #: False if the model could not be traced, and runs on mlx-lm's own caches.
         self.is_paged = setup.is_paged
         self._model, self._keys = model, itertools.count()
-        self._intake = Intake(tokenizer, setup.vocabulary, self.context_length, self.adapters)
+        self._intake = Intake(tokenizer, setup.vocabulary, self.context_length, adapted.names)
         self._follows = group is not None and group.rank() > 0
         share = functools.partial(ranks.share, group, self._intake.answer) if group else None
         self._worker = Worker(setup, model, share)

@@ -4,7 +4,6 @@ Each token is a row of the batch, with its own offset, just as when mlx-lm decod
 why model classes need no change. Only a prompt of a model with recurrent states is a single row.
 """
 
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +11,7 @@ from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 
 import brazen.core as mx
 from brazen.core import _engine
+from brazen.lm.engine.adapters import Adapted
 from brazen.lm.engine.paged_cache import PagedCache, Pools
 from brazen.lm.engine.sizing import Footprint
 
@@ -24,10 +24,10 @@ def _specs(arrays: list[mx.array]) -> list[tuple[tuple[int, ...], mx.Dtype]]:
 
 
 class PagedModel:
-    """`models` are one model and its adapted forms. It raises if they cannot be traced."""
+    """It raises an error if the model cannot be traced."""
 
-    def __init__(self, models: Sequence[Any], page_size: int, kv_bits: int | None) -> None:
-        self._models, self._page_size, self._kv_bits = models, page_size, kv_bits
+    def __init__(self, adapted: Adapted, page_size: int, kv_bits: int | None) -> None:
+        self._adapted, self._page_size, self._kv_bits = adapted, page_size, kv_bits
         # Which entries of the recurrent caches hold arrays.
         self._is_used: list[bool] = []
         # For each pool, the window that it is read through, or 0.
@@ -37,7 +37,7 @@ class PagedModel:
         self.states = [mx.zeros((1, *shape), dtype) for shape, dtype in states]
         shapes = [(PROBE_TOKENS, 1), (1, PROBE_TOKENS)] if states else []
         trials = [(0, shape) for shape in shapes]
-        trials += [(adapter, (PROBE_TOKENS, 1)) for adapter in range(1, len(models))]
+        trials += [(adapter, (PROBE_TOKENS, 1)) for adapter in range(1, len(adapted.models))]
         for adapter, shape in trials:
             if self._probe(adapter, shape, self.pools, self.states)[1:] != (pools, states):
                 raise TypeError("its caches change their shapes or types")
@@ -79,7 +79,7 @@ class PagedModel:
     def _run(
         self, step: Any, ids: mx.array, given: list[mx.array] | None, states: list[mx.array] | None
     ) -> tuple[mx.array, list[mx.array], list[mx.array]]:
-        model = self._models[step.adapter]
+        model = self._adapted.for_step(step)
         pools = Pools(step, self._page_size, self._kv_bits, given)
         recurrent: list[ArraysCache] = []
         caches = [self._stand_in(each, pools, recurrent) for each in make_prompt_cache(model)]
@@ -103,7 +103,9 @@ class PagedModel:
         """Builds a step's graph, which is never run, for the shapes of what it gives."""
         rows, tokens = shape[0], shape[0] * shape[1]
         tables: dict[str, Any] = {"ids": shape, "offsets": rows, "sequences": (rows, 4)}
-        tables |= {"slots": tokens, "window_slots": tokens, "pages": 1, "window_pages": 1}
+        tables |= dict.fromkeys(
+            ("adapters", "slots", "window_slots", "pages", "window_pages"), tokens
+        )
 
         @mx.compile  # So that reading a value is an error, as it will be in a trace.
         def run(tables: dict[str, mx.array], states: list[mx.array] | None) -> Any:
