@@ -22,6 +22,7 @@ PARTS = {
     "reductions": 2,
     "dense": 2,
     "attention": 2,
+    "paged": 2,
     "recurrent": 2,
 }
 MODEL_PARTS = ["lm", "lm_start"]

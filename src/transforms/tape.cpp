@@ -6,6 +6,8 @@
 #include "core/graph/walk.h"
 #include "core/ops/distributed.h"
 #include "core/ops/graph.h"
+#include "core/ops/quantized.h"
+#include "core/ops/shape.h"
 #include "core/runtime/engine.h"
 #include "core/scalar/function.h"
 
@@ -73,6 +75,20 @@ class Recorder {
     return invariants_ == Invariants::recorded && !node.params.payload && bytes > kFoldedBytes;
   }
 
+  /// Records indices that only count, however few they are. The rewrite for experts looks for
+  /// those, and never computes them.
+  void keep_range(Node& indices) {
+    const auto is_folded = [&](const Node& node) {
+      return invariants_ == Invariants::recorded && trace_.is_older_than(node) &&
+             !node.is_available() && seen_[&node].number < 0;
+    };
+    if (!is_folded(indices)) return;
+    Node& range = indices.op == &op::kReshape ? *indices.inputs[0].node() : indices;
+    if (range.op != &op::kArange || !is_folded(range)) return;
+    seen_[&range] = {add_instruction(range, false), false, true};
+    if (&range != &indices) seen_[&indices] = {add_instruction(indices, false), false, true};
+  }
+
   void visit(Node& node) {
     Seen seen;
     if (node.op == &op::kCollective) collectives_.push_back(&node);
@@ -88,6 +104,7 @@ class Recorder {
         seen.computed |= input.computed;  // As a constant, a small view would keep its large input.
       }
       seen.computed |= seen.varies || is_worth_recording(node);
+      if (seen.computed && node.op == &op::kGatherQMM) keep_range(*node.inputs[1].node());
       if (seen.computed) seen.number = add_instruction(node, seen.varies);
     }
     seen_[&node] = seen;

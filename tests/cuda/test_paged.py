@@ -1,9 +1,12 @@
 """How the GPU's paged kernels find and share their work. See also ops/test_paged.py."""
 
+import json
+
 import numpy as np
 import pytest
 
 import brazen.core as mx
+from cli.commands import environment, python
 from support.dense import exact
 from support.paged import Batch
 
@@ -126,6 +129,34 @@ def test_pieces_merge_the_same_way_every_time():
     results = [batch.attend() for _ in range(6)]
     mx.eval(results)
     assert all((exact(each) == exact(results[0])).all() for each in results)
+
+
+def test_a_step_is_replayed_whatever_its_tables_hold(tmp_path):
+    program = """
+        import brazen.core as mx
+        pool, pages = mx.zeros((4, 1, 16, 32)), mx.arange(4, dtype=mx.int32)
+        slots, table = mx.zeros(1, mx.int32), mx.zeros((1, 4), mx.int32) + mx.array([0, 1, 1, 0])
+        growth, q = mx.array([0, 0, 1, 0]) + 0, mx.zeros((1, 1, 32))
+        padded = mx.zeros((9000, 1, 32))  # The output is over a megabyte.
+        mx.eval(pool, pages, slots, table, growth, q, padded)
+        for length in range(1, 21):
+            pool = mx.fast.write_pages(pool, q + length, slots)
+            out = mx.fast.paged_attention(padded, [pool], [pool], table, pages, scale=1.0)
+            mx.eval(out)
+            assert abs(out[0, 0, 0].item() - (length + 1) / 2) < 1e-4
+            del out
+            slots, table = slots + 1, table + growth
+            mx.eval(slots, table)
+    """
+    path = tmp_path / "trace"
+    python(program, env=environment(BRAZEN_TRACE=path, BRAZEN_CUDA_TRACE="0", BRAZEN_DEVICE="gpu"))
+    events = [event for event in json.loads(path.read_text()) if event["ph"] == "X"]
+    names = [event["name"] for event in sorted(events, key=lambda e: (e["ts"], -e["dur"]))]
+    for op in ("WritePages", "PagedAttention"):
+        after = [names[index + 1] for index, name in enumerate(names) if name == op]
+        assert len(after) == 20
+        assert "prepare" in after
+        assert "prepare" not in after[-10:]
 
 
 @pytest.mark.sanitize

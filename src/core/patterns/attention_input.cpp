@@ -50,6 +50,8 @@ Chain chain_to(const Rewriter& graph, int32_t end) {
     return {};
   } else if (is_page_write(graph, at)) {
     at = take_page_writes(graph, at, chain);
+  } else if (is_paged_query(graph, at)) {
+    at = take_paged_query(graph, at, chain);
   }
   // RoPE that was refused above stays apart.
   if (at != chain.paged_rows && can_take() && dag[at].op == &op::kRope)
@@ -165,7 +167,8 @@ Plan::Branch join(const Rewriter& graph, const Chain& chain, Group& group) {
   }
   if (!branch.pools.empty()) return branch;
   if (chain.write >= 0) branch.write = stage(chain.write, dag.inputs(chain.write).first(1));
-  branch.output = output(chain.write >= 0 ? chain.write : chain.rope);
+  branch.is_by_token = chain.paged_rows >= 0;
+  branch.output = output(chain.write >= 0 ? chain.write : chain.members[0]);
   branch.slice.vertex = chain.slice;
   if (chain.slice >= 0) branch.slice_output = output(chain.slice);
   return branch;
@@ -177,7 +180,7 @@ bool match_attention_input(const Rewriter& graph, Group& group) {
   const int32_t root = group.root();
   const Op* last = graph.dag[root].op;
   if (last != &op::kSlice && last != &op::kSliceUpdate && last != &op::kRope &&
-      last != &op::kWritePages) {
+      last != &op::kWritePages && !is_paged_query(graph, root)) {
     return false;
   }
   auto plan = std::make_shared<Plan>();

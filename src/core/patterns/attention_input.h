@@ -42,6 +42,7 @@ struct AttentionInputPlan : Payload {
     Stage slice;  ///< Of the written array.
     int output;   ///< Of the write, or else of RoPE. That of the slice is `slice_output`.
     int slice_output;
+    bool is_by_token;  ///< The output is RoPE's as (token, head, feature).
     /// In place of all those, for WritePages: one pool, or those of the codes, scales and biases of
     /// rows that are quantized to 8 bits. Such rows have `is_in_packs`.
     SmallVector<Pool, 3> pools;

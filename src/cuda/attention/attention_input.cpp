@@ -63,6 +63,11 @@ HeadTensor bind_pools(Task& task, const Branch& branch, InputBranch& args,
 }
 
 HeadTensor bind_outputs(Task& task, const Branch& branch, const Tensor& rows) {
+  if (branch.is_by_token) {
+    const Tensor& out = task.allocate(branch.output);
+    const int64_t token = out.dim(1) * out.dim(2);
+    return {out.data, rows.dim(2) * token, out.dim(2), token};
+  }
   if (!branch.write) return allocate_turned(task, branch.output, rows);
   const Bindings& bound = task.bound();
   const Tensor& cache = task.donate_or_copy(branch.write.inputs[0], branch.output);

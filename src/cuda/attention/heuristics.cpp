@@ -160,7 +160,7 @@ std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape) {
   return largest_tiles(shape, true, 64);
 }
 
-std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape) {
+std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape, int64_t sequences) {
   AttentionPlan plan = decoding_tiles(shape);
   if (DecodingBytes(shape, plan).warps_in(gpu().shared_bytes) < 1)
     plan = plan_for(shape, {kSimt, kMaxDecodeWarps, 8});
@@ -174,7 +174,11 @@ std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape) {
   plan.warps = std::min(together == 2 ? paired : bytes.warps_in(gpu().shared_bytes),
                         kMaxDecodeWarps / together);
   plan.shared_bytes = bytes.of(plan.warps);
-  plan.splits = std::max<int64_t>(1, together * gpu().processors / slices);
+  // With few sequences, one block keeps up with the memory unless it has to decode, and it leaves
+  // room for the next product to start early.
+  const bool is_light = plan.kind == kMma && !shape.is_packed && plan.warps >= 4 &&
+                        4 * sequences * shape.pairs <= gpu().processors;
+  plan.splits = std::max<int64_t>(1, (is_light ? 1 : together) * gpu().processors / slices);
   return plan;
 }
 

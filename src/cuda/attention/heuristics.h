@@ -44,7 +44,7 @@ std::optional<AttentionPlan> plan_flash_attention(const AttentionShape& shape);
 std::optional<AttentionPlan> plan_flash_backward(const AttentionShape& shape);
 
 /// Its `splits` are the blocks that share all the work on a slice.
-std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape);
+std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape, int64_t sequences);
 std::optional<AttentionPlan> plan_paged_prefill(const AttentionShape& shape);
 
 /// The most tokens of a sequence that `paged_decoding` should take, among so many sequences.

@@ -9,6 +9,7 @@
 #include "cuda/attention/attention.h"
 #include "cuda/device/faults.h"
 #include "cuda/kernels/attention/paged_args.h"
+#include "cuda/launch/replay.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -85,6 +86,7 @@ void launch_prefill(const AttentionShape& shape, const AttentionPlan& plan,
 }
 
 void paged_attention_kernel(Task& task) {
+  keep_buffers();
   const PagedProblem paged = PagedProblem::of(task);
   const AttentionProblem problem = as_one_problem(paged);
   const int64_t tokens = paged.q.dim(0), heads = paged.q.dim(1), count = paged.sequences.dim(0);
@@ -98,7 +100,7 @@ void paged_attention_kernel(Task& task) {
   shape.pairs = paged.k.rows.dim(1);
   shape.keys = shape.seen_keys = std::min(entries * paged.page_size(), window);
   if (problem.cap && !paged.cap) shape.score_options = kScaledFirst;
-  const std::optional<AttentionPlan> decoding = plan_paged_decoding(shape);
+  const std::optional<AttentionPlan> decoding = plan_paged_decoding(shape, count);
   if (!decoding) return task.run_on_cpu("its heads are too wide for shared memory");
 
   Temporaries temporaries;

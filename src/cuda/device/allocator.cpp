@@ -14,6 +14,10 @@ namespace {
 
 constexpr int64_t kSmallBytes = int64_t{1} << 20;
 constexpr int64_t kMaxKeptBytes = int64_t{128} << 20;
+/// The activations of some hundred tokens. Past this, a step takes too long to gain from a graph.
+constexpr int64_t kMiddlingBytes = int64_t{16} << 20;
+/// At most one part in this many of the card's memory is kept in such blocks.
+constexpr int64_t kMiddlingShare = 128;
 /// The pool takes and returns memory in pieces of this size, so trimming less would only wait.
 constexpr int64_t kPoolGranule = int64_t{32} << 20;
 
@@ -25,17 +29,19 @@ int64_t size_class(int64_t bytes) {
 
 }  // namespace
 
-Buffer Allocator::allocate(int64_t bytes) {
+Buffer Allocator::allocate(int64_t bytes, bool recurs) {
   const int64_t total = device_.properties().memory_bytes;
   const std::lock_guard guard(lock_);
   if (bytes < 0 || bytes > total) refuse(bytes);
   // Without a cache, sizes are exact, so that a memory checker sees any access past the end.
   const int64_t least = std::max<int64_t>(bytes, 1);
-  const int64_t padded = bytes <= kSmallBytes ? size_class(least) : round_up(least, 16);
+  const bool may_be_kept = bytes <= (recurs ? kMiddlingBytes : kSmallBytes);
+  const int64_t padded = may_be_kept ? size_class(least) : round_up(least, 16);
   const int64_t capacity = cache_limit_ > 0 ? padded : least;
-  Block* block = take_kept(capacity);
+  Block* block = may_be_kept ? take_kept(capacity) : nullptr;
   if (block == nullptr) block = take_fresh(capacity);
   block->bytes = bytes;
+  block->may_be_kept = may_be_kept;
   block->references.store(1, std::memory_order_relaxed);
   block->exported.store(false, std::memory_order_relaxed);
   block->last_writer.store(0, std::memory_order_relaxed);
@@ -77,13 +83,17 @@ void Allocator::refuse(int64_t bytes) const {
                     device_.properties().memory_bytes, ".");
 }
 
+int64_t& Allocator::kept_bytes(int64_t capacity) {
+  return capacity <= kSmallBytes ? kept_small_ : kept_middling_;
+}
+
 Allocator::Block* Allocator::take_kept(int64_t capacity) {
   const auto found = kept_.find(capacity);
   if (found == kept_.end() || found->second.empty()) return nullptr;
   std::ranges::pop_heap(found->second, std::greater(), &Block::data);
   Block* block = found->second.back();
   found->second.pop_back();
-  kept_bytes_ -= capacity;
+  kept_bytes(capacity) -= capacity;
   return block;
 }
 
@@ -114,12 +124,15 @@ void Allocator::destroy(Buffer::Block* block) noexcept {
 void Allocator::release(Block* block) {
   const std::lock_guard guard(lock_);
   active_ -= block->bytes;
-  if (block->capacity <= kSmallBytes && cache_limit_ > 0 &&
-      kept_bytes_ + block->capacity <= kMaxKeptBytes) {
+  int64_t& kept = kept_bytes(block->capacity);
+  const int64_t most = block->capacity <= kSmallBytes
+                           ? kMaxKeptBytes
+                           : device_.properties().memory_bytes / kMiddlingShare;
+  if (block->may_be_kept && cache_limit_ > 0 && kept + block->capacity <= most) {
     std::vector<Block*>& heap = kept_[block->capacity];
     heap.push_back(block);
     std::ranges::push_heap(heap, std::greater(), &Block::data);
-    kept_bytes_ += block->capacity;
+    kept += block->capacity;
   } else {
     return_to_pool(block);
   }
@@ -138,14 +151,14 @@ void Allocator::enforce_limits() {
   if (spare <= cache_limit_ && (memory_limit_ < 0 || held_ <= memory_limit_)) return;
   held_ = active_;
   untrimmed_ += spare;
-  if (kept_bytes_ > 0 || untrimmed_ >= kPoolGranule) give_back();
+  if (kept_small_ + kept_middling_ > 0 || untrimmed_ >= kPoolGranule) give_back();
 }
 
 void Allocator::give_back() {
   for (auto& [capacity, blocks] : std::exchange(kept_, {})) {
     for (Block* block : blocks) return_to_pool(block);
   }
-  kept_bytes_ = untrimmed_ = 0;
+  kept_small_ = kept_middling_ = untrimmed_ = 0;
   held_ = active_;
   if (pool_ == nullptr) return;
   device_.finish_queue();  // The pool lets go only of what it knows that no kernel is using.

@@ -18,7 +18,8 @@ class Allocator final : public MemoryPool {
  public:
   explicit Allocator(GpuDevice& device) : device_(device) {}
 
-  Buffer allocate(int64_t bytes);
+  /// With `recurs`, a block of middling size is kept for reuse as a small one is.
+  Buffer allocate(int64_t bytes, bool recurs);
   bool pads() { return read(cache_limit_) > 0; }
 
   int64_t active() override { return read(active_); }
@@ -36,9 +37,11 @@ class Allocator final : public MemoryPool {
   struct Block : Buffer::Block {
     Allocator* owner = nullptr;
     int64_t capacity = 0;
+    bool may_be_kept = false;
   };
 
   [[noreturn]] void refuse(int64_t bytes) const;
+  int64_t& kept_bytes(int64_t capacity);
   Block* take_kept(int64_t capacity);
   Block* take_fresh(int64_t capacity);
   static void destroy(Buffer::Block* block) noexcept;
@@ -58,7 +61,8 @@ class Allocator final : public MemoryPool {
   std::unique_ptr<DriverMemory> pool_;
   // By capacity. The lowest address goes first, so that a step that repeats gets the same ones.
   std::unordered_map<int64_t, std::vector<Block*>> kept_;
-  int64_t kept_bytes_ = 0;
+  /// Small blocks and middling ones each have a share of their own.
+  int64_t kept_small_ = 0, kept_middling_ = 0;
   int64_t active_ = 0, peak_ = 0;
   int64_t held_ = 0;       // The most that was active since the cache was last given back.
   int64_t untrimmed_ = 0;  // Freed past the limits, and still in the pool.

@@ -72,7 +72,7 @@ CUstream GpuDevice::queue() {
 void GpuDevice::finish_queue() { BRAZEN_DRIVER(cuStreamSynchronize, queue()); }
 
 Buffer GpuDevice::allocate(int64_t bytes) {
-  Buffer buffer = allocator_.allocate(bytes);
+  Buffer buffer = allocator_.allocate(bytes, keeps_buffers != nullptr && *keeps_buffers);
   if (recording != nullptr) recording->allocations.push_back({buffer.data(), bytes});
   return buffer;
 }

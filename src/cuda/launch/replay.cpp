@@ -94,6 +94,10 @@ class GpuReplay final : public Replay {
   void end() override { launches().end(); }
 
   bool run(size_t step, Task& task, bool is_unchanged, uint32_t same_arrays) override {
+    struct Scope {
+      explicit Scope(bool& flag) { keeps_buffers = &flag; }
+      ~Scope() { keeps_buffers = nullptr; }
+    } const scope(keeps_buffers_);
     StepRecord& record = records_[step];
     if (step + kLookahead < records_.size()) {
       prefetch(&records_[step + kLookahead], offsetof(StepRecord, upcoming));
@@ -117,6 +121,7 @@ class GpuReplay final : public Replay {
 
   std::vector<StepRecord> records_;
   ScheduleGraphs graphs_;
+  bool keeps_buffers_ = false;
 };
 
 }  // namespace

@@ -45,6 +45,17 @@ struct StepRecord {
 /// That of the launcher that this thread is running, if its step is to be replayed.
 inline constinit thread_local StepRecord* recording = nullptr;
 
+/// While this thread runs a step of a schedule that repeats, whether that schedule has called
+/// `keep_buffers`.
+inline constinit thread_local bool* keeps_buffers = nullptr;
+
+/// For a launcher whose schedule is a step of serving. Giving a buffer back to the driver's pool
+/// ends a graph, and its launcher is never replayed. From now on, the allocator keeps more of this
+/// schedule's buffers to itself.
+inline void keep_buffers() {
+  if (keeps_buffers != nullptr) *keeps_buffers = true;
+}
+
 std::unique_ptr<Replay> make_replay(size_t steps);
 
 }  // namespace brazen::cuda

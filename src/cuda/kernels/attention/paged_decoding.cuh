@@ -114,6 +114,7 @@ __global__ __launch_bounds__(kMaxDecodeWarps* kWarp) void paged_decoding(
     const __grid_constant__ PagedArgs args) {
   using Traits = PagedTraits<WarpTraits>;
   const int lane = threadIdx.x % kWarp;
+  admit_next_kernel();
 
   // A short table was most likely written long ago. So the block finds its first piece, and starts
   // it on its way, while the kernels before this one run.

@@ -9,9 +9,18 @@
 
 namespace brazen::cuda {
 
+/// Narrow heads leave room for two blocks on a multiprocessor, if each keeps to half the registers.
+template <class Traits, class Cache>
+inline constexpr int kPrefillBlocks =
+    Traits::kKind == kWgmma && Traits::kKeyWidth + Traits::kValueWidth <= 128 &&
+            kIs<Cache, PlainCache<false>>
+        ? 2
+        : 1;
+
 template <class BlockTraits, class Cache>
-__global__ __launch_bounds__(BlockTraits::kThreads,
-                             1) void paged_prefill(const __grid_constant__ PagedArgs all) {
+__global__ __launch_bounds__(
+    BlockTraits::kThreads,
+    kPrefillBlocks<BlockTraits, Cache>) void paged_prefill(const __grid_constant__ PagedArgs all) {
   using Traits = PagedTraits<BlockTraits>;
   const auto tiles_of = [&](Sequence sequence) {
     const int rows = sequence.count > all.few_tokens ? sequence.count * all.group_size : 0;

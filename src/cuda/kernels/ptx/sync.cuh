@@ -6,12 +6,19 @@
 
 namespace brazen::cuda {
 
+/// PDL: lets the next kernel start, for one that has much to do before its `await_inputs`.
+__forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 /// PDL: waits until the kernel before this one has finished, and so all earlier ones. Without
 /// `Launch::overlaps` it does no harm. It first lets the next kernel start, so that a gemv can
 /// prefetch its weights behind a whole chain of small kernels.
 __forceinline__ void await_inputs() {
+  admit_next_kernel();
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

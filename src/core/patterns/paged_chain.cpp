@@ -1,4 +1,4 @@
-// The end of a branch of "attention input" that goes to pools of pages.
+// The end of a branch of "attention input" that goes to pools of pages, or to attention on them.
 
 #include <algorithm>
 
@@ -72,7 +72,7 @@ bool gives_tokens(const Bindings& bound, int32_t rope, std::span<const Plan::Vie
          steps_by(0, strides[shape[0] > 1 ? 0 : 2]) && steps_by(1, strides[1]) && steps_by(2, 1);
 }
 
-/// Adds the views between a write to pages and RoPE, if it can join, and gives where the chain goes
+/// Adds the views between `paged_rows` and RoPE, if it can join, and gives where the chain goes
 /// on.
 int32_t take_views_of_rope(const Rewriter& graph, Chain& chain) {
   SmallVector<Plan::View, 4> views;
@@ -99,6 +99,18 @@ bool is_page_write(const Rewriter& graph, int32_t vertex) {
 
 int32_t take_page_writes(const Rewriter& graph, int32_t write, Chain& chain) {
   take_writes(graph, write, chain);
+  return take_views_of_rope(graph, chain);
+}
+
+bool is_paged_query(const Rewriter& graph, int32_t vertex) {
+  if (!has_one_reader(graph, vertex) || !is_plain_view(graph.dag[vertex].op)) return false;
+  const int32_t user = graph.users(vertex)[0];
+  return graph.dag[user].op == &op::kPagedAttention &&
+         graph.input(user, op::PagedAttentionParams::kQueries) == vertex;
+}
+
+int32_t take_paged_query(const Rewriter& graph, int32_t view, Chain& chain) {
+  chain.paged_rows = view;
   return take_views_of_rope(graph, chain);
 }
 
