@@ -10,7 +10,7 @@ status=0
 case $1 in
   test)
     # The tests of ranks are about the host, but for NCCL's.
-    folders=(tests/{cuda,harness,quant,ops,core,patterns,transforms,nn,numerics,compat,train,lm,integrations,io,cli})
+    folders=(tests/{cuda,harness,quant,ops,core,patterns,transforms,nn,numerics,compat,train,lm,integrations,engine,io,cli})
     "${pytest[@]}" -n "$2" -m 'not (alone or no_gpu or cpu)' "${folders[@]}" || status=1
     "${pytest[@]}" tests/cuda -m alone || status=1
     "${pytest[@]}" tests/comm/test_nccl.py tests/distributed/test_collectives.py -k nccl || status=1

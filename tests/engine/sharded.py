@@ -1,9 +1,12 @@
 """A rank of test_tensor_parallelism."""
 
+import re
+import sys
+
 import numpy as np
 
 import brazen.core as mx
-from brazen.lm import Engine, Sampling
+from brazen.lm import Engine, Sampling, grammars, load
 from engine.models import Caller, assert_greedy, new_model, plain_greedy, random_prompts
 
 group = mx.distributed.init(strict=True)
@@ -26,3 +29,12 @@ for architecture in ("llama", "qwen3_5"):
         assert alone.generate(prompts[:1], 20, sampling=sampling)[0].tokens == drawn.tokens
         np.testing.assert_allclose(vectors, alone.embed(prompts), atol=1e-5)
     print(architecture, "agrees")
+
+model, tokenizer = load(sys.argv[1], dtype="float32", lazy=True)
+with Engine(model, tokenizer, group=group) as engine:
+    if group.rank() > 0:
+        engine.follow()
+    else:
+        (result,) = engine.generate(["in"], 30, grammar=grammars.regex("[a-c]{5}!"), temperature=1)
+        assert re.fullmatch("[a-c]{5}!", result.text)
+        print("a grammar agrees")

@@ -21,6 +21,7 @@ from engine.models import (
     random_prompts,
     tiny_model,
 )
+from lm.samples import write_model
 
 PROMPTS = random_prompts(40, 7)
 
@@ -132,11 +133,17 @@ def test_embeddings(architecture, body, pooling):
 
 
 @pytest.mark.cpu
-def test_tensor_parallelism(pytestconfig):
+def test_tensor_parallelism(pytestconfig, tmp_path):
     root = pytestconfig.rootpath
     variables = environment(f"{root}/tests:{root}")
-    result = launch("-n", 2, root / "tests/engine/sharded.py", env=variables)
-    assert result.stdout.count("agrees") == 2
+    result = launch(
+        "-n",
+        2,
+        root / "tests/engine/sharded.py",
+        write_model(tmp_path / "model.gguf", kind="f32"),
+        env=variables,
+    )
+    assert result.stdout.count("agrees") == 3
 
 
 def test_adapters_share_steps(tmp_path):

@@ -28,7 +28,9 @@ class Models:
         self._group = mx.distributed.init()
         self._draft_model = None
         with self._loading_output():
-            self.model, self.tokenizer = load(options.model, options.bits, options.dtype)
+            self.model, self.tokenizer = load(
+                options.model, options.bits, options.dtype, lazy=self._group.size() > 1
+            )
             if options.draft_model:
                 self._draft_model, tokenizer = load(options.draft_model, dtype=options.dtype)
                 if self._sample_ids(tokenizer) != self._sample_ids(self.tokenizer):

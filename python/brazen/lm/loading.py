@@ -67,11 +67,16 @@ def find_folder(source: str | os.PathLike[str]) -> Path:
 
 
 def load(
-    source: str | os.PathLike[str], bits: int | None = None, dtype: str | None = None
+    source: str | os.PathLike[str],
+    bits: int | None = None,
+    dtype: str | None = None,
+    *,
+    lazy: bool = False,
 ) -> tuple[Any, Any]:
     """Load mlx-lm's model and tokenizer from a GGUF file, a folder or a Hugging Face name.
 
-    `bits` quantizes a model that is not quantized yet. `dtype` names the activations' type.
+    `bits` quantizes a model that is not quantized yet. `dtype` names the activations' type. With
+    `lazy`, weights are read when they are first used, so that a rank keeps only its share of them.
     """
     if is_gguf(source):
         if not Path(source).exists():
@@ -92,6 +97,8 @@ def load(
         # Named here, and not as logits that are not finite.
         maxima = {name: array.max() for name, array in tree_flatten(model.parameters())}
         model, _ = mlx_lm_utils.quantize_model(model, config, group_size=None, bits=bits)
+    if lazy:
+        return model, read_tokenizer()
     # A large tokenizer takes as long as the weights do, on one thread.
     mx.async_eval(model.parameters(), maxima)
     tokenizer = read_tokenizer()

@@ -74,7 +74,7 @@ class Answer:
             unseen, self._matched = history[self._matched :], len(history)
             try:
                 return self._matcher.allowed(unseen)
-            except ValueError as error:
+            except Exception as error:
                 self._failure = error
                 return np.zeros(0, np.int32)
 

@@ -74,7 +74,9 @@ class Engine:
         #: False if the model could not be traced, and runs on mlx-lm's own caches.
         self.is_paged = setup.is_paged
         self._model, self._keys = model, itertools.count()
-        self._intake = Intake(tokenizer, setup.vocabulary, self.context_length, adapted.names)
+        self._intake = Intake(
+            tokenizer, setup.vocabulary, self.context_length, adapted.names, group
+        )
         self._follows = group is not None and group.rank() > 0
         share = functools.partial(ranks.share, group, self._intake.answer) if group else None
         self._worker = Worker(setup, model, share)

@@ -1,6 +1,5 @@
 """Checks a request against the model, on the caller's thread, so that none can fail the others."""
 
-import functools
 import operator
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -8,21 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 from brazen.lm.engine.answer import Answer, StreamedText
+from brazen.lm.engine.matchers import Matchers
 from brazen.lm.engine.requests import Request, Result
 
 
 class Intake:
     def __init__(
-        self, tokenizer: Any, vocabulary: int, context_length: int, adapters: Sequence[str]
+        self,
+        tokenizer: Any,
+        vocabulary: int,
+        context_length: int,
+        adapters: Sequence[str],
+        group: Any,
     ) -> None:
         self._tokenizer, self._adapters = tokenizer, adapters
         self._vocabulary, self._context_length = vocabulary, context_length
-
-    @functools.cached_property
-    def _grammars(self) -> Any:
-        from brazen.lm.grammars import Grammars  # Few programs need llguidance.
-
-        return Grammars(self._tokenizer, self._vocabulary)
+        self._matchers = Matchers(tokenizer, vocabulary, group)
 
     def _ids(self, tokens: Iterable[int], owner: str) -> list[int]:
         ids = list(map(operator.index, tokens))
@@ -76,5 +76,7 @@ class Intake:
             text=None if tokenizer is None else StreamedText(tokenizer, prompt, request.stop),
             stop_tokens=list(tokenizer.eos_token_ids) if stops else [],
             adapter=0 if request.adapter is None else 1 + self._adapters.index(request.adapter),
-            matcher=None if request.grammar is None else self._grammars.matcher(request.grammar),
+            matcher=None
+            if request.grammar is None
+            else self._matchers.for_grammar(request.grammar),
         )
