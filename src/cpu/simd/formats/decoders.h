@@ -199,8 +199,8 @@ BRAZEN_INLINE void for_each_step(const U32* words, int64_t blocks, const FromArr
 }
 
 /// Calls `on_chunk(walk)` for each chunk of values [first, last). Each `walk(on_step)` then goes
-/// through the chunk as `for_each_step` does.
-template <class Decoder, class OnChunk>
+/// through the chunk as `for_each_step` does. `kRepeats` says that it is called in a loop.
+template <class Decoder, bool kRepeats = false, class OnChunk>
 BRAZEN_INLINE void for_each_chunk(const RowGroup& rows, int64_t first, int64_t last,
                                   const OnChunk& on_chunk) {
   constexpr int kStep = Decoder::kCoding.step;
@@ -230,7 +230,7 @@ BRAZEN_INLINE void for_each_chunk(const RowGroup& rows, int64_t first, int64_t l
       };
       // Otherwise the compiler decodes a whole block to the stack, once for all the walks.
       const U32* start = words;
-      asm volatile("" : "+r"(start) : : "memory");
+      if constexpr (kRepeats) asm volatile("" : "+r"(start) : : "memory");
       for_each_step<Decoder>(start, blocks, from_arrays, on_step);
     });
   }

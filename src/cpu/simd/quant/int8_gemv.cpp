@@ -70,7 +70,8 @@ void sum_rows(RowGroup& rows, const std::byte* packed, int64_t tokens, F32* tota
       chunk += count * kChunkSteps;
     }
   };
-  if constexpr (!kCoding.e4m3) for_each_chunk<Decoder>(rows, 0, rows.matrix->columns, on_chunk);
+  if constexpr (!kCoding.e4m3)
+    for_each_chunk<Decoder, kRepeats>(rows, 0, rows.matrix->columns, on_chunk);
 }
 
 bool supports(const PackedMatrix& w, int64_t tokens) {
