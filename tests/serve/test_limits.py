@@ -117,7 +117,9 @@ def test_large_bodies_together(server, engine, monkeypatch):
 
 def test_large_headers(server):
     with server.socket() as connection:
-        connection.sendall(head(TEXT, padding="a" * limits.MAX_HEAD_BYTES)[:-4])
+        connection.sendall(
+            head(TEXT, padding="a" * limits.MAX_HEAD_BYTES)[: limits.MAX_HEAD_BYTES + 1]
+        )
         assert connection.recv(12) == b"HTTP/1.1 431"
 
 
@@ -125,7 +127,8 @@ def test_large_headers(server):
 def test_a_slow_sender_is_hung_up_on(server, monkeypatch, start):
     monkeypatch.setattr(connections, "PATIENCE_SECONDS", 0.05)
     with server.socket() as connection:
-        connection.sendall(start)
+        with contextlib.suppress(ConnectionError):  # The time may be up already.
+            connection.sendall(start)
         assert until_closed(connection) == b""
 
 
@@ -259,7 +262,8 @@ def test_metrics(engine):
     with serving(engine) as server:
         server.post(TEXT, n=2, max_tokens=5, stream=True)
         server.post(TEXT, n=0)
-        server.get("/one"), server.get("/v1/models/two")
+        server.get("/one")
+        server.get("/v1/models/two")
         families = text_string_to_metric_families(server.get("/metrics").text)
     found = {(it.name, *it.labels.values()): it.value for each in families for it in each.samples}
     assert found["brazen_generated_tokens_total",] == before + 10

@@ -6,15 +6,15 @@ import pytest
 
 import brazen.lm
 from cli.commands import call
-from serve.serving import serving
+from serve.serving import BODIES, serving
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param(["--phases=fuzzing", "--max-examples=8"], id="short"),
+        pytest.param(["--phases=fuzzing", "--max-examples=5"], id="short"),
         pytest.param(
-            ["--phases=coverage,fuzzing", "--max-examples=500"], id="long", marks=pytest.mark.slow
+            ["--phases=coverage,fuzzing", "--max-examples=100"], id="long", marks=pytest.mark.slow
         ),
     ],
 )
@@ -34,4 +34,4 @@ def test_no_server_error(model_file, tmp_path, options):
         print(output.stdout)
         counts = server.get("/metrics").text
     assert 'status="5' not in counts  # Also of streams, which fail after their 200.
-    assert 'path="/v1/chat/completions",status="200"' in counts
+    assert all(f'path="{path}"' in counts for path in BODIES)

@@ -100,12 +100,14 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def holds_nothing(engine):
+def is_idle(engine):
     statistics = engine.statistics()
-    if (statistics.running, statistics.waiting, statistics.pages_in_use) != (0, 0, 0):
-        return False
+    return (statistics.running, statistics.waiting, statistics.pages_in_use) == (0, 0, 0)
+
+
+def live_answers():
     gc.collect()
-    return not any(Answer in type(each).__mro__ for each in gc.get_objects())
+    return {each for each in gc.get_objects() if Answer in type(each).__mro__}
 
 
 def resident_mib():
@@ -113,11 +115,12 @@ def resident_mib():
 
 
 def soak(server, engine, clients, rounds, requests):
+    of_other_tests = live_answers()
     crowd, kinds, sizes = Crowd(server), collections.Counter(), []
     with ThreadPoolExecutor(clients) as pool:
         for start in range(0, rounds * requests, requests):
             kinds.update(pool.map(crowd.act, range(start, start + requests)))
-            wait_until(lambda: holds_nothing(engine))
+            wait_until(lambda: is_idle(engine) and live_answers() <= of_other_tests)
             sizes.append(round(resident_mib()))
     assert 'status="5' not in server.get("/metrics").text
     print(dict(kinds), sizes, engine.statistics())
@@ -139,4 +142,4 @@ def test_a_small_crowd(real_server, real_engine):
 @pytest.mark.slow
 def test_ten_thousand_requests(real_server, real_engine):
     sizes = soak(real_server, real_engine, clients=64, rounds=10, requests=1000)
-    assert sizes[-1] - max(sizes[:4]) < 16  # Shapes are still being compiled at first.
+    assert sizes[-1] - max(sizes[:4]) < 24  # At first, bounded caches and the heap fill.

@@ -114,7 +114,8 @@ _Fields = TypeVar("_Fields", bound=Fields)
 
 def parse(kind: type[_Fields], body: bytes) -> _Fields:
     try:
-        document = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+        text = body.removeprefix(codecs.BOM_UTF8)
+        document = from_json(text, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
         raise ApiError(400, f"The body is not valid JSON in UTF-8: {error}.") from None
     if not isinstance(document, dict):

@@ -1,6 +1,7 @@
 """The socket, its connections, and the signals that end them."""
 
 import asyncio
+import contextlib
 import gc
 import resource
 import socket
@@ -120,8 +121,9 @@ class Server(uvicorn.Server):
 
     def stop(self) -> None:
         """Take no new request, and finish the others. A second call hangs up on them."""
-        if self.should_exit and self._loop and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._hang_up)
+        if self.should_exit and self._loop:
+            with contextlib.suppress(RuntimeError):  # The loop may have closed.
+                self._loop.call_soon_threadsafe(self._hang_up)
         self.should_exit = True
 
     def _hang_up(self) -> None:
