@@ -49,7 +49,7 @@ void take_writes(const Rewriter& graph, int32_t write, Chain& chain) {
   chain.members = {writes[0], writes[1], writes[2]};
   chain.members.append(parts.begin(), parts.end());
   chain.members.push_back(quantize);
-  chain.page_writes = writes;
+  chain.page_writes = std::move(writes);
   chain.paged_rows = rows;
 }
 
