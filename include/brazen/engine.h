@@ -59,7 +59,7 @@ struct Settings {
   int64_t vocabulary = 0;
   int64_t max_sequences = 1;
   int64_t step_tokens = 512;  ///< The most in one step, unless there are more sequences.
-  int64_t page_size = 32;
+  int64_t page_size = 64;
   int64_t window = 0;  ///< The longest of the sliding layers' windows, or 0 if there are none.
   PoolSize pages, window_pages;
   int mixed_adapters = 0;     ///< Adapters up to this one share steps. The others take turns.

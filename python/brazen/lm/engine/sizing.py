@@ -16,7 +16,8 @@ class Tuning:
     """See `engine::Settings`."""
 
     max_sequences: int
-    page_size: int
+    #: Attention on shuffled pages of 32 is up to a tenth slower on a CPU.
+    page_size: int = 64
     step_tokens: int
     bucket_bits: int
     first_tokens: int
@@ -31,7 +32,6 @@ class Tuning:
 
 CPU = Tuning(
     max_sequences=32,
-    page_size=32,
     step_tokens=512,
     bucket_bits=5,
     first_tokens=1024,
@@ -42,7 +42,6 @@ CPU = Tuning(
 )
 GPU = Tuning(
     max_sequences=256,
-    page_size=64,
     step_tokens=2048,
     bucket_bits=4,
     first_tokens=1 << 14,
