@@ -9,8 +9,7 @@ namespace {
 
 class EagerRunner final : public Runner {
  public:
-  EagerRunner(int64_t vocabulary, EagerModel model)
-      : vocabulary_(vocabulary), model_(std::move(model)) {}
+  explicit EagerRunner(EagerModel model) : model_(std::move(model)) {}
 
   array run(const Chunks& chunks, const OptionalArray& /*sampled*/) override {
     Arrays logits;
@@ -19,20 +18,19 @@ class EagerRunner final : public Runner {
       array rows = model_.extend(sequence.id, sequence.request.adapter, chunk.tokens, chunk.rows);
       if (chunk.rows > 0) logits.push_back(std::move(rows));
     }
-    return logits.empty() ? zeros({1, vocabulary_}) : concatenate(logits);
+    return logits.empty() ? zeros({1, 2}) : concatenate(logits);
   }
 
   void forget(int64_t id) override { model_.forget(id); }
 
  private:
-  const int64_t vocabulary_;
   const EagerModel model_;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> make_runner(const Settings& settings, EagerModel model) {
-  return std::make_unique<EagerRunner>(settings.vocabulary, std::move(model));
+std::unique_ptr<Runner> make_runner(const Settings& /*settings*/, EagerModel model) {
+  return std::make_unique<EagerRunner>(std::move(model));
 }
 
 }  // namespace brazen::engine

@@ -62,7 +62,7 @@ class PagedRunner final : public Runner {
     pools_.assign(outputs.begin() + 1, first_state);
     states.assign(first_state, outputs.end());
     if (is_line) states_.set(first_id, std::move(own_state));
-    return slice_axis(outputs[0], 0, 0, table.wanted_rows());
+    return slice_axis(outputs[0], 0, 0, std::max<int64_t>(table.wanted_rows(), 1));
   }
 
   bool grow(bool is_windowed, int64_t pages) override {
@@ -116,8 +116,10 @@ class PagedRunner final : public Runner {
     parts.step.states.assign(first_state, inputs.end());
     Arrays outputs = model_.step(parts.step);
     array& logits = outputs[0];
-    if (shape.rows > 0) {
-      const Arrays caches(outputs.begin() + 1, outputs.end());
+    const Arrays caches(outputs.begin() + 1, outputs.end());
+    if (!shape.has_logits) {  // The last layer then ends with its caches.
+      logits = depends({zeros({1, 1, 2})}, caches)[0];
+    } else if (shape.rows > 0) {
       logits = select_rows(logits, parts.rows, shape.is_line ? 1 : 0, caches);
     }
     logits = flatten(logits, 0, 1);

@@ -10,8 +10,8 @@ class Runner {
  public:
   virtual ~Runner() = default;
 
-  /// The logits of the chunks' rows, in order, with one row at least. Nothing is evaluated.
-  /// `sampled` is what negative tokens refer to.
+  /// The logits of the chunks' rows, in order, or if there are none, a row to wait for. They must
+  /// be evaluated before the next call. `sampled` is what negative tokens refer to.
   virtual array run(const Chunks& chunks, const OptionalArray& sampled) = 0;
   /// Makes room for that many pages in the pools of one kind, or gives false if memory is short.
   virtual bool grow(bool /*is_windowed*/, int64_t /*pages*/) { return true; }

@@ -73,16 +73,16 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
     pages += ceil_div(chunks[i].end(), page_size);
     real_tokens += count;
   }
-  wanted_rows_ = std::max<int64_t>(std::ssize(rows), 1);
+  wanted_rows_ = std::ssize(rows);
   const bool is_in_order =
-      tokens == 1 || (std::ssize(rows) == real_tokens && std::ranges::is_sorted(rows) &&
-                      rows.back() == real_tokens - 1);
+      wanted_rows_ == real_tokens && std::ranges::is_sorted(rows) && rows.back() == real_tokens - 1;
   const auto rounded = [&](int64_t count) { return std::min(bucket(count, 1), tokens); };
   shape_ = {.adapter = chunks[0].sequence->request.adapter,
             .tokens = tokens,
             .sequences = std::ssize(chunks) == real_tokens ? tokens : rounded(std::ssize(chunks)),
             .pages = kLeastPages,
             .rows = is_in_order ? 0 : rounded(wanted_rows_),
+            .has_logits = wanted_rows_ > 0,
             .has_window = settings.window > 0,
             .is_line = is_line};
   while (shape_.pages < pages) shape_.pages *= 4;
@@ -91,7 +91,7 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
   words_.resize(starts.end);
   std::fill_n(&words_[starts.slots], tokens, -1);
   std::fill_n(&words_[starts.slots + starts.to_window], tokens, -1);
-  if (!is_in_order) std::ranges::copy(rows, &words_[starts.rows]);
+  if (!is_in_order) std::ranges::copy(rows, words_.begin() + starts.rows);
   std::vector<size_t> order(chunks.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return firsts[i]; });

@@ -13,8 +13,8 @@ int64_t bucket(int64_t count, int bits);
 struct StepShape {
   int64_t adapter;
   int64_t tokens, sequences, pages;
-  int64_t rows;  ///< 0 if the logits of all tokens are wanted, in order.
-  int64_t has_window;
+  int64_t rows;  ///< 0 if the logits of no tokens are wanted, or of all in order.
+  int64_t has_logits, has_window;
   int64_t is_line;  ///< The model is given (1, tokens), and not (tokens, 1).
 };
 

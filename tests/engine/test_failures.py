@@ -163,10 +163,10 @@ def test_a_step_that_memory_cannot_hold_is_taken_in_smaller_ones(caplog):
             return logits + mx.cumsum(mx.broadcast_to(logits[0, 0, 0], (1 << 44,)))[0]
 
     model = new_model()
-    expected = plain_greedy(model, GOOD, 20)
+    expected = plain_greedy(model, OTHER, 20)
     model.__class__ = Greedy
     with Engine(model, speculate=False) as engine:
-        assert_greedy(engine.generate([GOOD], 20, logprobs=0)[0], expected)
+        assert_greedy(engine.generate([OTHER], 20, logprobs=0)[0], expected)
     assert "Memory ran out" in caplog.text
 
 

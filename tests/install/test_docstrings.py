@@ -15,7 +15,7 @@ import brazen.core as mx
 def modules_of(name):
     module = importlib.import_module(name)
     if module is mx:
-        return [mx, *filter(inspect.ismodule, vars(mx).values())]
+        return [mx, *(m for name, m in vars(mx).items() if inspect.ismodule(m) and is_public(name))]
     below = pkgutil.walk_packages(getattr(module, "__path__", []), f"{name}.")
     return [
         module,
