@@ -168,6 +168,7 @@ def test_a_step_that_memory_cannot_hold_is_taken_in_smaller_ones(caplog):
     with Engine(model, speculate=False) as engine:
         assert_greedy(engine.generate([OTHER], 20, logprobs=0)[0], expected)
     assert "Memory ran out" in caplog.text
+    mx.synchronize()  # No error is left over.
 
 
 def test_the_engine_goes_on_after_the_model_raises():

@@ -4,6 +4,7 @@ Other threads reach it through commands. With tensor parallelism, rank 0 sends e
 to the other ranks before a step. All then schedule alike, and draw the same tokens.
 """
 
+import contextlib
 import logging
 import threading
 from collections import deque
@@ -180,6 +181,9 @@ class Worker:
             answer.add_to(self._core, key)
 
     def _recover(self, error: Exception) -> None:
+        # The step behind the one that failed has failed too, and the program would be told of it.
+        with contextlib.suppress(Exception):
+            mx.synchronize()
         if self._share is not None:  # The other ranks may not have had the error.
             self._shut_down(error)
             raise error
