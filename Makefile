@@ -28,7 +28,7 @@ SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator
 .PHONY: demo install test test-skipped test-slow test-arm sanitize sanitize-quick lint format peers fuzz clean
 .PHONY: test-gpu sanitize-gpu test-simulated test-kernels bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
-.PHONY: bench-models bench-quick bench-report
+.PHONY: bench-models bench-serve bench-quick bench-report
 .NOTPARALLEL:
 
 demo: install
@@ -112,7 +112,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff format
 
 # Run these on an idle machine, one at a time.
-bench: bench-lm bench-models bench-formats bench-ops bench-lora bench-files bench-collectives
+bench: bench-lm bench-serve bench-models bench-formats bench-ops bench-lora bench-files bench-collectives
 
 bench-lm: install $(VENV)/.test $(REFERENCE)/.ready
 	$(BIN)/python bench/lm.py --long
@@ -122,6 +122,9 @@ bench-lm: install $(VENV)/.test $(REFERENCE)/.ready
 bench-models: install
 	$(BIN)/python bench/families.py $(DEVICE)
 	$(BIN)/python bench/architectures.py $(DEVICE)
+
+bench-serve: install $(VENV)/.test
+	$(BIN)/python bench/serve.py $(DEVICE)
 
 bench-formats bench-files: bench-%: install $(VENV)/.test
 	$(BIN)/python bench/$*.py

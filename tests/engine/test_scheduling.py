@@ -1,6 +1,7 @@
 """Whatever else is going on, each request gets its own answer, and gives its pages back."""
 
 import functools
+import gc
 import queue
 import threading
 from dataclasses import replace
@@ -118,6 +119,7 @@ def test_speculation_backs_off_where_it_does_not_pay(monkeypatch):
 @pytest.mark.cpu
 def test_the_pool_grows_only_as_it_is_used():
     model = tiny_model()
+    gc.collect()
     mx.synchronize()
     before = mx.get_active_memory()
     with Engine(model, speculate=False, cache_bytes=1 << 30, context_length=100_000) as engine:

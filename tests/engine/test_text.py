@@ -54,6 +54,7 @@ def test_the_text_continues_the_prompt(loaded):
         assert "".join(part.text for part in parts) == " th"
         assert sum(len(part.tokens) for part in parts) == sum(len(p.scores) for p in parts) == 3
         assert (parts[-1].finish_reason, parts[-1].stop_text) == ("stop", "e the t")
+        engine.generate(["in"], 1)  # By now the core has heard of that stop.
         assert_nothing_held(engine)
 
 
