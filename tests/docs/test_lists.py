@@ -74,7 +74,9 @@ def test_the_commands_and_their_options():
     assert set(manual.first_column("Command")) == {f"brazen {name}" for name in commands}
     options = [options_of(commands[name]) for name in ("generate", "chat", "serve")]
     assert options_in(manual.first_column("Option")) == set.union(*options)
-    assert options_in(code_spans(page("docs/gguf.md").tree)) == options_of(commands["convert"])
+    converting = options_in(page("docs/training.md").first_column("Option of convert"))
+    converting |= options_in(code_spans(page("docs/gguf.md").tree))
+    assert converting == options_of(commands["convert"])
     launcher = shell.parse_with(cli.main, ["brazen", "launch"])
     assert options_in(page("docs/distributed.md").first_column("Option")) == options_of(launcher)
 

@@ -125,6 +125,11 @@ def reply_seeds():
         yield from (bytes([choice, 0]) + reply.encode() for reply in replies)
 
 
+def name_seeds():
+    yield from (b"gpt2@v1", b"owner/repo:Q4_K_M@refs/pr/1", b"hf://owner/repo@v1/a/b.gguf")
+    yield b"https://hf.co/owner/repo/blob/main/a%20b.gguf?show_file_info=c.gguf"
+
+
 SEEDS = {
     "safetensors": safetensors_seeds,
     "gguf": gguf_seeds,
@@ -133,6 +138,7 @@ SEEDS = {
     "ranks": ranks_seeds,
     "hostfile": hostfile_seeds,
     "reply": reply_seeds,
+    "name": name_seeds,
 }
 JSON_WORDS = ["null", "true", "1e999", "\\u0000", "\\ud800", "\\n", "[[[[", '{"a":', '"",', "[],"]
 
@@ -148,4 +154,5 @@ DICTIONARIES = {
     "ranks": [*JSON_WORDS, ":0", ":65536", "[]:"],
     "hostfile": [*JSON_WORDS, '"hosts":', '"ips":', '"envs":', '"rdma":', '"ssh":', "127.0.0.1"],
     "reply": WORDS,
+    "name": ["/tree/", "/resolve/", "datasets/", "%2F", "%2e", "%00", "/../", "://["],
 }

@@ -1,5 +1,5 @@
 // Writes llama.cpp's float32 logits for each token to standard output.
-// Usage: llama_logits MODEL.gguf TOKEN...
+// Usage: llama_logits MODEL.gguf TOKEN... [--lora ADAPTER.gguf]
 
 // The linter runs where llama.cpp has not been fetched.
 #if __has_include(<llama.h>)
@@ -8,9 +8,11 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 int main(int argc, char** argv) {
-  const int count = argc - 2;
+  const bool has_adapter = argc > 3 && std::string_view(argv[argc - 2]) == "--lora";
+  const int count = argc - (has_adapter ? 4 : 2);
   if (count < 1) {
     return 2;
   }
@@ -26,6 +28,14 @@ int main(int argc, char** argv) {
   settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   settings.n_threads = settings.n_threads_batch = 1;
   llama_context* context = llama_init_from_model(model, settings);
+  if (has_adapter) {
+    llama_adapter_lora* adapter = llama_adapter_lora_init(model, argv[argc - 1]);
+    float scale = 1;
+    if (context == nullptr || adapter == nullptr ||
+        llama_set_adapters_lora(context, &adapter, 1, &scale) != 0) {
+      return 1;
+    }
+  }
 
   llama_batch batch = llama_batch_init(count, 0, 1);
   batch.n_tokens = count;

@@ -37,8 +37,9 @@ class Peer:
         _run(os.environ.get("CXX", "c++"), "-w", *includes, source, "-o", program, *linking)
         return program
 
-    def logits(self, model, tokens):
-        output = _run(self._logits_program, model, *tokens).stdout
+    def logits(self, model, tokens, adapter=None):
+        lora = ["--lora", adapter] if adapter else []
+        output = _run(self._logits_program, model, *tokens, *lora).stdout
         return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
 
     def tokenize(self, model, text):

@@ -71,13 +71,17 @@ def _parser() -> argparse.ArgumentParser:
     add_model_options(serving)
     add_server_options(serving)
 
-    converting = add_command("convert", "turn a GGUF file into a model folder, or the reverse")
+    converting = add_command(
+        "convert", "turn a GGUF file into a model folder or the reverse, or an adapter's format"
+    )
     converting.set_defaults(action=_with_mlx_lm("convert"))
     add = converting.add_argument
-    add("source", metavar="SOURCE", help="a .gguf file, a model folder or a Hugging Face name")
+    add("source", metavar="SOURCE", help="a .gguf file, a folder or a Hugging Face name")
     add("destination", metavar="DESTINATION", type=Path, help="a new folder or a new .gguf file")
     add("--type", type=str.lower, help="to GGUF: the matrices' type, such as q4_k, q8_0 or f16")
     add("--dtype", choices=DTYPES, help="to a folder: the activations' type (default: 16-bit)")
+    add("--to", choices=("mlx-lm", "peft"), help="an adapter to a folder: the format")
+    add("--model", help="an adapter: the model that it adapts (default: the one that it names)")
 
     add_command("info", "show the version, processor and back ends").set_defaults(action=_info)
     return parser

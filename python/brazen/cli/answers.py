@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+from brazen.cli.models import adapters_of
 from brazen.lm import Engine, Result, Sampling
 from brazen.lm.errors import explaining
 
@@ -32,7 +33,7 @@ def request_options(options: argparse.Namespace) -> dict[str, Any]:
     return {
         "max_tokens": options.max_tokens,
         "sampling": Sampling(**{name: getattr(options, name) for name in names}),
-        "adapter": options.adapters[0][0] if options.adapters else None,
+        "adapter": next(iter(adapters_of(options)), None),
     }
 
 

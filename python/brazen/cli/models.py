@@ -3,31 +3,40 @@
 import argparse
 import contextlib
 import io
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import brazen.core as mx
-from brazen.lm import Engine, load
+from brazen.lm import Engine, hub, load
+from brazen.lm.adapters import find_adapter
 
 SAMPLE = "The 12 quick foxes, na\u00efvely:\n    jumped."
+
+
+def adapters_of(options: argparse.Namespace) -> dict[str, str]:
+    """Each adapter by its name, which by default is that of its file, folder or repository."""
+    sources = {}
+    for given, source in options.adapters:
+        on_hub = hub.hub_name(source)
+        path = os.path.abspath(on_hub.path or on_hub.repo if on_hub else source)
+        if (name := given or os.path.basename(path).removesuffix(".gguf")) in sources:
+            raise ValueError(f"Two adapters are named {name!r}. Name them with NAME=PATH.")
+        sources[name] = source
+    return sources
 
 
 class Models:
     """A model and its tokenizer, with any draft model and adapters."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self._options, self._adapters = options, dict(options.adapters)
-        names = [name for name, _ in options.adapters]
-        for name, folder in options.adapters:
-            if names.count(name) > 1:
-                raise ValueError(f"Two adapters are named {name!r}. Name them with NAME=PATH.")
-            if not folder.is_dir():
-                raise FileNotFoundError(f"There is no adapter folder {folder}.")
+        self._options, sources = options, adapters_of(options)
         self._group = mx.distributed.init()
         self._draft_model = None
         with self._loading_output():
+            self._adapters = {name: find_adapter(source) for name, source in sources.items()}
             self.model, self.tokenizer = load(
                 options.model, options.bits, options.dtype, lazy=self._group.size() > 1
             )

@@ -12,7 +12,7 @@ DTYPES = ("bfloat16", "float16", "float32")
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model and its engine")
     add = group.add_argument
-    add("--model", required=True, help="a Hugging Face name, a model folder or a .gguf file")
+    add("--model", required=True, help="a folder, a .gguf file, or OWNER/REPO[:Q4_K_M] on the hub")
     add("--bits", type=int, choices=(2, 3, 4, 5, 6, 8), help="quantize the weights while loading")
     add("--dtype", choices=DTYPES, help="the activations' type (default: the model's)")
     add("--kv-bits", type=int, choices=(8,), help="quantize the KV cache")
@@ -30,8 +30,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         type=values.adapter,
-        metavar="[NAME=]PATH",
-        help="the folder of a LoRA adapter",
+        metavar="[NAME=]ADAPTER",
+        help="a LoRA adapter, mlx-lm's, PEFT's or GGUF: a path or a Hugging Face name",
     )
     add = group.add_mutually_exclusive_group().add_argument
     add("--draft-model", metavar="MODEL", help="a smaller model that guesses the next tokens")

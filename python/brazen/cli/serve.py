@@ -2,17 +2,16 @@
 
 import argparse
 import os
-from pathlib import Path
 
 import brazen.serve
-from brazen.cli.models import Models
+from brazen.cli.models import Models, adapters_of
+from brazen.lm.hub import hub_name
 
 
 def _settings(options: argparse.Namespace) -> brazen.serve.Settings:
     # Clients see the name, and have no business with the folders above a local model.
-    path = Path(options.model)
-    name = Path(os.path.abspath(path)).name if path.exists() else options.model
-    if name in dict(options.adapters):
+    name = str(hub_name(options.model) or os.path.basename(os.path.abspath(options.model)))
+    if name in adapters_of(options):
         raise ValueError(f"An adapter has the model's name, {name!r}. Name it with NAME=PATH.")
     names = ("host", "port", "max_queue", "allowed_origins", "allowed_hosts")
     given = {each: getattr(options, each) for each in names if getattr(options, each) is not None}

@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-from pathlib import Path
 
 
 def positive_integer(text: str) -> int:
@@ -46,14 +45,14 @@ def gigabytes(text: str) -> int:
     return round(_number(text, 1e-9, 1e6, "a positive number of gigabytes") * 1e9)
 
 
-def adapter(text: str) -> tuple[str, Path]:
-    """NAME=PATH, or a path whose last part is the name."""
-    name, equals, path = text.partition("=")
-    if not equals or "/" in name:
-        name, path = os.path.basename(os.path.abspath(text)), text
-    if not name or not path:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither NAME=PATH nor a folder's path")
-    return name, Path(path).expanduser()
+def adapter(text: str) -> tuple[str | None, str]:
+    """[NAME=]ADAPTER, as the name, if there is one, and the adapter."""
+    name, equals, source = text.partition("=")
+    if text and (not equals or "/" in name):
+        return None, text
+    if not name or not source:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither NAME=PATH nor an adapter's path")
+    return name, source
 
 
 def utf8(given: str) -> str:

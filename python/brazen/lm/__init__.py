@@ -4,6 +4,7 @@ from brazen.alias import alias_mlx
 
 alias_mlx()
 
+from brazen.lm.adapters.converting import convert_adapter  # noqa: E402
 from brazen.lm.engine import Engine, Request, Result, Sampling  # noqa: E402
 from brazen.lm.from_gguf import gguf_to_folder, load_gguf  # noqa: E402
 from brazen.lm.loading import load  # noqa: E402
@@ -14,6 +15,7 @@ __all__ = [
     "Request",
     "Result",
     "Sampling",
+    "convert_adapter",
     "folder_to_gguf",
     "gguf_to_folder",
     "load",

@@ -9,7 +9,7 @@ import yaml
 from mlx_lm import lora
 
 from brazen import nn
-from brazen.integrations.mlx_lm.adapters import CONFIG, WEIGHTS, add_adapters, read_weights
+from brazen.lm.adapters.mlx_format import CONFIG, WEIGHTS, add_adapters, read_weights
 from brazen.lm.errors import explaining
 
 # What the data sets read, beside the command's own options.

@@ -11,7 +11,7 @@ from mlx_lm.tuner.datasets import CacheDataset
 
 import brazen.core as mx
 from brazen import nn
-from brazen.integrations.mlx_lm.adapters import not_finite
+from brazen.lm.adapters.lora import not_finite
 from brazen.optimizers._loss_scaling import LossScaler
 from brazen.utils import tree_flatten
 

@@ -1,16 +1,14 @@
 """Adapted forms of a model, which share its weights."""
 
-import copy
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from mlx_lm.tuner.lora import LoRALinear
-from mlx_lm.tuner.utils import load_adapters
 
 import brazen.core as mx
 from brazen import nn
+from brazen.lm.adapters import apply_adapter, find_adapter, sharing_weights
+from brazen.lm.hub import Source
 from brazen.utils import tree_flatten, tree_unflatten
 
 # Every token of a mixed step is multiplied by all the adapters, so their ranks must stay a small
@@ -36,25 +34,22 @@ class MixedLoRA(nn.Module):
 
 def _linear_adapters(model: Any, adapted: Any) -> dict[str, Any] | None:
     """The layers that an adapter has changed, if all are plain LoRA on linear layers."""
-    layers = {path: each for path, each in adapted.named_modules() if type(each) is LoRALinear}
+    plain = {path for path, each in model.named_modules() if "weight" in each}
+    layers = {
+        p: each for p, each in adapted.named_modules() if type(each) is LoRALinear and p in plain
+    }
     own = {id(array) for _, array in tree_flatten(model.parameters())}
     own |= {id(each[name]) for each in layers.values() for name in ("lora_a", "lora_b")}
     return layers if all(id(a) in own for _, a in tree_flatten(adapted.parameters())) else None
 
 
-def _sharing_weights(model: Any) -> Any:
-    return copy.deepcopy(model, {id(a): a for _, a in tree_flatten(model.parameters())})
-
-
 class Adapted:
     """A model and its adapted forms. Those that can share a step with it come first."""
 
-    def __init__(self, model: Any, folders: Mapping[str, str | os.PathLike[str]]) -> None:
+    def __init__(self, model: Any, sources: Mapping[str, Source]) -> None:
         forms, mixed, rank = {}, {}, 0
-        for name, folder in folders.items():
-            if not Path(folder).is_dir():
-                raise FileNotFoundError(f"There is no adapter folder {folder}.")
-            forms[name] = load_adapters(_sharing_weights(model), os.fspath(folder))
+        for name, source in sources.items():
+            forms[name] = apply_adapter(sharing_weights(model), find_adapter(source))
             if layers := _linear_adapters(model, forms[name]):
                 rank += max(len(each.lora_b) for each in layers.values())
                 if rank <= MOST_MIXED_RANK:
@@ -70,7 +65,7 @@ class Adapted:
             mx.eval(each.eval().parameters())
 
     def _mix(self, model: Any, adapters: list[dict[str, Any]]) -> Any:
-        mixed = _sharing_weights(model)
+        mixed = sharing_weights(model)
         layers = []
         for path, linear in mixed.named_modules():
             if adapted := {n: each[path] for n, each in enumerate(adapters, 1) if path in each}:
