@@ -42,7 +42,8 @@ SUBSTITUTIONS = (
         target="mlx_lm.utils:load_model",
         parameters="model_path, lazy, strict, model_config, get_model_classes, trust_remote_code",
         replacement="mlx_lm.loading:load_model",
-        reason="settings such as rope_parameters are dropped, and stray files replace the weights",
+        reason="settings such as rope_parameters are dropped, stray files replace the weights, "
+        "and other tools' quantized weights are refused or rounded again",
     ),
     Substitution(
         target="mlx_lm.utils:sharded_load",
@@ -57,6 +58,12 @@ SUBSTITUTIONS = (
         "revision, dequantize, quant_predicate, trust_remote_code",
         replacement="mlx_lm.converting:convert",
         reason="weights that are NaN or overflow are written, and a failure leaves half a folder",
+    ),
+    Substitution(
+        target="mlx_lm.quant.gptq:Catcher.__call__",
+        parameters="self, x, *args, **kwargs",
+        replacement="mlx_lm.calibration:add_to_hessian",
+        reason="a 16-bit model's Hessians are rounded, and Cholesky refuses them",
     ),
     Substitution(
         target="mlx_lm.models.base:scaled_dot_product_attention",
@@ -270,10 +277,16 @@ SUBSTITUTIONS = (
         )
     ),
     Substitution(
+        target="mlx_lm.tuner.dora:DoRALinear._dequantized_weight",
+        parameters="self",
+        replacement="mlx_lm.fusing:dora_weight",
+        reason="a layer's activation order and its FP8 or NVFP4 scales are dropped",
+    ),
+    Substitution(
         target="mlx_lm.utils:dequantize_model",
         parameters="model",
         replacement="mlx_lm.fusing:dequantize_model",
-        reason="the global scales of nvfp4 experts are dropped",
+        reason="global scales, FP8 scales and activation order are dropped",
     ),
     Substitution(
         target="mlx_lm.utils:save",

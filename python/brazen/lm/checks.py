@@ -22,6 +22,8 @@ LEAST_KEPT = 0.7
 
 def dequantized(layer: Any, rows: slice = slice(None)) -> mx.array:
     """Rows of a quantized layer's weight, in float32."""
+    if hasattr(layer, "dequantized"):
+        return layer.dequantized(rows)
     scales, biases = layer.scales[rows], layer.get("biases")
     if biases is not None:
         scales, biases = scales.astype(mx.float32), biases[rows].astype(mx.float32)

@@ -85,6 +85,14 @@ def weight_files(folder: Path, may_be_partial: bool = False) -> list[Path]:
     return [folder / name for name in names if (folder / name).is_file()]
 
 
+def has_all_weights(folder: Path) -> bool:
+    """Whether no weights file is missing, as some may be for a stage of a pipeline."""
+    try:
+        return bool(weight_files(folder))
+    except FileNotFoundError:
+        return False
+
+
 def read_weights(files: list[Path]) -> dict[str, mx.array]:
     """The lazy tensors of `files`, which may not disagree about any."""
     weights: dict[str, mx.array] = {}

@@ -15,6 +15,7 @@ from brazen import nn
 from brazen.lm import folders
 from brazen.lm.config import text_section, translate
 from brazen.lm.errors import explaining
+from brazen.lm.prequantized import loading as prequantized
 from brazen.lm.settings import apply_settings, fit_attention_biases
 from brazen.utils import tree_flatten
 
@@ -48,6 +49,8 @@ def widen(*models: Any) -> bool:
 
 def _has_own_output(config: dict[str, Any], weights: dict[str, mx.array]) -> bool:
     """As in transformers, an output matrix unlike the embedding is used, even if called tied."""
+    if any(f"lm_head.{key}" in weights for key in prequantized.SIGNS_OF_QUANTIZATION):
+        return True
     if config.get("tie_word_embeddings") is False or not weights.keys() >= {OUTPUT, EMBEDDING}:
         return False
     output, embedding = weights[OUTPUT], weights[EMBEDDING]
@@ -77,10 +80,12 @@ def load_model(
     weights = folders.read_weights(files)
     with explaining(f"Cannot use {folder / 'config.json'}"):
         config = translate(stored, model_config)
+        is_prequantized = prequantized.is_prequantized(config, weights)
+        if is_prequantized and config.get("model_file"):
+            raise ValueError("model_file is not supported with this quantization_config.")
     if _has_own_output(config, weights):
         config["tie_word_embeddings"] = False
     tensors = set(weights)
-    del weights
 
     def get_classes(config: dict[str, Any]) -> tuple[Any, Any]:
         model_class, arguments_class = get_model_classes(config=config)
@@ -95,12 +100,19 @@ def load_model(
 
         return build, arguments_class
 
-    original = inspect.unwrap(mlx_lm_utils.load_model)
-    with (
-        _showing_only(files, folder) as shown,
-        explaining(f"mlx-lm cannot build the model that {folder / 'config.json'} describes"),
-    ):
-        model, config = original(shown, True, strict, config, get_classes, trust_remote_code)
+    cannot_build = f"mlx-lm cannot build the model that {folder / 'config.json'} describes"
+    if is_prequantized:
+        with explaining(cannot_build):
+            build, arguments_class = get_classes(config)
+            model = build(arguments_class.from_dict(config))
+        with explaining(f"Cannot load the quantized model in {folder}"):
+            prequantized.load_weights(model, config, weights, files, strict)
+        del weights
+    else:
+        del weights
+        original = inspect.unwrap(mlx_lm_utils.load_model)
+        with _showing_only(files, folder) as shown, explaining(cannot_build):
+            model, config = original(shown, True, strict, config, get_classes, trust_remote_code)
     if config.get("model_type") in TOO_LARGE_FOR_FLOAT16:
         leave_float16(model)
     if not lazy:

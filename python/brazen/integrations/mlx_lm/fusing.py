@@ -14,7 +14,9 @@ from brazen import nn
 from brazen.integrations.mlx_lm.packed_layers import base_name, with_weight
 from brazen.lm.checks import dequantized
 from brazen.lm.folders import plainly_named
+from brazen.lm.prequantized.layers import ExactLayer, main_dtype, true_dtypes
 from brazen.nn.layers._common import widened
+from brazen.utils import tree_flatten
 
 # With fewer bits, the noise of rounding costs a short run much of what it gained.
 FUSED_BITS = 8
@@ -46,14 +48,26 @@ def fuse(original: Callable[..., Any], self: nn.Module, dequantize: bool = False
     return fused
 
 
+def dora_weight(original: Callable[..., mx.array], self: nn.Module) -> mx.array:
+    """The weight of the layer that a DoRA adapter holds."""
+    if isinstance(self.linear, ExactLayer):
+        return self.linear.dequantized().astype(self.linear.dtype)
+    return original(self)
+
+
 def dequantize_model(original: Callable[..., Any], model: nn.Module) -> nn.Module:
-    """Apply the global scales, which the original leaves out."""
-    scaled = {path: layer for path, layer in model.named_modules() if "global_scale" in layer}
+    """Apply the global scales, factors and input orders, which the original leaves out."""
+    modules = dict(model.named_modules())
+    scaled = {path: layer for path, layer in modules.items() if "global_scale" in layer}
+    exact = {path: layer for path, layer in modules.items() if isinstance(layer, ExactLayer)}
+    model_dtype = main_dtype(dict(tree_flatten(model.parameters())))
     model = original(model)
     for path, layer in model.named_modules():
         if path in scaled and "scales" not in layer:
             weight, dtype = _unpacked(scaled[path])
             layer.weight = weight.astype(dtype)
+        elif path in exact:
+            layer.weight = exact[path].dequantized().astype(model_dtype)
     return model
 
 
@@ -68,7 +82,7 @@ def save(
 ) -> None:
     """Write a folder whose configuration is true of its layers."""
     _record_formats(model, config)
-    with plainly_named(src_path_or_repo) as source:
+    with plainly_named(src_path_or_repo) as source, true_dtypes(model):
         original(dst_path, source, model, tokenizer, config, donate_model)
 
 
@@ -90,6 +104,8 @@ def _unpacked(layer: nn.Module) -> tuple[mx.array, mx.Dtype]:
     """The layer's weight in at least float32, and the dtype in which the layer gives it."""
     if "scales" not in layer:
         return widened(layer.weight), layer.weight.dtype
+    if isinstance(layer, ExactLayer):
+        return layer.dequantized(), layer.dtype
     form = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
     dtype = mx.dequantize(layer.weight, layer.scales, layer.get("biases"), **form).dtype
     if "global_scale" not in layer:
@@ -124,7 +140,7 @@ def _encoded(
     # The scale and the bias are rounded first, and outwards, so that the codes span the group.
     biases = _narrowed(ends[0], dtype, mx.floor)
     scales = _narrowed((ends[1] - biases) / _TOP_CODE, dtype, mx.ceil)
-    if base.mode == "affine":
+    if base.mode == "affine" and base.scales.dtype == dtype and "input_order" not in base:
         # While a group stays within half a level of its old range, the old levels are subdivided.
         # A weight that has hardly changed then lies close to one, and gets hardly any noise.
         finer = base.scales / 2 ** (FUSED_BITS - base.bits)

@@ -85,13 +85,16 @@ def local_parameters(
     """This rank's share of each of the module's parameters. See `shard_inplace`."""
     if not callable(sharding):
         check_sharding(sharding)
+    for layer in module.modules():
+        if hasattr(layer, "require_shardable"):
+            layer.require_shardable()
     ranks, rank = group.size(), group.rank()
     # Index boundaries count features, but a packed layer's last axes count words or groups.
     input_features = {
         f"{path}.{name}".lstrip("."): layer.scales.shape[-1] * layer.group_size
         for path, layer in module.named_modules()
         if "scales" in layer and hasattr(layer, "group_size")
-        for name in ("weight", "scales", "biases")
+        for name in ("weight", "scales", "biases", "remainders")
     }
 
     def cut(path: str, value: mx.array) -> mx.array:

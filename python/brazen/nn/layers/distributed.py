@@ -82,6 +82,8 @@ def shard_linear(
 ) -> Module:
     """The sharded layer, communication included, for a Linear or a QuantizedLinear."""
     check_sharding(sharding)
+    if hasattr(module, "to_sharded"):
+        return module.to_sharded(sharding, segments, group_or_world(group))
     splits_output = sharding == ALL_TO_SHARDED
     if "scales" in module:
         packed = QuantizedAllToShardedLinear if splits_output else QuantizedShardedToAllLinear
