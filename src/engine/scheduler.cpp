@@ -185,7 +185,8 @@ void Scheduler::add_prompts(Chunks& chunks, int group) {
   });
   if (prompts.size() > 1 && is_long(*prompts[0])) {
     long_prompt_went_first_ = !long_prompt_went_first_;
-    if (!long_prompt_went_first_) std::ranges::rotate(prompts, prompts.begin() + 1);
+    // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot compile the one for ranges.
+    if (!long_prompt_went_first_) std::rotate(prompts.begin(), prompts.begin() + 1, prompts.end());
   }
   int64_t budget = std::max(settings_.step_tokens - std::ssize(chunks), settings_.step_tokens / 2);
   for (const SequencePointer& sequence : prompts) {
