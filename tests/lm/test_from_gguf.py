@@ -140,8 +140,8 @@ def floats(*shape):
 
 
 BAD_FILES = {
-    "'gemma3' is not supported": {"keys": {"general.architecture": "gemma3"}},
-    "Mixtral": {"keys": {"llama.expert_count": 8}},
+    "'bert' is not supported": {"keys": {"general.architecture": "bert"}},
+    "lacks the key 'llama.expert_used_count'": {"keys": {"llama.expert_count": 8}},
     "lacks the key 'llama.embedding_length'": {"keys": {"llama.embedding_length": None}},
     "head_count' should be a whole number": {"keys": {"llama.attention.head_count": 0}},
     "block_count' should be a whole number": {"keys": {"llama.block_count": "two"}},
@@ -155,7 +155,9 @@ BAD_FILES = {
     "no matrix 'token_embd.weight'": {"tensors": {"token_embd.weight": None}},
     "lacks the tensor 'blk.0.ffn_up.weight'": {"tensors": {"blk.0.ffn_up.weight": None}},
     "cannot place: 'blk.0.ssm_a.weight'": {"tensors": {"blk.0.ssm_a.weight": floats(4)}},
-    "attn_q_norm.weight' has no place": {"tensors": {"blk.0.attn_q_norm.weight": floats(64)}},
+    "cannot place: 'blk.0.attn_q_norm.weight'": {
+        "tensors": {"blk.0.attn_q_norm.weight": floats(64)}
+    },
     r"attn_q.weight' has shape \(100, 128\)": {
         "tensors": {"blk.0.attn_q.weight": floats(100, 128)}
     },

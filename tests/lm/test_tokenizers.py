@@ -117,7 +117,9 @@ def test_a_merge_is_read_whatever_it_spells(tmp_path, left, right):
 def test_each_rule_is_told_from_the_others(rule):
     tokenizer = Tokenizer(models.BPE(ignore_merges=rule.whole_words))
     tokenizer.pre_tokenizer = rule.build()
-    assert rule_of(tokenizer) is rule
+    # Whether a BOS token is added has a key of its own.
+    found = rule_of(tokenizer)
+    assert (found.patterns, found.whole_words) == (rule.patterns, rule.whole_words)
 
 
 def test_an_unknown_rule_is_refused():

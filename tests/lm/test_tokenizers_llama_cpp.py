@@ -21,6 +21,8 @@ from lm.samples import NARROW, byte_level
 
 pytestmark = pytest.mark.llama_cpp
 
+LARGE = [pytest.param(name, marks=pytest.mark.slow) for name in ("qwen35", "gemma-4")]
+
 
 def their_stops(path):
     command = [llama_cpp.BINARIES / "llama-tokenize", "--model", path, "--prompt", "a", "--verbose"]
@@ -57,17 +59,21 @@ def test_tokens_that_it_knows_by_name(peer, tmp_path, names):
     assert ours.encode(text) == peer.tokenize(path, text)
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "phi-3", "qwen2", "starcoder", "deepseek-coder"])
+@pytest.mark.parametrize(
+    "name", ["llama-spm", "phi-3", "qwen2", "starcoder", "deepseek-coder", *LARGE]
+)
 def test_real_vocabularies_there_and_back(peer, tmp_path, name):
     path = peer.vocabularies / f"ggml-vocab-{name}.gguf"
     ours = our_tokenizer(mx.load(str(path), return_metadata=True)[1], tmp_path)
     text = "".join(VARIED_TEXTS) + " ".join([*ours.get_added_vocab(), "</s>\n a"])
     assert ours.encode(text) == peer.tokenize(path, text)
     assert ours.eos_token_ids == their_stops(path)
-    if name != "phi-3":  # Only the model's name says that its tokens swallow spaces.
-        config = {"vocab_size": len(ours), "eos_token_id": list(ours.eos_token_ids)}
-        keys = {k: v for k, v in tokenizer_metadata(tmp_path, config).items() if v is not None}
-        require_same_tokenizer(ours, our_tokenizer(keys, tmp_path / "again"))
+    model_type = {"phi-3": "phi3", "gemma-4": "gemma4_text"}.get(name)
+    config = {"vocab_size": len(ours), "eos_token_id": list(ours.eos_token_ids)}
+    written = tokenizer_metadata(tmp_path, config | {"model_type": model_type})
+    # Only the model's name says that Phi-3's tokens swallow spaces.
+    keys = {"general.name": name} | {k: v for k, v in written.items() if v is not None}
+    require_same_tokenizer(ours, our_tokenizer(keys, tmp_path / "again"))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -1,22 +1,26 @@
 """Read a GGUF file as an mlx-lm model, or rewrite it as a folder. Weights stay packed."""
 
+import copy
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import architectures, checks
-from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES
+from brazen import nn
+from brazen.lm import checks
+from brazen.lm.architectures import layouts, table
+from brazen.lm.architectures.keys import HARMLESS_KEYS, UNSUPPORTED_SECTIONS, Tensors
+from brazen.lm.architectures.names import parameter_paths, within_layer
 from brazen.lm.config import translate
+from brazen.lm.errors import explaining
 from brazen.lm.folders import staging
 from brazen.lm.metadata import Metadata
-from brazen.lm.models import load_model
-from brazen.lm.rope import scaling_from_gguf
+from brazen.lm.models import OUTPUT, TOO_LARGE_FOR_FLOAT16, load_model
 from brazen.lm.settings import fit_attention_biases
 from brazen.lm.tokenizer_checks import require_same_tokenizer
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
@@ -25,6 +29,25 @@ from brazen.utils import tree_flatten
 
 FLOAT_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 EMBEDDING = "token_embd.weight"
+# For a matrix that must be encoded again. It adds the least error.
+FINEST_TYPE = "q8_0"
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _is_reshaped(tensor: mx.array, shape: tuple[int, ...]) -> bool:
+    """Whether the two differ only in axes of one, or the file has a vector in rows."""
+    stored, wanted = ([length for length in each if length != 1] for each in (tensor.shape, shape))
+    return stored == wanted or shape == (tensor.size,)
+
+
+def _is_packed(tensor: mx.array) -> bool:
+    return tensor.ndim > 1 and tensor.dtype in (mx.uint8, mx.uint32)
+
+
+def _empty_scales(tensor: mx.array, mode: str, dtype: mx.Dtype) -> mx.array:
+    blocks = tensor.shape[-1] // mx.quantization_format(mode)["block_bytes"]
+    return mx.zeros((*tensor.shape[:-2], 0, blocks), dtype)
 
 
 def _default_dtype(tensors: dict[str, mx.array], types: dict[str, str]) -> str:
@@ -47,66 +70,131 @@ class GGUFModel:
         tensors, values = mx.load(path, format="gguf", return_metadata=True, packed=True)
         self.metadata = Metadata(values)
         name = self.metadata.text("general.architecture")
-        self.architecture = architectures.find_architecture("gguf_name", name)
         keys = self.metadata.section(name)
+        self.architecture = table.find_architecture("gguf_name", name, keys)
         if EMBEDDING not in tensors or tensors[EMBEDDING].ndim != 2:
             raise ValueError(f"The GGUF file has no matrix '{EMBEDDING}', so it is no whole model.")
 
         vocabulary = tensors[EMBEDDING].shape[0]
-        self.config = architectures.config_from_gguf(self.architecture, keys, tensors, vocabulary)
-        divisors = None
-        if self.architecture.reads_rope_freqs and ROPE_FREQS in tensors:
-            divisors = np.array(tensors.pop(ROPE_FREQS).astype(mx.float32))
-        self.config["rope_scaling"] = scaling_from_gguf(keys, divisors, self.config)
-        self.config = translate(self.config)
-        keys.refuse_unread(architectures.HARMLESS_KEYS)
-        for section in architectures.UNSUPPORTED_SECTIONS:
+        self.config = translate(
+            table.config_from_gguf(self.architecture, keys, tensors, vocabulary)
+        )
+        keys.refuse_unread(HARMLESS_KEYS)
+        for section in UNSUPPORTED_SECTIONS:
             self.metadata.section(section).refuse_unread({})
 
         types = mx.gguf_tensor_types(path)
+        if self.config["model_type"] in TOO_LARGE_FOR_FLOAT16 and dtype != "float32":
+            dtype = "bfloat16"
         self.config["dtype"] = dtype or _default_dtype(tensors, types)
-        self._translate(tensors, types)
+        with explaining("mlx-lm cannot build the model that the GGUF file describes"):
+            model_class, arguments = mlx_lm_utils._get_classes(self.config)
+            outline = model_class(arguments.from_dict(copy.deepcopy(self.config)))
+        runner = self.architecture
+        if runner.runs_as:
+            runner = table.find_architecture("model_type", runner.runs_as)
+        # The path in the model of each of the file's tensors, once joined ones are split.
+        self.paths = parameter_paths(outline, runner)
+        self._names = {path: name for name, path in self.paths.items()}
+        self._origins: dict[str, str] = {}
+        shapes = {path: array.shape for path, array in tree_flatten(outline.parameters())}
+        self._split(tensors, types, shapes)
+        self._translate(tensors, types, shapes, getattr(outline, "cast_predicate", lambda _: True))
 
-    def _translate(self, tensors: dict[str, mx.array], types: dict[str, str]) -> None:
+    def _split(self, tensors: Tensors, types: dict[str, str], shapes: Shapes) -> None:
+        """Replace each tensor that joins several of the model's by those."""
+        for name in [name for name in tensors if name not in self.paths]:
+            module, _, part = within_layer(name).partition(".")
+            pieces = (layouts.JOINED | layouts.JOINED_BY_HEAD).get(module, ())
+            names = [name.replace(module, piece) for piece in pieces]
+            if not names or any(piece not in self.paths or piece in tensors for piece in names):
+                raise ValueError(f"The GGUF file has a tensor that we cannot place: '{name:.80}'.")
+            weights = [self.paths[piece.removesuffix(part) + "weight"] for piece in names]
+            heights = [shapes[weight][-2] for weight in weights]
+            tensor = tensors.pop(name)
+            if tensor.ndim == 0 or tensor.shape[layouts.row_axis(tensor)] != sum(heights):
+                raise ValueError(
+                    f"The GGUF tensor '{name}' has shape {tensor.shape}, and the file's settings "
+                    f"call for {sum(heights)} rows."
+                )
+            split = layouts.split_rows(module, tensor, heights, self.config)
+            tensors.update(zip(names, split, strict=True))
+            self._origins.update(dict.fromkeys(names, name))
+            if name in types:
+                types.update(dict.fromkeys(names, types[name]))
+
+    def _decode_cut_blocks(self, tensors: Tensors, types: dict[str, str]) -> set[str]:
+        """Decode the matrices that cannot be arranged while they are packed, and name them."""
+        names = set()
+        for name in [name for name in tensors if types.get(name) and _is_packed(tensors[name])]:
+            block = mx.quantization_format(types[name])["group_size"]
+            if layouts.cuts_blocks(
+                self.architecture.layouts, within_layer(name), block, self.config
+            ):
+                scales = tensors.pop(name.removesuffix("weight") + "scales", None)
+                if scales is None:
+                    scales = _empty_scales(tensors[name], types[name], mx.float32)
+                tensors[name] = mx.dequantize(
+                    tensors[name], scales, mode=types[name], dtype=mx.float32
+                )
+                names.add(name)
+        return names
+
+    def _translate(
+        self,
+        tensors: Tensors,
+        types: dict[str, str],
+        shapes: Shapes,
+        is_cast: Callable[[str], bool],
+    ) -> None:
         """Set `weights`, and each packed layer's entry under `quantization` in `config`."""
         dtype = getattr(mx, self.config["dtype"])
-        head_size = self.config["head_dim"]
-        paths = architectures.module_paths(self.config["num_hidden_layers"])
-        self.weights: dict[str, mx.array] = {}
-        self._gguf_names = {path: name for name, path in paths.items()}
+        decoded = self._decode_cut_blocks(tensors, types)
+        self.weights: Tensors = {}
         layers = {}
         for name, tensor in tensors.items():
-            module, _, part = name.rpartition(".")
-            if module not in paths:
-                raise ValueError(f"The GGUF file has a tensor that we cannot place: '{name:.80}'.")
-            path = paths[module]
+            path = self.paths[name]
+            module, _, part = path.rpartition(".")
+            shape = shapes.get(path) or shapes[f"{module}.weight"]
+            is_float = mx.issubdtype(tensor.dtype, mx.floating)
+            if is_float and path in shapes and _is_reshaped(tensor, shape):
+                tensor = tensor.reshape(shape)
             # A tensor of the wrong height is left for the check of shapes to report.
-            has_heads = tensor.ndim > 0 and tensor.shape[0] % head_size == 0
-            if self.architecture.pairs_neighbours and path.endswith(ROTATED_MODULES) and has_heads:
-                tensor = architectures.reorder_rotary_rows(tensor, head_size, to_neighbours=False)
+            if tensor.shape[:1] == shape[:1]:
+                with explaining(f"The GGUF tensor '{name}' has the wrong shape, {tensor.shape}"):
+                    tensor = self.architecture.arrange(
+                        within_layer(name), tensor, self.config, False
+                    )
+            if name in decoded:
+                tensor, types[name] = mx.quantize(tensor, mode=FINEST_TYPE)[0], FINEST_TYPE
             if mx.issubdtype(tensor.dtype, mx.floating):
-                tensor = tensor.astype(dtype)
-            elif part == "weight" and tensor.ndim > 1 and tensor.dtype in (mx.uint8, mx.uint32):
+                tensor = tensor.astype(dtype if is_cast(path) else mx.float32)
+            elif part == "weight" and _is_packed(tensor):
                 mode = types[name]
                 layout = mx.quantization_format(mode)
-                layers[path] = {key: layout[key] for key in ("group_size", "bits")} | {"mode": mode}
+                layers[module] = {k: layout[k] for k in ("group_size", "bits")} | {"mode": mode}
                 if layout["raw_blocks"]:
-                    blocks = tensor.shape[-1] // layout["block_bytes"]
-                    self.weights[f"{path}.scales"] = mx.zeros(
-                        (*tensor.shape[:-2], 0, blocks), dtype
-                    )
+                    self.weights[f"{module}.scales"] = _empty_scales(tensor, mode, dtype)
             elif name in types:
                 raise ValueError(f"The GGUF tensor '{name}' cannot have the type {types[name]}.")
-            self.weights[f"{path}.{part}"] = tensor
+            self.weights[path] = tensor
         if layers:
             usual = Counter(layer["mode"] for layer in layers.values()).most_common(1)[0][0]
             default = next(layer for layer in layers.values() if layer["mode"] == usual)
             self.config["quantization"] = default | layers
 
-    def gguf_name(self, name: str) -> str:
-        """The file's name for a parameter of the model."""
-        path, _, part = name.rpartition(".")
-        return f"{self._gguf_names.get(path, path)}.{part}"
+    def gguf_name(self, path: str) -> str:
+        """The file's name for the tensor that holds a parameter of the model."""
+        name = self._names.get(path, path)
+        return self._origins.get(name, name)
+
+    def _restore_output(self, model: Any) -> None:
+        """Gemma 3's class drops its output layer when it is built without weights."""
+        if OUTPUT in self.weights and "lm_head" not in model:
+            layer = nn.Linear(self.config["hidden_size"], self.config["vocab_size"], bias=False)
+            settings = self.config.get("quantization", {}).get("lm_head")
+            model.lm_head = layer.to_quantized(**settings) if settings else layer
+            model.tie_word_embeddings = False
 
     def _fit_biases(self, model: Any) -> None:
         """Each bias is optional in a file, and a model's class has all of a kind or none."""
@@ -139,6 +227,7 @@ class GGUFModel:
         with tempfile.TemporaryDirectory() as folder:
             mlx_lm_utils.save_config(dict(self.config), Path(folder, "config.json"))
             model, _ = load_model(Path(folder), lazy=True, strict=False)
+        self._restore_output(model)
         self._fit_biases(model)
         self._check_shapes(model)
         model.load_weights(list(self.weights.items()))

@@ -102,11 +102,35 @@ class Metadata:
         amount = "" if count < 0 else f"{count} "
         return self._get(key, default, f"a list of {amount}{kind.__name__} values", is_valid)
 
+    def is_list(self, key: str) -> bool:
+        """Whether the key is there, and holds an array."""
+        return isinstance(self._get(key, None, "anything", lambda _: True), list)
+
+    def per_layer(self, key: str, layers: int) -> list[int]:
+        """A whole number for each layer, from a key that may have one for all of them."""
+        if not self.is_list(key):
+            return [self.integer(key, low=0)] * layers
+        values = self.items(key, int, count=layers)
+        return self._get(key, values, "a list of sizes", lambda _: min(values) >= 0)
+
+    def expect(self, key: str, wanted: Any) -> None:
+        """Raise ValueError if the key is there with another value."""
+        if isinstance(wanted, float):
+            value = self.number(key, wanted)
+            wanted = float(str(np.float32(wanted)))
+        else:
+            value = self._get(key, wanted, "anything", lambda _: True)
+        if value != wanted:
+            raise ValueError(
+                f"The GGUF key '{self.prefix}{key}' is {value!r:.60}, and only {wanted!r:.60} is "
+                "supported in this model."
+            )
+
 
 def typed(values: Mapping[str, Any]) -> dict[str, Any]:
     """Python values in the types that llama.cpp expects, ready for `save_gguf`."""
     scalars = {bool: mx.bool_, int: mx.uint32, float: mx.float32}
-    elements = {int: mx.int32, float: mx.float32}
+    elements = {bool: mx.bool_, int: mx.int32, float: mx.float32}
 
     def convert(value: Any) -> Any:
         is_list = isinstance(value, list) and len(value) > 0

@@ -8,16 +8,30 @@ from tokenizers import Regex, pre_tokenizers
 from brazen.lm.tokenizer_checks import VARIED_TEXTS
 
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
+_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_WORDS = rf"{_ENDINGS}|{_LEAD}\p{{L}}+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LLAMA3 = rf"{_WORDS}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 QWEN2 = rf"{_WORDS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*"
     rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+)
+QWEN35 = (
+    rf"{_ENDINGS}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+)
+GPT4O = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+)
+DEEPSEEK3 = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u30ff]+",
+    r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"
+    rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}",
 )
 CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 
@@ -40,9 +54,13 @@ class Rule:
 
 
 RULES = (
-    Rule(("llama-bpe", "llama3", "llama-v3", "falcon3"), (LLAMA3,), True, adds_bos=True),
+    Rule(("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"), (LLAMA3,), True, adds_bos=True),
+    Rule(("glm4", "glm5"), (LLAMA3,), whole_words=True),
     Rule(("dbrx", "smaug-bpe"), (LLAMA3,)),
     Rule(("qwen2", "deepseek-r1-qwen", "megrez"), (QWEN2,)),
+    Rule(("qwen35",), (QWEN35,)),
+    Rule(("gpt-4o", "llama4"), (GPT4O,)),
+    Rule(("deepseek-v3",), DEEPSEEK3),
     Rule(("tekken",), (TEKKEN,), whole_words=True, adds_bos=True),
     Rule(("smollm", "starcoder", "refact", "command-r", "minerva-7b"), (r"\p{N}", GPT2)),
     Rule(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
@@ -75,6 +93,9 @@ def rule_of(tokenizer: Any) -> Rule:
     for rule in matches:
         if rule.whole_words == whole_words:
             return rule
+    # tiktoken's merges, which gpt-oss and Phi-4 have, make each of its words anyway.
+    if whole_words and matches[0].patterns == (GPT4O,):
+        return matches[0]
     raise ValueError(
         f"GGUF has no pre-tokenizer like {matches[0].names[0]!r} with ignore_merges={whole_words}."
     )

@@ -67,10 +67,13 @@ def _scaling_from_divisors(divisors: np.ndarray, config: dict[str, Any]) -> dict
     pairs = config["head_dim"] // 2
     if divisors.shape != (pairs,) or not np.all(np.isfinite(divisors) & (divisors > 0)):
         raise ValueError(f"The tensor 'rope_freqs.weight' should hold {pairs} positive numbers.")
-    llama3 = {"rope_type": "llama3", "factor": float(divisors.max()), **LLAMA3}
-    # The file's values went through a few float32 operations.
-    if np.allclose(llama3_divisors(llama3, config["rope_theta"], 2 * pairs), divisors, rtol=1e-5):
-        return llama3
+    for high in (LLAMA3["high_freq_factor"], 1.0):  # Llama 4 Scout has no ramp.
+        llama3 = {"rope_type": "llama3", "factor": float(divisors.max()), **LLAMA3}
+        llama3["high_freq_factor"] = high
+        # The file's values went through a few float32 operations.
+        expected = llama3_divisors(llama3, config["rope_theta"], 2 * pairs)
+        if np.allclose(expected, divisors, rtol=1e-5):
+            return llama3
     # LongRoPE takes any list of divisors, and does nothing more while the context is not extended.
     return {
         "rope_type": "longrope",

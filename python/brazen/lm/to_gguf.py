@@ -1,23 +1,29 @@
 """Write a model folder as a GGUF file that llama.cpp runs."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import architectures, checks
-from brazen.lm.architectures import ROPE_FREQS, ROTATED_MODULES, Architecture
+from brazen.lm import checks
+from brazen.lm.architectures import layouts, table
+from brazen.lm.architectures.keys import Window
+from brazen.lm.architectures.names import language_model, parameter_paths, within_layer
+from brazen.lm.architectures.table import Architecture
+from brazen.lm.config import text_section
 from brazen.lm.errors import explaining
 from brazen.lm.folders import read_config, staging
-from brazen.lm.from_gguf import FLOAT_TYPES, GGUFModel
+from brazen.lm.from_gguf import FINEST_TYPE, FLOAT_TYPES, GGUFModel
 from brazen.lm.loading import find_folder
 from brazen.lm.metadata import typed
 from brazen.lm.models import load_model
-from brazen.lm.rope import scaling_to_gguf
-from brazen.lm.settings import sliding_layers
+from brazen.lm.settings import rope_layers, sliding_layers
 from brazen.lm.tokenizer_checks import require_same_tokenizer
 from brazen.lm.tokenizer_loading import load_tokenizer
 from brazen.lm.tokenizer_to_gguf import tokenizer_metadata
@@ -33,8 +39,8 @@ FALLBACKS = {
     "q6_k": "q8_0",
     **dict.fromkeys(("iq4_nl", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0"), "f16"),
 }
-# GGUF has nothing like MLX's own modes, and this type adds the least error to theirs.
-TYPE_FOR_MLX_MODES = "q8_0"
+# llama.cpp wants these in float32, as it does norms and biases. They are tiny and sensitive.
+SMALL_MATRICES = ("ffn_gate_inp", "ssm_conv1d", "shortconv.conv")
 QUANTIZATION_VERSION = 2
 # For a folder that does not state its context length. GGUF requires one.
 DEFAULT_CONTEXT = 2048
@@ -59,42 +65,49 @@ def _stored_type(module: Any) -> str:
     return next(t for t, name in FLOAT_TYPES.items() if module.weight.dtype == getattr(mx, name))
 
 
-def _encode(module: Any, wanted: str | None) -> tuple[mx.array, str]:
+def _encode(
+    module: Any, wanted: str | None, arrange: Callable[[mx.array], mx.array], can_copy: bool
+) -> tuple[mx.array, str]:
     """A layer's weight and its GGUF type: `wanted`, a fallback from that, or else its own."""
     stored = _stored_type(module)
     values = _floats(module)
-    kind = wanted or (stored if stored in FALLBACKS | FLOAT_TYPES else TYPE_FOR_MLX_MODES)
+    kind = wanted or (stored if stored in FALLBACKS | FLOAT_TYPES else FINEST_TYPE)
     while kind in FALLBACKS and values.shape[-1] % mx.quantization_format(kind)["group_size"]:
         kind = FALLBACKS[kind]
-    if kind == stored:
-        return module.weight, kind
+    if kind == stored and can_copy:
+        return arrange(module.weight), kind
     if kind in FLOAT_TYPES:
-        return values.astype(getattr(mx, FLOAT_TYPES[kind])), kind
-    return mx.quantize(values, mode=kind)[0], kind
+        return arrange(values).astype(getattr(mx, FLOAT_TYPES[kind])), kind
+    return mx.quantize(arrange(values), mode=kind)[0], kind
 
 
 def _tensors(
     model: Any, architecture: Architecture, config: dict[str, Any], wanted: str | None
 ) -> dict[str, tuple[mx.array, str]]:
     modules = dict(model.named_modules())
-    folder_pairs_neighbours = bool(config.get("rope_traditional"))
+    # This setting turns neighbouring rows together, in the classes that do not always do so.
+    pairs_neighbours = config.get("rope_traditional") and architecture.gguf_name != "glm4"
+
+    def arrange(name: str, tensor: mx.array) -> mx.array:
+        if pairs_neighbours:
+            tensor = layouts.rotary_pairs(name, tensor, config, to_file=False)
+        return architecture.arrange(name, tensor, config, to_file=True)
+
     tensors = {}
-    for name, path in architectures.module_paths(config["num_hidden_layers"]).items():
-        if (module := modules.get(path)) is None:
+    for name, path in parameter_paths(model, architecture).items():
+        owner, _, part = path.rpartition(".")
+        module, inner = modules[owner], within_layer(name)
+        is_unread = inner == "attn_output.bias" and not architecture.reads_output_bias
+        if part not in module or part == "scales" or is_unread:
             continue
-        # Norms, biases and routers are tiny and sensitive, and llama.cpp wants them in float32.
-        is_small = module.weight.ndim == 1 or name.endswith("ffn_gate_inp")
-        parts = {"weight": _encode(module, "f32" if is_small else wanted)}
-        has_place = architecture.reads_output_bias or not name.endswith("attn_output")
-        if "bias" in module and has_place:
-            parts["bias"] = (module.bias.astype(mx.float32), "f32")
-        for part, (tensor, kind) in parts.items():
-            to_neighbours = architecture.pairs_neighbours
-            if path.endswith(ROTATED_MODULES) and folder_pairs_neighbours != to_neighbours:
-                tensor = architectures.reorder_rotary_rows(
-                    tensor, config["head_dim"], to_neighbours
-                )
-            tensors[f"{name}.{part}"] = (tensor, kind)
+        if module[part].ndim == 1 or part != "weight" or inner.startswith(SMALL_MATRICES):
+            values = (_floats(module) if part == "weight" else module[part]).astype(mx.float32)
+            # A convolution has one input for each channel.
+            tensors[name] = (arrange(inner, values[..., 0] if values.ndim == 3 else values), "f32")
+        else:
+            block = module.group_size if "scales" in module else 1
+            can_copy = not layouts.cuts_blocks(architecture.layouts, inner, block, config)
+            tensors[name] = _encode(module, wanted, functools.partial(arrange, inner), can_copy)
     return tensors
 
 
@@ -107,18 +120,51 @@ def _refuse_window(config: dict[str, Any], context: int) -> None:
         )
 
 
+def _settings(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The model's arguments, which are what mlx-lm really runs, and what else `stored` says."""
+    section = text_section(stored)
+    arguments = dataclasses.asdict(language_model(model).args)
+    config = section | {k: v for k, v in arguments.items() if v is not None or k not in section}
+    return config | {
+        "eos_token_id": stored.get("eos_token_id"),
+        "head_dim": config.get("head_dim")
+        or config["hidden_size"] // config["num_attention_heads"],
+        "max_position_embeddings": config.get("max_position_embeddings") or DEFAULT_CONTEXT,
+    }
+
+
 def _read_back(path: Path, folder: Path, peaks: dict[str, float]) -> None:
     """Raise ValueError unless the file `path` holds the model in `folder`."""
     source, config = load_model(folder, lazy=True)
     file = GGUFModel(path, "float32")
     written = file.build()
-    settings = {k: v for k, v in vars(source.args).items() if v is not None and k not in RESPELLED}
-    checks.require_same_settings(settings, vars(written.args))
-    checks.require_same_rope(source, written, file.config["head_dim"])
+    respelled = (*RESPELLED, *file.architecture.respelled)
+    arguments = vars(language_model(source).args)
+    settings = {k: v for k, v in arguments.items() if v is not None and k not in respelled}
+    checks.require_same_settings(settings, file.config | vars(language_model(written).args))
+    head_size = max(file.config["head_dim"], file.config.get("global_head_dim", 0))
+    for (ours, _), (theirs, _) in zip(rope_layers(source), rope_layers(written), strict=True):
+        checks.require_same_rope(ours, theirs, head_size)
     tokenizer = load_tokenizer(folder, config.get("eos_token_id"))
     require_same_tokenizer(tokenizer, file.load_tokenizer())
     file.weights.clear()
-    checks.require_same_peaks(peaks, checks.take_peaks(written))
+    # The two models may hold a tensor of the file under other paths, or in pieces.
+    paths = parameter_paths(source, file.architecture)
+    kept: dict[str, float] = {}
+    for name, peak in checks.take_peaks(written).items():
+        name = paths.get(file.gguf_name(name), name)
+        kept[name] = float(np.maximum(peak, kept.get(name, 0)))
+    checks.require_same_peaks(peaks, kept)
+
+
+def _architecture_of(folder: Path) -> Architecture:
+    with explaining(f"Cannot convert the model that {folder / 'config.json'} describes"):
+        config = read_config(folder)
+        model_type = str(text_section(config).get("model_type", config.get("model_type")))
+        model_type = mlx_lm_utils.MODEL_REMAPPING.get(model_type, model_type)
+        if model_type.startswith("qwen3_5") or config.get("model_type") == "llama4":
+            model_type = model_type.removesuffix("_text")
+        return table.find_architecture("model_type", model_type)
 
 
 def folder_to_gguf(
@@ -136,23 +182,15 @@ def folder_to_gguf(
     if os.path.lexists(path):
         raise FileExistsError(f"{path} exists already. Remove it or choose another name.")
     folder = find_folder(source)
-    model_type = str(read_config(folder).get("model_type"))
-    with explaining(f"Cannot convert the model that {folder / 'config.json'} describes"):
-        model_type = mlx_lm_utils.MODEL_REMAPPING.get(model_type, model_type)
-        architecture = architectures.find_architecture("model_type", model_type)
-
+    architecture = _architecture_of(folder)
     model, stored = load_model(folder, lazy=True)
-    # The model's arguments are what mlx-lm really runs, defaults included.
-    settings = dataclasses.asdict(model.args)
-    config: dict[str, Any] = settings | {
-        "eos_token_id": stored.get("eos_token_id"),
-        "head_dim": settings.get("head_dim")
-        or model.args.hidden_size // settings["num_attention_heads"],
-        "max_position_embeddings": settings["max_position_embeddings"] or DEFAULT_CONTEXT,
-    }
-    _refuse_window(stored, config["max_position_embeddings"])
-    rope_keys, divisors = scaling_to_gguf(config)
-    keys = architectures.config_to_gguf(architecture, config) | rope_keys
+    config = _settings(model, stored)
+    if "E" in config.get("hybrid_override_pattern", ""):
+        architecture = table.find_architecture("gguf_name", "nemotron_h_moe")
+    if not any(isinstance(part, Window) for part in architecture.parts):
+        _refuse_window(text_section(stored), config["max_position_embeddings"])
+    keys = table.config_to_gguf(architecture, config)
+    arrays = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], np.ndarray)}
     metadata = {
         "general.architecture": architecture.gguf_name,
         "general.name": Path(source).resolve().name,
@@ -161,10 +199,7 @@ def folder_to_gguf(
         **tokenizer_metadata(folder, config),
     }
     tensors = _tensors(model, architecture, config, tensor_type)
-    if divisors is not None:
-        if not architecture.reads_rope_freqs:
-            raise ValueError(f"llama.cpp cannot scale RoPE this way in a {model_type} model.")
-        tensors[ROPE_FREQS] = (mx.array(divisors.tolist(), mx.float32), "f32")
+    tensors |= {name: (mx.array(v.tolist(), mx.float32), "f32") for name, v in arrays.items()}
     del model  # So that each source matrix is freed once it is encoded.
 
     peaks = checks.take_peaks(load_model(folder, lazy=True)[0])

@@ -74,8 +74,7 @@ def _vocabulary(tokens: list[str]) -> dict[str, int]:
     return vocabulary
 
 
-def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
-    rule = rule_named(keys.text("pre"))
+def _merges(keys: Metadata, vocabulary: dict[str, int]) -> list[Any]:
     merges: list[Any] = []
     # Of a merge that is repeated, llama.cpp keeps the first rank and the library the last.
     for merge in dict.fromkeys(keys.items("merges", str)):
@@ -88,10 +87,15 @@ def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     lines = "\n".join(merges)
     if lines.count(" ") != len(merges) or "#version" in lines:
         merges = [merge.split(" ", 1) for merge in merges]
+    return merges
+
+
+def _byte_level(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
+    rule = rule_named(keys.text("pre"))
     tokenizer = Tokenizer(models.BPE(ignore_merges=rule.whole_words))
     tokenizer.pre_tokenizer = rule.build()
     tokenizer.decoder = decoders.ByteLevel()
-    return Parts(tokenizer, merges, rule.adds_bos)
+    return Parts(tokenizer, _merges(keys, vocabulary), rule.adds_bos)
 
 
 def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
@@ -107,13 +111,23 @@ def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
         for cut in range(1, len(token))
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     )
+    return _marking_spaces(keys, vocabulary, [(left, right) for _, _, left, right in ranked], True)
+
+
+def _gemma4(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
+    return _marking_spaces(keys, vocabulary, _merges(keys, vocabulary), False)
+
+
+def _marking_spaces(
+    keys: Metadata, vocabulary: dict[str, int], merges: list[Any], adds_space: bool
+) -> Parts:
+    """BPE on characters, with a mark for the space and tokens for the bytes of unknown ones."""
     unknown = list(vocabulary)[keys.integer("unknown_token_id", 0, low=0, high=len(vocabulary))]
-    merges = [(left, right) for _, _, left, right in ranked]
     tokenizer = Tokenizer(models.BPE(unk_token=unknown, byte_fallback=True))
     scheme = keys.text("metaspace.prepend_scheme", None)
     if scheme not in (None, "always", "first", "never"):
         raise ValueError(f"The prepend_scheme {scheme!r:.60} is none of always, first and never.")
-    has_prefix = keys.flag("add_space_prefix", True) and scheme != "never"
+    has_prefix = keys.flag("add_space_prefix", adds_space) and scheme != "never"
     # Unlike SentencePiece, Metaspace adds no space to a text that starts with one.
     if has_prefix and scheme:
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
@@ -125,7 +139,7 @@ def _sentencepiece(keys: Metadata, vocabulary: dict[str, int]) -> Parts:
     return Parts(tokenizer, merges, True)
 
 
-BUILDERS = {"gpt2": _byte_level, "llama": _sentencepiece}
+BUILDERS = {"gpt2": _byte_level, "llama": _sentencepiece, "gemma4": _gemma4}
 
 
 def _framing(tokens: list[str], first: int | None, last: int | None) -> Any:
@@ -186,7 +200,7 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
     if kind not in BUILDERS:
         raise ValueError(
             f"The tokenizer {kind!r:.60} is not supported. These are: gpt2 (byte-level BPE), "
-            "llama (SentencePiece)."
+            "llama (SentencePiece), gemma4."
         )
     vocabulary = _vocabulary(keys.items("tokens", str, count=size))
     tokens = list(vocabulary)
@@ -222,7 +236,10 @@ def write_tokenizer(metadata: Metadata, folder: Path, size: int = -1) -> list[in
     if keys.flag("normalizer.nfc", False):
         steps = [] if tokenizer.normalizer is None else list(tokenizer.normalizer)
         tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *steps])
-    tokenizer.post_processor = _framing(tokens, added_id("bos", adds_bos), added_id("eos", False))
+    first = added_id("bos", adds_bos)
+    if kind == "gemma4":  # It needs the token, although its early files say otherwise.
+        first = roles["bos"]
+    tokenizer.post_processor = _framing(tokens, first, added_id("eos", False))
     description = json.loads(tokenizer.to_str())
     description["model"] |= {"vocab": vocabulary, "merges": merges}
     is_phi3 = re.search("phi-?3", metadata.text("general.name", "").lower()) is not None

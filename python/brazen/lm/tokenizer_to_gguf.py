@@ -67,6 +67,9 @@ def _byte_level_keys(tokenizer: Tokenizer, file: dict[str, Any]) -> dict[str, An
 def _prepend_scheme(file: dict[str, Any], tokens: list[str]) -> str | None:
     """That of a Metaspace pre-tokenizer, if there is one."""
     steps = _steps(file["pre_tokenizer"])
+    if MARK_SPACES in _steps(file["normalizer"]):
+        # Gemma's cuts at spaces, of which none are left by then.
+        steps = [step for step in steps if step.get("pattern") != MARK_SPACES["pattern"]]
     if not steps:
         return None
     first = steps[0]
@@ -105,7 +108,7 @@ def _sentencepiece_keys(file: dict[str, Any], tokens: list[str]) -> dict[str, An
     }
 
 
-def _vocabulary_keys(tokenizer: Tokenizer, size: int) -> dict[str, Any]:
+def _vocabulary_keys(tokenizer: Tokenizer, size: int, is_phi3: bool) -> dict[str, Any]:
     """The keys that say how text is cut and joined into tokens."""
     file = json.loads(tokenizer.to_str())
     model = file["model"]
@@ -116,7 +119,8 @@ def _vocabulary_keys(tokenizer: Tokenizer, size: int) -> dict[str, Any]:
             raise _refusal(f"{option}={model[option]!r}")
     for token in file["added_tokens"]:
         for option in ("lstrip", "rstrip", "single_word"):
-            if token[option]:
+            # Readers give Phi-3's tokens `rstrip`, if the model's name says that it is one.
+            if token[option] and not (is_phi3 and option == "rstrip"):
                 raise _refusal(f"added token {token['content']!r} with {option}=true")
 
     is_byte_level = any(step["type"] == "ByteLevel" for step in _steps(file["pre_tokenizer"]))
@@ -167,7 +171,12 @@ def tokenizer_metadata(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     loaded = load_tokenizer(folder, config.get("eos_token_id"))
     if not hasattr(loaded, "backend_tokenizer"):
         raise FileNotFoundError(f"{folder / 'tokenizer.json'} is missing.")
-    vocabulary = _vocabulary_keys(loaded.backend_tokenizer, config["vocab_size"])
+    is_phi3 = config.get("model_type") == "phi3"
+    vocabulary = _vocabulary_keys(loaded.backend_tokenizer, config["vocab_size"], is_phi3)
     ggml = vocabulary | _role_keys(loaded, vocabulary["tokens"])
+    # Its ranks of merges are not in the order of any scores. llama.cpp always adds its BOS token.
+    if config.get("model_type") == "gemma4_text" and ggml.get("add_space_prefix") is False:
+        merges = json.loads(loaded.backend_tokenizer.to_str())["model"]["merges"]
+        ggml |= {"model": "gemma4", "pre": None, "merges": [" ".join(pair) for pair in merges]}
     keys = {f"ggml.{key}": value for key, value in ggml.items()} | _template_keys(loaded)
     return {f"tokenizer.{key}": value for key, value in keys.items()}
