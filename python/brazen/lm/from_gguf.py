@@ -13,7 +13,7 @@ from mlx_lm import utils as mlx_lm_utils
 import brazen.core as mx
 from brazen import nn
 from brazen.lm import checks
-from brazen.lm.architectures import layouts, table
+from brazen.lm.architectures import configs, layouts, table
 from brazen.lm.architectures.keys import HARMLESS_KEYS, UNSUPPORTED_SECTIONS, Tensors
 from brazen.lm.architectures.names import parameter_paths, within_layer
 from brazen.lm.config import translate
@@ -77,7 +77,7 @@ class GGUFModel:
 
         vocabulary = tensors[EMBEDDING].shape[0]
         self.config = translate(
-            table.config_from_gguf(self.architecture, keys, tensors, vocabulary)
+            configs.config_from_gguf(self.architecture, keys, tensors, vocabulary)
         )
         keys.refuse_unread(HARMLESS_KEYS)
         for section in UNSUPPORTED_SECTIONS:

@@ -14,6 +14,7 @@ _WORDS = rf"{_ENDINGS}|{_LEAD}\p{{L}}+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LLAMA3 = rf"{_WORDS}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 QWEN2 = rf"{_WORDS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+SEED = rf"{_WORDS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{_SPACES}"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN = (
@@ -56,12 +57,13 @@ class Rule:
 RULES = (
     Rule(("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"), (LLAMA3,), True, adds_bos=True),
     Rule(("glm4", "glm5"), (LLAMA3,), whole_words=True),
-    Rule(("dbrx", "smaug-bpe"), (LLAMA3,)),
+    Rule(("dbrx", "smaug-bpe", "chatglm-bpe"), (LLAMA3,)),
     Rule(("qwen2", "deepseek-r1-qwen", "megrez"), (QWEN2,)),
+    Rule(("seed-coder",), (SEED,)),
     Rule(("qwen35",), (QWEN35,)),
     Rule(("gpt-4o", "llama4"), (GPT4O,)),
     Rule(("deepseek-v3",), DEEPSEEK3),
-    Rule(("tekken",), (TEKKEN,), whole_words=True, adds_bos=True),
+    Rule(("tekken", "pixtral"), (TEKKEN,), whole_words=True, adds_bos=True),
     Rule(("smollm", "starcoder", "refact", "command-r", "minerva-7b"), (r"\p{N}", GPT2)),
     Rule(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
     Rule(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", CJK, r"\p{N}")),

@@ -12,7 +12,7 @@ from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
 from brazen.lm import checks
-from brazen.lm.architectures import layouts, table
+from brazen.lm.architectures import configs, layouts, table
 from brazen.lm.architectures.keys import Window
 from brazen.lm.architectures.names import language_model, parameter_paths, within_layer
 from brazen.lm.architectures.table import Architecture
@@ -189,7 +189,7 @@ def folder_to_gguf(
         architecture = table.find_architecture("gguf_name", "nemotron_h_moe")
     if not any(isinstance(part, Window) for part in architecture.parts):
         _refuse_window(text_section(stored), config["max_position_embeddings"])
-    keys = table.config_to_gguf(architecture, config)
+    keys = configs.config_to_gguf(architecture, config)
     arrays = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], np.ndarray)}
     metadata = {
         "general.architecture": architecture.gguf_name,

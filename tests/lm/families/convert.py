@@ -119,6 +119,10 @@ MODELS = {
         | {"residual_multiplier": 0.5, "logits_scaling": 2.0},
     ),
     "smollm3": ("smollm3", PLAIN, {"num_hidden_layers": 4}),
+    "qwen2moe": ("qwen2_moe", PLAIN, {}),
+    "gemma": ("gemma", PLAIN | {"rope_theta": 1e4}, {}),
+    "seed_oss": ("seed_oss", PLAIN, {}),
+    "olmoe": ("olmoe", PLAIN, {"num_key_value_heads": 4}),
     "olmo2": ("olmo2", PLAIN, {}),
     "olmo3": ("olmo3", {"full_attention": YARN, "sliding_attention": PLAIN}, ALTERNATING),
     "lfm2": (

@@ -1,9 +1,7 @@
 """The architectures of GGUF that Brazen reads and writes, a row for each."""
 
 import math
-import re
 from dataclasses import dataclass
-from typing import Any
 
 import brazen.core as mx
 from brazen.lm.architectures import layouts as moves
@@ -19,7 +17,6 @@ from brazen.lm.architectures.keys import (
     NoWindow,
     Part,
     Rope,
-    Tensors,
     Window,
     YarnGain,
     periodic_layers,
@@ -60,6 +57,7 @@ SIZES = (
 )
 WIDTH = Key("feed_forward_length", "intermediate_size")
 EXPERT_WIDTH = Key("expert_feed_forward_length", "moe_intermediate_size")
+SHARED_WIDTH = Key("expert_shared_feed_forward_length", "shared_expert_intermediate_size")
 DENSE = (*SIZES, WIDTH, Heads(), Rope(), NoWindow())
 PARTIAL = (*SIZES, WIDTH, Heads(is_partial=True), Rope(), NoWindow())
 LLAMA = (*SIZES, WIDTH, Heads(), Rope(has_divisors=True), NoWindow())
@@ -82,7 +80,7 @@ DELTA_NET = (
 DELTA_NET_EXPERTS = (
     *DELTA_NET,
     *QWEN_EXPERTS,
-    Key("expert_shared_feed_forward_length", "shared_expert_intermediate_size"),
+    SHARED_WIDTH,
     Key("feed_forward_length", "intermediate_size", default=0, low=0),
 )
 GROUPED_EXPERTS = (
@@ -140,6 +138,10 @@ ARCHITECTURES = (
         respelled=("attn_temperature_tuning",),
     ),
     Architecture("qwen2", "qwen2", "Qwen2ForCausalLM", "Qwen2, Qwen2.5", DENSE),
+    Architecture(
+        "qwen2moe", "qwen2_moe", "Qwen2MoeForCausalLM", "Qwen1.5 and Qwen2 with experts",
+        (*DENSE, Experts("num_experts"), EXPERT_WIDTH, SHARED_WIDTH),
+    ),
     Architecture("qwen3", "qwen3", "Qwen3ForCausalLM", "Qwen3", DENSE),
     Architecture(
         "qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", "Qwen3 with experts",
@@ -157,6 +159,7 @@ ARCHITECTURES = (
         "qwen35moe", "qwen3_5_moe", "Qwen3_5MoeForCausalLM", "Qwen3.5 with experts",
         DELTA_NET_EXPERTS, (moves.decay_rates, moves.tiled_heads),
     ),
+    Architecture("gemma", "gemma", "GemmaForCausalLM", "Gemma", DENSE, (moves.shifted_norms,)),
     Architecture(
         "gemma2", "gemma2", "Gemma2ForCausalLM", "Gemma 2",
         (
@@ -244,6 +247,11 @@ ARCHITECTURES = (
         (*DENSE, EVERY_FOURTH_PLAIN),
         (moves.rotary_pairs,),
     ),
+    Architecture("seed_oss", "seed_oss", "SeedOssForCausalLM", "Seed-OSS", DENSE),
+    Architecture(
+        "olmoe", "olmoe", "OlmoeForCausalLM", "OLMoE",
+        (*DENSE, Experts("num_experts"), Fixed(norm_topk_prob=False)),
+    ),
     Architecture("olmo2", "olmo2", "Olmo2ForCausalLM", "OLMo 2", DENSE),
     Architecture(
         "olmo2", "olmo3", "Olmo3ForCausalLM", "Olmo 3",
@@ -310,40 +318,3 @@ def find_architecture(field: str, name: str, keys: Metadata | None = None) -> Ar
         )
     marked = (row for row in rows if keys and row.marker and keys.integer(row.marker, 0, low=0))
     return next(marked, rows[0])
-
-
-def config_from_gguf(
-    architecture: Architecture, keys: Metadata, tensors: Tensors, vocabulary: int
-) -> Config:
-    """mlx-lm's configuration. Tensors that are no weights of its model leave `tensors`."""
-    declared = keys.integer("block_count")
-    # The last layers may be for drafting tokens, and a file need not have their tensors.
-    layers = declared - keys.integer("nextn_predict_layers", 0, low=0, high=declared)
-    numbers = {name: int(m[1]) for name in tensors if (m := re.match(r"blk\.(\d{1,9})\.", name))}
-    # This also keeps a false count from building a model of millions of layers.
-    if not layers <= (found := len(set(numbers.values()))) <= declared:
-        raise ValueError(f"The GGUF file declares {declared} layers and has tensors for {found}.")
-    for name, number in numbers.items():
-        if layers <= number < declared:
-            del tensors[name]
-    config = {
-        "model_type": architecture.runs_as or architecture.model_type,
-        "architectures": [architecture.class_name],
-        "num_hidden_layers": layers,
-        "vocab_size": vocabulary,
-        "tie_word_embeddings": "output.weight" not in tensors,
-        "attention_bias": any(re.search(r"\.attn_\w+\.bias$", name) for name in tensors),
-        "mlp_bias": any(re.search(r"\.ffn_\w+\.bias$", name) for name in tensors),
-    }
-    for part in architecture.parts:
-        config |= part.read(keys, config, tensors)
-    return config
-
-
-def config_to_gguf(architecture: Architecture, config: Config) -> dict[str, Any]:
-    """The architecture's keys, and its tensors of settings, from mlx-lm's full configuration."""
-    keys = {"block_count": config["num_hidden_layers"], "vocab_size": config["vocab_size"]}
-    # An earlier part has the last word, as it has the first in reading.
-    for part in reversed(architecture.parts):
-        keys |= part.write(config)
-    return keys
