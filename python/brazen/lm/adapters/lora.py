@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from mlx_lm.tuner.utils import linear_to_lora_layers
 
 import brazen.core as mx
 from brazen import nn
@@ -153,6 +152,8 @@ def _replace(model: Any, name: str, tensor: mx.array) -> None:
 
 def apply(model: Any, adapter: Adapter) -> Any:
     """Change `model` in place."""
+    from mlx_lm.tuner.utils import linear_to_lora_layers  # It would slow every other start.
+
     require_unscaled(model, adapter)
     moved = {}
     changed = {*adapter.layers, *(name.rpartition(".")[0] for name in adapter.replaced)}

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mlx_lm.tuner.utils import linear_to_lora_layers
 
 import brazen.core as mx
 from brazen import nn
@@ -17,6 +16,8 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapters.safetensors"
 
 def add_adapters(model: nn.Module, settings: dict[str, Any]) -> None:
     """Put in the untrained adapters that a run's settings call for."""
+    from mlx_lm.tuner.utils import linear_to_lora_layers  # It would slow every other start.
+
     kind = settings.get("fine_tune_type", "lora")
     if kind not in ("lora", "dora", "full"):
         raise ValueError(f"fine_tune_type must be lora, dora or full, but is {kind!r}.")

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mlx_lm.tuner.lora import LoRALinear
-
 import brazen.core as mx
 from brazen import nn
 from brazen.lm.adapters import apply_adapter, find_adapter, sharing_weights
@@ -34,6 +32,8 @@ class MixedLoRA(nn.Module):
 
 def _linear_adapters(model: Any, adapted: Any) -> dict[str, Any] | None:
     """The layers that an adapter has changed, if all are plain LoRA on linear layers."""
+    from mlx_lm.tuner.lora import LoRALinear  # It would slow every other start.
+
     plain = {path for path, each in model.named_modules() if "weight" in each}
     layers = {
         p: each for p, each in adapted.named_modules() if type(each) is LoRALinear and p in plain
