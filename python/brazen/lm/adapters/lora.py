@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-
 import brazen.core as mx
 from brazen import nn
 from brazen.nn.layers._packing import dense_shape

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-
 import brazen.core as mx
 from brazen import nn
 from brazen.lm.adapters.lora import HEAD, Adapter, LoRA, require_fit, tied_embedding
