@@ -6,17 +6,16 @@ from typing import Any
 
 import brazen.core as mx
 from brazen.lm.adapters.lora import HEAD, Adapter, LoRA, bare_path, layers_of, tied_embedding
+from brazen.lm.architectures.layouts import rotary_pairs
+from brazen.lm.architectures.table import find_architecture
 from brazen.lm.metadata import ANY, Metadata, typed
 
-# llama.cpp's architecture for each of mlx-lm's whose matrices it keeps whole, and in which only the
-# rows of queries and keys may be in another order.
-ARCHITECTURES = {
-    **{name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "olmo2")},
-    **{name: name for name in ("granite", "smollm3")},
-    **{"mistral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3"},
-}
-# In these, llama.cpp's RoPE turns neighbouring rows together.
-PAIRS_NEIGHBOURS = ("llama", "granite", "smollm3")
+# llama.cpp keeps their matrices whole, and reorders at most the rows of queries and keys.
+MODEL_TYPES = (
+    *("gemma2", "gemma3_text", "granite", "llama", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe"),
+    "smollm3",
+)
+SYNONYMS = {"mistral": "llama", "gemma3": "gemma3_text"}
 EMBEDDING = "token_embd"
 _DESCRIPTIVE_KEYS = {"lora.task_name": ANY, "lora.prompt_prefix": ANY}
 
@@ -27,12 +26,14 @@ class _Names:
     def __init__(self, model: Any) -> None:
         import gguf  # Importing it would slow every other start.
 
-        if model.model_type not in ARCHITECTURES:
+        model_type = SYNONYMS.get(model.model_type, model.model_type)
+        if model_type not in MODEL_TYPES:
             raise ValueError(
                 f"GGUF adapters are not supported for {model.model_type}, only for "
-                f"{', '.join(sorted(ARCHITECTURES))}"
+                f"{', '.join(sorted((*MODEL_TYPES, *SYNONYMS)))}"
             )
-        self.architecture = ARCHITECTURES[model.model_type]
+        row = find_architecture("model_type", model_type)
+        self.architecture, self._pairs_neighbours = row.gguf_name, rotary_pairs in row.layouts
         numbers = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
         table = gguf.get_tensor_name_map(numbers[self.architecture], len(model.layers))
         self._modules = dict(model.named_modules())
@@ -48,7 +49,7 @@ class _Names:
         if leaf not in ("q_proj", "k_proj"):
             return up
         attention = self._modules[parent]
-        to_neighbours = self.architecture in PAIRS_NEIGHBOURS
+        to_neighbours = self._pairs_neighbours
         if to_neighbours == getattr(attention.rope, "traditional", False):
             return up
         heads = attention.n_heads if leaf == "q_proj" else attention.n_kv_heads
