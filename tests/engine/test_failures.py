@@ -193,3 +193,16 @@ def test_the_log_says_when_a_model_is_not_traced(caplog):
         Engine(tiny_model("llama4"), kv_bits=8)
     with pytest.raises(ValueError, match="draft model cannot use the paged cache"):
         Engine(tiny_model(), draft_model=tiny_model("llama4"))
+
+
+def test_a_setting_that_the_core_cannot_take_fails_only_its_request():
+    class Unconvertible:
+        __le__ = __ge__ = lambda *_: True
+
+    with Engine(tiny_model()) as engine:
+        caller = Caller(engine)
+        caller.submit(GOOD, 20, logprobs=0)
+        caller.submit(OTHER, 20, Sampling(temperature=Unconvertible()))
+        good, bad = caller.wait()
+    assert_greedy(good, plain_greedy(tiny_model(), GOOD, 20))
+    assert isinstance(bad.error, TypeError)

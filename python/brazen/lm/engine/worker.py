@@ -124,7 +124,10 @@ class Worker:
             match command:
                 case Add(key, answer):
                     self._answers[key] = answer
-                    answer.add_to(self._core, key)
+                    try:
+                        answer.add_to(self._core, key)
+                    except TypeError as error:  # A setting that is no number, for one.
+                        self._answers.pop(key).end("error", error)
                 case Cancel(key):
                     self._core.cancel(key)
                     self._counts = self._core.statistics()
