@@ -21,9 +21,12 @@ class Selection {
   Selection(const array& logits, const array& rows, int axis)
       : rows_(rows), axis_(axis), tokens_(logits.shape(axis)) {}
 
-  /// Marks a value as computed for all rows, and so all that it needs.
+  /// Marks a value as computed for all rows, and so all that it needs. The inputs of a constant are
+  /// not looked at, since the step before may be computing it at this moment.
   void keep_whole(Node* root) {
-    Walker().walk(root, [&](Node* node) { return whole_.insert(node).second; }, [](Node*) {});
+    Walker().walk(
+        root, [&](Node* node) { return whole_.insert(node).second && node->symbolic; },
+        [](Node*) {});
   }
 
   /// Marks the values that the choice cannot pass.

@@ -18,6 +18,8 @@ from compat.architectures import METAL_ONLY, write_model
 
 # Each logit is a few dozen float32 sums deep, in orders that differ.
 TOLERANCE = 2e-4
+# Without them, Phi-3-small is not causal.
+NEED_SUBSTITUTIONS = {*METAL_ONLY, "phi3small"}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def plain():
             pools[-1].submit(int).result()
         return pools[-1]
 
-    yield lambda architecture: start(architecture in METAL_ONLY)
+    yield lambda architecture: start(architecture in NEED_SUBSTITUTIONS)
     for pool in pools:
         pool.shutdown()
 

@@ -158,3 +158,22 @@ def test_adapters_share_steps(tmp_path):
         )
         assert [ended.get().finish_reason for _ in requests] == ["length"] * 3
         assert engine.statistics().steps == 50
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+def test_a_trace_leaves_alone_what_the_step_before_is_computing():
+    """A model's constants, such as YaRN's periods, may be pending until its first step."""
+    model, (prompt,) = new_model(), random_prompts(40)
+    expected = None
+    for size in range(5000):
+        periods = mx.arange(1.0, 9.0) * mx.ones((1 + size % 7 * 300, 1))
+        for _ in range(20 + size % 97 * 3):
+            periods = mx.sort(periods)
+        for layer in model.layers:
+            layer.self_attn.rope = lambda x, offset, periods=periods: mx.fast.rope(
+                x, 16, traditional=False, base=None, scale=1, offset=offset, freqs=periods[0]
+            )
+        with Engine(model) as engine:
+            tokens = engine.generate([prompt], 2)[0].tokens
+        assert tokens == (expected := expected or tokens)

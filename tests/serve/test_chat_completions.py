@@ -5,6 +5,7 @@ import json
 import openai
 import pydantic
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from brazen.lm import grammars
@@ -35,7 +36,7 @@ def complete(request, server, client):
         assert done == "[DONE]"
         assert len({event["id"] for event in events}) == 1
         assert [event["usage"] for event in events[:-1]] == [None] * (len(events) - 1)
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         for event in events:
             state.handle_chunk(ChatCompletionChunk.model_validate(event, strict=True))
         return state.current_completion_snapshot
