@@ -111,8 +111,8 @@ void rope_kernel(Task& task) {
     Workspace tables(2 * kPositions * stride);
     float* cosines = tables.data();
     float* sines = cosines + kPositions * stride;
-    const Rotation rotation{x.dtype, params.dims, width, params.traditional != 0,
-                            cosines, sines, by_heads ? 0 : stride};
+    const Rotation rotation{x.dtype, params.dims,          width, params.traditional != 0, cosines,
+                            sines,   by_heads ? 0 : stride};
     for (int64_t block = begin; block < end; ++block) {
       const int64_t batch = block / blocks;
       const int64_t first = block % blocks * kPositions;
