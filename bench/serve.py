@@ -3,12 +3,15 @@
 Each client sends three requests, one after another, of 128 to 896 tokens in and 64 to 448 out,
 times --scale. On the CPU the model is a GGUF file, which llama-server serves too. On the GPU the
 models are those of families.py, and up to 64 clients also go through mlx-lm's BatchGenerator.
+In the GPU's parts kv8 and fp8, 256 clients of the first model each send one request of 1,000 tokens
+in and 1,000 out. Both have the 8-bit cache, and the second has FP8 activations too.
 Weights are random and speculation is off, except in its own part, which downloads the demo model.
 """
 
 import argparse
 import contextlib
 import itertools
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -23,7 +26,16 @@ from serving import llama_server, load
 from zoo import runner
 from zoo.published import configuration
 
-PARTS = ("one_user", "clients", "prefix", "speculation")
+PARTS = {
+    "cpu": ("one_user", "clients", "prefix", "speculation"),
+    "gpu": ("one_user", "clients", "prefix", "kv8", "fp8"),
+}
+# The parts with long requests, each with its title and the engine's settings.
+LONG_PARTS = {
+    "kv8": ("8-bit cache", {"kv_bits": 8}),
+    "fp8": ("8-bit cache, FP8 activations", {"kv_bits": 8, "activations": "fp8"}),
+}
+LONG_CLIENTS = 256
 # The numbers of clients, for each model. The prefix is measured on the first.
 PLANS = {
     "cpu": {"llama-1b": [8]},
@@ -77,14 +89,20 @@ def speculation(options: argparse.Namespace) -> None:
             log(f"{work}: {found['share']:.0%} of the tokens were guessed")
 
 
-def crowd(worker: Worker, name: str, clients: int, options: argparse.Namespace) -> list[dict]:
+def crowd(
+    worker: Worker, name: str, clients: int, options: argparse.Namespace, part: str = "clients"
+) -> list[dict]:
     """A row of rates and latencies for each server. They take turns."""
     is_cpu, scale, seeds = options.device == "cpu", options.scale, itertools.count()
     rows: dict[str, dict] = {}
+    is_long, engine_settings = part in LONG_PARTS, {}
+    if is_long:
+        title, engine_settings = LONG_PARTS[part]
+        name += f", {math.ceil(scale * load.LONG_TOKENS):,} in and out, {title}"
 
     def measure(server: str, port: int) -> None:
         http_clients.run(port, clients, load.work_of(clients, next(seeds), SMALLEST_SCALE))
-        work = load.work_of(clients, next(seeds), scale)
+        work = load.work_of(clients, next(seeds), scale, is_long)
         row = rows.setdefault(server, {"http": [], "timings": []})
         row["timings"] += (timings := http_clients.run(port, clients, work))
         row["http"].append(load.rate(work, timings))
@@ -93,11 +111,12 @@ def crowd(worker: Worker, name: str, clients: int, options: argparse.Namespace) 
     if is_cpu:
         tuning = ("1b", options.format, clients, options.threads, options.retune)
         results.note(peer_settings=(settings := llama_server.best_settings(*tuning)))
-    port, alone = worker.ask(["start", clients]), []
+    port, alone = worker.ask(["start", clients, engine_settings]), []
     # A CPU compiles no kernels, so a little work prepares it.
-    worker.ask(["crowd", next(seeds), SMALLEST_SCALE if is_cpu else scale])
+    worker.ask(["crowd", next(seeds), SMALLEST_SCALE if is_cpu else scale, is_long])
     for _ in range(options.rounds):
-        alone.append(worker.ask(["crowd", next(seeds), scale]))
+        alone.append(worker.ask(["crowd", next(seeds), scale, is_long]))
+        log(f"{name}, {clients} clients, the engine alone: {alone[-1]:.1f} tok/s")
         with worker.awake():
             measure("Brazen", port)
         if is_cpu:
@@ -110,7 +129,7 @@ def crowd(worker: Worker, name: str, clients: int, options: argparse.Namespace) 
     if is_cpu:
         ours, theirs = (row["http"] for row in rows.values())
         results.record(f"{work}, over HTTP", ours, "llama-server", theirs, "tok/s")
-    elif clients <= MOST_FOR_MLX_LM:
+    elif clients <= MOST_FOR_MLX_LM and not is_long:
         theirs = worker.ask(["batch_generator", clients, scale])
         results.record(work, alone, "mlx-lm's batches on Brazen", theirs, "tok/s")
     rows["Brazen"]["engine"] = alone
@@ -120,11 +139,21 @@ def crowd(worker: Worker, name: str, clients: int, options: argparse.Namespace) 
     ]
 
 
+def long_crowds(worker: Worker, name: str, options: argparse.Namespace) -> Iterator[dict]:
+    for part in filter(LONG_PARTS.__contains__, options.parts):
+        if part == "fp8" and not worker.ask(["has_fp8"]):
+            log("This device has no FP8 tensor cores, so that part is left out.")
+            continue
+        for clients in options.clients or [LONG_CLIENTS]:
+            yield from crowd(worker, name, clients, options, part)
+
+
 def parse() -> argparse.Namespace:
     parser = option_parser(__doc__, repeats=3)
     add = parser.add_argument
     add("device", choices=PLANS)
-    add("--parts", nargs="+", choices=PARTS, help="default: all, but speculation only on the CPU")
+    known = list(dict.fromkeys(itertools.chain(*PARTS.values())))
+    add("--parts", nargs="+", choices=known, help=f"default: {PARTS}")
     add("--models", nargs="+", metavar="NAME[:LAYERS]", help="on the GPU")
     add("--format", default="q4_k", help="of the GGUF file, on the CPU (default: q4_k)")
     add("--clients", nargs="+", type=count, metavar="N", help="in place of each model's own")
@@ -133,13 +162,15 @@ def parse() -> argparse.Namespace:
     add("--retune", action="store_true", help="find llama-server's best settings again")
     options = parser.parse_args()
     is_cpu = options.device == "cpu"
-    options.parts = options.parts or (PARTS if is_cpu else PARTS[:-1])
+    options.parts = options.parts or PARTS[options.device]
     options.rounds = options.rounds or (2 if is_cpu else 1)
     options.scale = SCALES[options.device] if options.scale is None else options.scale
     if not SMALLEST_SCALE <= options.scale <= 64:
         parser.error(f"--scale should be from {SMALLEST_SCALE} to 64")
     if options.models and is_cpu:
         parser.error("--models is for the GPU")
+    if is_cpu and LONG_PARTS.keys() & options.parts:
+        parser.error(f"the parts {' and '.join(LONG_PARTS)} are for the GPU")
     try:
         list(map(configuration, options.models or ()))
     except ValueError as error:
@@ -153,9 +184,12 @@ def main() -> None:
     os.environ["PYTHONPATH"] = runner.environment()["PYTHONPATH"]
     if is_cpu and "clients" in parts:
         llama_cpp.ensure_built()
+    names = list(options.models or plan) if set(parts) - {"speculation"} else []
+    if not {"one_user", "clients"} & set(parts):  # The other parts take only the first.
+        names = names[:1]
     loads: list[dict] = []
     try:
-        for at, name in enumerate(options.models or plan if set(parts) - {"speculation"} else ()):
+        for at, name in enumerate(names):
             loading = ("load", str(model_path("1b", options.format))) if is_cpu else ("make", name)
             with brazen_side(options, *loading) as worker:
                 if "one_user" in parts:
@@ -166,6 +200,8 @@ def main() -> None:
                     loads += crowd(worker, name, clients, options)
                 if "prefix" in parts and at == 0:
                     prefix(worker, name, options)
+                if at == 0:
+                    loads += long_crowds(worker, name, options)
         if "speculation" in parts:
             speculation(options)
     finally:  # A part that fails leaves the figures before it.

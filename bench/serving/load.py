@@ -8,6 +8,7 @@ import numpy as np
 TOKEN_IDS = 8192  # No model here has fewer.
 REQUESTS_A_CLIENT = 3
 PROMPT_TOKENS, ANSWER_TOKENS = (128, 896), (64, 448)
+LONG_TOKENS = 1000
 
 
 class Work(NamedTuple):
@@ -22,12 +23,14 @@ class Timing(NamedTuple):
     arrivals: list[float]
 
 
-def work_of(clients: int, seed: int, scale: float = 1) -> list[Work]:
+def work_of(clients: int, seed: int, scale: float = 1, is_long: bool = False) -> list[Work]:
     """The lengths are the same for every seed, and the prompts differ, so that none is cached."""
     sizes, tokens = np.random.default_rng(0), np.random.default_rng([seed, clients])
+    ranges = [(LONG_TOKENS, LONG_TOKENS)] * 2 if is_long else [PROMPT_TOKENS, ANSWER_TOKENS]
+    requests = clients if is_long else REQUESTS_A_CLIENT * clients
     prompts, answers = (
-        np.ceil(scale * sizes.integers(least, most + 1, REQUESTS_A_CLIENT * clients)).astype(int)
-        for least, most in (PROMPT_TOKENS, ANSWER_TOKENS)
+        np.ceil(scale * sizes.integers(least, most + 1, requests)).astype(int)
+        for least, most in ranges
     )
     return [
         Work(tokens.integers(0, TOKEN_IDS, length).tolist(), int(count))

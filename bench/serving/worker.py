@@ -21,6 +21,7 @@ from zoo.published import configuration
 
 import brazen.core as mx
 from brazen.lm import Engine, load
+from brazen.lm.engine import fp8
 from brazen.lm.metadata import Metadata
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
 from brazen.lm.tokenizer_loading import load_tokenizer
@@ -49,9 +50,9 @@ class Side:
             write_tokenizer(Metadata(tokenizer_metadata(config["vocab_size"])), Path(folder))
             self._tokenizer = load_tokenizer(Path(folder), None)
 
-    def _engine(self, clients: int, speculate: bool = False) -> Engine:
+    def _engine(self, clients: int, speculate: bool = False, **settings: Any) -> Engine:
         """A random model repeats itself, so speculation would flatter it."""
-        return Engine(self._model, self._tokenizer, clients, speculate)
+        return Engine(self._model, self._tokenizer, clients, speculate, **settings)
 
     def one_user(self, steps: int, rounds: int) -> list[list[float]]:
         """The engine's rates and `generate_step`'s, by turns."""
@@ -100,17 +101,20 @@ class Side:
             "share": counts.accepted_tokens / counts.generated_tokens,
         }
 
-    def start(self, clients: int) -> int:
+    def has_fp8(self) -> bool:
+        return fp8.has_tensor_cores()
+
+    def start(self, clients: int, settings: dict[str, Any]) -> int:
         """Open an engine and a server for it, and give the port."""
-        self._clients, self._serving = clients, self._engine(clients)
+        self._clients, self._serving = clients, self._engine(clients, **settings)
         self._server = Server(self._serving, Settings(model_name="model", port=0))
         self._thread = threading.Thread(target=self._server.run, daemon=True)
         self._thread.start()
         return self._server.port
 
-    def crowd(self, seed: int, scale: float) -> float:
+    def crowd(self, seed: int, scale: float, is_long: bool) -> float:
         """Output tokens a second through the engine alone, which runs one request a client."""
-        prompts, counts = zip(*work_of(self._clients, seed, scale), strict=True)
+        prompts, counts = zip(*work_of(self._clients, seed, scale, is_long), strict=True)
         start = time.monotonic()
         answers = self._serving.generate(prompts, counts, ignore_eos=True)
         return sum(len(answer.tokens) for answer in answers) / (time.monotonic() - start)

@@ -65,6 +65,15 @@ array paged_attention(const array& q, const Arrays& keys, const Arrays& values,
                       float softcap = 0, const OptionalArray& sinks = std::nullopt,
                       int value_width = 0);
 
+/// Gives E4M3 codes shaped like `x`, whose last axis must be a multiple of 16, and a bfloat16 scale
+/// for each row, shaped (..., 1). That is the least power of two, from 2^-126, which brings the row
+/// within 448, or NaN if the row is not finite.
+Arrays quantize_fp8(const array& x);
+
+/// The product of E4M3 codes `a`, (..., K), and the transpose of `b`, (N, K), as bfloat16 or
+/// float32. K must be a multiple of 16. FP8 tensor cores may keep only 14 bits of a running sum.
+array fp8_matmul(const array& a, const array& b, Dtype dtype = bfloat16);
+
 /// logsumexp(logits) - logits[targets], over the last axis, as float32. A target of -100 gives
 /// zero, and one that is out of range throws std::out_of_range when the result is evaluated.
 array cross_entropy(const array& logits, const array& targets);

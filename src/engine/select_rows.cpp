@@ -9,9 +9,11 @@
 #include "brazen/indexing.h"
 #include "core/graph/walk.h"
 #include "core/ops/fast.h"
+#include "core/ops/fp8.h"
 #include "core/ops/graph.h"
 #include "core/ops/matmul.h"
 #include "core/ops/quantized.h"
+#include "core/ops/shape.h"
 
 namespace brazen::engine {
 namespace {
@@ -46,7 +48,9 @@ class Selection {
         value.node(),
         [&](Node* node) {
           if (!has_rows(*node) || selected_.contains(node)) return false;
-          if (!whole_.contains(node)) return true;
+          Node* source =
+              node->symbolic && node->op == &op::kProjection ? node->inputs[0].node() : node;
+          if (!whole_.contains(node) && !whole_.contains(source)) return true;
           selected_.emplace(node, take(array::share(node), rows_, axis_));
           return false;
         },
@@ -56,14 +60,19 @@ class Selection {
 
  private:
   bool has_rows(const Node& node) const {
-    return node.value.shape.size() == 3 && node.value.shape[axis_] == tokens_;
+    const bool is_tuple = node.symbolic && node.op == &op::kQuantizeFp8;
+    const Shape& shape = is_tuple ? node.tuple[0].shape : node.value.shape;
+    return shape.size() == 3 && shape[axis_] == tokens_;
   }
 
   bool treats_rows_apart(const Node& node) const {
     if (!node.symbolic || !has_rows(node)) return false;
     const bool is_elementwise = node.op == &op::kElementwise;
-    if (!is_elementwise && node.op != &op::kNorm && node.op != &op::kMatmul &&
-        node.op != &op::kQuantizedMatmul) {
+    // A slice's parameters are the first index and the step, by axis.
+    const bool is_slice = node.op == &op::kSlice && node.params.words[2 * axis_ + 1] == 1;
+    if (!is_elementwise && !is_slice && node.op != &op::kNorm && node.op != &op::kMatmul &&
+        node.op != &op::kQuantizedMatmul && node.op != &op::kQuantizeFp8 &&
+        node.op != &op::kFp8Matmul && node.op != &op::kProjection) {
       return false;
     }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -84,9 +93,13 @@ class Selection {
       inputs.push_back(has_rows(*input.node()) ? selected_.at(input.node()) : input);
     }
     Shape shape = node.value.shape;
-    shape[axis_] = rows_.size();
+    if (node.tuple.empty()) shape[axis_] = rows_.size();
     const StreamScope scope(node.stream);
-    return make_node(*node.op, shape, node.value.dtype, std::move(inputs), Params(node.params));
+    array rebuilt =
+        make_node(*node.op, shape, node.value.dtype, std::move(inputs), Params(node.params));
+    rebuilt.node()->tuple = node.tuple;
+    for (Tensor& output : rebuilt.node()->tuple) output.shape[axis_] = rows_.size();
+    return rebuilt;
   }
 
   const array rows_;

@@ -71,6 +71,7 @@ class Models:
                 speculate=not options.no_speculation,
                 context_length=options.context_length or context_length,
                 kv_bits=options.kv_bits,
+                activations=options.activations,
                 cache_bytes=options.cache_bytes,
                 draft_model=self._draft_model,
                 adapters=self._adapters,

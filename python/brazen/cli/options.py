@@ -16,6 +16,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=int, choices=(2, 3, 4, 5, 6, 8), help="quantize the weights while loading")
     add("--dtype", choices=DTYPES, help="the activations' type (default: the model's)")
     add("--kv-bits", type=int, choices=(8,), help="quantize the KV cache")
+    add("--activations", choices=("fp8",), help="multiply large steps on FP8 tensor cores")
     add("--context-length", type=positive_integer, metavar="N", help="limit a prompt and answer")
     add(
         "--cache-gb",

@@ -71,6 +71,13 @@ void bind_fast(nb::module_& core) {
          "token count, length, index of its first entry in pages).",
          "q"_a, "keys"_a, "values"_a, "sequences"_a, "pages"_a, nb::kw_only(), "scale"_a,
          "window_size"_a = -1, "softcap"_a = 0.0F, "sinks"_a = nb::none(), "value_width"_a = 0);
+  def_op(
+      module, "quantize_fp8", +[](const array& x) { return to_tuple(fast::quantize_fp8(x)); },
+      "Gives E4M3 codes, and for each row the power of two that they are to be multiplied by.",
+      "x"_a);
+  def_op(module, "fp8_matmul", fast::fp8_matmul,
+         "from_fp8(a) @ from_fp8(b).T, on FP8 tensor cores where there are any.", "a"_a, "b"_a,
+         "dtype"_a = bfloat16);
   def_op(module, "cross_entropy", fast::cross_entropy,
          "logsumexp(logits) - logits[targets] over the last axis, as float32. A target of -100 "
          "gives 0.",

@@ -39,6 +39,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(
 cudaDataType_t type_of(Dtype dtype) {
   if (is_half(dtype)) return dtype == float16 ? CUDA_R_16F : CUDA_R_16BF;
   if (dtype == complex64) return CUDA_C_32F;
+  if (dtype == uint8) return CUDA_R_8F_E4M3;
   return dtype == float64 ? CUDA_R_64F : CUDA_R_32F;
 }
 
@@ -128,6 +129,8 @@ class Plan {
     Operation operation(made, BRAZEN_SYMBOL(library(), cublasLtMatmulDescDestroy));
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    // What the shorter sums lose is far less than rounding the factors did.
+    if (product.factors == uint8) set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     if (has_bias(product)) {
       set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.addend.data);

@@ -20,8 +20,10 @@ struct BlasMatrices {
 /// out = alpha * a b + beta * addend, `count` times over, where a is m by k and b is k by n.
 struct BlasProduct {
   int64_t count, m, n, k;
-  Dtype factors;  ///< Of a and b.
-  Dtype results;  ///< Of out and the addend: the same, or float32 for a half type.
+  /// Of a and b. uint8 stands for E4M3, which needs b alone transposed, and n and k in 16s.
+  Dtype factors;
+  /// Of out and the addend: the same, or float32 for a half type, or a float type for E4M3.
+  Dtype results;
   BlasMatrices a, b, out;
   /// Left out if it has no data. With no strides it is one row for all, and beta must be 1.
   BlasMatrices addend;

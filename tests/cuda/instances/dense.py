@@ -47,6 +47,7 @@ INSTANCES = [
     ),
     ("dense/scaled_half.cuh", "scale_to_half", (75,)),
     ("dense/scaled_half.cuh", "unscale_product", (75,)),
+    ("dense/fp8.cuh", "quantize_fp8<BFloat>", (75, 90)),
     ("dense/fft.cuh", "scale_floats", (75,)),
     ("dense/fft.cuh", "make_hermitian", (80,)),
     ("dense/hadamard.cuh", "hadamard_within<Half, float>", (75,)),

@@ -1,6 +1,7 @@
 // The part of cuBLASLt that the back end calls, as plain loops that check what the library would.
 
 #include <array>
+#include <cmath>
 #include <complex>
 #include <cstring>
 #include <type_traits>
@@ -26,6 +27,18 @@ struct Operation {
   cublasOperation_t transposes[2] = {CUBLAS_OP_N, CUBLAS_OP_N};
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   void* bias = nullptr;
+  int8_t accumulates_fast = 0;
+};
+
+struct E4m3 {
+  explicit operator float() const {
+    const int exponent = byte >> 3 & 15, fraction = byte & 7;
+    if (exponent == 15 && fraction == 7) return NAN;
+    const auto size = static_cast<float>(exponent == 0 ? 2 * fraction : 8 + fraction);
+    return std::ldexp(byte >= 128 ? -size : size, exponent - 10);
+  }
+
+  uint8_t byte;
 };
 
 template <class T, class Handle>
@@ -62,6 +75,9 @@ template <class Sum, class Visitor>
 bool visit_matrix(const Layout& layout, const void* data, int64_t index, bool transposed,
                   std::vector<Sum>& sums, Visitor visitor) {
   if constexpr (std::is_same_v<Sum, float>) {
+    if (layout.type == CUDA_R_8F_E4M3) {
+      return visit_as<const E4m3>(layout, data, index, transposed, sums, visitor);
+    }
     if (layout.type == CUDA_R_16F) {
       return visit_as<brazen::float16_t>(layout, data, index, transposed, sums, visitor);
     }
@@ -93,7 +109,8 @@ bool multiply(const Operation& operation, const void* alpha, const void* beta,
   const Layout& out = layouts[3];
   const auto read = [](Sum& sum, const auto& element) { sum = static_cast<Sum>(element); };
   const auto write = [](const Sum& sum, auto& element) {
-    element = static_cast<std::decay_t<decltype(element)>>(sum);
+    using T = std::remove_reference_t<decltype(element)>;
+    if constexpr (!std::is_const_v<T>) element = static_cast<T>(sum);
   };
   const Sum scale = *static_cast<const Sum*>(alpha), weight = *static_cast<const Sum*>(beta);
   std::vector<Sum> a, b, sums(out.rows * out.columns), bias(out.rows);
@@ -122,7 +139,20 @@ bool multiply(const Operation& operation, const void* alpha, const void* beta,
   return true;
 }
 
-bool fit_together(const Operation& operation, const Layout* layouts) {
+/// FP8 takes only A transposed, and pointers and lines that are multiples of 16 bytes.
+bool suits_fp8(const Operation& operation, const Layout* layouts, const void* const* data) {
+  const cudaDataType_t out = layouts[3].type;
+  bool suits = operation.transposes[0] == CUBLAS_OP_T && operation.transposes[1] == CUBLAS_OP_N &&
+               (out == CUDA_R_16F || out == CUDA_R_16BF || out == CUDA_R_32F);
+  for (int i = 0; i < 4; ++i) {
+    const int64_t size = i < 2 ? 1 : out == CUDA_R_32F ? 4 : 2;
+    suits = suits && reinterpret_cast<uint64_t>(data[i]) % 16 == 0 &&
+            layouts[i].rows * size % 16 == 0 && layouts[i].leading * size % 16 == 0;
+  }
+  return suits;
+}
+
+bool fit_together(const Operation& operation, const Layout* layouts, const void* const* data) {
   const Layout &a = layouts[0], &b = layouts[1], &c = layouts[2], &d = layouts[3];
   const auto sides = [&](const Layout& layout, int which) {
     return operation.transposes[which] == CUBLAS_OP_N ? std::pair(layout.rows, layout.columns)
@@ -130,10 +160,13 @@ bool fit_together(const Operation& operation, const Layout* layouts) {
   };
   const int64_t depth = sides(a, 0).second;
   const bool is_half = a.type == CUDA_R_16F || a.type == CUDA_R_16BF;
+  const bool has_types = a.type == CUDA_R_8F_E4M3
+                             ? suits_fp8(operation, layouts, data)
+                             : operation.accumulates_fast == 0 &&
+                                   (d.type == a.type || (is_half && d.type == CUDA_R_32F));
   return sides(a, 0).first == d.rows && sides(b, 1) == std::pair(depth, d.columns) &&
          c.rows == d.rows && c.columns == d.columns && a.type == b.type && c.type == d.type &&
-         (d.type == a.type || (is_half && d.type == CUDA_R_32F)) && a.count == d.count &&
-         b.count == d.count && c.count == d.count;
+         has_types && a.count == d.count && b.count == d.count && c.count == d.count;
 }
 
 }  // namespace
@@ -184,6 +217,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
   if (what == CUBLASLT_MATMUL_DESC_TRANSB) return assign(fields.transposes[1], value, bytes);
   if (what == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(fields.epilogue, value, bytes);
   if (what == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return assign(fields.bias, value, bytes);
+  if (what == CUBLASLT_MATMUL_DESC_FAST_ACCUM) return assign(fields.accumulates_fast, value, bytes);
   return CUBLAS_STATUS_INVALID_VALUE;
 }
 
@@ -226,7 +260,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
   const Layout layouts[] = {behind<Layout>(a_layout), behind<Layout>(b_layout),
                             behind<Layout>(c_layout), behind<Layout>(d_layout)};
   const void* const data[] = {a, b, c, d};
-  if (!fit_together(operation, layouts)) return CUBLAS_STATUS_INVALID_VALUE;
+  if (!fit_together(operation, layouts, data)) return CUBLAS_STATUS_INVALID_VALUE;
   const auto run = layouts[3].type == CUDA_R_64F   ? multiply<double>
                    : layouts[3].type == CUDA_C_32F ? multiply<std::complex<float>>
                                                    : multiply<float>;

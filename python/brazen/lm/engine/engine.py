@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from brazen.lm.engine import ranks
+from brazen.lm.adapters import sharing_weights
+from brazen.lm.engine import fp8, ranks
 from brazen.lm.engine.adapters import Adapted
 from brazen.lm.engine.core import Setup
 from brazen.lm.engine.embedding import body_of
@@ -45,6 +46,7 @@ class Engine:
         *,
         context_length: int | None = None,
         kv_bits: int | None = None,
+        activations: Literal["fp8"] | None = None,
         cache_bytes: int | None = None,
         draft_model: Any = None,
         adapters: Mapping[str, str | os.PathLike[str]] | None = None,
@@ -57,6 +59,11 @@ class Engine:
             require_count(name, 1 if size is None else size, 1)
         if kv_bits not in (None, 8):
             raise ValueError(f"kv_bits should be 8 or None, but is {kv_bits}.")
+        if activations not in (None, "fp8"):
+            raise ValueError(f"activations should be 'fp8' or None, but is {activations!r}.")
+        if activations:
+            fp8.require_tensor_cores()
+            model = sharing_weights(model)
         if draft_model is not None and not speculate:
             raise ValueError("A draft model is of no use without speculation.")
         group = group if group is not None and group.size() > 1 else None
@@ -66,6 +73,8 @@ class Engine:
                 raise ValueError(f"Tensor parallelism does not support {what}.")
             model.shard(group)
         adapted = Adapted(model, adapters or {})
+        if activations:  # The cache is then sized from the memory that the copies leave.
+            fp8.use_fp8(*adapted.models)
         draft = None if draft_model is None else Adapted(draft_model, {})
         setup = Setup(adapted, draft, speculate=speculate, kv_bits=kv_bits, group=group, **sizes)
         self.tokenizer, self.adapters = tokenizer, tuple(adapters or ())

@@ -50,6 +50,13 @@ __forceinline__ uint32_t narrow_pair(float low, float high) {
   return pair;
 }
 
+/// Rounds two floats to E4M3, saturating, `low` into the low byte. Needs sm_89.
+__forceinline__ uint16_t e4m3_pair(float low, float high) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
 /// a * b + c on pairs of a half type, rounded once. BFloat needs sm_80.
 template <class T>
 __forceinline__ uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
