@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from brazen.launch.supervisor import STOP_S
 from cli.commands import environment, write
 from distributed.jobs import back_end, is_running, launch, start, wait_until
 
@@ -85,6 +86,18 @@ def test_ranks_hear_ctrl_c_and_a_second_one_kills_them(over_ssh):
         job.send_signal(signal.SIGINT)
         assert job.wait(60) == 130
     assert not any(map(is_running, pids[::2]))
+
+
+@pytest.mark.slow
+def test_a_server_may_drain_for_long_until_a_second_signal():
+    """The last two words make it look like one."""
+    code = f"trap 'sleep {STOP_S + 2}; echo drained' TERM; {FAMILY}; while :; do wait; done"
+    with start("-n", 2, *shell(code), "brazen", "serve") as job:
+        families(job)
+        job.send_signal(signal.SIGTERM)
+        assert [job.stdout.readline() for _ in range(2)] == ["drained\n"] * 2
+        job.send_signal(signal.SIGTERM)
+        assert job.wait(60) == 143
 
 
 def test_an_agent_that_does_not_answer_is_killed_with_its_ranks(tmp_path):

@@ -1,6 +1,8 @@
 """The command line of `brazen launch`, which is that of `mlx.launch`."""
 
 import argparse
+import itertools
+import os
 import sys
 
 from brazen.cli.values import port, positive_integer
@@ -81,5 +83,6 @@ def launch_command(arguments: list[str]) -> int:
             nccl_port=options.nccl_port,
             mpi_arguments=options.mpi_arg,
             verbose=options.verbose,
+            drains=("brazen", "serve") in itertools.pairwise(map(os.path.basename, command)),
         )
     )

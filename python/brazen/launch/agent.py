@@ -107,6 +107,8 @@ class Agent(Supervisor):
             if number:
                 self.was_told = True
                 self.interrupt(number)
+                if self._order["drains"] and not self.failures:  # The launcher keeps the time.
+                    self.lift_deadline()
             elif not length:
                 self.input.ended = True
             elif self.input.readers:

@@ -47,6 +47,8 @@ class Request:
     nccl_port: int = 12345
     mpi_arguments: list[str] = field(default_factory=list)
     verbose: bool = False
+    #: Whether the program finishes its work after a first signal, and so has no deadline then.
+    drains: bool = False
 
 
 @dataclass

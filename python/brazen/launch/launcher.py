@@ -62,6 +62,7 @@ def order_for(request: Request, job: Job, host: Host) -> dict[str, Any]:
         "variables": job.variables,
         "files": job.files,
         "alias_path": alias_path(),
+        "drains": request.drains,
         "one_gpu_each": request.backend == "nccl",
     }
 
@@ -130,6 +131,12 @@ class Launcher(Supervisor):
             data = b""
         self._input_ended = not data
         self.input.add(MESSAGE.pack(0, len(data)) + data)
+
+    def interrupt(self, number: int) -> None:
+        may_drain = self._request.drains and not (self.interruption or self.failures)
+        super().interrupt(number)
+        if may_drain:
+            self.lift_deadline()
 
     def stop(self, number: int) -> None:
         if not self.children:  # Only their output is left.

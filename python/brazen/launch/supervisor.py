@@ -121,6 +121,9 @@ class Supervisor:
         due = time.monotonic() + seconds
         self._stops_due[number] = min(due, self._stops_due.get(number, due))
 
+    def lift_deadline(self) -> None:
+        self._stops_due.pop(signal.SIGKILL, None)
+
     def interrupt(self, number: int) -> None:
         self.interruption = self.interruption or number
         self.stop(number)
