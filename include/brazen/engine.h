@@ -19,7 +19,8 @@ using Tokens = std::vector<int32_t>;
 /// What a model is given for one step.
 struct Step {
   int adapter;  ///< 0 for the model itself, or -1 if the tokens have several.
-  /// The tokens' ids: (tokens, 1), or (1, tokens) for the prompt of a model that has `states`.
+  /// The tokens' ids: (tokens, 1), or (1, tokens) for the prompt of a model that has `states`,
+  /// and for a step with `expanded_pages`.
   array ids;
   array adapters;  ///< Each token's.
   array offsets;   ///< The position of each row's first token.
@@ -28,6 +29,9 @@ struct Step {
   array window_slots, window_pages;  ///< The same, for the pools of sliding layers.
   Arrays pools;
   Arrays states;  ///< None at the start of a sequence.
+  /// If positive, the step is one long chunk, which repays expanding the latents in that many of
+  /// the first `pages`. Those hold all of its sequence.
+  int64_t expanded_pages = 0;
 };
 
 /// A model whose graph depends on nothing but its step's shapes, so that it can be replayed.
@@ -39,6 +43,7 @@ struct PagedModel {
   std::vector<bool> is_windowed;  ///< For each pool, whether it is a sliding layer's.
   /// Recurrent states of one sequence, each with a first axis of length 1. They serve as padding.
   Arrays states;
+  bool has_latents = false;  ///< Whether it has a use for `Step::expanded_pages`.
 };
 
 /// A model that keeps each sequence's cache itself. It has no prefix cache and no speculation.

@@ -29,10 +29,11 @@ void bind_models(nb::module_& module) {
       .def_ro("window_slots", &Step::window_slots, nb::rv_policy::copy)
       .def_ro("window_pages", &Step::window_pages, nb::rv_policy::copy)
       .def_ro("pools", &Step::pools, nb::rv_policy::copy)
-      .def_ro("states", &Step::states, nb::rv_policy::copy);
+      .def_ro("states", &Step::states, nb::rv_policy::copy)
+      .def_ro("expanded_pages", &Step::expanded_pages);
   nb::class_<engine::PagedModel>(module, "PagedModel")
-      .def(nb::init<decltype(engine::PagedModel::step), Arrays, std::vector<bool>, Arrays>(),
-           "step"_a, "pools"_a, "is_windowed"_a, "states"_a);
+      .def(nb::init<decltype(engine::PagedModel::step), Arrays, std::vector<bool>, Arrays, bool>(),
+           "step"_a, "pools"_a, "is_windowed"_a, "states"_a, "has_latents"_a);
   nb::class_<engine::EagerModel>(module, "EagerModel")
       .def(nb::init<decltype(engine::EagerModel::extend), decltype(engine::EagerModel::forget)>(),
            "extend"_a, "forget"_a);

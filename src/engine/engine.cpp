@@ -112,7 +112,6 @@ class Engine::Loop {
           scheduler_.remove(chunk.sequence);
           continue;
         }
-        mask.resize((vocabulary_ + 31) / 32);
       }
       masks.push_back(std::move(mask));
     }
@@ -181,7 +180,7 @@ class Engine::Loop {
       if (row >= chunk.scored) {
         output.tokens.push_back(token);
         sequence.tokens.push_back(token);
-        sequence.lookup.observe(sequence.tokens);
+        scheduler_.observe(sequence);
         if (std::ranges::count(request.stop_tokens, token) > 0) output.finish = Finish::stop;
       }
       if (output.finish == Finish::none && is_complete(sequence, chunk.predicted_by(row) + 1)) {

@@ -22,6 +22,9 @@ class PageManager {
   /// The runners are the model's, and perhaps the draft model's.
   PageManager(const Settings& settings, std::vector<Runner*> runners);
 
+  /// Whether any of the runners has states.
+  bool is_recurrent() const { return is_recurrent_; }
+
   /// The pages in the tree that a sequence's first `count` tokens start with.
   std::vector<int32_t> match(const Sequence& sequence, int64_t count) const;
   /// Starts a sequence after as much of `path` as can be used, with pages up to its goal. Gives

@@ -3,6 +3,7 @@
 #include "brazen/creation.h"
 #include "brazen/indexing.h"
 #include "brazen/shape.h"
+#include "core/integers.h"
 #include "core/memory/out_of_memory.h"
 #include "engine/runner.h"
 #include "engine/select_rows.h"
@@ -13,6 +14,13 @@
 
 namespace brazen::engine {
 namespace {
+
+/// Expanding a latent costs what about 170 queries save by not attending to the wider latent.
+constexpr int64_t kFewestExpandingPages = 4;
+/// Expanded keys and values are temporaries, so they are bounded as a step's others are.
+constexpr int64_t kMostExpandedSteps = 8;
+/// Each number of pages takes a trace.
+constexpr int kExpandedBits = 3;
 
 void move_to_end(Arrays& from, Arrays& to) {
   to.insert(to.end(), std::move_iterator(from.begin()), std::move_iterator(from.end()));
@@ -50,7 +58,8 @@ class PagedRunner final : public Runner {
       }
     }
     Arrays& states = is_line ? own_state : states_.batch();
-    const StepTable table(chunks, firsts, tokens, is_line, settings_);
+    const int64_t expanded = pages_to_expand(chunks);
+    const StepTable table(chunks, firsts, tokens, is_line || expanded > 0, expanded, settings_);
 
     // Nothing else may hold the pools and states, or they could not be written in place.
     Arrays inputs{table.to_array(sampled)};
@@ -100,6 +109,15 @@ class PagedRunner final : public Runner {
   void set_state(int64_t id, const Arrays& state) override { states_.set(id, state); }
 
  private:
+  int64_t pages_to_expand(const Chunks& chunks) const {
+    const int64_t page_size = settings_.page_size, step_tokens = settings_.step_tokens;
+    const bool pays =
+        model_.has_latents && chunks.size() == 1 && chunks[0].tokens.size() > 1 &&
+        std::ssize(chunks[0].tokens) >= std::min(kFewestExpandingPages * page_size, step_tokens) &&
+        chunks[0].end() <= kMostExpandedSteps * step_tokens;
+    return pays ? bucket(ceil_div(chunks[0].end(), page_size), kExpandedBits) : 0;
+  }
+
   std::shared_ptr<const Callable> graph_for(const StepShape& shape, const Arrays& inputs) {
     std::string key(reinterpret_cast<const char*>(&shape), sizeof shape);
     append_number(key, std::ssize(inputs));

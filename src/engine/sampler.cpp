@@ -84,7 +84,10 @@ array constrain(const array& logits, const Chunks& chunks,
   std::vector<uint32_t> words(rows * width, ~uint32_t{0});
   for (int64_t i = 0, end = 0; i < std::ssize(chunks); ++i) {
     end += chunks[i].rows;
-    if (!masks[i].empty()) std::ranges::copy(masks[i], &words[(end - 1) * width]);
+    if (masks[i].empty()) continue;
+    uint32_t* row = &words[(end - 1) * width];
+    std::fill_n(row, width, 0);
+    std::copy_n(masks[i].begin(), std::min(width, std::ssize(masks[i])), row);
   }
   const array bits = right_shift(array(words, {rows, width, 1}), arange(32, uint32));
   const array penalties = where(bitwise_and(bits, array(1U)) != 0, array(0.0F), array(-INFINITY));

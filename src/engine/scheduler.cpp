@@ -34,9 +34,17 @@ Chunk chunk_up_to(const SequencePointer& pointer, int64_t end) {
 Scheduler::Scheduler(const Settings& settings, const std::vector<Runner*>& runners)
     : settings_(settings),
       is_paged_(runners[0]->is_paged()),
-      is_recurrent_(std::ranges::any_of(runners, &Runner::is_recurrent)),
       has_draft_model_(runners.size() > 1),
       pages_(settings, runners) {}
+
+void Scheduler::add(SequencePointer sequence) {
+  observe(*sequence);
+  waiting_.push_back(std::move(sequence));
+}
+
+void Scheduler::observe(Sequence& sequence) const {
+  if (ever_drafts(sequence)) sequence.lookup.observe(sequence.tokens);
+}
 
 SequencePointer Scheduler::find(int64_t id) const {
   if (const auto at = std::ranges::find(running_, id, &Sequence::id); at != running_.end())
@@ -122,7 +130,8 @@ void Scheduler::admit() {
   };
   for (const SequencePointer& sequence : running_) count(*sequence);
   while (!waiting_.empty() && std::ssize(running_) < settings_.max_sequences &&
-         backlog < (is_recurrent_ ? 1 : settings_.step_tokens) && waiting_.front()->unread == 0) {
+         backlog < (pages_.is_recurrent() ? 1 : settings_.step_tokens) &&
+         waiting_.front()->unread == 0) {
     const SequencePointer next = waiting_.front();
     if (start(*next)) {
       waiting_.pop_front();
@@ -153,7 +162,7 @@ int Scheduler::next_group() const {
 
 bool Scheduler::has_single_token(const Sequence& sequence) const {
   // A sequence's first step has no states to join a batch with.
-  return pending(sequence) == 1 && (sequence.computed > 0 || !is_recurrent_);
+  return pending(sequence) == 1 && (sequence.computed > 0 || !pages_.is_recurrent());
 }
 
 void Scheduler::add_single_tokens(Chunks& chunks, int group) const {
@@ -193,10 +202,10 @@ void Scheduler::add_prompts(Chunks& chunks, int group) {
     const int64_t weight = is_scoring(*sequence) ? kScoredWeight : 1;
     if (budget < weight) return;
     int64_t end = std::min(sequence->goal(), sequence->computed + budget / weight);
-    if (is_recurrent_) end = recurrent_chunk_end(*sequence, end);
+    if (pages_.is_recurrent()) end = recurrent_chunk_end(*sequence, end);
     budget -= (end - sequence->computed) * weight;
     chunks.push_back(chunk_up_to(sequence, end));
-    if (is_recurrent_) return;
+    if (pages_.is_recurrent()) return;
   }
 }
 
@@ -204,9 +213,13 @@ DraftCosts Scheduler::lookup_costs() const {
   return {.step = 1 + settings_.ridge / static_cast<double>(running_.size()), .each_draft = 1};
 }
 
+bool Scheduler::ever_drafts(const Sequence& sequence) const {
+  return is_paged_ && settings_.ridge > 0 && !sequence.request.constraint;
+}
+
 bool Scheduler::may_draft(const Sequence& sequence) const {
-  return is_paged_ && settings_.ridge > 0 && !sequence.request.constraint &&
-         sequence.length() > sequence.prompt_length && (!is_recurrent_ || running_.size() == 1);
+  return ever_drafts(sequence) && sequence.length() > sequence.prompt_length &&
+         (!pages_.is_recurrent() || running_.size() == 1);
 }
 
 void Scheduler::add_drafts(Chunk& chunk) {
@@ -240,13 +253,13 @@ Chunks Scheduler::plan() {
   const int group = last_group_ = next_group();
   Chunks chunks;
   // With recurrent states, a prompt and single tokens cannot share a step, so they take turns.
-  if (is_recurrent_ && !std::exchange(last_was_prompt_[group], false)) {
+  if (pages_.is_recurrent() && !std::exchange(last_was_prompt_[group], false)) {
     add_prompts(chunks, group);
     last_was_prompt_[group] = !chunks.empty();
   }
   if (chunks.empty()) {
     add_single_tokens(chunks, group);
-    if (!is_recurrent_ || chunks.empty()) add_prompts(chunks, group);
+    if (!pages_.is_recurrent() || chunks.empty()) add_prompts(chunks, group);
   }
   for (Chunk& chunk : chunks) add_drafts(chunk);
   return chunks;
@@ -265,7 +278,7 @@ void Scheduler::advance(Sequence& sequence, int64_t count) {
   if (!is_paged_) return;
   const int64_t by_draft_model = has_draft_model_ ? sequence.draft_computed : count;
   pages_.settle(sequence, std::min({count, sequence.known(), by_draft_model}));
-  if (is_recurrent_ && (count == sequence.branch || count == last_boundary(sequence)) &&
+  if (pages_.is_recurrent() && (count == sequence.branch || count == last_boundary(sequence)) &&
       count > 0 && count == sequence.shared_pages * settings_.page_size &&
       count == by_draft_model) {
     pages_.take_snapshot(sequence);

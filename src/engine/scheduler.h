@@ -17,7 +17,9 @@ class Scheduler {
   /// The runners are the model's, and perhaps the draft model's.
   Scheduler(const Settings& settings, const std::vector<Runner*>& runners);
 
-  void add(SequencePointer sequence) { waiting_.push_back(std::move(sequence)); }
+  void add(SequencePointer sequence);
+  /// Call it whenever a sequence has gained a token.
+  void observe(Sequence& sequence) const;
   SequencePointer find(int64_t id) const;
   void remove(const SequencePointer& sequence);
   /// For logits that are not finite at a position. The cause may be another request's later token,
@@ -54,11 +56,12 @@ class Scheduler {
   int64_t recurrent_chunk_end(const Sequence& sequence, int64_t end) const;
   int64_t last_boundary(const Sequence& sequence) const;
   DraftCosts lookup_costs() const;
+  bool ever_drafts(const Sequence& sequence) const;
   bool may_draft(const Sequence& sequence) const;
   void add_drafts(Chunk& chunk);
 
   const Settings settings_;
-  const bool is_paged_, is_recurrent_, has_draft_model_;
+  const bool is_paged_, has_draft_model_;
   PageManager pages_;
   std::vector<SequencePointer> running_, starved_;
   std::deque<SequencePointer> waiting_;

@@ -18,7 +18,6 @@ struct Sequence {
         next_scored(request.first_scored > 0 ? request.first_scored : prompt_length),
         constrained(prompt_length) {
     tokens.insert(tokens.end(), request.answer.begin(), request.answer.end());
-    lookup.observe(tokens);
   }
 
   int64_t known() const { return std::ssize(tokens); }

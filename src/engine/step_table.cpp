@@ -56,12 +56,13 @@ StepParts split_table(const StepShape& shape, const array& table) {
            .sequences = part(table, at.sequences, {shape.sequences, kSequenceWords}),
            .pages = part(table, at.pages, {shape.pages}),
            .window_slots = part(table, at.slots + at.to_window, {tokens}),
-           .window_pages = part(table, at.pages + at.to_window, {shape.pages})},
+           .window_pages = part(table, at.pages + at.to_window, {shape.pages}),
+           .expanded_pages = shape.expanded_pages},
           part(table, at.rows, {shape.rows})};
 }
 
 StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, int64_t tokens,
-                     bool is_line, const Settings& settings) {
+                     bool is_line, int64_t expanded_pages, const Settings& settings) {
   const int64_t page_size = settings.page_size;
   std::vector<int32_t> rows;
   int64_t pages = 0, real_tokens = 0;
@@ -84,7 +85,8 @@ StepTable::StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, i
             .rows = is_in_order ? 0 : rounded(wanted_rows_),
             .has_logits = wanted_rows_ > 0,
             .has_window = settings.window > 0,
-            .is_line = is_line};
+            .is_line = is_line,
+            .expanded_pages = expanded_pages};
   while (shape_.pages < pages) shape_.pages *= 4;
 
   const Starts starts(shape_);

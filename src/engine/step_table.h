@@ -16,6 +16,7 @@ struct StepShape {
   int64_t rows;  ///< 0 if the logits of no tokens are wanted, or of all in order.
   int64_t has_logits, has_window;
   int64_t is_line;  ///< The model is given (1, tokens), and not (tokens, 1).
+  int64_t expanded_pages;
 };
 
 struct StepParts {
@@ -30,7 +31,7 @@ class StepTable {
  public:
   /// Chunk i starts at `firsts[i]`, among `tokens` of which the others are padding.
   StepTable(const Chunks& chunks, const std::vector<int64_t>& firsts, int64_t tokens, bool is_line,
-            const Settings& settings);
+            int64_t expanded_pages, const Settings& settings);
 
   const StepShape& shape() const { return shape_; }
   int64_t wanted_rows() const { return wanted_rows_; }

@@ -54,3 +54,18 @@ def test_a_decoding_layer_takes_few_steps(tmp_path, architecture, kv_bits, steps
     kernels = [name for name in names if name[0].isupper() and name not in VIEWS]
     ends = [index for index, name in enumerate(kernels) if name == "PagedAttention"]
     assert ends[-1] - ends[-2] == steps
+
+
+def test_a_long_chunk_on_expanded_latents(tmp_path):
+    from brazen.lm import Engine
+
+    path = written(tmp_path, "deepseek_v3")
+    prompt = np.random.default_rng(0).integers(0, 90, 270).tolist()
+
+    def logprob():
+        with Engine(read_model(Modules, path), cache_bytes=1 << 22, context_length=512) as engine:
+            return engine.generate([prompt], 1, logprobs=0)[0].scores[0].logprob
+
+    with mx.stream(mx.cpu):
+        expected = logprob()
+    assert logprob() == pytest.approx(expected, abs=1e-3)

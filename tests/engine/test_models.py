@@ -3,6 +3,7 @@
 import copy
 import json
 import queue
+import threading
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from mlx_lm.tuner.utils import linear_to_lora_layers
 
 import brazen.core as mx
 from brazen.lm import Engine, Request
+from brazen.lm.engine import worker
+from brazen.lm.engine.paged_cache import Pools
 from brazen.utils import tree_flatten, tree_map
 from cli.commands import environment
 from distributed.jobs import launch
 from engine.models import (
+    TOLERANCE,
     Caller,
     assert_greedy,
     new_model,
@@ -177,3 +181,34 @@ def test_a_trace_leaves_alone_what_the_step_before_is_computing():
         with Engine(model) as engine:
             tokens = engine.generate([prompt], 2)[0].tokens
         assert tokens == (expected := expected or tokens)
+
+
+def test_a_cancelled_embedding_is_not_finished(monkeypatch):
+    begun, closed = threading.Event(), threading.Event()
+
+    def endless(*_):
+        try:
+            while True:
+                begun.set()
+                yield
+        finally:
+            closed.set()
+
+    monkeypatch.setattr(worker, "embed", endless)
+    with Engine(tiny_model()) as engine:
+        future = engine.submit_embedding(PROMPTS)
+        assert begun.wait(120)
+        future.cancel()
+        assert closed.wait(120)
+
+
+@pytest.mark.parametrize("kv_bits", [None, 8])
+def test_long_chunks_expand_their_latents(monkeypatch, kv_bits):
+    model = new_model("deepseek_v3", kv_lora_rank=64, qk_rope_head_dim=32)
+    counts, read = [], Pools.read
+    monkeypatch.setattr(Pools, "read", lambda *given: counts.append(given[2]) or read(*given))
+    (prompt,) = random_prompts(300)
+    with Engine(model, kv_bits=kv_bits, context_length=512) as engine:
+        (result,) = engine.generate([prompt], 4, logprobs=0)
+    assert_greedy(result, plain_greedy(model, prompt, 4), 0.05 if kv_bits else TOLERANCE)
+    assert set(counts) == {1, *range(2, 17, 2)}  # The first is the probe's.

@@ -85,3 +85,28 @@ def test_grammars_hold_beside_free_answers(loaded):
                 assert re.fullmatch(pattern, result.text) and result.finish_reason == "stop"
             else:
                 assert result.tokens == free.tokens
+
+
+@pytest.mark.parametrize("speculate", [False, True])
+def test_reasoning_ends_at_its_budget(loaded, speculate):
+    model, tokenizer = loaded
+    prompt, end = tokenizer.encode("So. So. So."), tokenizer.encode("end", add_special_tokens=False)
+    # Whole characters, which repeat and so are drafted.
+    letters = tokenizer.encode("the", add_special_tokens=False)
+    options = {"ignore_eos": True, "logit_bias": dict.fromkeys(letters, 100)}
+    with Engine(model, tokenizer, speculate=speculate) as engine:
+
+        def answer(prompt=prompt, count=30, **more):
+            return engine.generate([prompt], count, **options, **more)[0]
+
+        free = answer()
+        begun = prompt + free.tokens[:11] + end
+        rest = answer(begun, 30 - 11 - len(end))
+        cut = answer(reasoning_budget=(11, "", "end"))
+        assert cut.tokens == begun[len(prompt) :] + rest.tokens
+        assert cut.text.strip() == tokenizer.decode(cut.tokens).strip()
+        assert cut.cached_tokens == 0
+        # It never began, it has ended already, and there is no room for an answer.
+        for budget in [(11, "<think>", "end"), (11, "", free.text.strip()[0]), (29, "", "end")]:
+            assert answer(reasoning_budget=budget).tokens == free.tokens
+        assert_nothing_held(engine)

@@ -3,6 +3,7 @@
 import itertools
 import queue
 import threading
+from concurrent.futures import Future
 
 import numpy as np
 
@@ -142,8 +143,10 @@ class ScriptedEngine:
             for sequence, parts in list(self._running.items()):
                 self._step(sequence, parts)
 
-    def embed(self, prompts, pooling="last"):
-        return np.stack([embedding(prompt, pooling) for prompt in prompts])
+    def submit_embedding(self, prompts, pooling="last"):
+        future = Future()
+        future.set_result(np.stack([embedding(prompt, pooling) for prompt in prompts]))
+        return future
 
     def statistics(self):
         return Statistics(running=len(self._running), generated_tokens=self._generated)

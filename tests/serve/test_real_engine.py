@@ -2,6 +2,8 @@
 
 import json
 import re
+import threading
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -118,3 +120,22 @@ def test_embeddings_are_the_last_hidden_state(client, model, tokenizer):
     for row, text in zip(answer.data, ["One", "Another text"], strict=True):
         hidden = np.float64(np.array(model.model(mx.array([tokenizer.encode(text)]))[0, -1]))
         np.testing.assert_allclose(row.embedding, hidden / np.linalg.norm(hidden), atol=1e-4)
+
+
+def test_thinking_ends_at_its_budget(claude, tokenizer):
+    biases = {"logit_bias": {tokenizer.convert_tokens_to_ids("a"): 100}}
+    thinking = {"type": "enabled", "budget_tokens": 6}
+    options = {"model": "any", "max_tokens": 12, "thinking": thinking}
+    begun = [*HI, {"role": "assistant", "content": "<think>So"}]
+    thought, text = claude.messages.create(messages=begun, extra_body=biases, **options).content
+    assert (thought.thinking, text.text) == ("a" * 6, "a" * 5)
+
+
+def test_a_hang_up_cancels_an_embedding(real_server, real_engine, monkeypatch):
+    future, begun, cancelled = Future(), threading.Event(), threading.Event()
+    future.add_done_callback(lambda _: cancelled.set())
+    monkeypatch.setattr(real_engine, "submit_embedding", lambda *_: begun.set() or future)
+    connection = real_server.start("POST", "/v1/embeddings", {"model": "any", "input": "Hi"})
+    assert begun.wait(120)
+    connection.close()
+    assert cancelled.wait(120)

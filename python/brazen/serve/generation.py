@@ -6,7 +6,7 @@ import contextlib
 import functools
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from starlette.types import Scope, Send
@@ -73,6 +73,11 @@ def _has_ended(part: Result) -> bool:
     return part.finish_reason is not None
 
 
+def _cancel_embedding(started: Future[Future[Any]]) -> None:
+    if not started.cancelled() and started.exception() is None:
+        started.result().cancel()
+
+
 class Generator:
     def __init__(self, model: ServedModel, metrics: Metrics, max_queue: int) -> None:
         self._engine, self._metrics = model.engine, metrics
@@ -85,19 +90,18 @@ class Generator:
     async def running(self, _app: Any) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
         self._workers = ThreadPoolExecutor(_WORKERS, "brazen-prepare")
-        # Embedding blocks its thread for as long as the model takes.
-        self._embedders = ThreadPoolExecutor(_WORKERS, "brazen-embed")
         yield
-        for pool in (self._workers, self._embedders):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._workers.shutdown(wait=False, cancel_futures=True)
 
     async def prepare(self, work: Callable[..., _Value], *arguments: Any) -> _Value:
         return await self._loop.run_in_executor(self._workers, work, *arguments)
 
     async def embed(self, prompts: list[list[int]], pooling: Any) -> Any:
-        return await self._loop.run_in_executor(
-            self._embedders, self._engine.embed, prompts, pooling
-        )
+        started = self._workers.submit(self._engine.submit_embedding, prompts, pooling)
+        try:
+            return await asyncio.wrap_future(await asyncio.wrap_future(started))
+        finally:  # The client may hang up while the worker's thread is submitting.
+            started.add_done_callback(_cancel_embedding)
 
     @contextlib.contextmanager
     def places(self, count: int, held: int = 0) -> Iterator[None]:

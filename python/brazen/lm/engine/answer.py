@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from brazen.core import _engine
+from brazen.lm.engine.reasoning import ReasoningLimit
 from brazen.lm.engine.requests import FinishReason, Request, Result, Sampling, TokenScore
 from brazen.lm.errors import NotFiniteError
 from brazen.lm.tokenizer_decoding import Detokenizer
@@ -57,16 +58,20 @@ class Answer:
         stop_tokens: list[int],
         adapter: int,
         matcher: Any,
+        limit: ReasoningLimit | None,
     ) -> None:
         self.request, self._on_part, self._text = request, on_part, text
         self._stop_tokens, self._adapter, self._matcher = stop_tokens, adapter, matcher
+        self._limit = limit
+        #: Whether it has tokens that the core did not give, and so must be added again.
+        self.has_left_core = False
         self._tokens: list[int] = []
         self._scored = self._matched = self._cached = 0
         self._failure: Exception | None = None
 
     def add_to(self, core: _engine.Engine, key: int) -> None:
         """Also resumes it in a new core."""
-        request, history = self.request, list(self._tokens)
+        request, history, self.has_left_core = self.request, list(self._tokens), False
         settings = {each.name: getattr(request.sampling, each.name) for each in fields(Sampling)}
 
         def allowed(tokens: Sequence[int]) -> np.ndarray:
@@ -94,7 +99,11 @@ class Answer:
     def take(self, output: _engine.Output, may_resume: bool = False) -> bool:
         """Passes an output on, and says whether the answer has ended."""
         finish, tokens = output.finish, output.tokens
-        self._cached = max(self._cached, output.cached_tokens)
+        if not self._tokens:  # Once it is resumed, it finds its own pages.
+            self._cached = max(self._cached, output.cached_tokens)
+        going_on = tokens if finish is _engine.Finish.none else tokens[:-1]
+        if self._limit and (cut := self._limit.cut(self._tokens, going_on)):
+            finish, tokens, self.has_left_core = _engine.Finish.none, cut, True
         part = Result(tokens)
         if self.request.logprobs is not None:
             part.scores, part.prompt_scores = _scores(output.scores), _scores(output.prompt_scores)

@@ -9,7 +9,7 @@ from brazen.core import _engine
 from brazen.lm.engine import sizing
 from brazen.lm.engine.adapters import Adapted
 from brazen.lm.engine.eager_model import EagerModel
-from brazen.lm.engine.paged_model import PagedModel
+from brazen.lm.engine.paged_model import UNTRACEABLE, PagedModel
 from brazen.lm.models import widen
 from brazen.utils import tree_flatten
 
@@ -68,7 +68,7 @@ class Setup:
         self._model: PagedModel | EagerModel
         try:
             self._model = PagedModel(self._adapted, *sizes)
-        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+        except UNTRACEABLE as error:
             if self._draft_model is not None or self._kv_bits:
                 raise ValueError(
                     "A draft model and an 8-bit cache need the paged cache, which this model "
@@ -83,7 +83,7 @@ class Setup:
         try:
             draft = self._draft_model
             self._draft = None if draft is None else PagedModel(draft, *sizes)
-        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+        except UNTRACEABLE as error:
             raise ValueError(f"The draft model cannot use the paged cache: {error}") from error
 
     @property

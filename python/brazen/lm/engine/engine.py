@@ -6,6 +6,7 @@ import os
 import queue
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import fields
 from typing import Any, Literal, Self
 
@@ -21,6 +22,7 @@ from brazen.lm.engine.requests import Request, Result, Sampling, Statistics, req
 from brazen.lm.engine.worker import Add, Cancel, Embed, Worker
 
 Prompt = str | Sequence[int]
+Pooling = Literal["last", "mean"]
 
 
 def _request(prompt: Any, max_tokens: int | None, options: dict[str, Any]) -> Request:
@@ -161,18 +163,28 @@ class Engine:
             raise
         return results
 
-    def embed(
-        self, prompts: Sequence[Prompt], pooling: Literal["last", "mean"] = "last"
-    ) -> np.ndarray:
+    def embed(self, prompts: Sequence[Prompt], pooling: Pooling = "last") -> np.ndarray:
         """For each prompt, the last layer's output at its last token or their mean, at length 1."""
+        future = self.submit_embedding(prompts, pooling)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def submit_embedding(
+        self, prompts: Sequence[Prompt], pooling: Pooling = "last"
+    ) -> Future[np.ndarray]:
+        """Starts `embed`, or raises ValueError. Cancelling the future ends the work."""
         if pooling not in ("last", "mean"):
             raise ValueError(f"pooling should be 'last' or 'mean', but is {pooling!r}.")
         if isinstance(prompts, str) or len(prompts) == 0:
             raise ValueError("embed takes a list of one or more prompts.")
         body_of(self._model)
-        command = Embed([self._intake.tokens(prompt) for prompt in prompts], pooling)
-        self._worker.send(command)
-        return command.result.result()
+        key, send = next(self._keys), self._worker.send
+        command = Embed(key, [self._intake.tokens(prompt) for prompt in prompts], pooling)
+        command.result.add_done_callback(lambda it: send(Cancel(key)) if it.cancelled() else None)
+        send(command)
+        return command.result
 
     def statistics(self) -> Statistics:
         return self._worker.statistics()

@@ -8,6 +8,7 @@ from typing import Any
 
 from brazen.lm.engine.answer import Answer, StreamedText
 from brazen.lm.engine.matchers import Matchers
+from brazen.lm.engine.reasoning import ReasoningLimit
 from brazen.lm.engine.requests import Request, Result
 
 
@@ -53,11 +54,11 @@ class Intake:
     def answer(
         self, request: Request, on_part: Callable[[Result], None] = lambda _: None
     ) -> Answer:
-        tokenizer, sampling = self._tokenizer, request.sampling
+        tokenizer, sampling, budget = self._tokenizer, request.sampling, request.reasoning_budget
         prompt = self.tokens(request.prompt, room=0 if request.max_tokens == 0 else 1)
         room = self._context_length - len(prompt)
-        if tokenizer is None and (request.stop or request.grammar is not None):
-            raise ValueError("Stop texts and grammars need a tokenizer.")
+        if tokenizer is None and (request.stop or request.grammar is not None or budget):
+            raise ValueError("Stop texts, grammars and reasoning budgets need a tokenizer.")
         if request.adapter is not None and request.adapter not in self._adapters:
             raise ValueError(f"There is no adapter {request.adapter!r} among {self._adapters}.")
         biases = zip(self._ids(sampling.logit_bias, "logit_bias"), sampling.logit_bias.values())  # noqa: B905
@@ -76,6 +77,7 @@ class Intake:
             text=None if tokenizer is None else StreamedText(tokenizer, prompt, request.stop),
             stop_tokens=list(tokenizer.eos_token_ids) if stops else [],
             adapter=0 if request.adapter is None else 1 + self._adapters.index(request.adapter),
+            limit=ReasoningLimit(tokenizer, budget, request.max_tokens or 0) if budget else None,
             matcher=None
             if request.grammar is None
             else self._matchers.for_grammar(request.grammar),

@@ -13,7 +13,9 @@ class SharedMatcher:
     """Rank 0's matcher, for all ranks. A matcher has time limits, so several could disagree."""
 
     def __init__(self, matcher: Any, group: Any, vocabulary: int) -> None:
-        self._matcher, self._group, self._words = matcher, group, -(-vocabulary // 32)
+        from brazen.lm.grammars.matching import mask_words  # Few programs need llguidance.
+
+        self._matcher, self._group, self._words = matcher, group, mask_words(vocabulary)
 
     def allowed(self, tokens: Sequence[int]) -> np.ndarray:
         mask, failure = np.zeros(self._words, np.int32), None

@@ -24,6 +24,7 @@ class Pools:
         self._given = None if given is None else iter(given)
         self.written: list[mx.array] = []
         self.windows: list[int] = []
+        self.has_latents = False
 
     def write(self, heads: mx.array, group_size: int | None, window: int) -> list[mx.array]:
         """Stores (batch, heads, length, width) in the next pool, or quantized in the next three."""
@@ -37,6 +38,15 @@ class Pools:
             self.written.append(mx.fast.write_pages(pool, rows, slots))
             self.windows.append(window)
         return self.written[-len(parts) :]
+
+    def read(self, parts: list[mx.array], count: int) -> mx.array:
+        """The step's first `count` pages of what `write` gave, as (1, 1, tokens, width)."""
+        rows, *others = (part[self.step.pages[:count]].flatten(0, 2) for part in parts)
+        if others:
+            scales, biases = others
+            size = rows.shape[-1] * rows.itemsize // scales.shape[-1]
+            rows = mx.dequantize(rows, scales, biases, size, self._kv_bits)
+        return rows[None, None]
 
 
 def by_token(heads: mx.array) -> mx.array:
@@ -66,6 +76,7 @@ class Entry:
         if (is_latent, window) not in self._stored:
             size = _group_size(self.keys.shape[-1], self.values.shape[-1])
             if is_latent:
+                self.pools.has_latents = True
                 joined = mx.concatenate([self.keys, self.values], axis=-1)
                 keys, values = self.pools.write(joined, size, window), []
             else:
@@ -119,6 +130,7 @@ class PagedKeys:
         mask: Any,
         sinks: mx.array | None = None,
         softcap: float = 0.0,
+        expand: Callable[[mx.array, int], tuple[mx.array, mx.array]] | None = None,
     ) -> mx.array:
         entry, value_width = self.entry, 0
         if isinstance(mask, RotaryScores) and mask.entry is entry and values == self:
@@ -127,11 +139,22 @@ class PagedKeys:
         elif values != PagedValues(entry) or not (mask is None or isinstance(mask, Window)):
             raise TypeError("its attention has values or a mask of its own")
         step, window = entry.pools.step, mask.size if mask else entry.window or 0
+        stored, pages = (
+            entry.stored(value_width > 0, window),
+            step.window_pages if window else step.pages,
+        )
+        if expand:  # Each head's keys and values are then pools of their own.
+            count = step.expanded_pages
+            heads = expand(entry.pools.read(stored[0], count), value_width)
+            key_pool, value_pool = (
+                mx.unflatten(x[0], 1, (count, -1)).swapaxes(0, 1) for x in heads
+            )
+            stored, pages, value_width = ([key_pool], [value_pool]), mx.arange(count), 0
         out = mx.fast.paged_attention(
             by_token(queries).astype(entry.keys.dtype),
-            *entry.stored(value_width > 0, window),
+            *stored,
             step.sequences,
-            step.window_pages if window else step.pages,
+            pages,
             scale=scale,
             window_size=window or -1,
             softcap=softcap,
@@ -150,9 +173,20 @@ class Expanded:
     is_transposed: bool
 
     def attend(self, queries: mx.array, values: Any, *args: Any) -> mx.array:
-        """The projections are linear, so they move to the queries and to the output."""
         if not isinstance(values, Expanded):
             raise TypeError("it expands its latent keys but not its values")
+
+        def expand(rows: mx.array, width: int) -> tuple[mx.array, mx.array]:
+            latents, rotary = mx.split(rows, [width], axis=-1)
+            keys = self.project(latents, self.is_transposed)
+            rotary = mx.broadcast_to(rotary, (*keys.shape[:-1], rotary.shape[-1]))
+            keys = mx.concatenate([keys, rotary], axis=-1).astype(rows.dtype)
+            return keys, values.project(latents, values.is_transposed).astype(rows.dtype)
+
+        entry = self.latent.entry
+        if entry.pools.step.expanded_pages and not entry.window:
+            return self.latent.attend(queries, values.latent, *args, expand=expand)  # type: ignore[misc]
+        # The projections are linear, so they move to the queries and to the output.
         absorbed = self.project(queries, not self.is_transposed)
         out = self.latent.attend(absorbed, values.latent, *args)
         return values.project(out, values.is_transposed)

@@ -1,9 +1,11 @@
 """An mlx-lm model as a function of one step, which the engine's core traces and replays.
 
 Each token is a row of the batch, with its own offset, just as when mlx-lm decodes a batch. That is
-why model classes need no change. Only a prompt of a model with recurrent states is a single row.
+why model classes need no change. Only a prompt of a model with recurrent states or latent attention
+is a single row.
 """
 
+import contextlib
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +19,8 @@ from brazen.lm.engine.sizing import Footprint
 
 # No axis of a model is likely to have this length, so a wrong broadcast shows.
 PROBE_TOKENS = 7
+# What a model raises if it does more with its caches than the paged ones allow.
+UNTRACEABLE = (TypeError, ValueError, AttributeError, IndexError, RuntimeError)
 
 
 def _specs(arrays: list[mx.array]) -> list[tuple[tuple[int, ...], mx.Dtype]]:
@@ -32,6 +36,7 @@ class PagedModel:
         self._is_used: list[bool] = []
         # For each pool, the window that it is read through, or 0.
         self._windows: list[int] = []
+        self._has_latents = False
         self.vocabulary, pools, states = self._probe(0, (PROBE_TOKENS, 1), None, None)
         self.pools = [mx.zeros((1, *shape), dtype) for shape, dtype in pools]
         self.states = [mx.zeros((1, *shape), dtype) for shape, dtype in states]
@@ -41,6 +46,11 @@ class PagedModel:
         for adapter, shape in trials:
             if self._probe(adapter, shape, self.pools, self.states)[1:] != (pools, states):
                 raise TypeError("its caches change their shapes or types")
+        self._expands = False
+        if self._has_latents:  # Some models can take their latents only a token at a time.
+            with contextlib.suppress(*UNTRACEABLE):
+                line = self._probe(0, (1, PROBE_TOKENS), self.pools, self.states)
+                self._expands = line[1:] == (pools, states)
         sizes = list(zip(self.pools, self._windows, strict=True))
         self.footprint = Footprint(
             page=sum(pool.nbytes for pool, window in sizes if not window),
@@ -60,7 +70,8 @@ class PagedModel:
                 logits = mx.pad(logits, [(0, 0), (0, 0), (0, spare)], constant_values=-mx.inf)
             return [logits[..., :vocabulary] if spare < 0 else logits, *pools, *states]
 
-        return _engine.PagedModel(step, self.pools, list(map(bool, self._windows)), self.states)
+        is_windowed = list(map(bool, self._windows))
+        return _engine.PagedModel(step, self.pools, is_windowed, self.states, self._expands)
 
     def _stand_in(self, cache: Any, pools: Pools, recurrent: list[ArraysCache]) -> Any:
         kind = type(cache)
@@ -91,6 +102,7 @@ class PagedModel:
         logits = model(ids, cache=caches)
         after = [cache[index] for cache, index in places]
         self._is_used, self._windows = [state is not None for state in after], pools.windows
+        self._has_latents = pools.has_latents
         return logits, pools.written, [state for state in after if state is not None]
 
     def _probe(
@@ -109,9 +121,8 @@ class PagedModel:
 
         @mx.compile  # So that reading a value is an error, as it will be in a trace.
         def run(tables: dict[str, mx.array], states: list[mx.array] | None) -> Any:
-            return self._run(
-                SimpleNamespace(adapter=adapter, **tables), tables["ids"], pools, states
-            )
+            step = SimpleNamespace(adapter=adapter, expanded_pages=int(rows == 1), **tables)
+            return self._run(step, tables["ids"], pools, states)
 
         logits, written, after = run(
             {name: mx.zeros(size, mx.int32) for name, size in tables.items()},

@@ -20,8 +20,8 @@ def _encode(command: Command) -> list[Any]:
             return ["add", key, asdict(replace(answer.request, stop=()))]
         case Cancel(key):
             return ["cancel", key]
-        case Embed(prompts, pooling):
-            return ["embed", prompts, pooling]
+        case Embed(key, prompts, pooling):
+            return ["embed", key, prompts, pooling]
     return ["close"]
 
 
@@ -33,8 +33,8 @@ def _decode(words: list[Any], answer_to: Callable[[Request], Answer]) -> Command
             return Add(key, answer_to(Request(**fields | {"sampling": sampling})))
         case ["cancel", key]:
             return Cancel(key)
-        case ["embed", prompts, pooling]:
-            return Embed(prompts, pooling)
+        case ["embed", key, prompts, pooling]:
+            return Embed(key, prompts, pooling)
     return Close()
 
 

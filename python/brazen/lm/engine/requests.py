@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
 MAX_TOP_LOGPROBS = 20
@@ -51,6 +51,15 @@ class Sampling:
             _require("logit_bias", bias, -100, 100)
 
 
+class ReasoningBudget(NamedTuple):
+    """An answer that is still reasoning after this many tokens has `end` put in, and goes on."""
+
+    tokens: int
+    #: What an answer that reasons starts with, which is "" if its prompt ends with that.
+    start: str
+    end: str
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: Sequence[int]
@@ -67,6 +76,7 @@ class Request:
     #: One of llguidance's, such as `brazen.lm.grammars` makes.
     grammar: str | None = None
     adapter: str | None = None
+    reasoning_budget: ReasoningBudget | None = None
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
@@ -75,6 +85,11 @@ class Request:
             require_count("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS)
         elif self.score_prompt:
             raise ValueError("score_prompt needs logprobs.")
+        if self.reasoning_budget is not None:
+            tokens, _, end = self.reasoning_budget
+            require_count("reasoning_budget", tokens, 1)
+            if not end or self.logprobs is not None:
+                raise ValueError("reasoning_budget needs an end, and cannot go with logprobs.")
         if isinstance(self.stop, str) or "" in self.stop:
             raise ValueError("stop should be a list of texts, none of them empty.")
 

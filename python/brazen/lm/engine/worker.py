@@ -7,9 +7,9 @@ to the other ranks before a step. All then schedule alike, and draw the same tok
 import contextlib
 import logging
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,9 @@ from brazen.lm.errors import NotFiniteError
 
 # Idle ranks wait in a collective, which would time out.
 HEARTBEAT_SECONDS = 1
+# The statistics that outlast a core.
+TOTALS = ("steps", "generated_tokens", "drafted_tokens", "accepted_tokens", "prompt_tokens",
+          "cached_tokens", "preemptions")  # fmt: skip
 
 
 @dataclass
@@ -40,9 +43,17 @@ class Cancel:
 
 @dataclass
 class Embed:
+    key: int
     prompts: list[list[int]]
     pooling: str
     result: Future[np.ndarray] = field(default_factory=Future)
+
+    def end(self, outcome: np.ndarray | Exception) -> None:
+        with contextlib.suppress(InvalidStateError):  # Its caller may have just cancelled it.
+            if isinstance(outcome, Exception):
+                self.result.set_exception(outcome)
+            else:
+                self.result.set_result(outcome)
 
 
 @dataclass
@@ -60,12 +71,11 @@ class Worker:
     def __init__(self, setup: Setup, model: Any, share: Share | None) -> None:
         self._setup, self._model, self._share = setup, model, share
         self._stream = mx.default_stream(mx.default_device())
-        self._core: _engine.Engine | None = setup.new_core()
         self._answers: dict[int, Answer] = {}
         self._embeddings: deque[tuple[Embed, Generator[None, None, np.ndarray]]] = deque()
-        self._counts = self._core.statistics()
-        self._earlier_counts: dict[str, int] = {}
-        # These three are guarded by `_changed`.
+        # These five change only under `_changed`.
+        self._core: _engine.Engine | None = setup.new_core()
+        self._earlier_totals: Counter[str] = Counter()
         self._commands: list[Command] = []
         self._thread: threading.Thread | None = None
         self._is_closed = False
@@ -91,8 +101,16 @@ class Worker:
             thread.join()
 
     def statistics(self) -> Statistics:
-        earlier = self._earlier_counts
-        return Statistics(**{name: n + earlier.get(name, 0) for name, n in self._counts.items()})
+        with self._changed:  # A step frees the GIL only to wait, when its counts are whole.
+            counts = Counter(self._core.statistics() if self._core else {})
+            return Statistics(**counts + self._earlier_totals)
+
+    def _replace_core(self, core: _engine.Engine | None) -> None:
+        with self._changed:
+            if self._core is not None:
+                counts = self._core.statistics()
+                self._earlier_totals.update({name: counts[name] for name in TOTALS})
+            self._core = core
 
     def run(self) -> None:
         with mx.stream(self._stream):
@@ -130,7 +148,7 @@ class Worker:
                         self._answers.pop(key).end("error", error)
                 case Cancel(key):
                     self._core.cancel(key)
-                    self._counts = self._core.statistics()
+                    self._embeddings = deque(it for it in self._embeddings if it[0].key != key)
                     if cancelled := self._answers.pop(key, None):
                         cancelled.end("cancelled")
                 case Embed():
@@ -139,19 +157,23 @@ class Worker:
                     return self._shut_down(None)
         if self._embeddings:
             self._embed_chunk()
-        outputs = self._core.step()
-        self._counts = self._core.statistics()
-        self._deliver(outputs)
+        self._deliver(self._core.step())
 
     def _deliver(self, outputs: list[_engine.Output]) -> None:
+        assert self._core is not None
         overflowed = any(output.finish is _engine.Finish.not_finite for output in outputs)
         is_widened = overflowed and self._setup.widen()
         for output in outputs:
             key = output.id
-            if key in self._answers and self._answers[key].take(output, is_widened):
+            if (answer := self._answers.get(key)) is None:
+                continue
+            if answer.take(output, is_widened):
                 del self._answers[key]
                 if output.finish is _engine.Finish.none:
                     self.send(Cancel(key))
+            elif answer.has_left_core:
+                self._core.cancel(key)
+                answer.add_to(self._core, key)
         if is_widened:
             self._restart()
 
@@ -165,23 +187,19 @@ class Worker:
             next(chunks)
             self._embeddings.append((command, chunks))
         except StopIteration as finished:
-            command.result.set_result(finished.value)
+            command.end(finished.value)
         except Exception as error:
             if isinstance(error, NotFiniteError) and self._setup.widen():
                 self._start_embedding(command)
                 self._restart()
             else:
-                command.result.set_exception(error)
+                command.end(error)
 
     def _restart(self) -> None:
         """Goes on with every answer in a new core."""
-        for name in ("steps", "generated_tokens", "drafted_tokens", "accepted_tokens",
-                     "prompt_tokens", "cached_tokens", "preemptions"):  # fmt: skip
-            self._earlier_counts[name] = self._earlier_counts.get(name, 0) + self._counts[name]
-        self._core = self._setup.new_core()
-        self._counts = self._core.statistics()
+        self._replace_core(core := self._setup.new_core())
         for key, answer in self._answers.items():
-            answer.add_to(self._core, key)
+            answer.add_to(core, key)
 
     def _recover(self, error: Exception) -> None:
         # The step behind the one that failed has failed too, and the program would be told of it.
@@ -203,11 +221,11 @@ class Worker:
 
     def _shut_down(self, error: Exception | None) -> None:
         with self._changed:
-            self._is_closed, self._core = True, None
+            self._is_closed = True
+            self._replace_core(None)
             left, self._commands = self._commands, []
         self._answers |= {each.key: each.answer for each in left if isinstance(each, Add)}
         self._end_all(error)
         embeddings = [each for each in left if isinstance(each, Embed)]
         for command in embeddings + [command for command, _ in self._embeddings]:
-            command.result.set_exception(error or RuntimeError("The engine is closed."))
-        self._counts |= dict.fromkeys(("running", "waiting", "pages_in_use", "pages_cached"), 0)
+            command.end(error or RuntimeError("The engine is closed."))

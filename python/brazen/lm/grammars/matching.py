@@ -27,10 +27,14 @@ def named_parts(grammar: str, name: str) -> list[dict[str, Any]]:
         return [first | {"name": name}, *others]
 
 
+def mask_words(vocabulary_size: int) -> int:
+    return -(-vocabulary_size // 32)
+
+
 class Matcher:
     def __init__(self, workers: Workers, grammar: str, vocabulary_size: int) -> None:
         self._workers, self._parts = workers, named_parts(grammar, "whole")
-        self._words = -(-vocabulary_size // 32)
+        self._words = mask_words(vocabulary_size)
         self._open()
         self._is_waiting = len(_kept) > MAX_KEPT
         if self._is_waiting:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from brazen.lm.chat import ChatOptions, Tool, Turn
+from brazen.lm.chat.formats import HEADER_END, ReplyFormat
+from brazen.lm.engine.requests import ReasoningBudget
 from brazen.serve.apis.conversation import Message, add_to_reply, text_of, tool_call
 from brazen.serve.apis.message_events import AnthropicMessage
 from brazen.serve.apis.sampling import Count, Generating, Schema, Stops
@@ -123,9 +125,20 @@ class ForcedTool(Fields):
 
 class Thinking(Fields):
     type: Literal["enabled", "adaptive", "disabled"]
-    #: A target, not a limit. A model learns of it only if its template takes `thinking_budget`.
+    #: The reasoning is ended there. A template that takes `thinking_budget` gets it too.
     budget_tokens: Count | None = None
     display: Literal["summarized", "omitted"] = "summarized"
+
+    def budget(self, form: ReplyFormat) -> ReasoningBudget | None:
+        if not self.budget_tokens or self.type == "disabled" or form.in_answer:
+            return None
+        if channels := form.channels:
+            start, end = channels.reasoning + HEADER_END, channels.ends[0]
+        elif thinking := form.thinking:
+            start, end = "" if form.in_reasoning else thinking.start, thinking.end
+        else:
+            return None
+        return ReasoningBudget(self.budget_tokens, start, end)
 
 
 class OutputFormat(Fields):
@@ -212,6 +225,7 @@ class MessageRequest(CountTokensRequest):
             max_tokens=self.max_tokens,
             stop=self.stop_sequences,
             grammar=turn.grammar,
+            reasoning_budget=self.thinking.budget(turn.form),
         )
         shows_thinking = self.thinking.display != "omitted"
         name = model.name_for(self.model)
