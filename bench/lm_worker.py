@@ -78,7 +78,8 @@ def generate_together(model: Any, prompts: list[list[int]], decoded: int) -> flo
 
 
 def load(path: Path) -> Any:
-    model = mlx_lm_utils.load_model(path)[0] if path.is_dir() else GGUFModel(path).build()
+    with mx.mapped_files():  # As in `brazen.lm.load`, which would also load the tokenizer.
+        model = mlx_lm_utils.load_model(path)[0] if path.is_dir() else GGUFModel(path).build()
     mx.eval(model.parameters())
     if (dtype := model(mx.array([[0]])).dtype) != mx.bfloat16:
         raise SystemExit(f"The model's activations are {dtype}, and not bfloat16.")

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -50,3 +51,14 @@ def on_cpu_if_marked(request, monkeypatch):
     mx.set_default_device(mx.cpu)
     yield
     mx.set_default_device(previous)
+
+
+@pytest.fixture
+def steady_memory():
+    """Nothing that an earlier test left behind is freed during this one."""
+    import brazen.core as mx
+
+    mx.synchronize()
+    gc.disable()
+    yield
+    gc.enable()

@@ -17,6 +17,7 @@
 #include "brazen/indexing.h"
 #include "brazen/io.h"
 #include "brazen/linalg.h"
+#include "brazen/mapping.h"
 #include "brazen/matmul.h"
 #include "brazen/matrix.h"
 #include "brazen/memory.h"

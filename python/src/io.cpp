@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "array/array_object.h"
+#include "brazen/mapping.h"
 #include "io_files.h"
 
 namespace brazen::python {
@@ -190,6 +191,26 @@ PyMethodDef archive_functions[] = {
     {},
 };
 
+/// A stack, since one object can be entered inside itself.
+struct MappedFilesContext {
+  std::vector<std::shared_ptr<MappedFiles>> scopes;
+};
+
+void bind_mapping(nb::module_& core) {
+  nb::class_<MappedFilesContext>(core, "_MappedFilesContext")
+      .def("__enter__",
+           [](MappedFilesContext& self) { self.scopes.push_back(std::make_shared<MappedFiles>()); })
+      .def("__exit__", [](MappedFilesContext& self, const nb::args& /*error*/) {
+        if (!self.scopes.empty()) self.scopes.pop_back();
+      });
+  core.def(
+      "mapped_files", [] { return MappedFilesContext(); },
+      "In a `with` block, `load` maps files rather than reading them. Using such an array after "
+      "its file has been changed in place ends the process.");
+  core.def("get_mapped_memory", get_mapped_memory,
+           "The bytes of arrays that are mapped from files.");
+}
+
 void bind_io(nb::module_& core) {
   core.def(
       "load",
@@ -239,6 +260,7 @@ void bind_io(nb::module_& core) {
 }
 
 const Bindings kFiles(bind_io);
+const Bindings kMapping(bind_mapping);
 
 }  // namespace
 }  // namespace brazen::python

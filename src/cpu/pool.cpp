@@ -131,10 +131,11 @@ class Pool {
 
  private:
   void start_workers() {
-    // Signals are for the program's own threads.
+    // Signals are for the program's own threads, but a fault in a mapped file needs its handler.
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
       for (int index = 1; index < thread_count(); ++index) {

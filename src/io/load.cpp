@@ -15,31 +15,47 @@ namespace {
 constexpr int64_t kPieceBytes = int64_t{512} << 10;
 // Threads take several pieces in a row, so that no two wait on the fault of one huge page.
 constexpr int64_t kPiecesInRun = 4;
+// Arrays up to this size, such as the weights of norms, are not worth keeping a file open for.
+constexpr int64_t kCopiedBytes = int64_t{32} << 10;
 constexpr uint64_t kMaxElements = uint64_t{1} << 56;
 
 /// Has no inputs. Its payload fills one output or a tuple.
 constinit Op load_op{"Load"};
 
 struct LoadPayload : Payload {
-  LoadPayload(SharedSource from, Specs what, Fill how)
-      : source(std::move(from)), outputs(std::move(what)), fill(std::move(how)) {}
+  LoadPayload(SharedSource from, Specs what, Fill how, std::optional<int64_t> where)
+      : source(std::move(from)), outputs(std::move(what)), fill(std::move(how)), offset(where) {}
 
   SharedSource source;  ///< Keeps the file open until the last of its arrays is evaluated.
   Specs outputs;
   Fill fill;
+  std::optional<int64_t> offset;  ///< Of the only output, if it can be used where it lies.
 };
 
 Specs load_infer(const Inference& in) { return in.params.payload_as<LoadPayload>().outputs; }
 
+/// Gives false if the output must be read instead.
+bool map_output(Task& task, const Source& source, int64_t offset) {
+  const std::shared_ptr<FileMapping> mapping = source.mapping();
+  if (!mapping) return false;
+  const Tensor& output = task.output();
+  for_each_piece(source, output.nbytes(), 1,
+                 [&](int64_t first, int64_t count) { mapping->populate(offset + first, count); });
+  const Buffer range = mapping->range(offset, output.nbytes());
+  task.alias({output.dtype, output.shape, row_major_strides(output.shape), range.data(), range});
+  return true;
+}
+
 void load_kernel(Task& task) {
   const bool on_host = &task.backend() == backend_for(DeviceType::cpu);
+  const auto& payload = task.params().payload_as<LoadPayload>();
+  if (on_host && payload.offset && map_output(task, *payload.source, *payload.offset)) return;
   std::vector<Tensor> host;
   host.reserve(task.output_count());
   for (int i = 0; i < task.output_count(); ++i) {
     const Tensor& output = task.allocate(i);
     host.push_back(on_host ? output : Tensor::empty(output.shape, output.dtype));
   }
-  const auto& payload = task.params().payload_as<LoadPayload>();
   payload.fill(*payload.source, host);
   for (int i = 0; i < task.output_count() && !on_host; ++i) {
     accelerator().upload(host[i].data, task.output(i).data, host[i].nbytes());
@@ -50,9 +66,8 @@ const RegisterKernel kLoadKernel(load_op, load_kernel);
 const RegisterRules kLoadRules(
     load_op, {.infer = load_infer, .arity = {0}, .zero_derivative = true, .has_payload = true});
 
-}  // namespace
-
-Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, Fill fill) {
+Arrays load(const SharedSource& source, const std::vector<Spec>& outputs, Fill fill,
+            std::optional<int64_t> offset) {
   if (!source->is_lasting()) {
     Arrays arrays;
     std::vector<Tensor> host;
@@ -64,9 +79,23 @@ Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, F
     return arrays;
   }
   Params params;
-  params.payload =
-      std::make_shared<LoadPayload>(source, Specs(outputs.begin(), outputs.end()), std::move(fill));
+  params.payload = std::make_shared<LoadPayload>(source, Specs(outputs.begin(), outputs.end()),
+                                                 std::move(fill), offset);
   return apply_tuple("load", load_op, {}, std::move(params));
+}
+
+/// MLX does not pad a safetensors header, so its tensors lie at any offset. Their uint32 are packed
+/// codes, which the kernels that decode or move them read as bytes.
+bool can_be_used_in_place(int64_t offset, const Spec& spec) {
+  const int64_t size = size_of(spec.dtype);
+  return spec.dtype != bool_ && product(spec.shape) * size > kCopiedBytes &&
+         (offset % size == 0 || spec.dtype == uint32);
+}
+
+}  // namespace
+
+Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, Fill fill) {
+  return load(source, outputs, std::move(fill), std::nullopt);
 }
 
 array load_plain(const SharedSource& source, int64_t offset, const Spec& spec) {
@@ -75,7 +104,8 @@ array load_plain(const SharedSource& source, int64_t offset, const Spec& spec) {
     read_in_pieces(from, offset, output.nbytes(), output.data);
     if (output.dtype == bool_) normalize_bools(output.data, output.size());
   };
-  return load_with(source, {spec}, fill)[0];
+  return load(source, {spec}, fill,
+              can_be_used_in_place(offset, spec) ? std::optional(offset) : std::nullopt)[0];
 }
 
 void for_each_piece(const Source& source, int64_t items, int64_t item_bytes,

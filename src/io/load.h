@@ -23,7 +23,7 @@ using Fill = std::function<void(const Source& source, std::span<const Tensor> ou
 /// Arrays that `fill` gives their values: lazily if the source lasts, and otherwise now.
 Arrays load_with(const SharedSource& source, const std::vector<Spec>& outputs, Fill fill);
 
-/// An array whose elements lie at `offset` just as they do in memory.
+/// An array whose elements lie at `offset` just as they do in memory. It may be mapped.
 array load_plain(const SharedSource& source, int64_t offset, const Spec& spec);
 
 /// Runs `body(first, count)` over pieces of `items` items that each take `item_bytes` in the file,

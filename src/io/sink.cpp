@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "brazen/storage.h"
+#include "core/memory/file_mapping.h"
 #include "core/runtime/engine.h"
 
 namespace brazen::io {
@@ -129,6 +130,7 @@ void Sink::write(const void* data, int64_t bytes) {
 
 void Sink::write_elements(const array& a) {
   const Tensor elements = row_major_elements(a);
+  const ReadingScope reading;
   write(elements.data, elements.nbytes());
 }
 

@@ -5,6 +5,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+
+#include "brazen/mapping.h"
 
 namespace brazen::io {
 namespace {
@@ -47,6 +50,13 @@ void wait_for_next_tick(const timespec& modified) {
   }
 }
 
+/// A link may be gone by the time that a message names it, and its target may be named by a hash.
+std::string with_target(const std::string& path) {
+  std::error_code error;
+  const std::string target = std::filesystem::canonical(path, error);
+  return error || target == path ? quote(path) : cat(quote(path), " (", quote(target), ")");
+}
+
 }  // namespace
 
 Source::Source(std::string_view op, const InputFile& file)
@@ -68,7 +78,10 @@ void Source::open() {
   if (!S_ISREG(status.st_mode)) reject("It is a pipe or a device, and not a regular file.");
   size_ = status.st_size;
   modified_ = status.st_mtim;
-  if (size_ > kSnapshotBytes) return wait_for_next_tick(modified_);
+  if (size_ > kSnapshotBytes) {
+    if (MappedFiles::is_on()) mapped_name_ = with_target(path_);
+    return wait_for_next_tick(modified_);
+  }
   snapshot_.resize(size_);
   read_from_descriptor(0, size_, snapshot_.data());
   descriptor_.reset();
@@ -102,15 +115,32 @@ void Source::read_from_descriptor(int64_t offset, int64_t bytes, void* destinati
     if (count < 0 && errno != EINTR) fail_system(op_, "read", path_);
     done += std::max<ssize_t>(count, 0);
   }
-  // Afterwards, so that a change during the read shows too. Replacing the file by renaming another
-  // over it leaves these bytes and their time stamp alone.
+  // Afterwards, so that a change during the read shows too.
+  if (done < bytes || has_changed()) reject_as_changed();
+}
+
+/// Replacing the file by renaming another over it leaves these bytes and their time stamp alone.
+bool Source::has_changed() const {
   struct stat status{};
-  if (fstat(descriptor_.get(), &status) != 0) fail_system(op_, "read", path_);
-  if (done < bytes || status.st_size != size_ || status.st_mtim.tv_sec != modified_.tv_sec ||
-      status.st_mtim.tv_nsec != modified_.tv_nsec) {
-    reject("It has changed since it was opened. Load it again, or evaluate its arrays before ",
-           "anything writes to it.");
+  return fstat(descriptor_.get(), &status) != 0 || status.st_size != size_ ||
+         status.st_mtim.tv_sec != modified_.tv_sec || status.st_mtim.tv_nsec != modified_.tv_nsec;
+}
+
+void Source::reject_as_changed() const {
+  reject("It has changed since it was opened. Load it again",
+         mapped_name_.empty() ? ", or evaluate its arrays before anything writes to it." : ".");
+}
+
+std::shared_ptr<FileMapping> Source::mapping() const {
+  if (mapped_name_.empty()) return nullptr;
+  if (has_changed()) reject_as_changed();
+  std::shared_ptr<FileMapping> mapping = mapping_.lock();
+  if (!mapping) {
+    mapping_ = mapping =
+        FileMapping::create({descriptor_.get(), size_, mapped_name_,
+                             [self = shared_from_this()] { return self->has_changed(); }});
   }
+  return mapping;
 }
 
 std::string Source::read_string(uint64_t offset, uint64_t bytes, std::string_view what) const {

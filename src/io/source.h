@@ -12,13 +12,15 @@
 
 #include "brazen/io.h"
 #include "core/error.h"
+#include "core/memory/file_mapping.h"
 #include "io/descriptor.h"
 
 namespace brazen::io {
 
 /// The bytes of an input file. Every read is checked against its size, and fails if the file has
-/// changed since it was opened. Nothing is mapped, so a file that shrinks cannot end the process.
-class Source {
+/// changed since it was opened. Reading maps nothing, so a file that shrinks cannot end the
+/// process.
+class Source : public std::enable_shared_from_this<Source> {
  public:
   /// `op` names the caller in errors. Throws std::system_error if a path cannot be opened.
   Source(std::string_view op, const InputFile& file);
@@ -32,6 +34,10 @@ class Source {
   void read(int64_t offset, int64_t bytes, void* destination) const;
   /// Checks the range before it allocates.
   std::string read_string(uint64_t offset, uint64_t bytes, std::string_view what) const;
+
+  /// Null unless the file was opened under `MappedFiles`, and the system can map it. It is for the
+  /// thread that has the CPU's eval lock.
+  std::shared_ptr<FileMapping> mapping() const;
 
   /// Fails unless the file starts with `magic`, or with as much of it as a shorter file can hold.
   void require_magic(std::string_view magic, std::string_view format) const;
@@ -47,6 +53,8 @@ class Source {
 
  private:
   void open();
+  bool has_changed() const;
+  [[noreturn]] void reject_as_changed() const;
   void read_from_descriptor(int64_t offset, int64_t bytes, void* destination) const;
 
   std::string op_;
@@ -56,6 +64,8 @@ class Source {
   std::string snapshot_;  ///< All of a small file, which then needs no descriptor.
   int64_t size_ = 0;
   timespec modified_{};
+  std::string mapped_name_;  ///< Empty unless the file is to be mapped.
+  mutable std::weak_ptr<FileMapping> mapping_;
 };
 
 using SharedSource = std::shared_ptr<const Source>;

@@ -259,7 +259,8 @@ def load_gguf(
 
     `dtype` names the activations' type. It is bfloat16 by default, or float16 for a float16 file.
     """
-    source = GGUFModel(path, dtype)
+    with mx.mapped_files():
+        source = GGUFModel(path, dtype)
     return source.build(), source.load_tokenizer(), source.config
 
 

@@ -47,17 +47,20 @@ def load(
 
     `bits` quantizes a model that is not quantized yet. `dtype` names the activations' type.
     `adapter` is the path or name of a LoRA adapter to apply. With `lazy`, weights are read when
-    they are first used, so that a rank keeps only its share of them.
+    they are first used, so that a rank keeps only its share of them. On the CPU, they are
+    mapped from their files.
     """
     adapter_path = None if adapter is None else find_adapter(adapter)
     path = hub.find(source, hub.MODEL)
     if path.is_file():  # Whatever its suffix: caches name GGUF files by hash.
-        file = GGUFModel(path, dtype)
+        with mx.mapped_files():
+            file = GGUFModel(path, dtype)
         model, config, read_tokenizer = file.build(), file.config, file.load_tokenizer
         file.weights.clear()  # So that each is freed once it is quantized.
     else:
         folder = _model_folder(path, source)
-        model, config = load_model(folder, lazy=True)
+        with mx.mapped_files():
+            model, config = load_model(folder, lazy=True)
         read_tokenizer = functools.partial(load_tokenizer, folder, config.get("eos_token_id"))
         if dtype is not None:
             model.set_dtype(getattr(mx, dtype))

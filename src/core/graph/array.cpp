@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/graph/node.h"
+#include "core/memory/file_mapping.h"
 #include "core/memory/placement.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/engine.h"
@@ -103,6 +104,7 @@ bool array::is_available() const { return node_->is_available(); }
 
 void array::eval() const {
   if (!node_->is_available() || node_->batch != 0) evaluate({this, 1});
+  check_before_reading(node_->value.buffer);
 }
 
 void* array::evaluated_data() const {

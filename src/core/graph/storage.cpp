@@ -4,6 +4,7 @@
 
 #include "core/graph/node.h"
 #include "core/graph/trace.h"
+#include "core/memory/file_mapping.h"
 #include "core/memory/placement.h"
 #include "core/ops/graph.h"
 #include "core/runtime/backend.h"
@@ -13,7 +14,7 @@ namespace brazen {
 bool is_borrowed(const array& a) {
   a.eval();
   const Buffer& buffer = a.node()->value.buffer;
-  return buffer && buffer.is_borrowed();
+  return buffer && buffer.is_borrowed() && !is_mapped(buffer);
 }
 
 DeviceType device_of(const array& a) {

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/memory/arena.h"
+#include "core/memory/file_mapping.h"
 #include "core/memory/out_of_memory.h"
 #include "core/runtime/backend.h"
 #include "core/system/fork.h"
@@ -29,6 +30,7 @@ constexpr auto kIdleTime = std::chrono::seconds(3);
 struct Host {
   std::atomic<int64_t> active{0};
   std::atomic<int64_t> peak{0};
+  std::atomic<int64_t> mapped{0};  // The part of `active` that the system can take back.
   std::atomic<int64_t> capacity{memory_and_swap()};
 
   static inline constinit std::mutex lock;  // Guards the rest.
@@ -46,18 +48,20 @@ struct Host {
     }
   }
 
+  int64_t room() const { return capacity - active + mapped; }
+
   /// The system would grant more, and kill the process when it used it.
   bool has_room_for(int64_t bytes) {
-    if (bytes <= capacity - active) return true;
+    if (bytes <= room()) return true;
     capacity = memory_and_swap();  // A container's limit can be raised while it runs.
-    return bytes <= capacity - active;
+    return bytes <= room();
   }
 
   [[noreturn]] void refuse(int64_t bytes) const {
     const int64_t addresses = address_space_limit();
     fail<OutOfMemory>(
         "malloc", "Cannot allocate ", bytes, " bytes: ", active.load(), " are in arrays, and ",
-        addresses < capacity && bytes <= capacity - active
+        addresses < capacity && bytes <= room()
             ? cat("this process's address space is limited to ", addresses, " (ulimit).")
             : cat("this process may use ", capacity.load(), " of memory and swap."));
   }
@@ -200,6 +204,11 @@ Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> release) 
   return Buffer(new BorrowedBlock{
       {.data = static_cast<std::byte*>(data), .bytes = bytes, .destroy = destroy, .borrowed = true},
       std::move(release)});
+}
+
+void count_mapped_as_active(int64_t bytes) {
+  host().mapped += bytes;
+  host().count(bytes);
 }
 
 MemoryPool& host_memory() {

@@ -10,6 +10,7 @@
 #include <span>
 #include <thread>
 
+#include "core/memory/file_mapping.h"
 #include "core/runtime/backend.h"
 #include "core/runtime/engine.h"
 #include "core/runtime/timeline.h"
@@ -119,9 +120,13 @@ bool matches(const Tensor& host, const Buffer& snapshot) {
          std::memcmp(bytes_of(host).data(), snapshot.data(), snapshot.bytes()) == 0;
 }
 
+bool is_foreign(const Tensor& tensor) {
+  return tensor.buffer && tensor.buffer.is_borrowed() && !is_mapped(tensor.buffer);
+}
+
 /// Whether the memory is another library's, or the accelerator's and was exported to one.
 bool is_foreign_writable(const Tensor& tensor) {
-  return tensor.buffer && (tensor.buffer.is_borrowed() || tensor.buffer.is_exported());
+  return is_foreign(tensor) || (tensor.buffer && tensor.buffer.is_exported());
 }
 
 const Tensor& accelerator_side(const Node& node, const Mirror& mirror) {
@@ -141,7 +146,7 @@ void drop_spent_snapshot(const Node& node, Mirror& mirror) {
 
 /// A value on the host, on the accelerator. While it is borrowed or exported, it crosses each time.
 Tensor uploaded(Node& node) {
-  if (node.value.buffer && node.value.buffer.is_borrowed()) return transferred(node.value, 0);
+  if (is_foreign(node.value)) return transferred(node.value, 0);
   std::optional<uint64_t> version;
   {
     const LockedMirror mirror(node);

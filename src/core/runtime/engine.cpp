@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "brazen/eval.h"
+#include "core/memory/file_mapping.h"
 #include "core/memory/placement.h"
 #include "core/runtime/eval_lock.h"
 #include "core/runtime/interrupt.h"
@@ -175,6 +176,7 @@ Evaluation& capture(std::span<const array> arrays, EvalLock& lock) {
 bool run(std::span<const array> arrays, EvalLock& lock, bool repays = false) {
   const Engine& state = engine();
   const Job* const job = lock.job();
+  const ReadingScope reading;
   Batches batches;
   for (bool is_stale = true; std::exchange(is_stale, false);) {
     Evaluation& evaluation = capture(arrays, lock);

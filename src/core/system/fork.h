@@ -15,6 +15,7 @@ enum class ForkRank : uint8_t {
   invariants,
   mirrors,
   timeline,
+  file_mappings,
   host_memory,
   // These take no lock, and only start over in the child.
   gpu,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import brazen.core as mx
 from brazen.lm import folders, models
 
 
@@ -13,7 +14,8 @@ def load_config(_original: Callable[..., Any], model_path: Path) -> dict[str, An
 
 def load_model(_original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     # Brazen's own commands share this, so it finds the original by itself.
-    return models.load_model(*args, **kwargs)
+    with mx.mapped_files():
+        return models.load_model(*args, **kwargs)
 
 
 def sharded_load(
