@@ -39,6 +39,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a download")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """Otherwise each full collection takes a second, walking every test and imported package."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def on_cpu_if_marked(request, monkeypatch):
     if not request.node.get_closest_marker("cpu"):
