@@ -14,7 +14,8 @@ def test_suite(tmp_path, backend, size):
         suite = Suite(job, seed=[size, *backend.encode()])
         suite.add_everything()
         if (backend, size) in CASES:
-            job.add_to_all(f"large {256 << 20}")
+            # Each rank's share is more than the 16 MiB that UCX is given at once.
+            job.add_to_all(f"large {(256 if size == 2 else 80) << 20}")
         job.run()
         suite.verify()
 
