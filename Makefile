@@ -13,9 +13,12 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES = $(shell find include src python/src tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
-PYTEST = $(MLX) $(BIN)/pytest -q -n $(JOBS) --dist loadfile
+PYTEST = $(MLX) $(BIN)/pytest -q -n $(JOBS) --dist loadfile -p no:schemathesis
 INSTRUCTION_SETS = $(BIN)/python -c 'import brazen.core as mx; print(mx.device_info(mx.cpu)["instruction_sets"])'
 EMULATED_TESTS ?= tests/ops/test_vector_math.py tests/quant/test_matmul.py tests/quant/test_tuning.py
+# The tests of the kernels, less those of code that is the same at every level.
+KERNEL_TESTS = tests/harness tests/ops tests/quant --ignore-glob=tests/quant/test_encode_* \
+	$(foreach name,indexing linalg,--ignore=tests/ops/test_$(name).py)
 # The levels that override only quantized products, and what tests those.
 PRODUCT_LEVELS = avxvnni i8mm
 PRODUCT_TESTS = tests/quant/test_matmul.py tests/quant/test_outliers.py tests/quant/test_tuning.py
@@ -25,7 +28,8 @@ TORCH = BRAZEN_TORCH_PYTHON=$(or $(BRAZEN_TORCH_PYTHON),$(CURDIR)/build/torch/bi
 SIMULATED = BRAZEN_DEVICE=gpu BRAZEN_CUDA_LIBRARIES=$(CURDIR)/$(BUILD)/simulator \
 	BRAZEN_CACHE_DIR=$(CURDIR)/build/simulator-cache $(PYTEST)
 
-.PHONY: demo install test test-skipped test-slow test-arm sanitize sanitize-quick lint format peers fuzz clean
+.PHONY: demo install test test-skipped test-slow test-arm sanitize sanitize-quick peers fuzz clean
+.PHONY: lint lint-python lint-cpp format
 .PHONY: test-gpu sanitize-gpu test-simulated test-kernels bench-gpu
 .PHONY: bench bench-lm bench-formats bench-ops bench-lora bench-files bench-collectives
 .PHONY: bench-models bench-serve bench-quick bench-report
@@ -38,7 +42,7 @@ demo: install
 # Rebuilds what changed, and installs the package as a user would get it.
 install: $(VENV)/.build
 	$(BIN)/pip install --quiet --no-compile --no-build-isolation --config-settings build-dir=$(BUILD) \
-		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint bench bench-quick bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
+		--config-settings cmake.define.BRAZEN_TESTS=$(if $(filter test test-% lint lint-python bench bench-quick bench-collectives,$(MAKECMDGOALS)),ON,OFF) '.[$(EXTRAS)]'
 
 # The C++ examples, and the tests that need GoogleTest or SIMDe if those were found.
 define cpp_and_emulated_tests
@@ -55,7 +59,7 @@ test test-skipped: export BRAZEN_DEVICE = cpu
 test: install $(VENV)/.test $(REFERENCE)/.ready
 	$(cpp_and_emulated_tests)
 	for isa in $$($(INSTRUCTION_SETS) | sed 's/[^ ]*$$//'); do \
-		case "$(PRODUCT_LEVELS)" in *$$isa*) tests="$(PRODUCT_TESTS)";; *) tests="tests/harness tests/ops tests/quant";; esac; \
+		case "$(PRODUCT_LEVELS)" in *$$isa*) tests="$(PRODUCT_TESTS)";; *) tests="$(KERNEL_TESTS)";; esac; \
 		echo "On $$isa:"; BRAZEN_ISA=$$isa $(PYTEST) $$tests || exit; \
 	done
 	$(PYTEST)
@@ -98,13 +102,19 @@ test-simulated: install $(VENV)/.test
 test-kernels: install $(VENV)/.test
 	tests/cuda/run.sh simulate $(JOBS)
 
-lint: install $(VENV)/.lint
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+lint: lint-python lint-cpp
+
+lint-python: install $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	cp -r $(BUILD)/package/brazen/core python/brazen/
 	$(BIN)/mypy
-	$(BIN)/python cmake/tidy.py $(BUILD) $(JOBS) $(filter %.cpp,$(CXX_FILES))
+
+# It needs only a build's flags, so it can run beside the other targets.
+lint-cpp: $(VENV)/.build $(VENV)/.lint
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/cmake -B build/lint -G Ninja -DBRAZEN_PYTHON=ON -DBRAZEN_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python > /dev/null
+	$(BIN)/python cmake/tidy.py build/lint $(JOBS) $(filter %.cpp,$(CXX_FILES))
 
 format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(CXX_FILES)

@@ -29,7 +29,8 @@ case $1 in
     BRAZEN_CACHE_DIR=$(mktemp -d)
     trap 'rm -r "$BRAZEN_CACHE_DIR"' EXIT
     export BRAZEN_CACHE_DIR BRAZEN_CUDA_LIBRARIES=${BRAZEN_SIMULATOR:-$PWD/build/wheel/simulator}
-    pytest+=(-n "$2" --dist worksteal -p no:cacheprovider)  # It holds the list for test-skipped.
+    pytest+=(-n "$2" --dist worksteal -p no:schemathesis)
+    pytest+=(-p no:cacheprovider)  # It holds the list for test-skipped.
     for card in ${CARDS:-90 75 86 120}; do
       echo "As sm_$card:"
       # One of them has enough multiprocessors to split a small product many ways.
