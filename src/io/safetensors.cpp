@@ -25,13 +25,16 @@ constexpr size_t kMaxDepth = 16;
 struct StoredType {
   std::string_view name;
   Dtype dtype;
+  int packed_bits = 0;  ///< Of an element, if that is less than a byte.
 };
-// A dtype is saved under its first row. The 8-bit floats load as their bytes.
+// A dtype is saved under its first row. The small floats load as their bytes.
 constexpr StoredType kTypes[] = {
-    {"BOOL", bool_},    {"U8", uint8},      {"U16", uint16},    {"U32", uint32},
-    {"U64", uint64},    {"I8", int8},       {"I16", int16},     {"I32", int32},
-    {"I64", int64},     {"F16", float16},   {"F32", float32},   {"F64", float64},
-    {"BF16", bfloat16}, {"C64", complex64}, {"F8_E4M3", uint8}, {"F8_E8M0", uint8},
+    {"BOOL", bool_},       {"U8", uint8},          {"U16", uint16},        {"U32", uint32},
+    {"U64", uint64},       {"I8", int8},           {"I16", int16},         {"I32", int32},
+    {"I64", int64},        {"F16", float16},       {"F32", float32},       {"F64", float64},
+    {"BF16", bfloat16},    {"C64", complex64},     {"F8_E4M3", uint8},     {"F8_E8M0", uint8},
+    {"F8_E5M2", uint8},    {"F8_E4M3FNUZ", uint8}, {"F8_E5M2FNUZ", uint8}, {"F6_E2M3", uint8, 6},
+    {"F6_E3M2", uint8, 6}, {"F4", uint8, 4},
 };
 
 /// What the header says of one tensor, as yet unchecked.
@@ -186,6 +189,18 @@ struct Stored {
   Spec spec;
 };
 
+/// The shape of the bytes of packed elements. It is flat unless each row is a whole number of them.
+Shape packed_shape(const io::Source& source, const std::string& tensor, Shape shape, int bits) {
+  const auto is_whole = [&](int64_t count) { return count % 8 * bits % 8 == 0; };
+  if (!is_whole(product(shape))) {
+    source.reject("The ", tensor, " of shape ", shape, " has ", bits,
+                  " bits in each element, which make no whole number of bytes.");
+  }
+  if (!is_whole(shape.back())) shape = {product(shape)};
+  shape.back() = shape.back() / 8 * bits + shape.back() % 8 * bits / 8;
+  return shape;
+}
+
 Stored locate(const io::Source& source, const Entry& entry, int64_t data_start) {
   const std::string tensor = "tensor " + quote(entry.name);
   if (!entry.type || !entry.shape || !entry.offsets || entry.offsets->size() != 2) {
@@ -196,7 +211,9 @@ Stored locate(const io::Source& source, const Entry& entry, int64_t data_start) 
     source.reject("The ", tensor, " has the dtype ", quote(*entry.type), ", which is unsupported.");
   }
   const Shape shape = io::checked_shape(source, entry.name, *entry.shape);
-  const int64_t bytes = product(shape) * size_of(type->dtype);
+  const Shape loaded =
+      type->packed_bits == 0 ? shape : packed_shape(source, tensor, shape, type->packed_bits);
+  const int64_t bytes = product(loaded) * size_of(type->dtype);
   const uint64_t begin = entry.offsets->front();
   const uint64_t end = entry.offsets->back();
   if (end < begin || end - begin != static_cast<uint64_t>(bytes) || end > INT64_MAX) {
@@ -204,7 +221,7 @@ Stored locate(const io::Source& source, const Entry& entry, int64_t data_start) 
                   " bytes, but its data_offsets are ", begin, " and ", end, ".");
   }
   source.require(data_start + begin, bytes, "the " + tensor);
-  return {{data_start + static_cast<int64_t>(begin), bytes, entry.name}, {shape, type->dtype}};
+  return {{data_start + static_cast<int64_t>(begin), bytes, entry.name}, {loaded, type->dtype}};
 }
 
 std::string json_string(const std::string& text) {

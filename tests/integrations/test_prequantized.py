@@ -301,6 +301,7 @@ def test_a_setting_that_cannot_be_followed_is_refused_by_name(tmp_path, form, se
         ("fp8 by tensor", "weight_scale", None, "has no weight_scale"),
         ("fp8 by tensor", "weight", ("U8", np.ones((128, 192), np.uint8)), "type U8"),
         ("fp8 by tensor", "weight", ("F8_E4M3", np.ones((96, 192), np.uint8)), "shape"),
+        ("fp8 by tensor", "weight", ("F8_E5M2", np.ones((128, 192), np.uint8)), "type F8_E5M2"),
         ("nvfp4", "weight_global_scale", None, "weight_global_scale"),
     ],
 )
@@ -311,6 +312,18 @@ def test_a_damaged_layer_is_refused_by_name(tmp_path, form, key, value, cause):
     for strict in (True, False):
         with pytest.raises(ValueError, match=f"{LAYER}.*{cause}"):
             utils.load_model(write_folder(tmp_path, config, tensors), strict=strict)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [(None, "small floats"), ({"quant_method": "mxfp8"}, "is F8_E5M2")]
+)
+def test_small_floats_are_never_taken_for_something_else(tmp_path, settings, cause):
+    config, tensors = random_model("fp8 by tensor")[1]
+    name = f"{LAYER}.weight"
+    stored = {name: ("F8_E5M2", np.ones(tensors[name].shape, np.uint8))}
+    folder = write_folder(tmp_path, config | {"quantization_config": settings}, tensors | stored)
+    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
+        utils.load_model(folder)
 
 
 def test_a_class_that_computes_with_quantized_weights_is_refused(tmp_path):

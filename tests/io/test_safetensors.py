@@ -63,6 +63,27 @@ def test_what_other_writers_add_is_accepted():
 
 
 @pytest.mark.parametrize(
+    ("kind", "shape", "loaded"),
+    [
+        *((f"F8_{name}", [2, 3], (2, 3)) for name in ("E5M2", "E4M3FNUZ", "E5M2FNUZ")),
+        ("F6_E2M3", [2, 12], (2, 9)),
+        ("F6_E3M2", [2, 2], (3,)),
+        ("F4", [3, 1, 10], (3, 1, 5)),
+        ("F4", [2, 3], (3,)),
+        ("F4", [0, 3], (0,)),
+    ],
+)
+def test_small_floats_load_as_their_bytes(kind, shape, loaded):
+    size = int(np.prod(loaded))
+    header = {"small": entry(kind, shape, [0, size]), "next": entry("U8", [1], [size, size + 1])}
+    data = safetensors_bytes(json.dumps(header).encode(), bytes(range(size + 1)))
+    arrays = load(data)
+    assert (arrays["small"].dtype, arrays["small"].shape) == (mx.uint8, loaded)
+    for name, tensor in safetensors.deserialize(data):
+        assert as_bytes(arrays[name]) == tensor["data"]
+
+
+@pytest.mark.parametrize(
     ("header", "message"),
     [
         ({"a": entry(shape=[4], offsets=[0, 16])}, "cut short.*tensor 'a' needs 16"),
@@ -76,7 +97,10 @@ def test_what_other_writers_add_is_accepted():
         ({"a": entry(shape=[0, 2**63], offsets=[0, 0])}, "impossibly large"),
         ({"a": entry(shape=[1] * 65)}, "more than 64"),
         *(({"a": entry(shape=s)}, "'shape' of 'a' is not a list") for s in ([-1], [1.0], [[1]], 1)),
-        ({"a": entry("F8_E5M2")}, "'F8_E5M2', which is unsupported"),
+        ({"a": entry("F7")}, "'F7', which is unsupported"),
+        ({"a": entry("F4", [], [0, 1])}, "no whole number of bytes"),
+        ({"a": entry("F6_E2M3", [2, 3], [0, 4])}, "no whole number of bytes"),
+        ({"a": entry("F4", [4], [0, 4])}, "takes 2 bytes"),
         ({"a": entry(4)}, "'dtype' of 'a' is not a string"),
         ({"a": entry(), "b": entry("U8", [1], [3, 4])}, "'a' and 'b' overlap"),
         ({"a": None}, "'a' is not a JSON object"),

@@ -113,6 +113,7 @@ def load_model(
         original = inspect.unwrap(mlx_lm_utils.load_model)
         with _showing_only(files, folder) as shown, explaining(cannot_build):
             model, config = original(shown, True, strict, config, get_classes, trust_remote_code)
+        prequantized.refuse_misread_bytes(model, stored, files)
     if config.get("model_type") in TOO_LARGE_FOR_FLOAT16:
         leave_float16(model)
     if not lazy:

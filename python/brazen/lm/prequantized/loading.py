@@ -86,6 +86,21 @@ def _stored_types(files: list[Path]) -> dict[str, str]:
     return types
 
 
+def refuse_misread_bytes(model: nn.Module, config: dict[str, Any], files: list[Path]) -> None:
+    """Small floats load as bytes, which mlx-lm takes for numbers, or with scales for E4M3."""
+    if not config.get("quantization") and _settings(config):
+        for name, kind in _stored_types(files).items():
+            if name.endswith("weight") and kind.startswith(("F6", "F8_E5M2", "F8_E4M3FNUZ")):
+                raise ValueError(f"The tensor '{name}' is {kind}, which is not supported.")
+    for path, layer in model.named_modules():
+        is_bytes = isinstance(weight := layer.get("weight"), mx.array) and weight.dtype == mx.uint8
+        if is_bytes and not any("scale" in key for key in layer):
+            raise ValueError(
+                f"The tensor '{path}.weight' holds bytes or small floats, and config.json does not "
+                "say how to read them."
+            )
+
+
 def _read_layers(
     read: Reader, weights: Weights, types: dict[str, str], is_whole: bool
 ) -> tuple[dict[str, Matrix], Weights]:
@@ -113,7 +128,7 @@ def _read_layers(
             if layer.tensors:
                 raise ValueError(f"Its tensor {min(layer.tensors)} is not supported.")
     for name in rest:
-        if is_whole and types[name].startswith("F8"):
+        if is_whole and types[name].startswith(("F4", "F6", "F8")):
             raise ValueError(f"The tensor '{name}' is {types[name]}, and has no weight_scale.")
     return matrices, rest
 
