@@ -27,9 +27,12 @@ QuantizationFormat quantization_format(std::string_view mode,
 
 /// Packs the last axis of `w`. Gives the weight, its scales and, in affine mode, its biases. A GGUF
 /// mode's scales are an empty array that carries only the row's width and the dtype of `w`.
+/// In those modes `importance` weighs each column's squared error. It broadcasts to the shape of
+/// `w` with a single row in each matrix.
 Arrays quantize(const array& w, std::optional<int> group_size = std::nullopt,
                 std::optional<int> bits = std::nullopt, std::string_view mode = "affine",
-                const OptionalArray& global_scale = std::nullopt);
+                const OptionalArray& global_scale = std::nullopt,
+                const OptionalArray& importance = std::nullopt);
 
 /// The values that a packed weight stands for.
 array dequantize(const array& w, const OptionalArray& scales = std::nullopt,

@@ -53,11 +53,12 @@ Byte encode_small_floats(const Format& format, const float* values, Dtype source
   return group.scale_code();
 }
 
-void encode_block(const Format& format, const float* values, Byte* packed) {
+void encode_block(const Format& format, const float* values, const float* importance,
+                  Byte* packed) {
   require_encoder(format);
   const Encoder encoder = encoder_of(format);
   float tamed[kMaxGroupSize];
-  encoder.write(fit_block(encoder.scheme, values, tamed), packed);
+  encoder.write(fit_block(encoder.scheme, values, importance, tamed), packed);
 }
 
 }  // namespace brazen::quant

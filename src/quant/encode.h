@@ -22,8 +22,9 @@ Byte encode_small_floats(const Format& format, const float* values, Dtype source
 template <class Block>
 concept Encodable = requires(Fit fit, Block block) { pack(fit, block); };
 
-/// One block of a GGUF type, chosen for a low squared error. Values past the type's range
-/// saturate. With a NaN or an infinity among them, the whole block decodes as NaN.
-void encode_block(const Format& format, const float* values, Byte* packed);
+/// One block of a GGUF type, chosen for a low squared error. Unless `importance` is null, it weighs
+/// each value's. Values past the type's range saturate. With a NaN or an infinity among them, the
+/// whole block decodes as NaN.
+void encode_block(const Format& format, const float* values, const float* importance, Byte* packed);
 
 }  // namespace brazen::quant

@@ -70,10 +70,10 @@ inline ScaleBias multiple_of(ScaleBias units, int multiplier, int bias_multiplie
           units.bias * static_cast<float>(bias_multiplier)};
 }
 
-inline void choose_multipliers(const Scheme& scheme, const float* values, const ScaleBias* of_parts,
-                               ScaleBias units, Fit& fit) {
+inline void choose_multipliers(const Scheme& scheme, const Sample& sample,
+                               const ScaleBias* of_parts, ScaleBias units, Fit& fit) {
   for (int p = 0; p < scheme.parts; ++p) {
-    const Part part(scheme, values, p);
+    const Part part(scheme, sample, p);
     const auto [first, last] = multiples_near(scheme, of_parts[p].scale, units.scale);
     const auto [first_bias, last_bias] = multiples_near(scheme, of_parts[p].bias, units.bias);
     float least = kInfinity;
@@ -90,21 +90,28 @@ inline void choose_multipliers(const Scheme& scheme, const float* values, const 
 }
 
 /// The units that suit the multipliers best, unless rounding them to float16 undoes the gain.
-inline ScaleBias refitted_units(const Scheme& scheme, const float* values, const Fit& fit,
+inline ScaleBias refitted_units(const Scheme& scheme, const Sample& sample, const Fit& fit,
                                 ScaleBias units) {
   Normal normal;
   for (int p = 0; p < scheme.parts; ++p) {
     const ScaleBias scale_bias = multiple_of(units, fit.multipliers[p], fit.bias_multipliers[p]);
-    normal.add(Part(scheme, values, p).residuals(scale_bias), scheme.part_length,
-               fit.multipliers[p], scheme.biases == Biases::none ? 0 : fit.bias_multipliers[p]);
+    normal.add(Part(scheme, sample, p).residuals(scale_bias), fit.multipliers[p],
+               scheme.biases == Biases::none ? 0 : fit.bias_multipliers[p]);
   }
   const ScaleBias step = normal.step();
   const ScaleBias moved{to_half(units.scale + step.scale), to_half(units.bias + step.bias)};
   return normal.gain({moved.scale - units.scale, moved.bias - units.bias}) > 0 ? moved : units;
 }
 
-/// `tamed` is room for a copy of the values, and may be where they are.
-inline Fit fit_block(const Scheme& scheme, const float* values, float* tamed) {
+/// What brings the greatest of the importances to 1.
+inline float gain_for(const float* importance, int count) {
+  constexpr float kLimit = 0x1p120F;
+  return 1 / lesser(greater(extremes_of(importance, count).range().high, 1 / kLimit), kLimit);
+}
+
+/// `importance` may be null. `tamed` is room for a copy of the values, and may be where they are.
+inline Fit fit_block(const Scheme& scheme, const float* values, const float* importance,
+                     float* tamed) {
   Fit fit{};
   bool is_finite = true;
   for (int i = 0; i < scheme.parts * scheme.part_length; ++i) {
@@ -117,17 +124,19 @@ inline Fit fit_block(const Scheme& scheme, const float* values, float* tamed) {
     return fit;
   }
 
+  Sample sample{tamed, importance};
+  if (importance != nullptr) sample.gain = gain_for(importance, scheme.parts * scheme.part_length);
   ScaleBias of_parts[kMaxParts];
-  for (int p = 0; p < scheme.parts; ++p) of_parts[p] = Part(scheme, tamed, p).best_scale_bias();
+  for (int p = 0; p < scheme.parts; ++p) of_parts[p] = Part(scheme, sample, p).best_scale_bias();
   ScaleBias units = units_for(scheme, of_parts);
-  choose_multipliers(scheme, tamed, of_parts, units, fit);
-  units = refitted_units(scheme, tamed, fit, units);
+  choose_multipliers(scheme, sample, of_parts, units, fit);
+  units = refitted_units(scheme, sample, fit, units);
 
   fit.scale = half_bits(units.scale);
   fit.bias = half_bits(units.bias);
   for (int p = 0; p < scheme.parts; ++p) {
     const ScaleBias scale_bias = multiple_of(units, fit.multipliers[p], fit.bias_multipliers[p]);
-    Part(scheme, tamed, p).write_codes(scale_bias, fit.codes + p * scheme.part_length);
+    Part(scheme, sample, p).write_codes(scale_bias, fit.codes + p * scheme.part_length);
   }
   return fit;
 }

@@ -52,18 +52,18 @@ inline IntQuad iq4_cells(Quad steps) {
   return truncated((steps - static_cast<float>(iq4_level(0))) * 2);
 }
 
-/// Sums over values, where q is a value's level and r is what the fit misses the value by.
+/// Weighted sums over values, where q is a value's level and r is what the fit misses the value by.
 struct Residuals {
-  float rr = 0, qr = 0, r = 0, qq = 0, q = 0;
+  float rr = 0, qr = 0, r = 0, qq = 0, q = 0, ones = 0;
 };
 
 /// The least-squares problem for a change to a scale and a bias.
 struct Normal {
   /// A part's scale and bias are these multiples of the ones being fitted.
-  void add(const Residuals& sums, int count, double multiplier, double bias_multiplier) {
+  void add(const Residuals& sums, double multiplier, double bias_multiplier) {
     scale_scale += multiplier * multiplier * sums.qq;
     scale_bias += multiplier * bias_multiplier * sums.q;
-    bias_bias += bias_multiplier * bias_multiplier * count;
+    bias_bias += bias_multiplier * bias_multiplier * sums.ones;
     scale_residual += multiplier * sums.qr;
     bias_residual += bias_multiplier * sums.r;
   }
@@ -76,7 +76,8 @@ struct Normal {
 
   ScaleBias step() const {
     const double determinant = scale_scale * bias_bias - scale_bias * scale_bias;
-    if (determinant <= 0) return step_with(0);
+    // Where nearly all the weight is on one level, the sums' rounding would decide the step.
+    if (determinant <= 0x1p-16 * scale_scale * bias_bias) return step_with(0);
     return step_with(static_cast<float>(
         (scale_scale * bias_residual - scale_bias * scale_residual) / determinant));
   }
@@ -93,11 +94,38 @@ struct Normal {
   double scale_residual = 0, bias_residual = 0;
 };
 
+/// The values of one block, and how much the squared error of each counts.
+struct Sample {
+  const float* values;
+  const float* importance = nullptr;  ///< Of each value, if that is known.
+  float gain = 1;                     ///< Brings the greatest importance to 1.
+};
+
+/// No value counts for less than this beside the most important of its block.
+inline constexpr float kLeastImportance = 0x1p-16F;
+inline constexpr int kMaxPartLength = 32;
+
 /// The values that share one scale and bias.
 class Part {
  public:
-  Part(const Scheme& scheme, const float* block, int index)
-      : scheme_(scheme), values_(block + index * scheme.part_length) {}
+  Part(const Scheme& scheme, const Sample& block, int index)
+      : scheme_(scheme),
+        values_(block.values + index * scheme.part_length),
+        has_importance_(block.importance != nullptr) {
+    const float emphasis = has_importance_ ? 0 : emphasis_on_squares();
+    Quad total{};
+    for (int i = 0; i < scheme.part_length; i += 4) {
+      const Quad value = load_quad(values_ + i);
+      Quad weight = 1.0F + emphasis * value * value;
+      if (has_importance_) {
+        const Quad importance = load_quad(block.importance + index * scheme.part_length + i);
+        weight = clamped(importance * block.gain, kLeastImportance, 1);
+      }
+      weights_[i / 4] = weight;
+      total += weight;
+    }
+    total_weight_ = sum_of(total);
+  }
 
   /// Rounds each value to its nearest level under `scale_bias`.
   __attribute__((always_inline)) Residuals residuals(ScaleBias scale_bias) const {
@@ -107,13 +135,15 @@ class Part {
       const Quad value = load_quad(values_ + i) - scale_bias.bias;
       const Quad level = nearest_level(in_range(value * inverse));
       const Quad miss = value - level * scale_bias.scale;
-      rr += miss * miss;
-      qr += level * miss;
-      r += miss;
-      qq += level * level;
-      q += level;
+      const Quad weighted_miss = weights_[i / 4] * miss;
+      const Quad weighted_level = weights_[i / 4] * level;
+      rr += weighted_miss * miss;
+      qr += weighted_miss * level;
+      r += weighted_miss;
+      qq += weighted_level * level;
+      q += weighted_level;
     }
-    return {sum_of(rr), sum_of(qr), sum_of(r), sum_of(qq), sum_of(q)};
+    return {sum_of(rr), sum_of(qr), sum_of(r), sum_of(qq), sum_of(q), total_weight_};
   }
 
   void write_codes(ScaleBias scale_bias, Byte* codes) const {
@@ -151,6 +181,18 @@ class Part {
     return scale_bias.scale == 0 ? 0 : 1 / scale_bias.scale;
   }
 
+  /// Without a bias, plain least squares would clip the largest value to gain on the others. A
+  /// model suffers more from that than the error shows, so a value of twice the mean square counts
+  /// double.
+  float emphasis_on_squares() const {
+    if (scheme_.biases != Biases::none) return 0;
+    Quad squares{};
+    for (int i = 0; i < scheme_.part_length; i += 4)
+      squares += load_quad(values_ + i) * load_quad(values_ + i);
+    const float sum = sum_of(squares);
+    return sum == 0 ? 0 : static_cast<float>(scheme_.part_length) / (2 * sum);
+  }
+
   Quad in_range(Quad steps) const {
     return clamped(steps, static_cast<float>(scheme_.lowest_level),
                    static_cast<float>(scheme_.highest_level));
@@ -168,7 +210,7 @@ class Part {
   void consider(ScaleBias scale_bias, Trial& best) const {
     const Residuals sums = residuals(scale_bias);
     Normal normal;
-    normal.add(sums, scheme_.part_length, 1, scheme_.biases == Biases::none ? 0 : 1);
+    normal.add(sums, 1, scheme_.biases == Biases::none ? 0 : 1);
     ScaleBias step = normal.step();
     if (scheme_.biases == Biases::negative && scale_bias.bias + step.bias > 0) {
       step = normal.step_with(-scale_bias.bias);
@@ -179,12 +221,13 @@ class Part {
   }
 
   /// Puts the extreme value on the outermost level, and up to one level to either side of it. Exact
-  /// placements come first so that they win ties.
+  /// placements come first so that they win ties. Uneven importance repays more trials.
   void search_through_zero(float extreme, Trial& best) const {
     constexpr float kIq4OuterGap = iq4_level(1) - iq4_level(0);
-    constexpr float kShifts[] = {0.0F, -0.2F, 0.2F, -0.4F, 0.4F, -0.6F, 0.6F, -0.9F, 0.9F};
-    for (const float shift : kShifts) {
-      const float reach = shift * (scheme_.iq4_levels ? kIq4OuterGap : 1);
+    constexpr float kShifts[] = {0.0F, -0.2F, 0.2F, -0.4F, 0.4F, -0.6F,  0.6F,  -0.9F, 0.9F, -0.1F,
+                                 0.1F, -0.3F, 0.3F, -0.5F, 0.5F, -0.75F, 0.75F, 1.2F,  1.5F, 2.0F};
+    for (int i = 0; i < (has_importance_ ? 20 : 9); ++i) {
+      const float reach = kShifts[i] * (scheme_.iq4_levels ? kIq4OuterGap : 1);
       consider({extreme / (static_cast<float>(scheme_.lowest_level) - reach)}, best);
       // Uneven levels are not their own mirror image, so the other sign rounds differently.
       if (scheme_.iq4_levels) {
@@ -195,9 +238,12 @@ class Part {
 
   /// Lets each extreme fall short of the outermost level, or overshoot it, by a part of a step.
   void search_with_bias(Range range, Trial& best) const {
-    constexpr float kOvershoots[] = {0, -0.35F, 0.35F, 0.7F};
-    for (const float below : kOvershoots) {
-      for (const float above : kOvershoots) {
+    constexpr float kOvershoots[] = {0, -0.35F, 0.35F, 0.7F, -0.6F, 0.15F};
+    const int count = has_importance_ ? 6 : 4;
+    for (int i = 0; i < count; ++i) {
+      for (int j = 0; j < count; ++j) {
+        const float below = kOvershoots[i];
+        const float above = kOvershoots[j];
         const float steps = static_cast<float>(scheme_.highest_level) + below + above;
         const float scale = (range.high - range.low) / steps;
         consider({scale, range.low + below * scale}, best);
@@ -207,6 +253,9 @@ class Part {
 
   const Scheme& scheme_;
   const float* values_;
+  bool has_importance_;
+  Quad weights_[kMaxPartLength / 4];
+  float total_weight_;
 };
 
 }  // namespace brazen::quant

@@ -88,6 +88,18 @@ def test_encoders_give_the_cpus_bytes(format, dtype):
     assert_bytes_as_on_the_cpu(lambda: mx.quantize(w, **format.arguments))
 
 
+@pytest.mark.parametrize(
+    "name", [pytest.param("q4_0", marks=pytest.mark.sanitize), "q4_k", "q6_k", "iq4_nl"]
+)
+def test_encoding_with_importance_gives_the_cpus_bytes(name):
+    rng, columns = np.random.default_rng(6), 2 * NAMED[name].group_size
+    w = to_array(awkward_rows(rng, columns)[:12].reshape(3, 4, columns), "bfloat16")
+    importance = np.exp(3 * rng.standard_normal((3, 1, columns + 1)))
+    importance[0, 0, :5] = 0, 0, np.nan, -1, 1e-42
+    view = to_array(importance)[..., 1:]
+    assert_bytes_as_on_the_cpu(lambda: mx.quantize(w, mode=name, importance=view))
+
+
 @pytest.mark.parametrize("scale", [0.0, 3.7])
 def test_encoding_a_view_with_a_global_scale(scale):
     w = to_array(awkward_rows(np.random.default_rng(3), 97), "bfloat16")[::-1, 1:]

@@ -19,12 +19,18 @@ TYPES = [format for format in GGUF_FORMATS if format.mode not in WITHOUT_ENCODER
 every_type = pytest.mark.parametrize("format", TYPES, ids=str)
 
 
-def encoded(values, format):
-    return np.array(mx.quantize(mx.array(np.asarray(values, np.float32)), mode=format.mode)[0])
+def encoded(values, format, importance=None):
+    w = mx.array(np.asarray(values, np.float32))
+    importance = None if importance is None else mx.array(np.asarray(importance, np.float32))
+    return np.array(mx.quantize(w, mode=format.mode, importance=importance)[0])
 
 
-def round_trip(values, format):
-    return gguf_values(encoded(values, format), format.mode).astype(np.float64)
+def round_trip(values, format, importance=None):
+    return gguf_values(encoded(values, format, importance), format.mode).astype(np.float64)
+
+
+def uneven(shape):
+    return np.exp(2 * np.random.default_rng(7).standard_normal(shape)).astype(np.float32)
 
 
 def rms(values):
@@ -109,6 +115,65 @@ def test_error_is_bounded_by_the_spacing_of_levels(format, seed, power, centre, 
         assert rms(decoded - block) <= step / 2 + 2.0**-24
 
 
+@every_type
+def test_importance_lowers_the_weighted_error(format):
+    values, importance = np.random.default_rng(3).standard_normal((32, 512)), uneven(512)
+    plain, fitted = (round_trip(values, format, each) - values for each in (None, importance))
+    assert rms(fitted * importance**0.5) < 0.9 * rms(plain * importance**0.5)
+
+
+@pytest.mark.parametrize("mode", ["q4_0", "q4_k"])
+def test_each_matrix_has_its_own_importance(mode):
+    def encode(w, importance):
+        return mx.quantize(w, mode=mode, importance=importance)[0]
+
+    w = mx.random.normal((2, 3, 5, 512), key=mx.random.key(0))
+    importance = mx.array(uneven((512, 3))).T
+    packed = encode(w, importance[:, None])
+    for index in range(3):
+        assert mx.array_equal(packed[1, index], encode(w[1, index], importance[index]))
+    assert mx.array_equal(mx.vmap(encode)(w[0], importance), packed[0])
+    assert mx.array_equal(mx.vmap(encode, (None, 0))(w[0, 2], importance)[2], packed[0, 2])
+    assert mx.array_equal(encode(w, importance[:, None] * 2.0**-70), packed)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    format=st.sampled_from(TYPES),
+    seed=st.integers(0, 2**32),
+    spread=st.sampled_from([0, 0.01, 1]),
+    choices=st.lists(
+        st.sampled_from([0, -1, 1e-42, 1, 1e4, 3e38, np.inf, np.nan]), min_size=1, max_size=20
+    ),
+)
+def test_any_importance_gives_a_fair_encoding(format, seed, spread, choices):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((4, 1)) + spread * rng.standard_normal((4, 256))
+    importance = rng.choice(choices, 256)
+    errors = round_trip(values, format, importance) - values
+    assert np.abs(errors).max() < 2 * np.abs(values).max()
+    # Nothing but the most important values need be kept well.
+    ranks = np.nan_to_num(importance, nan=0).clip(0, 2.0**120)
+    step = 2 * np.abs(values).max() / (2**format.bits - 1)
+    assert rms(errors[:, ranks == ranks.max()]) <= step / 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "importance", "message"),
+    [
+        ("affine", mx.ones(64), "Only GGUF's modes"),
+        ("nvfp4", mx.ones(()), "Only GGUF's modes"),
+        ("q4_0", mx.ones(32), "must broadcast to"),
+        ("q4_0", mx.ones((4, 64)), "must broadcast to"),
+        ("q4_0", mx.ones((1, 1, 64)), "must broadcast to"),
+        ("q4_0", mx.ones(64, mx.complex64), "must be real"),
+    ],
+)
+def test_a_wrong_importance_is_refused(mode, importance, message):
+    with pytest.raises(ValueError, match=message):
+        mx.quantize(mx.ones((4, 64)), mode=mode, importance=importance)
+
+
 def test_only_the_types_without_an_encoder_are_refused():
     refused = set()
     for format in GGUF_FORMATS:
@@ -142,10 +207,11 @@ def peer_round_trip():
     pointer, count = ctypes.c_void_p, ctypes.c_int64
     quantize.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
 
-    def run(values, format):
+    def run(values, format, importance=None):
         kind = gguf_type(format.mode)
         blocks = np.zeros(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-        quantize(kind, values.ctypes.data, blocks.ctypes.data, 0, *values.shape, None)
+        columns = None if importance is None else importance.ctypes.data
+        quantize(kind, values.ctypes.data, blocks.ctypes.data, 0, *values.shape, columns)
         return gguf_values(blocks, format.mode)
 
     return run
@@ -179,3 +245,15 @@ def test_error_is_within_a_tenth_of_llama_cpps(peer_round_trip, weights, format)
     theirs = rms(peer_round_trip(weights, format) - weights)
     print(f"{format}: error {ours / rms(weights):.2%}, {ours / theirs:.2f} of llama.cpp's")
     assert ours < 1.1 * theirs
+
+
+@pytest.mark.llama_cpp
+@every_type
+def test_the_weighted_error_is_below_llama_cpps(peer_round_trip, weights, format):
+    importance = uneven(256)
+    ours, theirs = (
+        rms((side(weights, format, importance) - weights) * importance**0.5)
+        for side in (round_trip, peer_round_trip)
+    )
+    print(f"{format}: with importance, {ours / theirs:.2f} of llama.cpp's")
+    assert ours < theirs

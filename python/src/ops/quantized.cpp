@@ -31,7 +31,7 @@ void bind_quantized(nb::module_& core) {
 
   def_op(core, "quantize", quantize,
          "Pack the last axis of a weight. Gives the weight, its scales and, if affine, its biases.",
-         "w"_a, group_size, bits, affine, nb::kw_only(), global_scale);
+         "w"_a, group_size, bits, affine, nb::kw_only(), global_scale, optional("importance"));
   def_op(core, "dequantize", dequantize, "The values that a packed weight stands for.", "w"_a,
          scales, biases, group_size, bits, affine, global_scale, optional("dtype"));
   def_op(core, "quantized_embedding", quantized_embedding,

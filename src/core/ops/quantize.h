@@ -7,8 +7,9 @@
 namespace brazen::op {
 
 /// Inputs: a float32, float16 or bfloat16 array whose last axis is a whole number of groups, and
-/// for nvfp4 optionally a float32 global scale with one element. Gives the "weights" of
-/// quantized.h, as quant/encode.h defines them: a tuple, unless the packed array is all there is.
+/// optionally a float32 one: for nvfp4 a global scale with one element, or for a GGUF mode the
+/// importance of each column, with one row for each matrix. Gives the "weights" of quantized.h, as
+/// quant/encode.h defines them: a tuple, unless the packed array is all there is.
 /// Affine scales and biases have the input's dtype.
 inline constinit Op kQuantize{"Quantize"};
 

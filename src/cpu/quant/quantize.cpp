@@ -19,7 +19,9 @@ template <class T>
 void encode_groups(Task& task, const quant::Format& format) {
   const Tensor source = row_major(task.input(0));
   std::optional<float> global_scale;
-  if (task.input_count() > 1) global_scale = *task.input(1).as<float>();
+  std::optional<Tensor> importance;
+  if (task.input_count() > 1 && format.has_scales()) global_scale = *task.input(1).as<float>();
+  if (task.input_count() > 1 && !format.has_scales()) importance = row_major(task.input(1));
   for (int i = 0; i < task.output_count(); ++i) task.allocate(i);
 
   const auto encode = [&](int64_t group) {
@@ -33,8 +35,14 @@ void encode_groups(Task& task, const quant::Format& format) {
     } else if (format.has_scales()) {
       task.output(1).as<Byte>()[group] =
           encode_small_floats(format, values, source.dtype, global_scale, packed);
+    } else if (importance) {
+      const int64_t first = group * format.group_size;
+      const int64_t columns = source.shape.back();
+      const int64_t matrix = first / columns / source.shape[source.shape.size() - 2];
+      encode_block(format, values, importance->as<float>() + matrix * columns + first % columns,
+                   packed);
     } else {
-      encode_block(format, values, packed);
+      encode_block(format, values, nullptr, packed);
     }
   };
   const int64_t cost = format.group_size * (format.has_scales() ? kStreamCost : kSearchCost);

@@ -14,11 +14,19 @@ void quantize_kernel(Task& task) {
   const quant::Format& format = quant::format_of(task);
   const Tensor values = row_major(task.input(0), 16);
   QuantizeArgs args{.values = values.data, .size = values.size()};
-  if (task.input_count() > 1) args.global_scale = task.input(1).as<float>();
+  const bool is_stream = format.has_scales();
+  std::optional<Tensor> importance;
+  if (task.input_count() > 1 && is_stream) {
+    args.global_scale = task.input(1).as<float>();
+  } else if (task.input_count() > 1) {
+    importance = row_major(task.input(1), 16);
+    args.importance = importance->as<float>();
+    args.rows = values.shape[values.shape.size() - 2];
+    args.columns = values.shape.back();
+  }
   args.packed = task.allocate(0).as<uint8_t>();
   if (format.has_scales()) args.scales = task.allocate(1).data;
   if (format.has_biases()) args.biases = task.allocate(2).data;
-  const bool is_stream = format.has_scales();
   const int64_t threads = is_stream ? kQuantizeThreads : kSearchThreads;
   const int64_t each = is_stream ? quant::kStreamCodes : format.group_size;
   launch(kernel("quant/quantize.cuh", is_stream ? "quantize_stream" : "quantize_block",

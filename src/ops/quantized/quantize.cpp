@@ -1,5 +1,7 @@
 #include "core/ops/quantize.h"
 
+#include <algorithm>
+
 #include "brazen/creation.h"
 #include "brazen/elementwise.h"
 #include "brazen/quantized.h"
@@ -14,6 +16,9 @@ using quant::Format;
 
 constexpr std::string_view kOp = "quantize";
 
+/// The shape of `w` with one row in each matrix.
+Shape columns_of(const Shape& w) { return join(dims(w, 0, -2), {1, w.back()}); }
+
 Specs quantize_infer(const Inference& in) {
   const Format& format = quant::format_of(in.name, in.params);
   const Shape& w = in.shape(0);
@@ -23,7 +28,11 @@ Specs quantize_infer(const Inference& in) {
     fail(in.name, "The last axis of shape ", w, " is not a multiple of the group size, ",
          format.group_size, ", of mode '", format.mode, "'.");
   }
-  quant::require_global_scales(in, 1);
+  if (format.has_scales()) {
+    quant::require_global_scales(in, 1);
+  } else if (in.count() > 1) {
+    require_spec(in, 1, columns_of(w), float32);
+  }
   const Shape rows = dims(w, 0, -1);
   const Shape groups = join(rows, {w.back() / format.group_size});
   Specs results(join(rows, {format.packed_length(w.back())}), format.packed_dtype());
@@ -32,12 +41,28 @@ Specs quantize_infer(const Inference& in) {
   return results;
 }
 
-Arrays encode(const Format& format, const array& w, const OptionalArray& global_scale) {
+/// `second` is a global scale or an importance, whichever the format takes.
+Arrays encode(const Format& format, const array& w, const OptionalArray& second) {
   quant::require_encoder(format);
   Inputs inputs{w};
-  if (global_scale) inputs.push_back(*global_scale);
+  if (second) inputs.push_back(*second);
   return apply_tuple(kOp, op::kQuantize, std::move(inputs),
                      Params::of(op::QuantizeParams{format.id}));
+}
+
+array column_importance(const Format& format, const Shape& w, const array& importance) {
+  if (format.has_scales())
+    fail(kOp, "Only GGUF's modes take an importance, but the mode is '", format.mode, "'.");
+  if (importance.dtype() == complex64) fail(kOp, "The importance must be real.");
+  if (w.size() < 2) return importance;  // The op refuses such a weight.
+  const Shape columns = columns_of(w);
+  const Shape& given = importance.shape();
+  const auto fits = [](int64_t length, int64_t wanted) { return length == wanted || length == 1; };
+  if (given.size() > w.size() ||
+      !std::equal(given.begin(), given.end(), columns.end() - given.size(), fits)) {
+    fail(kOp, "The importance must broadcast to ", columns, ", but has shape ", given, ".");
+  }
+  return broadcast_to(astype(importance, float32), columns);
 }
 
 /// Shares `cotangent` among the values of each group that equal `extreme`.
@@ -75,6 +100,7 @@ Derivatives quantize_vjp(const Call& call, std::span<const array> cotangents,
 Arrays quantize_vmap(const Call& call, const Batch& batch) {
   const Format& format = quant::format_of(kOp, call.params);
   if (batch.inputs.size() == 1) return encode(format, batch.inputs[0], std::nullopt);
+  if (!format.has_scales()) return encode(format, batch.full(0), batch.full(1));
   if (batch.only(0)) return encode(format, batch.inputs[0], batch.inputs[1]);
   if (batch.size == 0) return encode(format, batch.full(0), std::nullopt);
 
@@ -99,12 +125,14 @@ const RegisterRules kQuantize(op::kQuantize, {.infer = quantize_infer,
 }  // namespace
 
 Arrays quantize(const array& w, std::optional<int> group_size, std::optional<int> bits,
-                std::string_view mode, const OptionalArray& global_scale) {
+                std::string_view mode, const OptionalArray& global_scale,
+                const OptionalArray& importance) {
   const Format& format = quant::resolve_format(kOp, mode, group_size, bits);
-  OptionalArray scalar;
-  if (global_scale) scalar = scalar_global_scale(kOp, format, *global_scale);
+  OptionalArray second;
+  if (global_scale) second = scalar_global_scale(kOp, format, *global_scale);
+  if (importance) second = column_importance(format, w.shape(), *importance);
 
-  Arrays parts = encode(format, w.dtype() == float64 ? astype(w, float32) : w, scalar);
+  Arrays parts = encode(format, w.dtype() == float64 ? astype(w, float32) : w, second);
   if (format.has_biases())
     return {parts[0], astype(parts[1], w.dtype()), astype(parts[2], w.dtype())};
   if (!format.has_scales()) {

@@ -66,8 +66,11 @@ __global__ __launch_bounds__(kSearchThreads) void quantize_block(
 #pragma unroll 4
   for (int i = 0; i < Block::kLength; i += quant::kStreamCodes)
     widen_eight(static_cast<const T*>(args.values) + first + i, values + i);
+  const float* importance = args.importance;
+  if (importance != nullptr)
+    importance += first / args.columns / args.rows * args.columns + first % args.columns;
   Block block{};
-  quant::pack(quant::fit_block(kScheme, values, values), block);
+  quant::pack(quant::fit_block(kScheme, values, importance, values), block);
   reinterpret_cast<Block*>(args.packed)[thread_number()] = block;
 }
 

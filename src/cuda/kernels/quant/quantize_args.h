@@ -13,6 +13,8 @@ struct QuantizeArgs {
   uint8_t* packed;
   void *scales, *biases;
   int64_t size;
+  const float* importance;  ///< A row for each matrix, or null.
+  int64_t rows, columns;    ///< Of each matrix.
 };
 
 }  // namespace brazen::cuda
