@@ -13,7 +13,7 @@ from tokenizers.decoders import ByteLevel
 import brazen.core as mx
 from cli.commands import brazen, environment
 from lm.reference import Reference
-from lm.samples import NARROW, byte_level, write_model
+from lm.samples import NARROW, PROSE, byte_level, write_model
 
 
 def test_info(command):
@@ -56,12 +56,27 @@ def test_a_prompt_has_one_bos(command, tmp_path, prompt):
 def test_convert_there_and_back(command, model_file, tmp_path):
     command("convert", model_file, tmp_path / "folder")
     report = command("convert", tmp_path / "folder", tmp_path / "out.gguf", "--type", "Q4_K").out
-    assert "8 q5_0, 3 f32" in report
-    assert "took another type" in report
+    assert "5 q5_0, 3 q8_0, 3 f32" in report.replace("3 f32, 3 q8_0", "3 q8_0, 3 f32")
     answer = ["generate", "--max-tokens", 3, "object", "--model"]
     assert command(*answer, tmp_path / "folder").out == command(*answer, model_file).out
     assert "bits per weight" in command(*answer, tmp_path / "folder", "--bits", 4).err
     assert "quantized already" in command(*answer, tmp_path / "out.gguf", "--bits", 4, status=1).err
+
+
+def test_convert_with_a_calibration_text(command, model_file, tmp_path, monkeypatch):
+    command("convert", model_file, tmp_path / "folder")
+    text, convert = tmp_path / "text.txt", ["convert", tmp_path / "folder", tmp_path / "out.gguf"]
+    assert "needs a --type" in command(*convert, "--pure", status=1).err
+    convert += ["--type", "q4_0", "--pure", "--calibration", text]
+    assert "text.txt" in command(*convert, status=1).err
+    text.write_bytes(b"caf\xe9")
+    assert "text.txt is not UTF-8" in command(*convert, status=1).err
+    text.write_text(PROSE[:1500], "utf-8-sig")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    output = command(*convert)
+    assert "8 q4_0, 3 f32" in output.out
+    assert "Calibrating" in output.err
+    assert "Writing" in output.err
 
 
 @pytest.mark.parametrize(
@@ -76,6 +91,7 @@ def test_convert_there_and_back(command, model_file, tmp_path):
         ("generate --model model.gguf --temperature nan hi", 2, "not a number of 0 or more"),
         ("convert model.gguf other.gguf", 1, "a .gguf file to a folder"),
         ("convert model.gguf folder --type q4_k", 1, "--type is for writing GGUF"),
+        ("convert model.gguf folder --calibration a.txt", 1, "--calibration is for writing GGUF"),
         ("convert absent.gguf folder", 1, "absent.gguf"),
     ],
 )

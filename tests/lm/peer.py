@@ -28,14 +28,22 @@ class Peer:
             pytest.skip("llama.cpp is not built. Run: python bench/llama_cpp.py")
         self.scratch = scratch
 
-    @functools.cached_property
-    def _logits_program(self):
-        program, libraries = self.scratch / "llama_logits", llama_cpp.BINARIES
-        includes = [f"-I{llama_cpp.SOURCE / folder}" for folder in ("include", "ggml/include")]
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
-        source = Path(__file__).with_name("llama_logits.cpp")
+    def _compile(self, source, *libraries):
+        program, folder = self.scratch / source.stem, llama_cpp.BINARIES
+        headers = ("include", "ggml/include", "common", "vendor")
+        includes = [f"-I{llama_cpp.SOURCE / each}" for each in headers]
+        linking = [f"-L{folder}", f"-Wl,-rpath,{folder}", *(f"-l{name}" for name in libraries)]
         _run(os.environ.get("CXX", "c++"), "-w", *includes, source, "-o", program, *linking)
         return program
+
+    @functools.cached_property
+    def _logits_program(self):
+        return self._compile(Path(__file__).with_name("llama_logits.cpp"), "llama")
+
+    @functools.cached_property
+    def _importance_program(self):
+        source = llama_cpp.SOURCE / "tools/imatrix/imatrix.cpp"
+        return self._compile(source, "llama-common", "llama", "ggml", "ggml-base")
 
     def logits(self, model, tokens, adapter=None):
         lora = ["--lora", adapter] if adapter else []
@@ -50,6 +58,20 @@ class Peer:
     def quantize(self, source, destination, kind, *flags):
         _run(llama_cpp.BINARIES / "llama-quantize", *flags, source, destination, kind, 1)
         return destination
+
+    def planned_types(self, source, kind, *flags):
+        """The type that `quantize` would give each tensor that it changes."""
+        result = _run(llama_cpp.BINARIES / "llama-quantize", "--dry-run", *flags, source, kind)
+        rows = re.findall(r"\] (\S+) +- \[.*-> .*\((\w+)\)", result.stderr.decode())
+        return {name: kind.lower() for name, kind in rows}
+
+    def importance(self, model, text, *flags):
+        """llama-imatrix's file for a text."""
+        (path := self.scratch / "text.txt").write_text(text)
+        output = self.scratch / "importance.gguf"
+        flags = ["-c", 512, "-t", 1, "--no-ppl", "--no-escape", "-o", output, *flags]
+        _run(self._importance_program, "-m", model, "-f", path, *flags)
+        return output
 
     def perplexity(self, model, text, context, chunks):
         path = self.scratch / "text.txt"

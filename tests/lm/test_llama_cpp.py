@@ -123,7 +123,7 @@ def test_encoder_error_is_within_a_tenth_of_its_own(peer, tmp_path, kind):
     mixture = f"{kind}_s" if kind in ("q3_k", "q4_k", "q5_k") else kind
     peer.quantize(source, tmp_path / "theirs.gguf", mixture, "--pure")
     gguf_to_folder(source, tmp_path / "folder", "float32")
-    folder_to_gguf(tmp_path / "folder", tmp_path / "ours.gguf", kind)
+    folder_to_gguf(tmp_path / "folder", tmp_path / "ours.gguf", kind, pure=True)
     ours, theirs = (read_gguf(tmp_path / f"{side}.gguf")[1][name] for side in ("ours", "theirs"))
     assert ours.tensor_type == theirs.tensor_type
     our_error, their_error = (relative_error(values_of(t), weight) for t in (ours, theirs))

@@ -1,12 +1,15 @@
 """Folders written as GGUF, read back by the `gguf` package."""
 
 import dataclasses
+import gc
+from collections import Counter
 
 import numpy as np
 import pytest
 from mlx_lm import convert
 from mlx_lm import utils as mlx_lm_utils
 
+import brazen.core as mx
 from brazen.lm import folder_to_gguf, gguf_to_folder, to_gguf
 from brazen.lm.metadata import typed
 from lm.folders import edit_weights, folder_of
@@ -54,7 +57,7 @@ def test_type_falls_back_by_width_and_matching_tensors_are_copied(tmp_path):
     source = read_gguf(write_model(tmp_path / "q.gguf", SHAPES["llama"]))[1]["blk.0.attn_q.weight"]
     packed = source.data[:128, :144].copy()
     folder = folder_of(tmp_path, shape=shape, tensors={"blk.0.attn_q.weight": (packed, "q4_k")})
-    types = folder_to_gguf(folder, tmp_path / "out.gguf", "q4_k")
+    types = folder_to_gguf(folder, tmp_path / "out.gguf", "q4_k", pure=True)
 
     before, after = (read_gguf(tmp_path / f"{name}.gguf")[1] for name in ("source", "out"))
     assert types == {name: tensor.tensor_type.name.lower() for name, tensor in after.items()}
@@ -155,9 +158,25 @@ def test_an_output_bias_that_llama_cpp_would_not_read_is_refused(tmp_path):
         folder_to_gguf(tmp_path / "folder", tmp_path / "out.gguf")
 
 
+def test_one_tensor_is_in_memory_at_a_time(tmp_path):
+    shape = dataclasses.replace(NARROW, layers=12, width=256, hidden=256)
+    folder, steps, held = folder_of(tmp_path, shape=shape), Counter(), []
+
+    def progress(items, title):
+        for item in items:
+            steps[title] += 1
+            held.append(mx.get_active_memory())
+            yield item
+
+    gc.collect()
+    types = folder_to_gguf(folder, tmp_path / "out.gguf", "f16", progress=progress)
+    assert steps == dict.fromkeys(("Checking", "Writing", "Reading back"), len(types))
+    assert max(held) - held[0] < (tmp_path / "out.gguf").stat().st_size / 5
+
+
 def test_bad_arguments(tmp_path):
     folder = folder_of(tmp_path)
-    with pytest.raises(ValueError, match=r"no GGUF type 'q4_k_m'.*q4_k"):
-        folder_to_gguf(folder, tmp_path / "out.gguf", "q4_k_m")
+    with pytest.raises(ValueError, match=r"no GGUF type 'q4_k_xl'.*q4_k_m"):
+        folder_to_gguf(folder, tmp_path / "out.gguf", "q4_k_xl")
     with pytest.raises(FileExistsError):
         folder_to_gguf(folder, tmp_path / "source.gguf")

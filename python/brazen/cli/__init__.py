@@ -78,7 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     add = converting.add_argument
     add("source", metavar="SOURCE", help="a .gguf file, a folder or a Hugging Face name")
     add("destination", metavar="DESTINATION", type=Path, help="a new folder or a new .gguf file")
-    add("--type", type=str.lower, help="to GGUF: the matrices' type, such as q4_k, q8_0 or f16")
+    add("--type", type=str.lower, help="to GGUF: a mixture such as q4_k_m or q8_0, or f16")
+    add("--pure", action="store_true", help="to GGUF: give all matrices the mixture's main type")
+    add("--calibration", type=Path, metavar="TEXT", help="to GGUF: a text file to quantize for")
     add("--dtype", choices=DTYPES, help="to a folder: the activations' type (default: 16-bit)")
     add("--to", choices=("mlx-lm", "peft"), help="an adapter to a folder: the format")
     add("--model", help="an adapter: the model that it adapts (default: the one that it names)")

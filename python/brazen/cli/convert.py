@@ -1,16 +1,32 @@
 """`brazen convert`: between GGUF files and model folders, and between formats of adapters."""
 
 import argparse
+import functools
 from collections import Counter
 from pathlib import Path
+
+from tqdm import tqdm
 
 from brazen.lm import convert_adapter, folder_to_gguf, gguf_to_folder, hub
 from brazen.lm.adapters import is_adapter
 
+WRITING_GGUF = ("type", "pure", "calibration")
+
+
+def _first_given(options: argparse.Namespace, *names: str) -> str | None:
+    return next((f"--{name}" for name in names if getattr(options, name)), None)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text, at byte {error.start}.") from error
+
 
 def _convert_adapter(options: argparse.Namespace, found: Path) -> None:
-    if options.type or options.dtype:
-        raise ValueError("--type and --dtype are for models. An adapter loses no precision.")
+    if flag := _first_given(options, *WRITING_GGUF, "dtype"):
+        raise ValueError(f"{flag} is for models. An adapter loses no precision.")
     written = convert_adapter(found, options.destination, options.to, options.model)
     print(f"Wrote {options.destination}: an adapter in the format {written}")
 
@@ -25,19 +41,26 @@ def _convert_model(options: argparse.Namespace, found: Path) -> None:
             "to another, use `brazen run -m mlx_lm convert`."
         )
     if found.is_file():
-        if options.type:
-            raise ValueError("--type is for writing GGUF. A folder keeps the file's own types.")
+        if flag := _first_given(options, *WRITING_GGUF):
+            raise ValueError(f"{flag} is for writing GGUF. A folder keeps the file's own types.")
         gguf_to_folder(found, destination, options.dtype)
         print(f"Wrote {destination}")
         return
     if options.dtype:
         raise ValueError("--dtype is for writing a folder. Choose a GGUF file's type with --type.")
-    # By its name, which the file records.
-    counts = Counter(folder_to_gguf(options.source, destination, options.type).values())
+    if options.pure and not options.type:
+        raise ValueError("--pure needs a --type.")
+    types = folder_to_gguf(
+        options.source,  # By its name, which the file records.
+        destination,
+        options.type,
+        pure=options.pure,
+        calibration=options.calibration and _read_text(options.calibration),
+        progress=functools.partial(tqdm, unit="", leave=False, disable=None),
+    )
+    counts = Counter(types.values())
     summary = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
     print(f"Wrote {destination}: {destination.stat().st_size / 1e6:.1f} MB; tensors: {summary}")
-    if options.type and counts.keys() - {options.type, "f32"}:
-        print(f"Matrices whose width is no multiple of {options.type}'s block took another type.")
 
 
 def convert(options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 import brazen.core as mx
 from brazen import nn
+from brazen.lm.progress import Progress, quietly
 from brazen.lm.settings import rope_layers
 from brazen.utils import tree_flatten
 
@@ -41,7 +42,7 @@ def _peak(values: mx.array) -> float:
     return mx.maximum(values.max(), -values.min()).item() if values.size else 0.0
 
 
-def take_peaks(model: nn.Module) -> dict[str, float]:
+def take_peaks(model: nn.Module, progress: Progress = quietly, title: str = "") -> dict[str, float]:
     """The largest magnitude in each float or quantized tensor of `model`, or NaN if it has one.
 
     This empties the model, so that a lazily loaded one is never in memory whole.
@@ -54,7 +55,7 @@ def take_peaks(model: nn.Module) -> dict[str, float]:
             tensors.pop(f"{path}.biases", None)
     model.apply(lambda _: mx.array([]))
     peaks = {}
-    for name in list(tensors):
+    for name in progress(list(tensors), title):
         if isinstance(tensor := tensors.pop(name), nn.Module):
             peaks[name] = float(np.max([*map(_peak, _decoded_pieces(tensor))]))
         elif mx.issubdtype(tensor.dtype, mx.floating):

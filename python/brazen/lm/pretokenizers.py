@@ -24,6 +24,10 @@ TEKKEN = (
 QWEN35 = (
     rf"{_ENDINGS}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
 )
+EXAONE = (
+    rf"{_ENDINGS}|{_LEAD}(?:\p{{L}}\p{{M}}*(?: \p{{L}}\p{{M}}*)*)+|\p{{N}}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+)
 GPT4O = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
     rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
@@ -58,14 +62,15 @@ RULES = (
     Rule(("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"), (LLAMA3,), True, adds_bos=True),
     Rule(("glm4", "glm5"), (LLAMA3,), whole_words=True),
     Rule(("dbrx", "smaug-bpe", "chatglm-bpe"), (LLAMA3,)),
-    Rule(("qwen2", "deepseek-r1-qwen", "megrez"), (QWEN2,)),
+    Rule(("qwen2", "deepseek-r1-qwen", "megrez", "stablelm2", "solar-open"), (QWEN2,)),
     Rule(("seed-coder",), (SEED,)),
+    Rule(("exaone-moe",), (EXAONE,)),
     Rule(("qwen35",), (QWEN35,)),
-    Rule(("gpt-4o", "llama4"), (GPT4O,)),
-    Rule(("deepseek-v3",), DEEPSEEK3),
+    Rule(("gpt-4o", "llama4", "minimax-m2"), (GPT4O,)),
+    Rule(("deepseek-v3", "hunyuan-dense"), DEEPSEEK3),
     Rule(("tekken", "pixtral"), (TEKKEN,), whole_words=True, adds_bos=True),
     Rule(("smollm", "starcoder", "refact", "command-r", "minerva-7b"), (r"\p{N}", GPT2)),
-    Rule(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
+    Rule(("gpt-2", "phi-2", "mpt", "olmo", "exaone4"), (GPT2,)),
     Rule(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", CJK, r"\p{N}")),
 )
 

@@ -30,6 +30,8 @@ SIZES = {
 }
 PLAIN = {"rope_type": "default", "rope_theta": 300.0}
 YARN = PLAIN | {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 16}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 16.0, "low_freq_factor": 1.0}
+LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
 LOCAL = PLAIN | {"rope_theta": 50.0}
 HALF = PLAIN | {"partial_rotary_factor": 0.5}
 SECTIONS = HALF | {"mrope_section": [3, 3, 2], "mrope_interleaved": True}
@@ -56,13 +58,14 @@ LATENT = {"kv_lora_rank": 64, "q_lora_rank": 32, "qk_rope_head_dim": 16, "qk_nop
 LATENT |= {"v_head_dim": 64, "num_key_value_heads": 4, "head_dim": 16, "scoring_func": "sigmoid"}
 NEMOTRON = {"mamba_num_heads": 4, "mamba_head_dim": 32, "ssm_state_size": 16, "n_groups": 2}
 NEMOTRON |= {"num_hidden_layers": 4, "chunk_size": 8}
+GRANITE = {"attention_multiplier": 0.1, "embedding_multiplier": 3.0}
+GRANITE |= {"residual_multiplier": 0.5, "logits_scaling": 2.0}
 # The model's type, its rope_parameters, and other settings.
 MODELS = {
     "mixtral": ("mixtral", PLAIN, {"head_dim": 16}),
     "llama4": (
         "llama4_text",
-        {"rope_type": "llama3", "rope_theta": 5e5, "factor": 16.0, "low_freq_factor": 1.0}
-        | {"high_freq_factor": 1.0, "original_max_position_embeddings": 8192},
+        LLAMA3 | {"high_freq_factor": 1.0},
         {"num_hidden_layers": 4, "num_experts_per_tok": 1, "interleave_moe_layer_step": 2}
         | {"intermediate_size_mlp": 128, "max_position_embeddings": 16384},
     ),
@@ -112,12 +115,7 @@ MODELS = {
     "glm4moe": ("glm4_moe", HALF, GROUPED | {"use_qk_norm": True, "attention_bias": True}),
     "deepseek2": ("deepseek_v3", YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}, GROUPED | LATENT),
     "deepseek2-lite": ("deepseek_v3", PLAIN, GROUPED | LATENT | {"q_lora_rank": None}),
-    "granite": (
-        "granite",
-        PLAIN,
-        {"attention_multiplier": 0.1, "embedding_multiplier": 3.0}
-        | {"residual_multiplier": 0.5, "logits_scaling": 2.0},
-    ),
+    "granite": ("granite", PLAIN, GRANITE),
     "smollm3": ("smollm3", PLAIN, {"num_hidden_layers": 4}),
     "qwen2moe": ("qwen2_moe", PLAIN, {}),
     "gemma": ("gemma", PLAIN | {"rope_theta": 1e4}, {}),
@@ -139,6 +137,68 @@ MODELS = {
         | {"hybrid_override_pattern": "ME*E", "routed_scaling_factor": 1.5}
         | {"moe_shared_expert_intermediate_size": 64},
     ),
+    "command-r": ("cohere", PLAIN, {"logit_scale": 0.5}),
+    "command-r-deep": ("cohere", PLAIN, {"num_hidden_layers": 64, "use_qk_norm": True}),
+    "cohere2": (
+        "cohere2",
+        PLAIN,
+        WINDOW | {"num_hidden_layers": 4, "logit_scale": 0.5, "rotary_pct": 1.0, "head_dim": 16},
+    ),
+    "dots1": (
+        "dots1",
+        PLAIN,
+        GROUPED | {"num_key_value_heads": 4, "norm_topk_prob": True, "scoring_func": "sigmoid"},
+    ),
+    "ernie4_5": ("ernie4_5", PLAIN, {}),
+    "exaone4": (
+        "exaone4",
+        LLAMA3,
+        {"sliding_window": None, "sliding_window_pattern": None, "max_position_embeddings": 16384}
+        | {"layer_types": ["full_attention"] * 2},
+    ),
+    "exaone4-deep": (
+        "exaone4",
+        LLAMA3,
+        {"sliding_window": 8, "sliding_window_pattern": "LLLG", "max_position_embeddings": 16384}
+        | {"layer_types": [*["sliding_attention"] * 3, "full_attention"] * 16}
+        | {"num_hidden_layers": 64},
+    ),
+    "granitemoe": ("granitemoe", PLAIN, GRANITE),
+    "hunyuan-dense": (
+        "hunyuan_v1_dense",
+        {"rope_type": "dynamic", "rope_theta": 1e4, "alpha": 3.0, "factor": 1.0},
+        {"max_position_embeddings": 32768},
+    ),
+    "lfm2moe": (
+        "lfm2_moe",
+        PLAIN,
+        {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    ),
+    "mamba": ("mamba", None, {"intermediate_size": 128}),
+    "mamba-falcon": ("falcon_mamba", None, {"intermediate_size": 128}),
+    "minimax-m2": (
+        "minimax_m2",
+        HALF,
+        {"rotary_dim": 16, "scoring_func": "sigmoid", "shared_intermediate_size": 0},
+    ),
+    "nemotron": ("nemotron", HALF, {"head_dim": 16}),
+    "phi2": (
+        "phi",
+        HALF | {"rope_theta": 1e4},
+        {"intermediate_size": 256, "num_key_value_heads": 4},
+    ),
+    "stablelm": ("stablelm", HALF | {"rope_theta": 1e4}, {"use_qkv_bias": True}),
+    "stablelm-parallel": ("stablelm", HALF | {"rope_theta": 1e4}, {"use_parallel_residual": True}),
+    "starcoder2": ("starcoder2", PLAIN, {"hidden_act": "gelu"}),
+    "exaone-moe": (
+        "exaone_moe",
+        PLAIN,
+        WINDOW
+        | {"num_hidden_layers": 4, "first_k_dense_replace": 1, "scoring_func": "sigmoid"}
+        | {"is_moe_layer": [False, True, True, True]},
+    ),
+    "chatglm": ("glm", HALF | {"rope_theta": 1e4}, {"head_dim": 16, "rms_norm_eps": 1e-5}),
+    "deepseek2-glm": ("glm4_moe_lite", PLAIN, GROUPED | LATENT),
 }
 
 

@@ -27,6 +27,8 @@ TOKENS = random_tokens(24)
 KEPT = np.s_[-1, :24]
 # llama.cpp does not follow the first's `truncate`, and refuses the second as converted.
 UNLIKE_LLAMA_CPP = ("gpt-oss-untruncated", "deepseek2-lite")
+# These show what llama.cpp does only at a depth of 64 layers, which is too much to record.
+DEEP = ("command-r-deep", "exaone4-deep")
 RECORDS = json.loads(FILE.read_text())
 
 
@@ -66,7 +68,8 @@ def record_of(path, peer):
 
 
 def record_all(models, peer):
-    folders = [folder for folder in sorted(models.iterdir()) if folder.name not in UNLIKE_LLAMA_CPP]
+    left_out = (*UNLIKE_LLAMA_CPP, *DEEP)
+    folders = [folder for folder in sorted(models.iterdir()) if folder.name not in left_out]
     records = {folder.name: record_of(folder / "theirs.gguf", peer) for folder in folders}
     lines = (f'"{name}":{json.dumps(r, separators=(",", ":"))}' for name, r in records.items())
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

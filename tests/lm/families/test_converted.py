@@ -7,7 +7,7 @@ import pytest
 
 from brazen.lm import folder_to_gguf
 from brazen.lm.from_gguf import GGUFModel
-from lm.families.recorded import RECORDS, TOKENS, TORCH, UNLIKE_LLAMA_CPP, convert_all
+from lm.families.recorded import DEEP, RECORDS, TOKENS, TORCH, UNLIKE_LLAMA_CPP, convert_all
 from lm.measures import FLOAT32_ERROR, logits_of
 from lm.reference import relative_error
 
@@ -21,7 +21,7 @@ def models(peer, tmp_path_factory):
     return convert_all(tmp_path_factory.mktemp("converted"))
 
 
-@pytest.mark.parametrize("name", [*RECORDS, *UNLIKE_LLAMA_CPP])
+@pytest.mark.parametrize("name", [*RECORDS, *UNLIKE_LLAMA_CPP, *DEEP])
 def test_both_converters_keep_transformers_logits(peer, models, tmp_path, name):
     expected, theirs = np.load(models / name / "logits.npy"), models / name / "theirs.gguf"
     folder_to_gguf(models / name, ours := tmp_path / "ours.gguf")

@@ -43,8 +43,10 @@ def packed(tensors, kind="q8_0"):
 @pytest.mark.parametrize("name", RECORDS)
 def test_llama_cpps_logits(tmp_path, name):
     actual = run(tmp_path / "model.gguf", *contents(RECORDS[name]))
-    # llama.cpp takes GELU from a table of float16 values.
-    bound = 3e-3 if name.startswith("gemma") else FLOAT32_ERROR
+    # llama.cpp takes GELU from a table of float16 values, and Falcon's mixer has another epsilon.
+    bound = (
+        3e-3 if name.startswith(("gemma", "phi2", "starcoder2", "mamba-falcon")) else FLOAT32_ERROR
+    )
     assert relative_error(actual[KEPT], np.array(RECORDS[name]["logits"])) < bound
 
 
@@ -153,6 +155,9 @@ def test_cached_steps_in_the_default_type(tmp_path, name):
         ("deepseek2", "expert_gating_func", 1, "expert_gating_func"),
         ("deepseek2", "expert_group_count", 3, "8 experts cannot be in 3 groups"),
         ("granite", "rope.scaling.finetuned", False, "finetuned"),
+        ("exaone4", "attention.sliding_window", 8, "sliding_window"),
+        ("lfm2moe", "expert_gating_func", 1, "expert_gating_func"),
+        ("mamba", "attention.layer_norm_rms_epsilon", 1e-6, "epsilon"),
         ("smollm3", "attention.rope_pattern", [True] * 4, "rope_pattern"),
     ],
 )

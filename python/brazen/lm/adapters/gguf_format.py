@@ -7,6 +7,7 @@ from typing import Any
 import brazen.core as mx
 from brazen.lm.adapters.lora import HEAD, Adapter, LoRA, bare_path, layers_of, tied_embedding
 from brazen.lm.architectures.layouts import rotary_pairs
+from brazen.lm.architectures.names import gguf_namer
 from brazen.lm.architectures.table import find_architecture
 from brazen.lm.metadata import ANY, Metadata, typed
 
@@ -24,8 +25,6 @@ class _Names:
     """The layers of a model as llama.cpp has them."""
 
     def __init__(self, model: Any) -> None:
-        import gguf  # Importing it would slow every other start.
-
         model_type = SYNONYMS.get(model.model_type, model.model_type)
         if model_type not in MODEL_TYPES:
             raise ValueError(
@@ -34,14 +33,11 @@ class _Names:
             )
         row = find_architecture("model_type", model_type)
         self.architecture, self._pairs_neighbours = row.gguf_name, rotary_pairs in row.layouts
-        numbers = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
-        table = gguf.get_tensor_name_map(numbers[self.architecture], len(model.layers))
-        self._modules = dict(model.named_modules())
-        self.paths = {}
-        for path, layer in layers_of(model).items():
-            name = bare_path(path).replace(".switch_mlp.", ".experts.")
-            if layer.weight.ndim > 1:
-                self.paths[table.get_name(name if name == HEAD else f"model.{name}")] = path
+        self._modules, name_of = dict(model.named_modules()), gguf_namer(row)
+        matrices = (path for path, layer in layers_of(model).items() if layer.weight.ndim > 1)
+        # Inside a multimodal model too, the tables know a layer by its path in a plain one.
+        bare = {path: bare_path(path) for path in matrices}
+        self.paths = {name_of(b if b == HEAD else f"model.{b}"): path for path, b in bare.items()}
 
     def reordered(self, path: str, up: mx.array, to_file: bool) -> mx.array:
         """`up`, with each head's rows moved between the model's pairing and llama.cpp's."""

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from brazen.lm.architectures.keys import Config, Tensors
-from brazen.lm.architectures.table import Architecture
+from brazen.lm.architectures.row import Architecture
 from brazen.lm.metadata import Metadata
 
 
@@ -28,8 +28,8 @@ def config_from_gguf(
         "num_hidden_layers": layers,
         "vocab_size": vocabulary,
         "tie_word_embeddings": "output.weight" not in tensors,
-        "attention_bias": any(re.search(r"\.attn_\w+\.bias$", name) for name in tensors),
-        "mlp_bias": any(re.search(r"\.ffn_\w+\.bias$", name) for name in tensors),
+        "attention_bias": any(re.search(r"\.attn_(?!norm)\w+\.bias$", name) for name in tensors),
+        "mlp_bias": any(re.search(r"\.ffn_(?!norm)\w+\.bias$", name) for name in tensors),
     }
     for part in architecture.parts:
         config |= part.read(keys, config, tensors)

@@ -154,7 +154,7 @@ class Heads(Part):
 
     def write(self, config: Config) -> dict[str, Any]:
         size = config["head_dim"]
-        share = config["partial_rotary_factor"] if self.is_partial else 1
+        share = config.get("partial_rotary_factor", 1) if self.is_partial else 1
         return {
             "attention.head_count_kv": config["num_key_value_heads"],
             **dict.fromkeys(("attention.key_length", "attention.value_length"), size),

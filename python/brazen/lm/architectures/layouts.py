@@ -10,6 +10,8 @@ import brazen.core as mx
 from brazen.lm.architectures.keys import Config
 
 Layout = Callable[[str, mx.array, Config, bool], mx.array]
+# The exception: `tiled_heads` moves this matrix's columns.
+WITH_MOVED_COLUMNS = "ssm_out.weight"
 
 
 def _regrouped(rows: mx.array, outer: int, inner: int, unit: int, is_forward: bool) -> mx.array:
@@ -72,7 +74,7 @@ def cuts_blocks(layouts: tuple[Layout, ...], name: str, block: int, config: Conf
     """Whether the layouts move the tensor's columns in runs that are not whole blocks."""
     return (
         tiled_heads in layouts
-        and name == "ssm_out.weight"
+        and name == WITH_MOVED_COLUMNS
         and config["linear_num_key_heads"] != config["linear_num_value_heads"]
         and config["linear_value_head_dim"] % block != 0
     )

@@ -1,9 +1,10 @@
 """GGUF's name for each parameter of an mlx-lm model, from the `gguf` package's tables."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
-from brazen.lm.architectures.table import Architecture
+from brazen.lm.architectures.row import Architecture
 from brazen.utils import tree_flatten
 
 WRAPPER = "language_model."
@@ -20,6 +21,7 @@ OWN_NAMES = {
     "switch_mlp.fc2": "ffn_down_exps",
     "dt_bias": "ssm_dt.bias",
     "e_score_correction_bias": "exp_probs_b.bias",
+    "expert_bias": "exp_probs_b.bias",
     "self_attn.sinks": "attn_sinks.weight",
     "self_attn.embed_q": "attn_k_b",
     "self_attn.unembed_out": "attn_v_b",
@@ -39,11 +41,8 @@ def within_layer(name: str) -> str:
     return re.sub(r"^blk\.\d+\.", "", name)
 
 
-def parameter_paths(model: Any, architecture: Architecture) -> dict[str, str]:
-    """The path in `model` of each GGUF tensor that it has a place for.
-
-    A layer's weight is listed with its bias and scales, whether or not it has those.
-    """
+def gguf_namer(architecture: Architecture) -> Callable[[str], str | None]:
+    """A function that gives GGUF's name, if any, for the path of a module or a parameter."""
     import gguf  # Model folders do not wait for this.
 
     kind = next(k for k, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture.gguf_name)
@@ -58,6 +57,15 @@ def parameter_paths(model: Any, architecture: Architecture) -> dict[str, str]:
         name = name or table.get_name(path.replace(f".{layer[1]}.", ".0.", 1))
         return name and f"blk.{layer[1]}.{within_layer(name)}"
 
+    return gguf_name
+
+
+def parameter_paths(model: Any, architecture: Architecture) -> dict[str, str]:
+    """The path in `model` of each GGUF tensor that it has a place for.
+
+    A layer's weight is listed with its bias and scales, whether or not it has those.
+    """
+    gguf_name = gguf_namer(architecture)
     paths: dict[str, str] = {}
     for path, _ in tree_flatten(model.parameters()):
         module, _, part = path.rpartition(".")

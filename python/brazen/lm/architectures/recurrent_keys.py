@@ -56,14 +56,19 @@ class ConvolutionLayers(Part):
 
     def write(self, config: Config) -> dict[str, Any]:
         layers, heads = range(config["num_hidden_layers"]), config["num_key_value_heads"]
+        kv_heads = [heads * (n in config["full_attn_idxs"]) for n in layers]
+        return {"attention.head_count_kv": kv_heads}
+
+
+class AdjustedWidth(Part):
+    """A dense LFM2 works out its feed-forward width from several settings."""
+
+    def write(self, config: Config) -> dict[str, Any]:
         width = config["block_ff_dim"]
         if config["block_auto_adjust_ff_dim"]:
             width = int(2 * width // 3 * (config["block_ffn_dim_multiplier"] or 1))
             width += -width % config["block_multiple_of"]
-        return {
-            "attention.head_count_kv": [heads * (n in config["full_attn_idxs"]) for n in layers],
-            "feed_forward_length": width,
-        }
+        return {"feed_forward_length": width}
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from brazen.lm.metadata import Metadata
 SIGMOID = 2  # As a value of `expert_gating_func`.
 
 
-def _has(tensors: Tensors, module: str) -> bool:
+def has_module(tensors: Tensors, module: str) -> bool:
     return any(name.endswith(f".{module}.weight") for name in tensors)
 
 
@@ -79,7 +79,7 @@ class Gemma4(Part):
             "intermediate_size": widths[0],
             "use_double_wide_mlp": widths[-1] != widths[0],
             "vocab_size_per_layer_input": config["vocab_size"],
-            "enable_moe_block": _has(tensors, "ffn_gate_inp"),
+            "enable_moe_block": has_module(tensors, "ffn_gate_inp"),
             "rope_parameters": {
                 FULL: {
                     "rope_type": "proportional",
@@ -195,15 +195,18 @@ class LongRope(Part):
         return keys
 
 
+@dataclass(frozen=True)
 class GroupedRouter(Part):
     """DeepSeek V3's router: sigmoid scores, and a choice among the best groups of experts."""
+
+    count: str = "n_routed_experts"
 
     def read(self, keys: Metadata, config: Config, tensors: Tensors) -> Config:
         # Without the key, llama.cpp gives DeepSeek's architecture the softmax of version 2.
         if config["model_type"] == "deepseek_v3" and "expert_gating_func" not in keys:
             raise ValueError("DeepSeek V2's softmax router is not supported for GGUF.")
         keys.expect("expert_gating_func", SIGMOID)
-        count = config["n_routed_experts"]
+        count = config[self.count]
         groups = keys.integer("expert_group_count", 1, low=0) or 1
         used = keys.integer("expert_group_used_count", groups, low=0, high=groups + 1) or groups
         if count % groups:
@@ -216,13 +219,6 @@ class GroupedRouter(Part):
             "expert_group_count": config["n_group"],
             "expert_group_used_count": config["topk_group"],
         }
-
-
-class HeadNorms(Part):
-    """Only the tensors say whether queries and keys have norms."""
-
-    def read(self, keys: Metadata, config: Config, tensors: Tensors) -> Config:
-        return {"use_qk_norm": _has(tensors, "attn_q_norm")}
 
 
 class LatentHeads(Part):

@@ -1,14 +1,8 @@
 """The architectures of GGUF that Brazen reads and writes, a row for each."""
 
-import math
-from dataclasses import dataclass
-
-import brazen.core as mx
 from brazen.lm.architectures import layouts as moves
-from brazen.lm.architectures import recurrent_keys as recurrent
 from brazen.lm.architectures import special_keys as special
 from brazen.lm.architectures.keys import (
-    Config,
     Experts,
     Fixed,
     Heads,
@@ -21,94 +15,44 @@ from brazen.lm.architectures.keys import (
     YarnGain,
     periodic_layers,
 )
+from brazen.lm.architectures.recurrent_rows import RECURRENT
+from brazen.lm.architectures.row import (
+    DENSE,
+    EXPERT_WIDTH,
+    GROUPED_EXPERTS,
+    LLAMA,
+    PARTIAL,
+    QWEN_EXPERTS,
+    SHARED_WIDTH,
+    SIGMOID_ROUTER,
+    SIZES,
+    WEIGHTED_EXPERTS,
+    WIDTH,
+    Architecture,
+)
+from brazen.lm.architectures.small_keys import (
+    AlphaRope,
+    DeepWindow,
+    LeadingDenseLayers,
+    Present,
+    Unread,
+)
 from brazen.lm.metadata import Metadata
 
-
-@dataclass(frozen=True)
-class Architecture:
-    """One model family under its two names."""
-
-    gguf_name: str
-    model_type: str
-    class_name: str
-    models: str  # As people know them.
-    parts: tuple[Part, ...]
-    layouts: tuple[moves.Layout, ...] = ()
-    # Where two rows have one GGUF name, the later is for files in which this key is above zero.
-    marker: str | None = None
-    # The model type whose class runs a file, if that has matrices more like the file's.
-    runs_as: str | None = None
-    # Arguments of mlx-lm's class that GGUF expresses otherwise, or that have no effect.
-    respelled: tuple[str, ...] = ()
-    reads_output_bias: bool = False
-
-    def arrange(self, name: str, tensor: mx.array, config: Config, to_file: bool) -> mx.array:
-        """A tensor, named as within its layer, in the file's arrangement or in the model's."""
-        for layout in self.layouts:
-            tensor = layout(name, tensor, config, to_file)
-        return tensor
-
-
-SIZES = (
-    Key("context_length", "max_position_embeddings"),
-    Key("embedding_length", "hidden_size"),
-    Key("attention.head_count", "num_attention_heads"),
-    Key("attention.layer_norm_rms_epsilon", "rms_norm_eps", float),
-)
-WIDTH = Key("feed_forward_length", "intermediate_size")
-EXPERT_WIDTH = Key("expert_feed_forward_length", "moe_intermediate_size")
-SHARED_WIDTH = Key("expert_shared_feed_forward_length", "shared_expert_intermediate_size")
-DENSE = (*SIZES, WIDTH, Heads(), Rope(), NoWindow())
-PARTIAL = (*SIZES, WIDTH, Heads(is_partial=True), Rope(), NoWindow())
-LLAMA = (*SIZES, WIDTH, Heads(), Rope(has_divisors=True), NoWindow())
 ONE_BASE = Implied("rope.freq_base_swa", lambda c: float(c["rope_theta"]), is_written=False)
 EVERY_FOURTH_PLAIN = Implied("attention.rope_pattern", lambda c: periodic_layers(c, 4), False)
 
-QWEN_EXPERTS = (
-    Experts("num_experts"),
-    EXPERT_WIDTH,
-    Fixed(decoder_sparse_step=1, mlp_only_layers=[], norm_topk_prob=True),
-)
-DELTA_NET = (
-    *(*SIZES, Heads(is_partial=True), Rope()),
-    Key("ssm.conv_kernel", "linear_conv_kernel_dim"),
-    Key("ssm.state_size", "linear_key_head_dim"),
-    Key("ssm.group_count", "linear_num_key_heads"),
-    Key("ssm.time_step_rank", "linear_num_value_heads"),
-    recurrent.DeltaNet(),
-)
-DELTA_NET_EXPERTS = (
-    *DELTA_NET,
-    *QWEN_EXPERTS,
-    SHARED_WIDTH,
-    Key("feed_forward_length", "intermediate_size", default=0, low=0),
-)
-GROUPED_EXPERTS = (
-    Experts("n_routed_experts"),
-    EXPERT_WIDTH,
-    Key("expert_shared_count", "n_shared_experts"),
-    Key("expert_weights_scale", "routed_scaling_factor", float, 1),
-    Key("expert_weights_norm", "norm_topk_prob", bool, False),
-    special.GroupedRouter(),
-)
 DEEPSEEK_EXPERTS = (
     *GROUPED_EXPERTS,
     Key("leading_dense_block_count", "first_k_dense_replace", default=0, low=0),
 )
-NEMOTRON = (
-    *SIZES[:-1],
-    recurrent.NemotronLayers(),
-    recurrent.Mamba("mamba_num_heads", "mamba_head_dim"),
-    Key("ssm.state_size", "ssm_state_size"),
-)
-NEMOTRON_RESPELLED = (
-    *("hybrid_override_pattern", "layers_block_type", "time_step_min", "time_step_max"),
-    *("time_step_limit", "intermediate_size"),
-)
-NEMOTRON_EXPERTS = (
-    *GROUPED_EXPERTS,
-    Key("expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size"),
-    Key("moe_latent_size", "moe_latent_size", default=None),
+DEEPSEEK = (
+    *(*SIZES, WIDTH, *DEEPSEEK_EXPERTS, special.LatentHeads(), Rope(yarn=(YarnGain(0.1),))),
+    Key("attention.kv_lora_rank", "kv_lora_rank"),
+    Key("attention.value_length_mla", "v_head_dim"),
+    Implied("attention.head_count_kv", 1),
+    Implied("attention.key_length", lambda c: c["kv_lora_rank"] + c["qk_rope_head_dim"]),
+    Implied("attention.value_length", lambda c: c["kv_lora_rank"]),
 )
 BETAS = (
     Key("rope.scaling.yarn_beta_fast", "beta_fast", float, 32),
@@ -116,6 +60,20 @@ BETAS = (
 )
 # gpt-oss never rounds the ends of YaRN's ramp, and its early files do not say so.
 UNTRUNCATED = Key("rope.scaling.yarn_truncate", "truncate", bool, False)
+GRANITE = (
+    *LLAMA,
+    Key("attention.scale", "attention_multiplier", float, lambda c: c["head_dim"] ** -0.5),
+    Key("embedding_scale", "embedding_multiplier", float, 1),
+    Key("residual_scale", "residual_multiplier", float, 1),
+    Key("logit_scale", "logits_scaling", float),
+    Implied("rope.scaling.finetuned", True, is_written=False),  # False turns RoPE off.
+)
+
+
+def _with_layer_norms(epsilon: str, is_partial: bool = False) -> tuple[Part, ...]:
+    key = Key("attention.layer_norm_epsilon", epsilon, float)
+    return (*SIZES[:-1], key, WIDTH, Heads(is_partial), Rope())
+
 
 # fmt: off
 ARCHITECTURES = (
@@ -146,18 +104,6 @@ ARCHITECTURES = (
     Architecture(
         "qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", "Qwen3 with experts",
         (*DENSE, *QWEN_EXPERTS),
-    ),
-    Architecture(
-        "qwen3next", "qwen3_next", "Qwen3_5MoeForCausalLM", "Qwen3-Next",
-        DELTA_NET_EXPERTS, (moves.decay_rates,), runs_as="qwen3_5_moe",
-    ),
-    Architecture(
-        "qwen35", "qwen3_5", "Qwen3_5ForCausalLM", "Qwen3.5",
-        (*DELTA_NET, WIDTH), (moves.decay_rates, moves.tiled_heads),
-    ),
-    Architecture(
-        "qwen35moe", "qwen3_5_moe", "Qwen3_5MoeForCausalLM", "Qwen3.5 with experts",
-        DELTA_NET_EXPERTS, (moves.decay_rates, moves.tiled_heads),
     ),
     Architecture("gemma", "gemma", "GemmaForCausalLM", "Gemma", DENSE, (moves.shifted_norms,)),
     Architecture(
@@ -214,33 +160,30 @@ ARCHITECTURES = (
             Key("attention.sliding_window", "sliding_window", default=0, low=0),
         ),
     ),
+    Architecture("chatglm", "glm", "GlmForCausalLM", "GLM-4 9B, GLM-Edge", PARTIAL),
     Architecture("glm4", "glm4", "Glm4ForCausalLM", "GLM-4", PARTIAL),
     Architecture(
         "glm4moe", "glm4_moe", "Glm4MoeForCausalLM", "GLM-4.5 to 4.7",
-        (*PARTIAL, *DEEPSEEK_EXPERTS, special.HeadNorms()),
+        (*PARTIAL, *DEEPSEEK_EXPERTS, Present("use_qk_norm", "attn_q_norm")),
     ),
     Architecture(
         "deepseek2", "deepseek_v3", "DeepseekV3ForCausalLM", "DeepSeek V3 and R1",
-        (
-            *SIZES, WIDTH, *DEEPSEEK_EXPERTS, special.LatentHeads(), Rope(yarn=(YarnGain(0.1),)),
-            Key("attention.kv_lora_rank", "kv_lora_rank"),
-            Key("attention.value_length_mla", "v_head_dim"),
-            Implied("attention.head_count_kv", 1),
-            Implied("attention.key_length", lambda c: c["kv_lora_rank"] + c["qk_rope_head_dim"]),
-            Implied("attention.value_length", lambda c: c["kv_lora_rank"]),
+        DEEPSEEK,
+    ),
+    Architecture(
+        "deepseek2", "glm4_moe_lite", "Glm4MoeLiteForCausalLM", "GLM-4.7-Flash", DEEPSEEK,
+        respelled=(
+            "attention_dropout", "num_nextn_predict_layers", "partial_rotary_factor",
+            "quantization",
         ),
     ),
     Architecture(
         "granite", "granite", "GraniteForCausalLM", "dense Granite",
-        (
-            *LLAMA,
-            Key("attention.scale", "attention_multiplier", float, lambda c: c["head_dim"] ** -0.5),
-            Key("embedding_scale", "embedding_multiplier", float, 1),
-            Key("residual_scale", "residual_multiplier", float, 1),
-            Key("logit_scale", "logits_scaling", float),
-            Implied("rope.scaling.finetuned", True, is_written=False),  # False turns RoPE off.
-        ),
-        (moves.rotary_pairs,), reads_output_bias=True,
+        GRANITE, (moves.rotary_pairs,), reads_output_bias=True,
+    ),
+    Architecture(
+        "granitemoe", "granitemoe", "GraniteMoeForCausalLM", "Granite 3 with experts",
+        (*GRANITE, Experts("num_local_experts")), (moves.rotary_pairs,), reads_output_bias=True,
     ),
     Architecture(
         "smollm3", "smollm3", "SmolLM3ForCausalLM", "SmolLM3",
@@ -258,49 +201,83 @@ ARCHITECTURES = (
         (*SIZES, WIDTH, Heads(), Rope(), Window(4), ONE_BASE), marker="attention.sliding_window",
     ),
     Architecture(
-        "lfm2", "lfm2", "Lfm2ForCausalLM", "dense LFM2 and LFM2.5",
+        "command-r", "cohere", "CohereForCausalLM", "Command R and R+, Aya",
         (
-            *SIZES[:-1], recurrent.ConvolutionLayers(), WIDTH, Heads(), Rope(), NoWindow(),
-            Key("attention.layer_norm_rms_epsilon", "norm_eps", float),
-            Key("shortconv.l_cache", "conv_L_cache"),
-            Fixed(
-                conv_bias=False, block_dim=lambda c: c["hidden_size"], block_multiple_of=1,
-                block_auto_adjust_ff_dim=False, block_ffn_dim_multiplier=1.0,
+            *_with_layer_norms("layer_norm_eps"), NoWindow(),
+            Key("logit_scale", "logit_scale", float, 1),
+            Fixed(use_qk_norm=lambda c: c["num_hidden_layers"] >= 64),
+        ),
+    ),
+    Architecture(
+        "cohere2", "cohere2", "Cohere2ForCausalLM", "Command R7B, Command A",
+        (
+            *_with_layer_norms("layer_norm_eps"), Window(4), ONE_BASE,
+            Key("logit_scale", "logit_scale", float),
+        ),
+    ),
+    Architecture(
+        "dots1", "dots1", "Dots1ForCausalLM", "dots.llm1",
+        (*DENSE, *DEEPSEEK_EXPERTS), respelled=("scoring_func",),
+    ),
+    Architecture(
+        "ernie4_5", "ernie4_5", "Ernie4_5ForCausalLM", "dense ERNIE 4.5",
+        (*DENSE, Fixed(use_bias=False)),
+    ),
+    Architecture(
+        "exaone4", "exaone4", "Exaone4ForCausalLM", "EXAONE 4",
+        (*SIZES, WIDTH, Heads(), Rope(has_divisors=True), DeepWindow(4, 4096), ONE_BASE),
+        respelled=("sliding_window_pattern",),
+    ),
+    Architecture(
+        "exaone-moe", "exaone_moe", "ExaoneMoeForCausalLM", "K-EXAONE",
+        (
+            *SIZES, WIDTH, Heads(), Rope(), Window(4), ONE_BASE, Experts("num_experts"),
+            EXPERT_WIDTH, Key("expert_shared_count", "num_shared_experts"), *WEIGHTED_EXPERTS,
+            special.GroupedRouter("num_experts"), LeadingDenseLayers(),
+            Implied(
+                "expert_shared_feed_forward_length",
+                lambda c: c["moe_intermediate_size"] * c["num_shared_experts"],
             ),
         ),
-        respelled=(
-            "block_ff_dim", "intermediate_size", "block_multiple_of", "block_auto_adjust_ff_dim",
-            "block_ffn_dim_multiplier",
-        ),
     ),
     Architecture(
-        "mamba2", "mamba2", "Mamba2ForCausalLM", "Mamba-2",
+        "hunyuan-dense", "hunyuan_v1_dense", "HunYuanDenseV1ForCausalLM", "dense Hunyuan",
+        (*SIZES, WIDTH, Heads(), AlphaRope(), NoWindow()), respelled=("rope_theta",),
+    ),
+    Architecture(
+        "minimax-m2", "minimax_m2", "MiniMaxM2ForCausalLM", "MiniMax-M2",
         (
-            *SIZES[:2], recurrent.Mamba("num_heads", "head_dim"),
-            Key("ssm.state_size", "state_size"),
-            Key("attention.layer_norm_rms_epsilon", "layer_norm_epsilon", float),
-            Implied("feed_forward_length", 0), Implied("attention.head_count", 0),
-            Fixed(
-                intermediate_size=lambda c: c["num_heads"] * c["head_dim"],
-                time_step_limit=[0.0, math.inf], time_step_rank="auto",
-            ),
-        ),
-        (moves.decay_rates, moves.mamba_shapes), respelled=("time_step_rank", "time_step_limit"),
-    ),
-    Architecture(
-        "nemotron_h", "nemotron_h", "NemotronHForCausalLM", "Nemotron-H, Nemotron Nano 2",
-        NEMOTRON, (moves.decay_rates, moves.mamba_shapes),
-        respelled=(
-            *NEMOTRON_RESPELLED, "n_routed_experts", "n_shared_experts", "num_experts_per_tok",
-            "moe_intermediate_size", "moe_shared_expert_intermediate_size", "n_group", "topk_group",
-            "norm_topk_prob", "routed_scaling_factor",
+            Key("rope.dimension_count", "rotary_dim", low=2), *PARTIAL, SIGMOID_ROUTER,
+            Experts("num_local_experts"), Fixed(shared_intermediate_size=0),
+            Implied("expert_feed_forward_length", lambda c: c["intermediate_size"]),
         ),
     ),
     Architecture(
-        "nemotron_h_moe", "nemotron_h", "NemotronHForCausalLM", "Nemotron 3",
-        (*NEMOTRON_EXPERTS, *NEMOTRON), (moves.decay_rates, moves.mamba_shapes),
-        respelled=NEMOTRON_RESPELLED,
+        "nemotron", "nemotron", "NemotronForCausalLM", "Nemotron-4, Minitron",
+        (
+            *_with_layer_norms("norm_eps", True), NoWindow(), Fixed(hidden_act="relu2"),
+            Implied("attention.layer_norm_rms_epsilon", lambda c: c["norm_eps"], is_written=False),
+        ),
+        (moves.shifted_norms,), reads_output_bias=True,
     ),
+    Architecture(
+        "phi2", "phi", "PhiForCausalLM", "Phi-1, Phi-2",
+        (*_with_layer_norms("layer_norm_eps", True), NoWindow()), reads_output_bias=True,
+    ),
+    Architecture(
+        "stablelm", "stablelm", "StableLmForCausalLM", "Stable LM up to 3B",
+        (
+            *_with_layer_norms("layer_norm_eps", True), NoWindow(),
+            Fixed(use_qkv_bias=lambda c: c["attention_bias"]),
+            # The key is true in many files whose layers are not parallel.
+            Unread("use_parallel_residual"), Present("use_parallel_residual", "ffn_norm", False),
+        ),
+    ),
+    Architecture(
+        "starcoder2", "starcoder2", "Starcoder2ForCausalLM", "StarCoder2",
+        (*_with_layer_norms("norm_epsilon"), NoWindow()), reads_output_bias=True,
+    ),
+    *RECURRENT,
 )
 # fmt: on
 

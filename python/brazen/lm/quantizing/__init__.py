@@ -1,0 +1,1 @@
+"""What decides how a model is quantized for GGUF: each tensor's type, and each column's weight."""
