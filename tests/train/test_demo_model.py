@@ -37,7 +37,7 @@ def four_bit(tmp_path_factory, data):
 @pytest.fixture(scope="module")
 def from_gguf(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("from_gguf")
-    folder_to_gguf(demo_model(), folder / "model.gguf", "q4_k")
+    folder_to_gguf(demo_model(), folder / "model.gguf", "q4_k", pure=True)
     gguf_to_folder(folder / "model.gguf", folder / "model")
     return tune(folder / "model", data, folder / "adapter", launch=as_command)
 
