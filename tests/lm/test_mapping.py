@@ -49,6 +49,8 @@ def test_weights_are_mapped_and_give_the_same_logits(sources, name, load, copied
         a for path, a in tree_flatten(model.parameters()) if path.split(".")[-2] not in copied
     ]
     assert mx.get_mapped_memory() - before == sum(a.nbytes for a in weights if a.nbytes > 1 << 15)
+    del model, weights
+    assert mx.get_mapped_memory() == before
     monkeypatch.setenv("BRAZEN_MMAP", "0")
     assert mx.array_equal(load(str(sources[name]))[0](mx.array(TOKENS)), logits)
 

@@ -237,7 +237,8 @@ class Module(dict[str, Any]):
 
     def _own_parameter_paths(self) -> list[str]:
         def is_own(module: Module, key: str, value: Any) -> bool:
-            return not self.is_module(value) and self.valid_parameter_filter(module, key, value)
+            # Not `self`, which the walk's closures would keep until the next collection.
+            return not module.is_module(value) and module.valid_parameter_filter(module, key, value)
 
         return [path for path, _ in tree_flatten(self.filter_and_map(is_own))]
 
@@ -311,21 +312,17 @@ def _check_weights(given: dict[str, Any], wanted: dict[str, mx.array]) -> None:
             )
 
 
-def _nest_like(tree: Any, flat: dict[str, Any]) -> Any:
+def _nest_like(tree: Any, flat: dict[str, Any], path: str = "") -> Any:
     """Arrange flat weights as `tree` is arranged, leaving out those that have no place in it.
 
     Paths alone cannot tell a list from a dict keyed by numbers, nor a dot within a key from one
     between keys; and a file's huge index must not size a list.
     """
-
-    def pick(node: Any, path: str) -> Any:
-        if isinstance(node, dict):
-            return {key: pick(child, f"{path}.{key}") for key, child in node.items()}
-        if isinstance(node, list):
-            return [pick(child, f"{path}.{index}") for index, child in enumerate(node)]
-        return flat.get(path[1:], {})
-
-    return pick(tree, "")
+    if isinstance(tree, dict):
+        return {key: _nest_like(child, flat, f"{path}.{key}") for key, child in tree.items()}
+    if isinstance(tree, list):
+        return [_nest_like(child, flat, f"{path}.{index}") for index, child in enumerate(tree)]
+    return flat.get(path[1:], {})
 
 
 def _replace(
