@@ -105,6 +105,8 @@ def test_an_answer_that_is_cut_short_of_its_pattern_is_a_failure(answer):
         ("generate hi --regex a --grammar b", 2, "not allowed with"),
         ("chat --regex (", 1, "unclosed group"),
         ("chat --top-p 2", 2, "not a number from 0 to 1"),
+        ("chat --gpu-memory 6X", 2, "not a positive number of gigabytes"),
+        ("chat --gpu-memory 6G --activations fp8", 1, "--gpu-memory leaves no room"),
         ("chat --cache-gb 0", 2, "not a positive number of gigabytes"),
         ("chat --draft-model d --no-speculation", 2, "not allowed with"),
         ("chat --system \udcff", 2, "not UTF-8"),

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import signal
@@ -12,6 +13,8 @@ from typing import Any
 import brazen.core as mx
 from brazen.lm import Engine, hub, load
 from brazen.lm.adapters import find_adapter
+from brazen.lm.engine import sizing
+from brazen.lm.offloading import gpu_room
 
 SAMPLE = "The 12 quick foxes, na\u00efvely:\n    jumped."
 
@@ -35,15 +38,18 @@ class Models:
         self._options, sources = options, adapters_of(options)
         self._group = mx.distributed.init()
         self._draft_model = None
+        if options.gpu_memory and options.activations:
+            raise ValueError("--gpu-memory leaves no room for the copies that --activations makes.")
+        read = functools.partial(load, dtype=options.dtype, gpu_memory=options.gpu_memory)
         with self._loading_output():
             self._adapters = {name: find_adapter(source) for name, source in sources.items()}
-            self.model, self.tokenizer = load(
-                options.model, options.bits, options.dtype, lazy=self._group.size() > 1
+            if options.draft_model:  # First, since only the model can make do with the room left.
+                self._draft_model, tokenizer = read(options.draft_model)
+            self.model, self.tokenizer = read(
+                options.model, options.bits, lazy=self._group.size() > 1
             )
-            if options.draft_model:
-                self._draft_model, tokenizer = load(options.draft_model, dtype=options.dtype)
-                if self._sample_ids(tokenizer) != self._sample_ids(self.tokenizer):
-                    raise ValueError("The draft model should have the model's vocabulary.")
+        if options.draft_model and self._sample_ids(tokenizer) != self._sample_ids(self.tokenizer):
+            raise ValueError("The draft model should have the model's vocabulary.")
 
     @staticmethod
     def _sample_ids(tokenizer: Any) -> list[int]:
@@ -60,6 +66,14 @@ class Models:
         with contextlib.redirect_stdout(place), contextlib.redirect_stderr(place):
             yield
 
+    def _cache_bytes(self) -> int | None:
+        options = self._options
+        if options.gpu_memory is None or mx.default_device() != mx.gpu:
+            return options.cache_bytes
+        mx.set_memory_limit(options.gpu_memory)
+        share = max(1, int(gpu_room(options.gpu_memory) * sizing.GPU.memory_share))
+        return min(share, options.cache_bytes or share)
+
     def engine(self, max_sequences: int | None, context_length: int | None = None) -> Engine:
         """`context_length` is for when the options give none."""
         options = self._options
@@ -72,7 +86,7 @@ class Models:
                 context_length=options.context_length or context_length,
                 kv_bits=options.kv_bits,
                 activations=options.activations,
-                cache_bytes=options.cache_bytes,
+                cache_bytes=self._cache_bytes(),
                 draft_model=self._draft_model,
                 adapters=self._adapters,
                 group=self._group,

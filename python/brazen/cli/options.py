@@ -26,6 +26,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="limit the KV cache (default: from the free memory)",
     )
     add(
+        "--gpu-memory",
+        type=values.gigabytes,
+        metavar="GB",
+        help="limit the weights and the KV cache on the GPU, and run further experts on the CPU",
+    )
+    add(
         "--adapter",
         dest="adapters",
         action="append",

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 
 
 def positive_integer(text: str) -> int:
@@ -41,8 +42,9 @@ def fraction(text: str) -> float:
 
 
 def gigabytes(text: str) -> int:
-    """The number of bytes."""
-    return round(_number(text, 1e-9, 1e6, "a positive number of gigabytes") * 1e9)
+    """The number of bytes. `6`, `6G` and `6GB` are the same."""
+    number = re.sub(r"(?i)(?<=\d)gb?$", "", text)
+    return round(_number(number, 1e-9, 1e6, "a positive number of gigabytes") * 1e9)
 
 
 def adapter(text: str) -> tuple[str | None, str]:

@@ -1,13 +1,14 @@
 """Find a model by name or path, and load it, with errors that say what to do."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import hub
+from brazen.lm import hub, offloading
 from brazen.lm.adapters import apply_adapter, find_adapter
 from brazen.lm.checks import require_finite
 from brazen.lm.from_gguf import GGUFModel
@@ -35,23 +36,10 @@ def find_folder(source: hub.Source) -> Path:
     return _model_folder(hub.find(source, hub.MODEL), source)
 
 
-def load(
-    source: hub.Source,
-    bits: int | None = None,
-    dtype: str | None = None,
-    *,
-    adapter: hub.Source | None = None,
-    lazy: bool = False,
-) -> tuple[Any, Any]:
-    """Load mlx-lm's model and tokenizer from a GGUF file, a folder or a Hugging Face name.
-
-    `bits` quantizes a model that is not quantized yet. `dtype` names the activations' type.
-    `adapter` is the path or name of a LoRA adapter to apply. With `lazy`, weights are read when
-    they are first used, so that a rank keeps only its share of them. On the CPU, they are
-    mapped from their files.
-    """
-    adapter_path = None if adapter is None else find_adapter(adapter)
-    path = hub.find(source, hub.MODEL)
+def _lazy_model(
+    path: Path, source: hub.Source, bits: int | None, dtype: str | None
+) -> tuple[Any, Callable[[], Any], dict[str, mx.array]]:
+    """The model, a reader of its tokenizer, and the maxima of any weights that it quantizes."""
     if path.is_file():  # Whatever its suffix: caches name GGUF files by hash.
         with mx.mapped_files():
             file = GGUFModel(path, dtype)
@@ -71,6 +59,38 @@ def load(
         # Named here, and not as logits that are not finite.
         maxima = {name: array.max() for name, array in tree_flatten(model.parameters())}
         model, _ = mlx_lm_utils.quantize_model(model, config, group_size=None, bits=bits)
+    return model, read_tokenizer, maxima
+
+
+def load(
+    source: hub.Source,
+    bits: int | None = None,
+    dtype: str | None = None,
+    *,
+    adapter: hub.Source | None = None,
+    lazy: bool = False,
+    gpu_memory: int | None = None,
+) -> tuple[Any, Any]:
+    """Load mlx-lm's model and tokenizer from a GGUF file, a folder or a Hugging Face name.
+
+    `bits` quantizes a model that is not quantized yet. `dtype` names the activations' type.
+    `adapter` is the path or name of a LoRA adapter to apply. With `lazy`, weights are read when
+    they are first used, so that a rank keeps only its share of them. On the CPU, they are
+    mapped from their files. Experts that the GPU has no room for run on the CPU, and
+    `gpu_memory` bounds that room, in bytes.
+    """
+    if lazy and gpu_memory is not None:
+        raise ValueError("--gpu-memory is not for a model that is lazy, or divided among ranks.")
+    adapter_path = None if adapter is None else find_adapter(adapter)
+    path = hub.find(source, hub.MODEL)
+    model, read_tokenizer, maxima = _lazy_model(path, source, bits, dtype)
+    if experts := [] if lazy else offloading.choose_experts(model, gpu_memory):
+        with mx.stream(mx.cpu):  # A lazy weight belongs to the device for which it was loaded.
+            on_cpu, _, cpu_maxima = _lazy_model(path, source, bits, dtype)
+        offloading.take_experts(model, on_cpu, experts)
+        stems = tuple(f"{layer}." for layer in experts)
+        maxima |= {name: value for name, value in cpu_maxima.items() if name.startswith(stems)}
+        del on_cpu, cpu_maxima
     if adapter_path:
         model = apply_adapter(model, adapter_path)
     if lazy:

@@ -15,6 +15,7 @@ from brazen import nn
 from brazen.lm import folders
 from brazen.lm.config import text_section, translate
 from brazen.lm.errors import explaining
+from brazen.lm.offloading import OnCPU
 from brazen.lm.prequantized import loading as prequantized
 from brazen.lm.settings import apply_settings, fit_attention_biases
 from brazen.utils import tree_flatten
@@ -32,7 +33,9 @@ def has_float16(model: Any) -> bool:
 
 def leave_float16(model: nn.Module) -> None:
     """Convert the model's float16 parameters to bfloat16."""
-    model.set_dtype(mx.bfloat16, lambda dtype: dtype == mx.float16)
+    for part in [*(each for each in model.modules() if isinstance(each, OnCPU)), model]:
+        with mx.stream(mx.cpu) if isinstance(part, OnCPU) else contextlib.nullcontext():
+            part.set_dtype(mx.bfloat16, lambda dtype: dtype == mx.float16)
 
 
 def widen(*models: Any) -> bool:
