@@ -97,6 +97,11 @@ AttentionPlan decoding_tiles(const AttentionShape& shape) {
                   {warp_kind(shape.dtype), kMaxDecodeWarps, shape.dtype != float32 ? 16 : 8});
 }
 
+/// Whether half of the most warps merge a tile's results with one pack of four for each thread.
+bool merges_in_half_a_block(const AttentionShape& shape, const AttentionPlan& plan) {
+  return std::min<int64_t>(shape.rows, kWarpRows) * plan.value_width <= 2 * kMaxDecodeWarps * kWarp;
+}
+
 /// Wider values leave no registers for the long step, and narrower ones room for two blocks.
 int64_t longest_step(const AttentionShape& shape) {
   return shape.value_width > 64 && shape.value_width <= 128 ? 128 : 64;
@@ -135,7 +140,8 @@ std::optional<AttentionPlan> plan_flash_decoding(const AttentionShape& shape) {
   const int64_t splits =
       is_split ? std::clamp<int64_t>(processors / blocks, 1, most_splits(shape, plan)) : 1;
   // Blocks of half the size spread a single round over more multiprocessors.
-  const bool is_halved = 2 * shape.seen_keys <= splits * longest;
+  const bool is_halved =
+      2 * shape.seen_keys <= splits * longest && merges_in_half_a_block(shape, plan);
   plan.warps = std::min<int64_t>(fitting, kMaxDecodeWarps / (is_halved ? 2 : 1));
   plan.shared_bytes = bytes.of(plan.warps);
   const int64_t rounds = std::max<int64_t>(1, ceil_div(shape.seen_keys, plan.warps * plan.step));
@@ -168,17 +174,18 @@ std::optional<AttentionPlan> plan_paged_decoding(const AttentionShape& shape, in
   const int64_t slices = ceil_div(shape.value_width, plan.value_width);
   if (bytes.warps_in(gpu().shared_bytes) < 1 || slices > kMaxSplitTiles) return std::nullopt;
   // Two blocks share a multiprocessor if they can, so that one reads while the other merges. The
-  // driver keeps a kilobyte for each.
+  // driver keeps a kilobyte for each. But with few sequences, one block keeps up with the memory
+  // unless it has to decode, and what counts is how soon it has merged.
+  const int64_t alone = bytes.warps_in(gpu().shared_bytes);
   const int64_t paired = bytes.warps_in((gpu().shared_bytes - 1024) / 2);
-  const int64_t together = paired >= 2 ? 2 : 1;
-  plan.warps = std::min(together == 2 ? paired : bytes.warps_in(gpu().shared_bytes),
-                        kMaxDecodeWarps / together);
-  plan.shared_bytes = bytes.of(plan.warps);
-  // With few sequences, one block keeps up with the memory unless it has to decode, and it leaves
-  // room for the next product to start early.
-  const bool is_light = plan.kind == kMma && !shape.is_packed && plan.warps >= 4 &&
+  const bool is_light = plan.kind == kMma && !shape.is_packed && alone >= 4 &&
                         4 * sequences * shape.pairs <= gpu().processors;
-  plan.splits = std::max<int64_t>(1, (is_light ? 1 : together) * gpu().processors / slices);
+  const int64_t together = paired >= 2 && !is_light ? 2 : 1;
+  const bool is_halved = together == 2 || (is_light && merges_in_half_a_block(shape, plan));
+  plan.warps =
+      std::min<int64_t>(together == 2 ? paired : alone, kMaxDecodeWarps / (is_halved ? 2 : 1));
+  plan.shared_bytes = bytes.of(plan.warps);
+  plan.splits = std::max<int64_t>(1, together * gpu().processors / slices);
   return plan;
 }
 

@@ -45,6 +45,14 @@ __forceinline__ PartialRow<4> merge_partials(const Row* rows, int stride, int co
   return all;
 }
 
+/// As that, in fewer instructions if there are at most half as many.
+template <int kAtOnce>
+__forceinline__ PartialRow<4> merge(const auto* rows, int stride, int count, int column,
+                                    FastExp exp) {
+  return 2 * count <= kAtOnce ? merge_partials<kAtOnce / 2>(rows, stride, count, column, exp)
+                              : merge_partials<kAtOnce>(rows, stride, count, column, exp);
+}
+
 /// The steps that fall to this warp, of keys [begin, end).
 template <int kStep>
 __forceinline__ KeySteps steps_of_warp(int begin, int end) {
@@ -130,7 +138,7 @@ __forceinline__ void decode_tile(QueryBlock<Traits>& block, Stream& cache, KeySt
   Partial* of_splits = reinterpret_cast<Partial*>(split.partials);
   for_each_pack([&](int row, int column) {
     const PartialRow<4> result =
-        merge_partials<kMaxDecodeWarps>(of_warp(0) + row, kWarpBytes, warps, column, block.exp);
+        merge<kMaxDecodeWarps>(of_warp(0) + row, kWarpBytes, warps, column, block.exp);
     if (split.count == 1) return store_output(result, row, column);
     Partial& own = of_splits[split.index * split_rows + row];
     store_pack(own.sums[column / 4].items, result.sums[0]);
@@ -141,8 +149,7 @@ __forceinline__ void decode_tile(QueryBlock<Traits>& block, Stream& cache, KeySt
   if (split.count == 1 || !is_last_split(split.tile, split.count)) return;
   for_each_pack([&](int row, int column) {
     const int bytes = split_rows * sizeof(Partial);
-    store_output(merge_partials<16>(of_splits + row, bytes, split.count, column, block.exp), row,
-                 column);
+    store_output(merge<16>(of_splits + row, bytes, split.count, column, block.exp), row, column);
   });
 }
 

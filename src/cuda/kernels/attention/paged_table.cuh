@@ -143,12 +143,14 @@ __forceinline__ int end_before(const PagedArgs& args, int index) {
 }
 
 /// Reports tables that are wrong, and clears the output of the tokens that no sequence has. The
-/// last blocks do most of it, since they are the likeliest to have nothing else to do.
+/// last blocks do it, since they are the likeliest to have nothing else to do.
 template <class T>
 __forceinline__ void check_and_pad(const PagedArgs& args) {
-  if (blockIdx.y != 0) return;
-  const int lane = threadIdx.x % kWarp, warps = gridDim.x * (blockDim.x / kWarp);
-  const int warp = warp_in_block() * gridDim.x + (gridDim.x - 1 - blockIdx.x);
+  const int blocks = min(max(args.sequence_count, args.queries), static_cast<int>(gridDim.x));
+  const int block = gridDim.x - 1 - blockIdx.x;
+  if (blockIdx.y != 0 || block >= blocks) return;
+  const int lane = threadIdx.x % kWarp, warps = blocks * (blockDim.x / kWarp);
+  const int warp = warp_in_block() * blocks + block;
   const auto clear = [&](int begin, int end, int first_thread, int threads) {
     auto* const packs = args.out.row<Pack<T, kPackLength<T>>>(0, 0, 0);
     const int64_t each = args.out.position_stride / kPackLength<T>;
