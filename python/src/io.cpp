@@ -2,6 +2,7 @@
 
 #include "brazen/io.h"
 
+#include <memory>
 #include <stdexcept>
 #include <system_error>
 

@@ -16,10 +16,11 @@
 namespace brazen::linear {
 namespace {
 
-/// Above this many tokens no gemv is used, and a stage would be a launch of its own again.
-constexpr int64_t kStageTokens = 32;
-/// Above this many, the weights are often decoded for a dense product, which reads x where it is.
-constexpr int64_t kSiblingTokens = 512;
+/// Above this many tokens no gemv is used. On a CPU a stage then gains nothing, and on a GPU an
+/// adapter's product is better left to the tensor cores.
+constexpr int64_t kFewTokens = 32;
+/// Above this many, a CPU's products gain nothing from sharing a copy of x.
+constexpr int64_t kCpuSiblingTokens = 512;
 /// Each output reads this many elements of an adapter, at most.
 constexpr int64_t kMaxRank = 32;
 /// What one chain may take of a step's operands and outputs.
@@ -151,6 +152,7 @@ std::optional<Source> low_rank_product(const Rewriter& graph, const Chain::Input
   const bool fits = graph.holds([=](const Bindings& bound) {
     const Shape& shape = bound.shape(right);
     return shape.size() == 2 && shape[0] > 0 && shape[0] <= kMaxRank &&
+           product(leading(bound.shape(vertex), 1)) <= kFewTokens &&
            bound.params<op::MatmulParams>(vertex).alpha == 1;
   });
   if (!fits) return {};
@@ -167,17 +169,18 @@ std::optional<Product> product_at(const Rewriter& graph, int32_t vertex) {
   const int32_t lhs = is_gathered ? graph.input(vertex, kLhs) : kNone;
   const int32_t range = is_gathered ? before_reshape(graph, lhs) : kNone;
   const bool is_range = is_gathered && graph.dag[range].op == &op::kArange;
+  const bool is_gpu = graph.dag[vertex].device == DeviceType::gpu;
   enum : uint8_t { kTakesStages = 1, kCounts = 2, kInt8 = 4, kFormat = 8 };
   const int64_t answer = graph.observe([=](const Bindings& bound) -> int64_t {
     const auto params = bound.params<op::QuantizedMatmulParams>(vertex);
     const Shape &shape = bound.shape(vertex), &packed = bound.shape(weights);
     const int64_t tokens = product(leading(shape, 1));
-    const bool suits =
-        is_gathered ? shape[shape.size() - 2] == 1 : packed.size() == 2 && tokens <= kSiblingTokens;
+    const bool suits = is_gathered ? shape[shape.size() - 2] == 1
+                                   : packed.size() == 2 && (is_gpu || tokens <= kCpuSiblingTokens);
     if (!suits || params.transpose == 0 || tokens == 0 || product(packed) == 0) return -1;
     return params.format * kFormat + (params.int8_activations != 0 ? kInt8 : 0) +
            (is_range && counts_matrices(bound, lhs, range, x) ? kCounts : 0) +
-           (is_gathered || tokens <= kStageTokens ? kTakesStages : 0);
+           (is_gathered || is_gpu || tokens <= kFewTokens ? kTakesStages : 0);
   });
   if (answer < 0) return {};
   const bool counts = (answer & kCounts) != 0;

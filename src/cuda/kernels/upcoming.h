@@ -7,9 +7,9 @@ namespace brazen::cuda {
 /// The most matrices of weights whose rows one launch shares out among its blocks.
 inline constexpr int kMaxSiblings = 4;
 
-/// A later kernel's rows, of which each block takes `block_rows`. A kernel that has asked for all
-/// of its own data prefetches the first of each block's, so that memory is not idle between the
-/// two. The addresses and sizes are multiples of 16.
+/// A later kernel's dense rows, of which each block takes `block_rows`. A kernel that has asked for
+/// all of its own data prefetches the first of each block's, `step_rows` at a time, so that memory
+/// is not idle between the two. See quant/gemv/prefetch.cuh.
 struct Upcoming {
   struct Matrix {
     const uint8_t* starts[3];  ///< Of the codes, the scales and the biases.
@@ -17,9 +17,11 @@ struct Upcoming {
   };
 
   Matrix matrices[kMaxSiblings];
-  int64_t strides[3];
+  /// If there are experts, each gathered product guesses that its own is chosen again.
+  int64_t expert_strides[3];
+  int experts;
   int row_bytes[3];  ///< An array that is not used has none.
-  int blocks, block_rows;
+  int blocks, block_rows, step_rows;
 };
 
 #ifdef __CUDACC__

@@ -1,35 +1,15 @@
 #include "cuda/quant/fused_gemv.h"
 
 #include "cuda/launch/launch.h"
+#include "cuda/quant/siblings.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
-namespace {
-
-/// Whether a kernel that was made and shaped for one can read the other.
-bool are_alike(const QuantizedProduct& a, const QuantizedProduct& b, bool is_paired) {
-  for (int i = 0; i < a.w.part_count; ++i) {
-    const Tensor &first = a.w.parts[i], &second = b.w.parts[i];
-    const bool has_dense_rows = second.dim(-2) == 1 || second.stride(-2) == second.dim(-1);
-    // A pair's tiles have the same places in shared memory.
-    const bool is_skewed = is_paired && (second.data - first.data) % kVectorBytes != 0;
-    if (first.dtype != second.dtype || !has_dense_rows || is_skewed) return false;
-  }
-  return has_whole_vectors(a.w) == has_whole_vectors(b.w) && a.args.w_count == b.args.w_count &&
-         std::ranges::equal(a.args.matrix_strides, b.args.matrix_strides);
-}
-
-}  // namespace
 
 std::optional<FusedGemv> FusedGemv::plan(std::span<const QuantizedProduct> products, bool is_paired,
                                          int64_t experts) {
-  QuantizedProduct joined = products[0];
-  joined.args.n = 0;
-  for (const QuantizedProduct& p : products) {
-    if (products.size() > 1 && !are_alike(joined, p, is_paired)) return std::nullopt;
-    joined.args.n += p.args.n;
-  }
-  const std::string_view name = kernel_name(joined);
+  std::optional<QuantizedProduct> joined = as_one_product(products, is_paired);
+  const std::string_view name = joined ? kernel_name(*joined) : "";
   if (name != "gemv" && name != "gemv_sm90") return std::nullopt;
   FusedGemv fused(products, name == "gemv_sm90", is_paired, experts);
   const bool has_counters = experts == 0 || fused.plan_.blocks() <= experts * kMaxSplitTiles;
@@ -73,12 +53,21 @@ bool FusedGemv::suits_norm() const {
          plan_.blocks() <= kMostWaves * plan_.resident(plan_.layout.bytes());
 }
 
+std::string FusedGemv::prologue_for(const NormPrologueArgs& norms) const {
+  const auto is_plain = [](const RowNorm& norm) {
+    return norm.weight != nullptr && norm.bias == nullptr && norm.centered == 0;
+  };
+  const bool has_residual = norms.residual != nullptr;
+  const int threads = plan_.layout.threads();
+  const bool are_plain = is_plain(norms.norm) && (!has_residual || is_plain(norms.post_norm)) &&
+                         plan_.args.products.k * size_of(dtype_) <= threads * kVectorBytes;
+  return instance_of("NormalizeX", dtype_, has_residual, are_plain ? threads : 0);
+}
+
 void FusedGemv::launch(const NormPrologueArgs* norm, std::string epilogue,
                        const ProgramArgs& programs) {
   plan_.bind_weights();
-  const std::string prologue = norm != nullptr
-                                   ? instance_of("NormalizeX", dtype_, norm->residual != nullptr)
-                                   : instance_of("LoadX", dtype_);
+  const std::string prologue = norm != nullptr ? prologue_for(*norm) : instance_of("LoadX", dtype_);
   const auto launch_with = [&]<class Base>(const Base& base, std::string_view base_name) {
     Fused<Base, false> args{base,
                             {},

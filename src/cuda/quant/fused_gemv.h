@@ -30,6 +30,7 @@ class FusedGemv {
   int64_t product_stride() const;
   int64_t shared_bytes(bool has_norm) const;
   bool fits(bool has_norm) const;
+  std::string prologue_for(const NormPrologueArgs& norms) const;
 
   GemvPlan plan_;
   Dtype dtype_;

@@ -1,11 +1,13 @@
-// op::kFusedLinear. For few tokens it is one gemv. Otherwise each product runs by itself, from one
-// copy of x, and one more launch finishes it.
+// op::kFusedLinear. It is one gemv, or one gemm on tensor cores. Otherwise each product runs by
+// itself, and one more launch finishes it.
 
 #include "core/runtime/timeline.h"
 #include "core/scalar/function.h"
 #include "cuda/elementwise.h"
+#include "cuda/quant/cost.h"
 #include "cuda/quant/fused_gemv.h"
 #include "cuda/quant/gemm.h"
+#include "cuda/quant/siblings.h"
 #include "cuda/quant/stages.h"
 #include "cuda/rowwise/norm.h"
 #include "cuda/tensors.h"
@@ -15,6 +17,9 @@ namespace brazen::cuda {
 namespace {
 
 using op::FusedLinear;
+
+/// The elements of a pack that programs work on.
+constexpr int64_t kPack = 8;
 
 /// A FusedLinear::Norm with its values.
 class BoundNorm {
@@ -62,7 +67,11 @@ class Launcher {
     return FusedGemv::plan(products_, step_.is_paired(), experts());
   }
   void launch_gemv(FusedGemv& gemv, const NormPrologueArgs* norm);
+  /// Gives false unless a gemm on tensor cores is the best kernel, and can take all the products.
+  bool try_gemm();
   void multiply_and_finish(size_t stage_number);
+  /// Gives the Finish of each.
+  std::string bind_stages();
 
   int products_of_stage() const { return step_.is_paired() ? 2 : 1; }
   Shape shape_of(const QuantizedProduct& p) const { return join(rows_, {p.args.n}); }
@@ -101,6 +110,7 @@ void Launcher::run() {
     gemv = plan_gemv();
   }
   if (gemv) return launch_gemv(*gemv, nullptr);
+  if (try_gemm()) return;
   for (size_t i = 0; i < step_.stages.size(); ++i) multiply_and_finish(i);
 }
 
@@ -128,22 +138,48 @@ void Launcher::make_products(const Tensor& x) {
   }
 }
 
+std::string Launcher::bind_stages() {
+  std::string programs;
+  for (size_t i = 0; i < step_.stages.size(); ++i) {
+    programs += cat(i > 0 ? "," : "",
+                    stages_.bind(step_.stages[i], shape_of(products_[i]), products_of_stage()));
+  }
+  return programs;
+}
+
 void Launcher::launch_gemv(FusedGemv& gemv, const NormPrologueArgs* norm) {
   const timeline::Span span("fused gemv");
   const Dtype dtype = products_[0].x.dtype;
   const FusedLinear::Stage& first = step_.stages[0];
   const Dtype terms = first.program.code.empty() ? dtype : first.program.code.back().dtype;
   if (step_.after_sum) stages_.keep_terms(empty(shape_of(products_[0]), terms));
-  std::string programs;
-  for (size_t i = 0; i < step_.stages.size(); ++i) {
-    programs += cat(i > 0 ? "," : "",
-                    stages_.bind(step_.stages[i], shape_of(products_[i]), products_of_stage()));
-  }
+  const std::string programs = bind_stages();
   std::string epilogue = step_.after_sum
                              ? instance_of("SumExperts", dtype, programs, Stages::kSpareOutput,
                                            terms, step_.sum_dtype, bind_after_sum())
                              : instance_of("RunPrograms", dtype, programs);
   gemv.launch(norm, std::move(epilogue), stages_.args);
+}
+
+bool Launcher::try_gemm() {
+  const bool is_paired = step_.is_paired();
+  if (step_.after_sum || (products_.size() == 1 && step_.stages[0].program.code.empty()))
+    return false;
+  std::optional<QuantizedProduct> joined =
+      as_one_product(products_, is_paired, is_paired ? kRowsApart : kTileColumns);
+  const std::string_view name = joined && joined->args.n <= INT32_MAX ? kernel_name(*joined) : "";
+  if (!joined || (name != "sm90_gemm" && name != "sm80_gemm")) return false;
+
+  const timeline::Span span("fused gemm");
+  const std::string programs = bind_stages();
+  const auto has_packs = [](const QuantizedProduct& p) { return p.args.n % kPack == 0; };
+  const bool is_packed = std::ranges::all_of(products_, has_packs) && stages_.moves_in_packs(kPack);
+  const GemmFusion fusion{
+      products_, is_paired,
+      instance_of("RunOnTile", joined->x.dtype, is_packed ? kPack : 1, programs), stages_.args};
+  launch_gemm(*joined, best_gemm_config(*joined, name == "sm90_gemm" ? Mma::sm90 : Mma::sm80),
+              &fusion);
+  return true;
 }
 
 void Launcher::multiply_and_finish(size_t stage_number) {
@@ -172,7 +208,7 @@ void Launcher::multiply_and_finish(size_t stage_number) {
   const std::string program = stages_.bind(stage, shape, count, count);
   const std::string after = step_.after_sum ? bind_after_sum() : "";
   // For few elements, a thread for each finishes sooner.
-  constexpr int64_t kPack = 8, kPackedElements = int64_t{1} << 15;
+  constexpr int64_t kPackedElements = int64_t{1} << 15;
   const int64_t size = step_.after_sum ? task_.output().size() : product(shape);
   const bool is_packed =
       size >= kPackedElements && shape.back() % kPack == 0 && stages_.moves_in_packs(kPack);

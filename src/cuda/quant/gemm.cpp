@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/launch/launch.h"
+#include "cuda/quant/siblings.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -21,13 +22,18 @@ void launch_prologue(const QuantizedProduct& p, std::string_view decoder,
 }
 
 void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config, Dim3 grid,
-                            std::string_view epilogue, QuantGemmArgs& args, GemmInputs& inputs) {
-  const auto padded = p.w.pad_to_vectors(args.products.first.w);
+                            const GemmFusion* fusion, const QuantGemmArgs& plain,
+                            GemmInputs& inputs) {
+  const bool is_fused = fusion != nullptr, is_paired = is_fused && fusion->is_paired;
+  FusedGemmArgs<false> args{plain, {}, is_fused ? fusion->programs : ProgramArgs{}};
+  const std::vector<Buffer> padded =
+      bind_siblings(is_fused ? fusion->products : std::span(&p, 1), is_paired, kTileColumns,
+                    args.products.first.w, args.siblings);
   const std::string decoder = p.w.decoder();
   args.panel_count = static_cast<int>(round_up(p.args.k, step_length(p.transpose)) / kPanel);
   args.panel_bytes = args.epilogue.rows * kPanelRowBytes;
   // A gemm may read its weights at once, so a prologue must come between it and a copy of them.
-  const bool is_first = !inputs.panels.buffer || padded[0] || padded[1] || padded[2];
+  const bool is_first = !inputs.panels.buffer || !padded.empty();
   if (is_first) {
     inputs.panels = empty({args.panel_count, args.panel_bytes}, uint8);
     inputs.starts_early = !p.args.gathered && config.tile.tokens <= 32;
@@ -36,16 +42,21 @@ void launch_on_tensor_cores(const QuantizedProduct& p, const GemmConfig& config,
   args.starts_early = inputs.starts_early;
   if (is_first) launch_prologue(p, decoder, args);
 
+  const std::string epilogue = is_fused ? fusion->epilogue : instance_of("Store", p.x.dtype);
+  const std::string arguments =
+      is_fused ? instance_of("FusedGemmArgs", is_paired) : "QuantGemmArgs";
+  const auto header = [&](std::string_view own) { return is_fused ? "quant/gemm/fused.cuh" : own; };
   const auto launch_tiles = [&](const GemmTile& tile, int min_tokens) {
     args.x_stages = tile.x_stages;
     args.weight_stages = tile.weight_stages;
     args.min_tokens = min_tokens;
-    launch(config.mma == Mma::sm90
-               ? kernel("quant/gemm/sm90_gemm.cuh", "sm90_gemm", decoder, p.x.dtype, p.transpose,
-                        epilogue, tile.tokens, tile.resident_blocks)
-               : kernel("quant/gemm/sm80_gemm.cuh", "sm80_gemm", decoder, p.x.dtype, p.transpose,
-                        epilogue, tile.tokens),
-           {grid, kGemmThreads, tile.shared_bytes, true}, args);
+    launch_struct(config.mma == Mma::sm90
+                      ? kernel(header("quant/gemm/sm90_gemm.cuh"), "sm90_gemm", decoder, p.x.dtype,
+                               p.transpose, epilogue, tile.tokens, tile.resident_blocks, arguments)
+                      : kernel(header("quant/gemm/sm80_gemm.cuh"), "sm80_gemm", decoder, p.x.dtype,
+                               p.transpose, epilogue, tile.tokens, arguments),
+                  {grid, kGemmThreads, tile.shared_bytes, true}, &args,
+                  is_fused ? sizeof(args) : sizeof(plain));
   };
   launch_tiles(config.tile, config.small_tile.tokens + 1);
   if (config.small_tile.tokens > 0) launch_tiles(config.small_tile, 1);
@@ -95,7 +106,7 @@ bool supports_gemm(const QuantizedProduct& p, Mma mma) {
          deepest_pipeline(p, mma, kMinTileTokens, 1).tokens > 0;
 }
 
-void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
+void launch_gemm(const QuantizedProduct& p, const GemmConfig& config, const GemmFusion* fusion) {
   const Products& all = p.args;
   const int tokens = config.tile.tokens;
   const int step = config.mma == Mma::simt ? kSimtStep : step_length(p.transpose);
@@ -107,24 +118,22 @@ void launch_gemm(const QuantizedProduct& p, const GemmConfig& config) {
   GemmInputs own, &inputs = p.shared != nullptr ? *p.shared : own;
   if (all.gathered && inputs.tile_tokens != tokens)
     inputs = {.tile_tokens = tokens, .sorted = sort_by_expert(p.routing(), tokens)};
-  QuantGemmArgs args{.products = all,
-                     .epilogue = {p.out.data, all.count * all.m, all.n, all.n},
-                     .m = divider_by(all.m),
-                     .tiles_per_product = divider_by(ceil_div(all.m, tokens)),
-                     .tile_tokens = tokens,
-                     .token_tiles = static_cast<uint32_t>(rows),
-                     .column_tiles = static_cast<uint32_t>(columns),
-                     .tiles = inputs.sorted.tiles,
-                     .order = inputs.sorted.order,
-                     .split_length = split_length,
-                     .partial_sums = partial_sums.as<float>()};
-  const std::string epilogue = instance_of("Store", p.x.dtype);
-  if (config.mma != Mma::simt)
-    return launch_on_tensor_cores(p, config, grid, epilogue, args, inputs);
+  const QuantGemmArgs args{.products = all,
+                           .epilogue = {p.out.data, all.count * all.m, all.n, all.n},
+                           .m = divider_by(all.m),
+                           .tiles_per_product = divider_by(ceil_div(all.m, tokens)),
+                           .tile_tokens = tokens,
+                           .token_tiles = static_cast<uint32_t>(rows),
+                           .column_tiles = static_cast<uint32_t>(columns),
+                           .tiles = inputs.sorted.tiles,
+                           .order = inputs.sorted.order,
+                           .split_length = split_length,
+                           .partial_sums = partial_sums.as<float>()};
+  if (config.mma != Mma::simt) return launch_on_tensor_cores(p, config, grid, fusion, args, inputs);
   // Split-K makes one block for each multiprocessor. Started early, they pair up on the idle ones.
   const bool overlaps = grid.y == 1;
   launch(kernel("quant/gemm/simt_gemm.cuh", "simt_gemm", p.w.decoder(), p.x.dtype, p.transpose,
-                epilogue),
+                instance_of("Store", p.x.dtype)),
          {grid, kGemmThreads, sizeof(SimtShared), overlaps}, args);
 }
 

@@ -3,7 +3,7 @@
 // The quantized products for many tokens, which are rows of x.
 
 #include "cuda/expert_sort.h"
-#include "cuda/kernels/quant/gemm/args.h"
+#include "cuda/kernels/quant/gemm/fused_args.h"
 #include "cuda/quant/product.h"
 
 namespace brazen::cuda {
@@ -38,6 +38,15 @@ struct GemmInputs {
   bool starts_early = false;
 };
 
+/// What makes a gemm on tensor cores do a whole step of op::kFusedLinear. Its product is then these
+/// as one, in whole tiles.
+struct GemmFusion {
+  std::span<const QuantizedProduct> products;
+  bool is_paired;
+  std::string epilogue;
+  const ProgramArgs& programs;
+};
+
 /// The most stages with which `blocks` blocks fit in a multiprocessor's shared memory. If none do,
 /// the result has no tokens.
 GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int blocks);
@@ -46,7 +55,8 @@ GemmTile deepest_pipeline(const QuantizedProduct& p, Mma mma, int tokens, int bl
 int64_t token_tiles(const Products& products, int tokens);
 
 bool supports_gemm(const QuantizedProduct& p, Mma mma);
-void launch_gemm(const QuantizedProduct& p, const GemmConfig& config);
+void launch_gemm(const QuantizedProduct& p, const GemmConfig& config,
+                 const GemmFusion* fusion = nullptr);
 
 /// Decodes a single matrix of weights to memory, in the dtype of x, and calls cuBLASLt.
 bool supports_dequantize_cublas(const QuantizedProduct& p);

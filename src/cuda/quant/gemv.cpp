@@ -3,6 +3,7 @@
 #include "cuda/quant/gemv.h"
 
 #include "cuda/launch/launch.h"
+#include "cuda/quant/siblings.h"
 #include "cuda/tensors.h"
 
 namespace brazen::cuda {
@@ -109,56 +110,49 @@ int64_t GemvPlan::resident(int64_t shared_bytes) const {
 }
 
 void GemvPlan::bind_weights() {
-  Packed& first = args.products.first.w;
-  int64_t first_block = 0, unsettled = 0;
-  for (Sibling& sibling : siblings) sibling.first_block = INT32_MAX;
-  for (size_t i = 0; i < products_.size(); ++i) {
-    const Weights& w = products_[i].w;
-    Packed own = products_[i].args.first.w;
-    for (Buffer& copy : w.pad_to_vectors(own)) {
-      if (copy) padded_.push_back(std::move(copy));
-    }
-    if (i == 0) first = own;
-    if (own.rows > 1) {  // Or else it has no strides.
-      first.code_stride = own.code_stride;
-      first.scale_stride = own.scale_stride;
-      first.bias_stride = own.bias_stride;
-    }
-    siblings[i] = {{own.codes - first.codes, own.scales - first.scales, own.biases - first.biases},
-                   i < apart_.size() ? static_cast<int>(first_block) : INT32_MAX,
-                   static_cast<int>(own.rows)};
-    first_block += ceil_div(own.rows, args.block_rows);
+  const bool is_paired = apart_.size() < products_.size();
+  padded_ = bind_siblings(products_, is_paired, args.block_rows, args.products.first.w, siblings);
+  int64_t unsettled = 0;
+  for (const QuantizedProduct& p : products_) {
     // Not `all_of`: the first question about each array starts the wait for its answer.
-    if (is_sm90_ && !args.products.gathered)
-      unsettled += w.part_count - std::ranges::count_if(w.arrays(), is_settled);
+    if (gpu().architecture >= 90)
+      unsettled += p.w.part_count - std::ranges::count_if(p.w.arrays(), is_settled);
   }
   args.factors = args.products.first;
+  const bool is_ready = gpu().architecture >= 90 && unsettled == 0 && padded_.empty();
+  if (is_ready) announce_first_rows();
   if (args.products.gathered) return;
-  if (!is_sm90_) {
-    // More than this would push the weights of the kernel before out of the cache.
-    const int64_t early_bytes = std::min<int64_t>(8 << 20, gpu().cache_bytes / 6);
-    args.early_tiles = static_cast<int>(early_bytes / (blocks() * layout.tile_bytes()));
-  } else if (unsettled == 0 && padded_.empty()) {
-    args.early_tiles = 1;
-    if (has_whole_vectors(products_[0].w) && is_single()) announce(first_tiles());
-  }
+  // More than this would push the weights of the kernel before out of the cache.
+  const int64_t early_bytes = std::min<int64_t>(8 << 20, gpu().cache_bytes / 6);
+  args.early_tiles =
+      is_sm90_ ? is_ready : static_cast<int>(early_bytes / (blocks() * layout.tile_bytes()));
 }
 
-Upcoming GemvPlan::first_tiles() const {
+void GemvPlan::announce_first_rows() const {
+  const Products& all = args.products;
   const Packed& w = args.factors.w;
-  Upcoming upcoming{
-      .strides = {w.code_stride, w.scale_stride, w.bias_stride},
-      .blocks = static_cast<int>(std::min(args.row_groups.divisor, resident(layout.bytes()))),
-      .block_rows = args.block_rows};
+  const int64_t wave = resident(layout.bytes());
+  if (all.gathered ? blocks() > wave || all.w_count > INT32_MAX : all.count > 1) return;
+  Upcoming upcoming{.experts = all.gathered ? static_cast<int>(all.w_count) : 0,
+                    .blocks = static_cast<int>(std::min(args.row_groups.divisor, wave)),
+                    .block_rows = args.block_rows};
+  const int64_t strides[] = {w.code_stride, w.scale_stride, w.bias_stride};
+  int64_t row_bytes = 0;
+  for (int i = 0; i < 3; ++i) {
+    upcoming.row_bytes[i] = static_cast<int>(w.columns / layout.group * layout.group_bytes[i]);
+    if (upcoming.row_bytes[i] != 0 && upcoming.row_bytes[i] != strides[i]) return;
+    upcoming.expert_strides[i] = all.gathered ? all.matrix_strides[Products::kCodes + i] : 0;
+    row_bytes += upcoming.row_bytes[i];
+  }
+  // On an H100, a step is then about as long as a tile of gemv_sm90 for each multiprocessor.
+  const int64_t step_bytes = gpu().cache_bytes / 10;
+  upcoming.step_rows = static_cast<int>(step_bytes / (all.count * upcoming.blocks * row_bytes));
   for (int i = 0; i < kMaxSiblings; ++i) {
     const auto& [offsets, first_block, rows] = siblings[i];
     upcoming.matrices[i] = {
         {w.codes + offsets[0], w.scales + offsets[1], w.biases + offsets[2]}, first_block, rows};
   }
-  const auto groups =
-      static_cast<int>(std::min<int64_t>(w.columns, layout.columns()) / layout.group);
-  for (int i = 0; i < 3; ++i) upcoming.row_bytes[i] = groups * layout.group_bytes[i];
-  return upcoming;
+  announce(upcoming);
 }
 
 void GemvPlan::launch(const Types& types, const void* arguments, size_t bytes,
@@ -170,7 +164,7 @@ void GemvPlan::launch(const Types& types, const void* arguments, size_t bytes,
   };
   launch_struct(
       is_sm90_ ? instance("gemv_sm90", has_whole_vectors(w)) : instance("gemv", layout.across),
-      {blocks(), layout.warps * kWarp, shared_bytes, true, is_sm90_}, arguments, bytes);
+      {blocks(), layout.threads(), shared_bytes, true, gpu().architecture >= 90}, arguments, bytes);
 }
 
 bool supports_gemv(const QuantizedProduct& p) {
@@ -189,7 +183,7 @@ bool uses_fragment_loader(const QuantizedProduct& p) {
 }
 
 bool supports_gemv_sm90(const QuantizedProduct& p) {
-  return gpu().architecture >= 90 && supports_gemv(p) && sm90_layout(p).warps >= kProducerWarps;
+  return gpu().architecture >= 90 && supports_gemv(p) && sm90_layout(p).warps >= kLeastSm90Warps;
 }
 
 void launch_gemv_sm90(const QuantizedProduct& p) { launch_plain(p, true); }

@@ -43,7 +43,7 @@ class GemvPlan {
   Sibling siblings[kMaxSiblings] = {};
 
  private:
-  Upcoming first_tiles() const;
+  void announce_first_rows() const;
 
   std::span<const QuantizedProduct> products_;
   std::span<const QuantizedProduct> apart_;  ///< Those that have blocks of their own.

@@ -89,6 +89,19 @@ def test_a_prompt_through_experts(gemm):
     check("biased_mixture", Size((2, 20)))
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("name", "rows"), [("biased_qkv", 136), ("gated", 77)])
+def test_a_prompt_through_one_gemm(gemm, name, rows):
+    check(name, Size((37,), 256, rows))
+
+
+@slow
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("tokens", "rows"), [(20, 77), (70, 200), (600, 136)])
+def test_every_layer_through_a_gemm(gemm, name, tokens, rows):
+    check(name, Size((tokens,), 512, rows))
+
+
 @slow
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("tokens", [(), (2, 1), (1, 3), (13,), (30,), (2, 35)], ids=str)
@@ -97,7 +110,7 @@ def test_every_layer(name, tokens):
 
 
 @slow
-@pytest.mark.parametrize("kernel", ["gemv", "gemv_sm90"])
+@pytest.mark.parametrize("kernel", ["gemv", "gemv_sm90", "sm80_gemm", "sm90_gemm"])
 @pytest.mark.parametrize(
     ("format", "dtype"),
     [*zip(KINDS, ["float32", "float16", "bfloat16", "float16", "bfloat16"], strict=True)],

@@ -17,13 +17,13 @@ ADAPTED = adding("LowRank<0, float, float, BFloat>")
 INSTANCES = [
     (
         "quant/gemv/fused.cuh",
-        f"gemv_sm90<{AFFINE}, NormalizeX<BFloat, true>, RunPrograms<BFloat, {GATED}>, "
+        f"gemv_sm90<{AFFINE}, NormalizeX<BFloat, true, 640>, RunPrograms<BFloat, {GATED}>, "
         "WarpProduct::fragment_mma, 2, 16, true, Fused<GemvArgs, true>>",
         (90,),
     ),
     (
         "quant/gemv/fused.cuh",
-        f"gemv<{AFFINE}, NormalizeX<BFloat, false>, RunPrograms<BFloat, {ADAPTED}, {PLAIN}>, "
+        f"gemv<{AFFINE}, NormalizeX<BFloat, false, 0>, RunPrograms<BFloat, {ADAPTED}, {PLAIN}>, "
         "WarpProduct::chunk_simt, 1, 8, 8, Fused<BatchedGemvArgs, false>>",
         (75,),
     ),
@@ -31,6 +31,18 @@ INSTANCES = [
         "quant/gemv/fused.cuh",
         f"gemv<mode::mxfp4, LoadX<BFloat>, SumExperts<BFloat, {BIASED}, 7, BFloat, BFloat, "
         f"{RESIDUAL}>, WarpProduct::chunk_mma, 1, 8, 4, Fused<BatchedGemvArgs, false>>",
+        (80,),
+    ),
+    (
+        "quant/gemm/fused.cuh",
+        f"sm90_gemm<{AFFINE}, BFloat, true, RunOnTile<BFloat, 8, {GATED}>, 256, 1, "
+        "FusedGemmArgs<true>>",
+        (90,),
+    ),
+    (
+        "quant/gemm/fused.cuh",
+        f"sm80_gemm<{AFFINE}, BFloat, true, RunOnTile<BFloat, 1, {RESIDUAL}, {PLAIN}>, 32, "
+        "FusedGemmArgs<false>>",
         (80,),
     ),
     ("epilogue/finish.cuh", f"finish_products<8, BFloat, 2, {GATED}>", (75,)),

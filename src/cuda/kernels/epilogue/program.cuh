@@ -97,22 +97,32 @@ struct Finish {
     (Operands::prefetch(args, place), ...);
   }
 
-  /// Stores the outputs for kWidth neighbours in a row, and gives `use(i, value)` the last value.
+  /// Starts to read the operands of kWidth neighbours in a row. Gives a function of `use` and the
+  /// products, which stores the outputs, and gives `use(i, value)` the last value.
+  template <int kWidth>
+  __forceinline__ static auto start(const ProgramArgs& args, const auto& place) {
+    const int64_t offset = place.row * place.columns + place.column;
+    return [&](const auto&... operands) {
+      return [=, &args](auto use, const auto&... products) {
+        typename Written::template Held<kWidth> results;
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+          const auto keep = [&](auto... values) {
+            results.keep(i, values...);
+            use(i, nth<sizeof...(values) - 1>(values...));
+          };
+          Function::apply(keep, products[i]..., operands[i]...);
+        }
+        results.store(args.outputs, offset);
+      };
+    }(Operands::template read<kWidth>(args, place)...);
+  }
+
+  /// Both of those at once.
   template <int kWidth, class... T>
   __forceinline__ static void run(const ProgramArgs& args, const auto& place, auto use,
                                   const Pack<T, kWidth>&... products) {
-    [&](const auto&... packs) {
-      typename Written::template Held<kWidth> results;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        const auto keep = [&](auto... values) {
-          results.keep(i, values...);
-          use(i, nth<sizeof...(values) - 1>(values...));
-        };
-        Function::apply(keep, packs[i]...);
-      }
-      results.store(args.outputs, place.row * place.columns + place.column);
-    }(products..., Operands::template read<kWidth>(args, place)...);
+    start<kWidth>(args, place)(use, products...);
   }
 };
 

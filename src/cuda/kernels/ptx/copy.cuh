@@ -62,12 +62,15 @@ __forceinline__ void cp_async_wait() {
 #endif
 }
 
-/// Addresses and size are multiples of 16.
+/// Addresses and size are multiples of 16. What is read once should leave the L2 cache first.
+template <bool kIsReadOnce = false>
 __forceinline__ void tma_load(uint32_t shared, const void* global, int bytes, Mbarrier done) {
+  // As `createpolicy` gives them for evict_first and evict_normal.
+  constexpr uint64_t kPolicy = kIsReadOnce ? 0x12f0000000000000 : 0x1000000000000000;
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared),
-      "l"(global), "r"(bytes), "r"(done.address)
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(shared),
+      "l"(global), "r"(bytes), "r"(done.address), "l"(kPolicy)
       : "memory");
 }
 

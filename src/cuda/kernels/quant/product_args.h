@@ -12,6 +12,21 @@ struct Factors {
   Packed w;
 };
 
+/// Weights with the format, the columns and the strides of the first, in the same launch.
+struct Sibling {
+  int64_t offsets[3];  ///< In bytes, from the first's codes, scales and biases.
+  /// The first is counted in groups of rows. It is past the last if no block is for this one alone.
+  int first_block, rows;
+
+#ifdef __CUDACC__
+  /// Turns the first's matrix into this one's.
+  void move(Packed& w) const {
+    w.codes += offsets[0], w.scales += offsets[1], w.biases += offsets[2];
+    w.rows = rows;
+  }
+#endif
+};
+
 /// A stack of products, each of `m` rows of x by a matrix of weights. The output is row-major, of
 /// shape (count, m, n).
 struct Products {
@@ -38,30 +53,53 @@ struct Products {
     fault.raise();
     return 0;
   }
-  int64_t x_index(int64_t i) const {
-    const int64_t at = batch.offset(i, steps[kLhs]);
-    return lhs.data != nullptr ? checked(lhs[at], x_count) : at;
-  }
-  int64_t w_index(int64_t i) const { return checked(rhs[batch.offset(i, steps[kRhs])], w_count); }
 
-  /// Of product `i`. If they are gathered this reads memory, so it must follow `await_inputs`.
-  Factors factors(int64_t i) const {
-    int64_t offsets[4] = {};
-    if (gathered) {
-      const int64_t x = x_index(i), w = w_index(i);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) offsets[j] = (j == kX ? x : w) * matrix_strides[j];
-    } else if (count > 1) {
-      batch.visit(i, [&](int axis, int64_t at) {
-#pragma unroll
-        for (int j = 0; j < 4; ++j) offsets[j] += at * steps[j].along[axis];
-      });
+  /// Something for x, and something for the weights.
+  struct Both {
+    int64_t x, w;
+  };
+
+  /// Where the indices of gathered product `i` lie.
+  template <class Index>
+  Both places_of(Index i) const {
+    Both places{};
+#pragma unroll 1
+    for (int axis = 0; axis < batch.ndim; ++axis) {
+      const Index at = axis + 1 < batch.ndim ? batch.lengths[axis].split(i) : i;
+      places = {places.x + at * steps[kLhs].along[axis], places.w + at * steps[kRhs].along[axis]};
     }
+    return places;
+  }
+  /// This reads memory, so it must follow `await_inputs`.
+  Both indices_at(Both places) const {
+    const int64_t w = rhs[places.w];
+    return {lhs.data != nullptr ? checked(lhs[places.x], x_count) : places.x, checked(w, w_count)};
+  }
+  /// Goes on from the first matrices to those that were chosen.
+  void gather(const uint8_t*& x, Packed& w, Both indices) const {
+    x += indices.x * matrix_strides[kX];
+    w.codes += indices.w * matrix_strides[kCodes];
+    w.scales += indices.w * matrix_strides[kScales];
+    w.biases += indices.w * matrix_strides[kBiases];
+  }
+
+  /// Of product `i`, if they are not gathered.
+  Factors broadcast_factors(int64_t i) const {
     Factors found = first;
-    found.x += offsets[kX];
-    found.w.codes += offsets[kCodes];
-    found.w.scales += offsets[kScales];
-    found.w.biases += offsets[kBiases];
+    if (count == 1) return found;
+    batch.visit(i, [&](int axis, int64_t at) {
+      found.x += at * steps[kX].along[axis];
+      found.w.codes += at * steps[kCodes].along[axis];
+      found.w.scales += at * steps[kScales].along[axis];
+      found.w.biases += at * steps[kBiases].along[axis];
+    });
+    return found;
+  }
+  /// Of product `i`. If they are gathered this reads memory.
+  Factors factors(int64_t i) const {
+    if (!gathered) return broadcast_factors(i);
+    Factors found = first;
+    gather(found.x, found.w, indices_at(places_of(i)));
     return found;
   }
 #endif

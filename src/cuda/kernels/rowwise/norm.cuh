@@ -20,28 +20,30 @@ __forceinline__ PackLayout row_layout(int64_t length) {
                     int(min(length, int64_t{1} << 30)));
 }
 
-template <int kPack>
+/// A thread keeps kHeld packs in registers. With kHeldPacks, it reads any more again when it needs
+/// them. With fewer, there must be no more.
+template <int kPack, int kHeld = kHeldPacks>
 __forceinline__ void for_packs(int64_t length, auto visitor) {
   const PackLayout layout = row_layout<kPack>(length);
 #pragma unroll
-  for (int slot = 0; slot < kHeldPacks; ++slot) {
+  for (int slot = 0; slot < kHeld; ++slot) {
     if (layout.count(slot) > 0) visitor(PackPlace{slot, layout.at(slot)});
   }
+  if constexpr (kHeld < kHeldPacks) return;
 #pragma unroll 1
-  for (int64_t at = layout.at(kHeldPacks); at < length; at += layout.gap)
+  for (int64_t at = layout.at(kHeld); at < length; at += layout.gap)
     visitor(PackPlace{kHeldPacks, at});
 }
 
 /// A null row is never read.
-template <class T, int kPack>
+template <class T, int kPack, int kHeld = kHeldPacks>
 struct HeldRow {
   __forceinline__ HeldRow(const void* start, int64_t length) : row(static_cast<const T*>(start)) {
     held.load(row, 1, row_layout<kPack>(row ? length : 0));
   }
 
   __forceinline__ Pack<float, kPack> operator[](PackPlace place) const {
-    return widen_pack(place.slot < kHeldPacks ? held[place.slot]
-                                              : load_pack<kPack>(row + place.at));
+    return widen_pack(place.slot < kHeld ? held[place.slot] : load_pack<kPack>(row + place.at));
   }
 
   __forceinline__ Pack<float, kPack> times(Pack<float, kPack> values, PackPlace place) const {
@@ -51,11 +53,11 @@ struct HeldRow {
   }
 
   const T* row;
-  Packs<T, kPack, kHeldPacks> held;
+  Packs<T, kPack, kHeld> held;
 };
 
 /// A row less its mean, times the scale that gives it unit variance.
-template <class T, int kPack>
+template <class T, int kPack, int kHeld = kHeldPacks>
 class NormalizedRow {
  public:
   __forceinline__ NormalizedRow(const NormArgs& args, const T* row, int64_t length)
@@ -73,9 +75,10 @@ class NormalizedRow {
     scale_ = variance == 0 ? rsqrtf(args.eps) / gain_ : rsqrtf(variance + args.eps * gain_ * gain_);
   }
 
+  __forceinline__ float normalize(float value) const { return deviation(value) * scale_; }
   __forceinline__ Pack<float, kPack> operator[](PackPlace place) const {
     const Pack<float, kPack> values = x_[place];
-    return make_pack<kPack>([&](int i) { return deviation(values[i]) * scale_; });
+    return make_pack<kPack>([&](int i) { return normalize(values[i]); });
   }
   float scale() const { return scale_ * gain_; }
 
@@ -86,7 +89,7 @@ class NormalizedRow {
   __forceinline__ float measure(const NormArgs& args, int64_t length) {
     const auto mean_of = [&](auto term) {
       float total = 0;
-      for_packs<kPack>(length, [&](PackPlace place) {
+      for_packs<kPack, kHeld>(length, [&](PackPlace place) {
         const Pack<float, kPack> values = x_[place];
         total += thread_reduce<kPack>([&](int i) { return term(deviation(values[i])); }, Plus{});
       });
@@ -96,17 +99,17 @@ class NormalizedRow {
     return mean_of([](float value) { return value * value; });
   }
 
-  HeldRow<T, kPack> x_;
+  HeldRow<T, kPack, kHeld> x_;
   float gain_ = 1, mean_ = 0, scale_;
 };
 
 /// Calls `store(position, pack)` for the thread's packs of one row of the result.
-template <int kPack, class T>
+template <int kPack, int kHeld = kHeldPacks, class T>
 __forceinline__ void normalize_row(const NormArgs& args, const T* source, int64_t length,
                                    auto store) {
-  const HeldRow<T, kPack> weight(args.weight, length);
-  const NormalizedRow<T, kPack> x(args, source, length);
-  for_packs<kPack>(length, [&](PackPlace place) {
+  const HeldRow<T, kPack, kHeld> weight(args.weight, length);
+  const NormalizedRow<T, kPack, kHeld> x(args, source, length);
+  for_packs<kPack, kHeld>(length, [&](PackPlace place) {
     Pack<float, kPack> values = weight.times(x[place], place);
     if (args.bias != nullptr) {
       const auto bias = load_pack<kPack>(static_cast<const T*>(args.bias) + place.at);

@@ -5,13 +5,18 @@
 #include "cuda/kernels/epilogue/args.h"
 #include "cuda/kernels/quant/product_args.h"
 #include "cuda/kernels/scheduler/args.h"
+#include "cuda/kernels/upcoming.h"
 
 namespace brazen::cuda {
 
 inline constexpr int kGemmThreads = 256, kTileColumns = 128;
+/// On tensor cores, a lane reads rows `threadIdx.x / 4` and this many more of a tile's weights.
+inline constexpr int kRowsApart = kTileColumns / 2;
 
 /// A block makes one tile of tokens by kTileColumns. The grid's y axis is for split-K.
 struct QuantGemmArgs {
+  static constexpr bool kIsFused = false, kIsPaired = false;  ///< See fused_args.h.
+
   Products products;
   EpilogueArgs epilogue;  ///< The output is one matrix, with a row for each token.
   Divider m, tiles_per_product;

@@ -28,7 +28,7 @@ struct Panels {
 };
 
 template <class D, class T, bool kTranspose, int kTokens, class Atom, class Epilogue>
-__forceinline__ void tensor_core_gemm(const QuantGemmArgs& args) {
+__forceinline__ void tensor_core_gemm(const auto& args) {
   constexpr int kStep = step_length(kTranspose);
   using Weights = WeightLoader<D, kTranspose>;
 

@@ -65,9 +65,9 @@ class MmaAtom {
   int stages_, stage_;
 };
 
-template <class D, class T, bool kTranspose, class Epilogue, int kTokens>
-__global__ void __launch_bounds__(kGemmThreads, 2)
-    sm80_gemm(const __grid_constant__ QuantGemmArgs args) {
+template <class D, class T, bool kTranspose, class Epilogue, int kTokens,
+          class Args = QuantGemmArgs>
+__global__ void __launch_bounds__(kGemmThreads, 2) sm80_gemm(const __grid_constant__ Args args) {
   tensor_core_gemm<D, T, kTranspose, kTokens, MmaAtom<T, kTokens, kTranspose>, Epilogue>(args);
 }
 

@@ -94,9 +94,10 @@ class WgmmaAtom {
 };
 
 /// `kBlocks` share a multiprocessor's registers. With half of those, some formats spill.
-template <class D, class T, bool kTranspose, class Epilogue, int kTokens, int kBlocks>
+template <class D, class T, bool kTranspose, class Epilogue, int kTokens, int kBlocks,
+          class Args = QuantGemmArgs>
 __global__ void __launch_bounds__(kGemmThreads, kBlocks)
-    sm90_gemm(const __grid_constant__ QuantGemmArgs args) {
+    sm90_gemm(const __grid_constant__ Args args) {
   tensor_core_gemm<D, T, kTranspose, kTokens, WgmmaAtom<T, kTokens, kTranspose>, Epilogue>(args);
 }
 

@@ -30,16 +30,18 @@ struct Token {
 
 /// This block's share of the work.
 struct Tile {
-  explicit Tile(const QuantGemmArgs& args) {
+  template <class Args>
+  explicit Tile(const Args& args) {
     const Products& products = args.products;
     const uint2 place = banded_tile(blockIdx.x, args.token_tiles, args.column_tiles);
-    column = int64_t{place.x} * kTileColumns;
+    column = int64_t{place.x} * (Args::kIsPaired ? kRowsApart : kTileColumns);
     k_begin = blockIdx.y * args.split_length;
     k_end = min(k_begin + args.split_length, products.k);
     if (args.tiles != nullptr) {
       const TokenTile tile = args.tiles[place.y];
       first = tile.first;
       tokens = tile.count;
+      expert = tile.matrix;
       w = products.first.w;
       w.codes += tile.matrix * products.matrix_strides[Products::kCodes];
       w.scales += tile.matrix * products.matrix_strides[Products::kScales];
@@ -49,13 +51,31 @@ struct Tile {
       const int64_t row = int64_t{args.tiles_per_product.split(product)} * args.tile_tokens;
       first = product * products.m + row;
       tokens = min(products.m - row, int64_t{args.tile_tokens});
-      w = products.factors(product).w;
+      w = products.broadcast_factors(product).w;
     }
+    if constexpr (Args::kIsPaired) {
+      second = &args.siblings[1];
+    } else if constexpr (Args::kIsFused) {
+      sibling = matrix_of_block(args.siblings, place.x);
+      column -= int64_t{args.siblings[sibling].first_block} * kTileColumns;
+      args.siblings[sibling].move(w);
+    }
+  }
+
+  /// Goes from a row in the first half of the tile's weights to its like in the second.
+  Packed second_half(Packed from) const {
+    if (second == nullptr) return from.from_row(kRowsApart);
+    const int64_t rows = from.rows;
+    second->move(from);
+    from.rows = rows;
+    return from;
   }
 
   Packed w;
   int64_t first, column, k_begin, k_end;
-  int tokens;
+  int tokens, sibling = 0;
+  int64_t expert = 0;
+  const Sibling* second = nullptr;  ///< Of a pair.
 };
 
 /// If an epilogue only stores, the sums are rounded first, which halves the bytes to move.
@@ -71,9 +91,9 @@ struct StagedSum<Store<T>> {
 /// Merges split-K's parts, and hands the sums to the epilogue through shared memory, where they
 /// take the place of all else. The whole block calls it. `place(i, j)` gives the column (x) and the
 /// token (y) of this thread's `sums[i][j]`.
-template <class Epilogue, int kCount>
-__forceinline__ void finish_tile(const QuantGemmArgs& args, const Tile& tile,
-                                 float (&sums)[kCount][4], auto place) {
+template <class Epilogue, class Args, int kCount>
+__forceinline__ void finish_tile(const Args& args, const Tile& tile, float (&sums)[kCount][4],
+                                 auto place) {
   if (!merge_splits<kGemmThreads>(sums, args.partial_sums, blockIdx.x, blockIdx.y, gridDim.y))
     return;
   using Staged = typename StagedSum<Epilogue>::Type;
@@ -90,13 +110,17 @@ __forceinline__ void finish_tile(const QuantGemmArgs& args, const Tile& tile,
     const Token token(args, tile.first + threadIdx.x);
     output_rows[threadIdx.x] = token.product * args.products.m + token.row;
   }
-  const Epilogue epilogue(args.epilogue, 0, tile.column);
   __syncthreads();
-  constexpr int kWidth = 16 / sizeof(Staged), kLanes = kTileColumns / kWidth;
-  const int column = threadIdx.x % kLanes * kWidth;
+  if constexpr (Args::kIsFused) {
+    Epilogue::template finish<8 * kCount>(args, tile, rows, output_rows);
+  } else {
+    const Epilogue epilogue(args.epilogue, 0, tile.column);
+    constexpr int kWidth = 16 / sizeof(Staged), kLanes = kTileColumns / kWidth;
+    const int column = threadIdx.x % kLanes * kWidth;
 #pragma unroll 1
-  for (int token = threadIdx.x / kLanes; token < tile.tokens; token += kGemmThreads / kLanes)
-    epilogue(output_rows[token], column, load_pack<kWidth>(&rows[token][column]));
+    for (int token = threadIdx.x / kLanes; token < tile.tokens; token += kGemmThreads / kLanes)
+      epilogue(output_rows[token], column, load_pack<kWidth>(&rows[token][column]));
+  }
 }
 
 }  // namespace brazen::cuda

@@ -55,11 +55,9 @@ class RowCursor {
   int bytes_, rows_;
 };
 
-/// A lane reads rows `threadIdx.x / 4` and this many more, which are equally misaligned.
-inline constexpr int kRowsApart = kTileColumns / 2;
-
 /// A step's weights are parts of 128 rows. A warp copies the 16 that it reads, so it need not wait
-/// for others. What lies outside the matrix becomes zero bytes, which are zeros in any format.
+/// for others. A lane's two rows are equally misaligned. What lies outside the matrix becomes zero
+/// bytes, which are zeros in any format.
 template <class D, bool kTranspose>
 class WeightLoader {
   static constexpr bool kHasBiases = D::kHasBias && D::kScaleBytes != 0;
@@ -74,7 +72,8 @@ class WeightLoader {
  public:
   static constexpr int kStageBytes = kStage.bytes();
 
-  WeightLoader(const Tile& tile, const uint8_t* memory) : WeightLoader(corner_of(tile), memory) {}
+  WeightLoader(const Tile& tile, const uint8_t* memory)
+      : WeightLoader(corner_of(tile), tile.second_half(corner_of(tile)), memory) {}
 
   /// Starts to copy the next step.
   void copy_if(bool exists, int stage) {
@@ -143,9 +142,9 @@ class WeightLoader {
             takes_biases() ? w.bias_stride : w.scale_stride};
   }
 
-  WeightLoader(const Packed& w, const uint8_t* memory)
-      : codes_{codes_of(w), codes_of(w.from_row(kRowsApart))},
-        scales_(scales_of(w.from_row(scale_row()))),
+  WeightLoader(const Packed& w, const Packed& second, const uint8_t* memory)
+      : codes_{codes_of(w), codes_of(second)},
+        scales_(scale_row() == 0 ? scales_of(w) : scales_of(second)),
         row_(kept(shared_address(memory) + threadIdx.x / 4 * kRowBytes)),
         scale_place_(
             kept(row_ + scale_row() * kRowBytes + kCodeRoom + takes_biases() * kScaleRoom)),

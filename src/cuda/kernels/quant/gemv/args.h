@@ -11,7 +11,7 @@ namespace brazen::cuda {
 
 /// A warp takes this many rows and columns of each tile of weights.
 inline constexpr int kWarpRows = 16, kWarpColumns = 256;
-/// The warps on one multiprocessor. With more, each would have too few registers.
+/// The warps that multiply on one multiprocessor. With more, each would have too few registers.
 inline constexpr int kResidentWarps = 16;
 /// The tiles whose sums a block can keep from one pass to the next.
 inline constexpr int kMaxTiles = 8;
@@ -19,9 +19,8 @@ inline constexpr int kMaxTiles = 8;
 inline constexpr int kVectorBytes = 16;
 /// Tiles that are asked for together arrive together, so a deeper ring only makes the first later.
 inline constexpr int kGemvStages = 2, kGemvSm90Stages = 3;
-/// In `gemv_sm90`, working out where to copy from costs a quarter as much as a tile's product. So
-/// only the last warps do it, since the first ones add up the sums.
-inline constexpr int kProducerWarps = 8;
+/// `gemv_sm90` has at least so many warps that multiply.
+inline constexpr int kLeastSm90Warps = 8;
 
 /// How a warp multiplies its part of a tile: see fragment_product.cuh and chunk_product.cuh.
 enum class WarpProduct : uint8_t { fragment_mma, chunk_mma, chunk_simt };
@@ -34,6 +33,16 @@ struct GemvLayout {
   WarpProduct product;
   int tokens, stages, warps;
   int across;  ///< So many warps lie side by side along a row, and the rest take further rows.
+
+  /// In `gemv_sm90`, starting a tile's copies and adding up its sums take nearly as long as its
+  /// product. So further warps do only that, if the others can spare the registers.
+  constexpr int helpers() const {
+    const int most_tokens = product == WarpProduct::fragment_mma ? 4 : 1;
+    return stages == kGemvSm90Stages && tokens <= most_tokens ? warps / 4 : 0;
+  }
+  constexpr int threads() const { return (warps + helpers()) * kWarp; }
+  /// How many tiles' sums may wait to be added up.
+  constexpr int waiting_sums() const { return helpers() > 0 ? stages + 1 : 2; }
 
   constexpr int rows() const { return warps / across * kWarpRows; }
   constexpr int columns() const { return across * kWarpColumns; }
@@ -60,7 +69,8 @@ struct GemvLayout {
 
   constexpr int sums_at() const { return stages * tile_bytes(); }
   constexpr int x_at() const {
-    return sums_at() + (2 * warps + kMaxTiles * warps / across) * lane_sums() * kWarp * 4;
+    return sums_at() +
+           (waiting_sums() * warps + kMaxTiles * warps / across) * lane_sums() * kWarp * 4;
   }
   constexpr int barriers_at() const { return x_at() + warps * warp_x_bytes(); }
   constexpr int bytes() const { return barriers_at() + stages * 16; }

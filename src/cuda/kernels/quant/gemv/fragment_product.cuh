@@ -22,8 +22,8 @@ struct Tf32Parts {
 /// Lane 4g + t decodes the scales and biases of groups t and t + 4, in rows g and g + 8.
 ///
 /// An `mma` has eight columns, of which a lane gets two. With fewer tokens than that, `kSpread`
-/// groups share the columns in a round, and each is zero in the others'. With two tokens, the sums
-/// then come out in the lane that has their scale:
+/// groups share the columns in a round, and so the registers of x. Each group has sums of its own,
+/// of which only its columns count. With two tokens, those are in the lane that has their scale:
 ///
 ///   column    0 1   2 3   4 5   6 7      a and b are tokens
 ///   group 0   a b   . .   . .   . .      -> lane 4g
@@ -63,17 +63,15 @@ class FragmentProduct {
       float totals[4] = {};
 #pragma unroll
       for (int i = 0; i < 4 * kChunks / kSpread; i += 2) {
-        const int round = i / (4 * kGroupChunks), within = i % (4 * kGroupChunks);
+        const int round = i / (4 * kGroupChunks);
         const uint32_t ones = lane() / 4 == round ? constant_pair<T>(1) : 0;
         const auto values = bit_cast<Pack<uint32_t, 4>>(next_[octet][i / 4]);
-        const uint32_t pairs[] = {Loader::x_pair(values, i % 4), Loader::x_pair(values, i % 4 + 1)};
-        mma<T>(totals, {ones, 0, ones, 0}, pairs[0], pairs[1]);
 #pragma unroll
-        for (int j = 0; j < 2 * kSpread; ++j) {
-          uint32_t& word = x_[octet][4 * kGroupChunks * (round * kSpread + j / 2) + within + j % 2];
-          word = kSpread == 1 || lane() / 4 / kTokens == j / 2 ? pairs[j % 2] : 0;
-          pin(word);  // Or else the compiler makes this choice again for every tile.
+        for (int j = i; j < i + 2; ++j) {
+          x_[octet][j] = Loader::x_pair(values, j % 4);
+          pin(x_[octet][j]);  // Or else the compiler arranges them again for every tile.
         }
+        mma<T>(totals, {ones, 0, ones, 0}, x_[octet][i], x_[octet][i + 1]);
       }
 #pragma unroll
       for (int own = 0; own < kOwnGroups; ++own) {
@@ -108,17 +106,17 @@ class FragmentProduct {
     // The codes, and then their scales.
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      // One long chain of sums would leave the tensor cores waiting for themselves.
-      constexpr int kChains = kRounds == 1 ? 2 : 1;
-      float dots[kChains][kOctets][4] = {};
+      constexpr int kSteps = 2 * kGroupChunks;
+      float dots[kSpread][kOctets][4] = {};
 #pragma unroll
-      for (int step = 2 * round * kRoundChunks; step < 2 * (round + 1) * kRoundChunks; ++step) {
+      for (int i = 0; i < kSpread * kSteps; ++i) {
+        const int step = round * kSpread * kSteps + i, at = 2 * (round * kSteps + i % kSteps);
         uint32_t a[4];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) a[i] = codes.pair(i % 2, step / 2, step % 2 * 2 + i / 2);
+        for (int j = 0; j < 4; ++j) a[j] = codes.pair(j % 2, step / 2, step % 2 * 2 + j / 2);
 #pragma unroll
         for (int octet = 0; octet < kOctets; ++octet)
-          mma<T>(dots[step % kChains][octet], a, x_[octet][2 * step], x_[octet][2 * step + 1]);
+          mma<T>(dots[i / kSteps][octet], a, x_[octet][at], x_[octet][at + 1]);
       }
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
@@ -126,9 +124,9 @@ class FragmentProduct {
         if constexpr (kSpread < 4)
           scale = __shfl_sync(kAllLanes, scale, round * kSpread % 4 + lane() % 4 * kSpread / 4, 4);
 #pragma unroll
-        for (int i = 0; i < 2 * kOctets * kChains; ++i) {
-          const int octet = i / 2 % kOctets, at = 2 * row + i % 2;
-          sums[octet][at] += scale * dots[i / 2 / kOctets][octet][at];
+        for (int i = 0; i < 2 * kOctets * kSpread; ++i) {
+          const int group = i / 2 / kOctets, octet = i / 2 % kOctets, at = 2 * row + i % 2;
+          if (lane() % 4 * kSpread / 4 == group) sums[octet][at] += scale * dots[group][octet][at];
         }
       }
     }
@@ -178,7 +176,7 @@ class FragmentProduct {
 
   const int last_column_;
   Piece next_[kOctets][kChunks / kSpread][8 / Loader::kPiece];
-  uint32_t x_[kOctets][4 * kChunks];
+  uint32_t x_[kOctets][4 * kChunks / kSpread];
   /// The sums of x over the lane's groups, which biases multiply: for two tokens, and for more.
   Pack<float, 2> x_sums_[kOwnGroups];
   Tf32Parts x_parts_[kOctets][kOwnGroups];

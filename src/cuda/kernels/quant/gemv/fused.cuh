@@ -16,9 +16,12 @@
 namespace brazen::cuda {
 
 /// Every block normalizes all its tokens for itself, and rounds them as the norm's own kernel does.
-template <class T, bool kHasResidual>
+/// Each hundred instructions here take a quarter of a microsecond. So the compiler is told of the
+/// plain case: RMS norms with a weight and no bias, and one pack at most for each of kPlainThreads.
+template <class T, bool kHasResidual, int kPlainThreads>
 class NormalizeX : public LoadX<T> {
   static constexpr int kPack = kPackLength<T>;
+  static constexpr bool kIsPlain = kPlainThreads > 0;
 
  public:
   /// In decoding, the weights are not in the cache.
@@ -32,23 +35,30 @@ class NormalizeX : public LoadX<T> {
 
   __forceinline__ NormalizeX(const auto& args, const GemvJob& job)
       : LoadX<T>({.stride = args.prologue.columns}, normalized(args), job.tokens) {
-    const int64_t length = args.prologue.columns;
+    const int length = args.prologue.columns;
+    if constexpr (kIsPlain) {
+      __builtin_assume(blockDim.x == kPlainThreads && threadIdx.x < kPlainThreads);
+      __builtin_assume(threadIdx.y == 0 && length > 0 && length <= kPlainThreads * kPack);
+    }
 #pragma unroll 1
     for (int token = 0; token < job.tokens; ++token) {
       const T* row = reinterpret_cast<const T*>(job.x) + token * args.prologue.stride;
       T* const own = normalized(args) + token * length;
       const auto apply = [&](const RowNorm& norm, auto finish) {
+        __builtin_assume(row != nullptr);
+        if constexpr (kIsPlain) __builtin_assume(norm.weight != nullptr);
         const NormArgs each{.x = {.length = length},
                             .weight = norm.weight,
-                            .bias = norm.bias,
+                            .bias = kIsPlain ? nullptr : norm.bias,
                             .eps = norm.eps,
-                            .centered = norm.centered};
-        normalize_row<kPack>(each, row, length, [&](int64_t at, Pack<T, kPack> values) {
-          values = finish(values, token * length + at);
-          store_pack(own + at, values);
-          if (blockIdx.x == 0 && norm.out != nullptr)
-            store_pack(static_cast<T*>(norm.out) + token * length + at, values);
-        });
+                            .centered = !kIsPlain && norm.centered};
+        normalize_row<kPack, kIsPlain ? 1 : kHeldPacks>(
+            each, row, length, [&](int at, Pack<T, kPack> values) {
+              values = finish(values, token * length + at);
+              store_pack(own + at, values);
+              if (blockIdx.x == 0 && norm.out != nullptr)
+                store_pack(static_cast<T*>(norm.out) + token * length + at, values);
+            });
       };
       if constexpr (kHasResidual) {
         apply(args.norms.post_norm, [&](const Pack<T, kPack>& values, int64_t at) {
@@ -114,13 +124,10 @@ class RunPrograms {
 
   /// Calls `visitor(program, place in the outputs, place in shared memory)`.
   __forceinline__ static void for_each_sum(const auto& args, const GemvJob& job, auto visitor) {
-    const auto expert = [&] {
-      if constexpr (requires { args.products; }) return args.products.w_index(job.out_row);
-      return int64_t{0};
-    };
+    const auto expert = [&] { return job.expert; };
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < job.tokens * job.rows; i += blockDim.x) {
-      const int token = i / job.rows, column = i % job.rows;
+      const int token = job.tokens == 1 ? 0 : i / job.rows, column = i - token * job.rows;
       const Place place{job.out_row + token, job.first_row + column, job.w.rows, expert};
       int number = 0;
       ((sizeof...(Programs) == 1 || number++ == job.sibling
@@ -151,8 +158,7 @@ struct SumExperts : RunPrograms<T, Before> {
   __forceinline__ static void finish(const auto& args, const GemvJob& job) {
     Base::finish(args, job);
     const int token = token_of(args, job), experts = args.experts.divisor;
-    const int groups = args.row_groups.divisor;
-    if (!is_last_split(token * groups + blockIdx.x % groups, experts)) return;
+    if (!is_last_split(token * job.row_groups + job.row_group, experts)) return;
 #pragma unroll 1
     for (int i = threadIdx.x; i < job.rows; i += blockDim.x) {
       sum_over_experts<1, Finish<NoSteps, Outputs<>>, Sum, After>(

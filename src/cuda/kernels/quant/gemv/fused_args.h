@@ -7,13 +7,6 @@
 
 namespace brazen::cuda {
 
-/// Weights with the format, the columns and the strides of the first.
-struct Sibling {
-  int64_t offsets[3];  ///< In bytes, from the first's codes, scales and biases.
-  /// The first is counted in groups of rows. It is past the last if no block is for this one alone.
-  int first_block, rows;
-};
-
 /// An op::kNorm.
 struct RowNorm {
   const void *weight, *bias;

@@ -5,6 +5,7 @@
 
 #include "cuda/kernels/pipeline/multistage.cuh"
 #include "cuda/kernels/quant/gemv/chunk_product.cuh"
+#include "cuda/kernels/quant/gemv/prefetch.cuh"
 #include "cuda/kernels/quant/gemv/prologue.cuh"
 
 namespace brazen::cuda {
@@ -17,11 +18,10 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   constexpr GemvLayout kLayout = gemv_layout<D, T>(kProduct, kTokens, kGemvStages, kWarps, kAcross);
   constexpr int kRowThreads = kWarps * kWarp / kLayout.rows(), kCacheLine = 128;
   auto* const memory = shared_memory<uint8_t>();
-  const unsigned warp = threadIdx.x / kWarp;
+  const unsigned warp = warp_in_block();
   const unsigned row = threadIdx.x / kRowThreads, within = threadIdx.x % kRowThreads;
 
   // 1. Find the job, and prefetch its first tiles to L2 while the kernel before is running (PDL).
-  if (args.products.gathered) await_inputs();
   const GemvJob job(args, kLayout);
   WeightTiles<D, kLayout, false, Args::kWeights> tiles(job), early(job);
 #pragma unroll 1
@@ -37,8 +37,12 @@ __global__ void __launch_bounds__(kWarps* kWarp, kResidentWarps / kWarps)
   if (!args.products.gathered) await_inputs();
 
   // 2. Start on x before the first tile, since a load would wait behind the copies.
+  Prefetcher<kProduct> prefetcher(args.upcoming, job);
   const auto copy = [&](int stage) {
-    if (!tiles.has_next()) return;
+    if (!tiles.has_next()) {
+      if (warp == kWarps - 1) prefetcher.advance();
+      return;
+    }
     const int first = within * kVectorBytes;
     const uint32_t address = shared_address(memory) + stage * kLayout.tile_bytes() + first;
     tiles.for_each_array(row, [&](int offset, const uint8_t* source, int bytes, int most) {

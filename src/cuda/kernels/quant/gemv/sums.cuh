@@ -22,6 +22,9 @@ __forceinline__ float exchange_sums(float first, float second, int mask) {
 template <GemvLayout kLayout, class Epilogue>
 class BlockSums {
   static constexpr int kSums = kLayout.lane_sums(), kAcross = kLayout.across;
+  static constexpr unsigned kWaiting = kLayout.waiting_sums();
+  /// The warps that add up the sums of 16 rows.
+  static constexpr int kCollectors = kLayout.helpers() > 0 ? kLayout.helpers() : kAcross;
 
  public:
   BlockSums(void* memory, const auto& args, const GemvJob& job, unsigned warp)
@@ -35,16 +38,16 @@ class BlockSums {
 
   /// All warps must have handed in the last tile.
   void collect_pending() {
-    const unsigned lane = threadIdx.x % kWarp, down = warp_ / kAcross;
-    if (warp_ % kAcross >= kSums) return;
+    const unsigned lane = threadIdx.x % kWarp, down = warp_ % kLayout.warps / kAcross;
+    if (warp_ % kCollectors >= kSums) return;
 #pragma unroll
-    for (int first = 0; first < kSums; first += kAcross) {
-      const unsigned i = first + warp_ % kAcross;
+    for (int first = 0; first < kSums; first += kCollectors) {
+      const unsigned i = first + warp_ % kCollectors;
       float& total = memory_.totals[tile_ % kMaxTiles][down][i][lane];
       float sums[2] = {count_ <= tiles_ ? 0 : total, 0};
 #pragma unroll
       for (int other = 0; other < kAcross; ++other)
-        sums[other % 2] += memory_.parts[~count_ & 1][down * kAcross + other][i][lane];
+        sums[other % 2] += memory_.parts[(count_ - 1) % kWaiting][down * kAcross + other][i][lane];
       total = sums[0] + sums[1];
 
       constexpr bool kIsFew = kLayout.tokens < 8;
@@ -56,17 +59,23 @@ class BlockSums {
     tile_ = tile_ + 1 == tiles_ ? 0 : tile_ + 1;
   }
 
-  /// The tile before must have been collected.
+  /// For a helper, which hands in nothing itself.
+  void collect_next() {
+    ++count_;
+    collect_pending();
+  }
+
+  /// There must be room for another tile's sums.
   void hand_in(const Pack<float, kSums>& sums) {
 #pragma unroll
     for (int i = 0; i < kSums; ++i)
-      memory_.parts[count_ & 1][warp_][i][threadIdx.x % kWarp] = sums[i];
+      memory_.parts[count_ % kWaiting][warp_][i][threadIdx.x % kWarp] = sums[i];
     ++count_;
   }
 
  private:
   struct Memory {
-    float parts[2][kLayout.warps][kSums][kWarp];
+    float parts[kWaiting][kLayout.warps][kSums][kWarp];
     float totals[kMaxTiles][kLayout.warps / kAcross][kSums][kWarp];
   };
   static_assert(sizeof(Memory) == kLayout.x_at() - kLayout.sums_at());

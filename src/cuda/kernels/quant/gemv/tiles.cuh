@@ -4,6 +4,7 @@
 // come to shared memory in whole vectors, in which bytes keep their places. So the format's
 // alignment does not matter to the copies, and the decoder's narrow loads then cost little.
 
+#include "cuda/kernels/ptx/sync.cuh"
 #include "cuda/kernels/quant/formats/formats.cuh"
 #include "cuda/kernels/quant/gemv/args.h"
 
@@ -23,7 +24,8 @@ constexpr GemvLayout gemv_layout(WarpProduct product, int tokens, int stages, in
           .across = across};
 }
 
-/// A block's part of the work: some rows of one matrix of weights, with some tokens.
+/// A block's part of the work: some rows of one matrix of weights, with some tokens. If the
+/// products are gathered, making one awaits the inputs.
 struct GemvJob {
   template <class Args>
   GemvJob(const Args& args, const GemvLayout& layout) {
@@ -31,10 +33,11 @@ struct GemvJob {
     const int64_t first_token = int64_t{args.token_groups.split(number)} * layout.tokens;
     Factors factors = args.factors;
     out_row = first_token;
+    int product = number;
     if constexpr (kIsBatched<Args>) {
-      int product = number;
       number = args.row_groups.split(product);
-      factors = args.products.factors(product);
+      row_group = number, row_groups = args.row_groups.divisor;
+      if (!args.products.gathered) factors = args.products.broadcast_factors(product);
       out_row += product * args.prologue.rows;
     }
     w = factors.w;
@@ -42,12 +45,8 @@ struct GemvJob {
       second = args.siblings[1].offsets;
     } else if constexpr (Args::kIsFused) {
       sibling = matrix_of_block(args.siblings, number);
-      const auto& [offsets, first_block, own_rows] = args.siblings[sibling];
-      number -= first_block;
-      w.codes += offsets[0];
-      w.scales += offsets[1];
-      w.biases += offsets[2];
-      w.rows = own_rows;
+      number -= args.siblings[sibling].first_block;
+      args.siblings[sibling].move(w);
     }
     first_row = number * args.block_rows;
     x = factors.x + first_token * args.prologue.stride * layout.x_bytes;
@@ -55,6 +54,14 @@ struct GemvJob {
     tokens = min(args.prologue.rows - first_token, int64_t{layout.tokens});
     tile_rows = layout.rows();
     tiles = (rows + tile_rows - 1U) / tile_rows * Args::kWeights;
+    if constexpr (kIsBatched<Args>) {
+      if (!args.products.gathered) return;
+      const Products::Both places = args.products.places_of(product);
+      await_inputs();
+      const Products::Both indices = args.products.indices_at(places);
+      args.products.gather(x, w, indices);
+      expert = indices.w;
+    }
   }
 
   Packed w;
@@ -62,6 +69,8 @@ struct GemvJob {
   int64_t out_row;
   int first_row, rows, tokens, tiles;  ///< The last is for each pass.
   int tile_rows, sibling = 0;
+  int row_group = blockIdx.x, row_groups = gridDim.x;  ///< Among the blocks of its product.
+  int64_t expert = -1;                                 ///< If the products are gathered.
   /// Of a pair, how many bytes after each array of `w` the second's lies: a multiple of a vector.
   const int64_t* second = nullptr;
 };
@@ -86,14 +95,22 @@ class WeightTiles {
     group_ += kLayout.columns() / D::kGroup;
   }
 
-  /// Calls `copy(offset in the stage, source, bytes, most bytes)` for each array of one row of the
-  /// next tile, if it has that row.
+  /// Calls `copy(offset in the stage, source, bytes, most bytes)` for each array of some rows of
+  /// the next tile: `row`, and every kApart'th after it.
+  template <unsigned kApart = kLayout.rows()>
   __forceinline__ void for_each_array(unsigned row, auto copy) const {
-    if (row_ + row >= rows_) return;
-    const Packed w = w_.from_row(first_row_ + row_ + row);
-    visit<0>(w.codes, row, copy);
-    if constexpr (kLayout.group_bytes[1] > 0) visit<1>(w.scales, row, copy);
-    if constexpr (kLayout.group_bytes[2] > 0) visit<2>(w.biases, row, copy);
+    const unsigned end = min(rows_ - row_, kLayout.rows());
+    if (row >= end) return;
+    Packed w = w_.from_row(first_row_ + row_ + row);
+    w.codes += along<0>(), w.scales += along<1>(), w.biases += along<2>();
+    // Unrolled, each row would work out its addresses afresh.
+#pragma unroll 1
+    do {
+      visit<0>(w.codes, row, copy);
+      if constexpr (kLayout.group_bytes[1] > 0) visit<1>(w.scales, row, copy);
+      if constexpr (kLayout.group_bytes[2] > 0) visit<2>(w.biases, row, copy);
+      w = w.from_row(kApart);
+    } while (kApart < kLayout.rows() && (row += kApart) < end);
   }
 
   /// One of a warp's 16 rows, in a stage that holds a tile of the given pass.
@@ -109,12 +126,17 @@ class WeightTiles {
   template <int kArray>
   static constexpr bool kIsAligned = kAligned || (kArray == 0 && D::kAlignment == kVectorBytes);
 
+  /// The bytes from the start of a row of the first weights to the next tile's part.
+  template <int kArray>
+  int64_t along() const {
+    constexpr int kBytes = kLayout.group_bytes[kArray];
+    return group_ * kBytes + (kWeights == 2 && is_second_ ? second_[kArray] : 0);
+  }
+
   template <int kArray>
   __forceinline__ void visit(const uint8_t* start, unsigned row, auto copy) const {
     constexpr int kBytes = kLayout.group_bytes[kArray], kPitch = kLayout.pitch(kArray);
     constexpr int kAt = kLayout.array_at(kArray), kGroups = kLayout.columns() / D::kGroup;
-    start += group_ * kBytes;
-    if (kWeights == 2 && is_second_) start += second_[kArray];
     const int before = skew<kArray>(start, 0), end = before + min(groups_left(), kGroups) * kBytes;
     const int bytes = kIsAligned<kArray> ? end : (end + kVectorBytes - 1) & -kVectorBytes;
     copy(kAt + row * kPitch, start - before, bytes, kPitch);
