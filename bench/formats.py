@@ -25,13 +25,13 @@ from common import (
     read_ceiling,
     timed,
 )
-from random_gguf import BLOCKS
+from random_gguf import BLOCKS, SMALL_BLOCKS, random_matrix
 
 import brazen.core as mx
 
 FORMATS = {
     **{f"affine{bits}": {"mode": "affine", "bits": bits} for bits in (1, 2, 3, 4, 5, 6, 8)},
-    **{mode: {"mode": mode} for mode in ("mxfp4", "mxfp8", "nvfp4", *BLOCKS)},
+    **{mode: {"mode": mode} for mode in ("mxfp4", "mxfp8", "nvfp4", *BLOCKS, *SMALL_BLOCKS)},
 }
 WIDTH = 4096
 EXPERT_ROWS = 512
@@ -56,10 +56,12 @@ class Stack:
 
     def __init__(self, name: str, size: int) -> None:
         self.format = FORMATS[name]
-        # GGUF's modes have no scales, and give an empty array for them.
-        parts = [
-            part for part in mx.quantize(activations(ENCODED_ROWS), **self.format) if part.size
-        ]
+        if name in SMALL_BLOCKS:
+            parts = [mx.array(random_matrix(np.random.default_rng(0), (ENCODED_ROWS, WIDTH), name))]
+        else:
+            # GGUF's modes have no scales, and give an empty array for them.
+            encoded = mx.quantize(activations(ENCODED_ROWS), **self.format)
+            parts = [part for part in encoded if part.size]
         self.row_bytes = sum(part.nbytes for part in parts) // ENCODED_ROWS
         most_used = max(EXPERT_COUNTS) * EXPERT_ROWS
         self.rows = most_used * -(-size // (most_used * self.row_bytes))

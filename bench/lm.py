@@ -28,7 +28,7 @@ from common import (
 )
 from lm_cases import CASES, Case
 from lm_models import AFFINE, model_path
-from random_gguf import BLOCKS
+from random_gguf import BLOCKS, SMALL_BLOCKS
 
 
 def run_brazen(case: Case, name: str, threads: int) -> dict:
@@ -93,7 +93,12 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--rounds", dest="repeats", type=count, help="the same as --repeats")
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
-    add("--formats", nargs="+", choices=[AFFINE, *BLOCKS], help="in place of each case's own")
+    add(
+        "--formats",
+        nargs="+",
+        choices=[AFFINE, *BLOCKS, *SMALL_BLOCKS],
+        help="in place of each case's own",
+    )
     add("--skip", nargs="+", choices=BLOCKS, default=[], help="formats to leave out")
     add("--prompt", type=count, help="tokens of prefill, likewise")
     add("--decode", type=count, help="tokens of decode, likewise")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from lm_models import AFFINE, CONFIGS
+from random_gguf import SMALL_BLOCKS
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Case:
 
     def has(self, name: str) -> bool:
         """Whether the model's rows are a whole number of the format's blocks."""
-        return CONFIGS[self.size]["hidden_size"] % 256 == 0 or not name.endswith(("_k", "_xs"))
+        is_long = name.endswith(("_k", "_xs")) or name in SMALL_BLOCKS
+        return CONFIGS[self.size]["hidden_size"] % 256 == 0 or not is_long
 
 
 CASES = {

@@ -27,6 +27,18 @@ BLOCKS = {
     "iq4_nl": (68, {0: 1}),
     "iq4_xs": (1260, {0: 1}),
 }
+# The same for the types that Brazen has no encoder for.
+SMALL_BLOCKS = {
+    "iq1_s": (7.3, {0: 1}),
+    "iq1_m": (7.3, {}),
+    "iq2_xxs": (54, {0: 1}),
+    "iq2_xs": (54, {0: 1}),
+    "iq2_s": (54, {0: 1}),
+    "iq3_xxs": (150, {0: 1}),
+    "iq3_s": (145, {0: 1}),
+    "tq1_0": (0.82, {52: 1}),
+    "tq2_0": (1.22, {64: 1}),
+}
 
 
 @dataclass(frozen=True)
@@ -110,12 +122,15 @@ def random_matrix(rng: np.random.Generator, shape: tuple[int, ...], kind: str) -
     block_size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind.upper()]]
     count = int(np.prod(shape)) // block_size
     blocks = random_bytes(rng, count * block_bytes).reshape(count, block_bytes)
-    unit_spread, fields = BLOCKS[kind]
+    unit_spread, fields = (BLOCKS | SMALL_BLOCKS)[kind]
     # Scales of either sign cancel the offset of codes whose range is not symmetric.
     signs = random_bytes(rng, count) & 1
     for offset, multiple in fields.items():
         value = multiple * spread / unit_spread
         blocks.view(np.float16)[:, offset // 2] = np.float16([value, -value])[signs]
+    if kind == "iq1_m":  # Its scale is the top four bits of each of its last four 16-bit words.
+        pieces = np.float16(spread / unit_spread).view(np.uint16) << np.uint16([12, 8, 4, 0])
+        blocks.view(np.uint16)[:, -4:] = blocks.view(np.uint16)[:, -4:] & 0x0FFF | pieces & 0xF000
     return blocks.reshape(*shape[:-1], -1)
 
 

@@ -44,7 +44,7 @@ list(FILTER cuda_sources EXCLUDE REGEX "/absent.cpp$")
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS src/cuda/kernels/*)
 foreach(shared core/scalar/math.h core/scalar/table.inc core/threefry.h quant/blocks.h quant/codes.h
     quant/encode_blocks.h quant/encode_fit.h quant/encode_lanes.h quant/encode_part.h
-    quant/encode_streams.h quant/fp8_scale.h)
+    quant/encode_streams.h quant/fp8_scale.h quant/grid_blocks.h quant/grids.h)
   list(APPEND device_headers ${PROJECT_SOURCE_DIR}/src/${shared})
 endforeach()
 set(embedded "")

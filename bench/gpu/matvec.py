@@ -3,10 +3,14 @@
 import functools
 import statistics
 
+import numpy as np
 import results
 import timing
 import torch
 from quantized_matmul import ROTATED_BYTES, K, N, activations, copies, product_micros
+from random_gguf import SMALL_BLOCKS, random_matrix
+
+import brazen.core as mx
 
 # Of Llama-3.1-8B.
 SHAPES = [(N, K), (K, N), (K, K), (1024, K), (128256, K)]
@@ -15,7 +19,16 @@ FORMATS = [
     *(("affine", bits) for bits in (4, 2, 3, 5, 6, 8)),
     *((mode, None) for mode in ("mxfp4", "mxfp8", "nvfp4", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0")),
     *((mode, None) for mode in ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs")),
+    *((mode, None) for mode in SMALL_BLOCKS),
 ]
+
+
+def random_copies(mode: str) -> list[list[mx.array]]:
+    """As `copies`, for a type with no encoder."""
+    blocks = mx.array(random_matrix(np.random.default_rng(0), (N, K), mode))
+    sets = [[mx.roll(blocks, turn, axis=0)] for turn in range(1 + ROTATED_BYTES // blocks.nbytes)]
+    mx.eval(sets)
+    return sets
 
 
 def int4_micros(tokens: int, n: int, k: int) -> list[float]:
@@ -52,7 +65,7 @@ def main() -> None:
     print("| Format | x @ W.T, µs | Of the ceiling | x @ W, µs | Of the ceiling |")
     print("|---|---|---|---|---|")
     for mode, bits in timing.cases(FORMATS):
-        sets = copies((N, K), mode, bits)
+        sets = random_copies(mode) if mode in SMALL_BLOCKS else copies((N, K), mode, bits)
         floor = sum(part.nbytes for part in sets[0]) / ceiling
         cells = [mode if bits is None else f"{mode}, {bits} bits"]
         for width, kernel in ((K, "gemv"), (N, "transposed gemv")):

@@ -122,9 +122,10 @@ Arrays load_tensor(const io::SharedSource& source, const TensorInfo& tensor, boo
     const int64_t blocks = tensor.shape.back() / type.block_length;
     return Spec{with_row_length(tensor.shape, blocks * block_bytes / size_of(dtype)), dtype};
   };
-  if (type.id == io::kMxfp4) {
+  if (type.from_mode != nullptr) {
     if (packed) {
-      return load_unpacked(source, tensor, {rows(type.code_bytes, uint32), rows(1, uint8)},
+      return load_unpacked(source, tensor,
+                           {rows(type.code_bytes, uint32), rows(type.scale_bytes(), uint8)},
                            type.to_mode);
     }
   } else if (packed) {
@@ -149,14 +150,14 @@ TensorInfo describe(const std::string& name, const array& a, const NamedStrings&
   if (type == nullptr) {
     fail(kSave, "The type ", quote(stated->second), " of ", quote(name), " is unsupported.");
   }
-  const bool is_mxfp4 = type->id == io::kMxfp4;
-  const Dtype dtype = type->dtype.value_or(is_mxfp4 ? uint32 : uint8);
+  const bool has_scales = type->from_mode != nullptr;
+  const Dtype dtype = type->dtype.value_or(has_scales ? uint32 : uint8);
   if (a.dtype() != dtype) {
     fail(kSave, "The type ", type->name, " takes a ", dtype, " array, but ", quote(name), " is ",
          a.dtype(), ". Saving does not convert or quantize.");
   }
   if (type->dtype) return {name, a.shape(), type};
-  const int64_t block = (is_mxfp4 ? type->code_bytes : type->block_bytes) / size_of(dtype);
+  const int64_t block = (has_scales ? type->code_bytes : type->block_bytes) / size_of(dtype);
   if (a.ndim() == 0 || a.shape(-1) % block != 0) {
     fail(kSave, "The rows of ", quote(name), ", of shape ", a.shape(), ", are not whole ",
          type->name, " blocks of ", block, " elements.");
@@ -164,26 +165,28 @@ TensorInfo describe(const std::string& name, const array& a, const NamedStrings&
   return {name, with_row_length(a.shape(), a.shape(-1) / block * type->block_length), type};
 }
 
-/// Checks the scales that go into an MXFP4 tensor, and gives their name.
-std::string mxfp4_scales(const TensorInfo& tensor, const NamedArrays& arrays) {
+/// Checks the scales that go into an MXFP4 or NVFP4 tensor, and gives their name.
+std::string scales_name(const TensorInfo& tensor, const NamedArrays& arrays) {
   std::string name = companion_name(tensor.name, ".scales");
-  const Shape shape =
-      with_row_length(tensor.shape, tensor.shape.back() / tensor.type->block_length);
+  const int64_t blocks = tensor.shape.back() / tensor.type->block_length;
+  const Shape shape = with_row_length(tensor.shape, blocks * tensor.type->scale_bytes());
   const auto scales = arrays.find(name);
   if (scales == arrays.end() || scales->second.dtype() != uint8 ||
       scales->second.shape() != shape) {
-    fail(kSave, "The mxfp4 tensor ", quote(tensor.name), " needs ", quote(name),
+    fail(kSave, "The ", tensor.type->name, " tensor ", quote(tensor.name), " needs ", quote(name),
          ", a uint8 array of shape ", shape, ".");
   }
   return name;
 }
 
-void write_mxfp4(io::Sink& sink, const TensorInfo& tensor, const NamedArrays& arrays) {
+void write_with_scales(io::Sink& sink, const TensorInfo& tensor, const NamedArrays& arrays) {
   const Tensor codes = io::row_major_elements(arrays.at(tensor.name));
-  const Tensor scales = io::row_major_elements(arrays.at(mxfp4_scales(tensor, arrays)));
-  std::vector<std::byte> block(tensor.type->block_bytes);
-  for (int64_t i = 0, count = scales.size(); i < count; ++i) {
-    io::pack_mxfp4(codes.data + i * tensor.type->code_bytes, scales.data[i], block.data());
+  const Tensor scales = io::row_major_elements(arrays.at(scales_name(tensor, arrays)));
+  const io::TensorType& type = *tensor.type;
+  std::vector<std::byte> block(type.block_bytes);
+  for (int64_t i = 0, count = tensor.blocks(); i < count; ++i) {
+    type.from_mode(codes.data + i * type.code_bytes, scales.data + i * type.scale_bytes(),
+                   block.data());
     sink.write(block.data(), std::ssize(block));
   }
 }
@@ -220,7 +223,7 @@ void save_gguf(const OutputFile& file, const NamedArrays& arrays, const GgufMeta
   for (const auto& [name, type] : types) {
     if (!arrays.contains(name)) fail(kSave, "`types` names ", quote(name), ", but no array does.");
     const TensorInfo tensor = describe(name, arrays.at(name), types);
-    if (tensor.type->id == io::kMxfp4) absorbed.insert(mxfp4_scales(tensor, arrays));
+    if (tensor.type->from_mode != nullptr) absorbed.insert(scales_name(tensor, arrays));
   }
   std::vector<TensorInfo> tensors;
   for (const auto& [name, a] : arrays) {
@@ -232,8 +235,8 @@ void save_gguf(const OutputFile& file, const NamedArrays& arrays, const GgufMeta
   sink.write(header.bytes);
   sink.pad_to(header.alignment);
   for (const TensorInfo& tensor : tensors) {
-    if (tensor.type->id == io::kMxfp4) {
-      write_mxfp4(sink, tensor, arrays);
+    if (tensor.type->from_mode != nullptr) {
+      write_with_scales(sink, tensor, arrays);
     } else {
       sink.write_elements(arrays.at(tensor.name));
     }

@@ -27,19 +27,19 @@ struct TensorType {
   /// scales and, if it is affine, its biases.
   UnpackBlock to_mode = nullptr;
   int64_t code_bytes = 0;  ///< What a block then takes in the weight.
-};
+  /// The reverse of `to_mode`, for a type that is packed only as that mode, with uint8 scales.
+  void (*from_mode)(const std::byte* codes, const std::byte* scales, std::byte* block) = nullptr;
 
-inline constexpr uint32_t kMxfp4 = 39;
+  /// The scales in a block of such a type.
+  int64_t scale_bytes() const { return block_bytes - code_bytes; }
+};
 
 /// These give null if the type is not supported.
 const TensorType* tensor_type_with_id(uint32_t id);
 const TensorType* tensor_type_named(std::string_view name);
 const TensorType* tensor_type_of(Dtype dtype);
 
-/// "16 (IQ2_XXS)" for a type that GGUF has and we do not, and otherwise just the number.
+/// "15 (Q8_K)" for a type that GGUF has and we do not, and otherwise just the number.
 std::string describe_unsupported_type(uint32_t id);
-
-/// The reverse of MXFP4's `to_mode`.
-void pack_mxfp4(const std::byte* codes, std::byte scale, std::byte* block);
 
 }  // namespace brazen::io

@@ -14,6 +14,9 @@
 // A decoder sees its fields only through `read`, a BlockReader. So the same text decodes one block
 // for the file reader, and a vector of blocks for every CPU kernel on every instruction set. It may
 // branch on `i` and `step`, which are constants there, but not on what it reads.
+//
+// A block that states kHasOneTokenGemv gets a CPU kernel of its own only for one token. More tokens
+// share the kernels for unpacked codes, which saves seconds of compiling.
 
 #include "quant/codes.h"
 
@@ -223,6 +226,31 @@ struct BlockIq4Xs {
     const auto part = read.field(parts_high, step) << 4 | read.field(parts_low, step);
     return read.half(scale) * read.to_float(part - 32U);
   }
+};
+
+/// A byte is a fraction, whose first digits in base 3 are the codes of values a row of bytes apart.
+struct BlockTq1_0 {
+  static constexpr int kLength = 256, kStep = 32, kLargest = 2, kZero = 1;
+  static constexpr bool kHasOneTokenGemv = true;
+  Byte wide[32], narrow[16], last[4];
+  HalfBits scale;
+
+  BRAZEN_DECODER quad(auto read, int i) const {
+    if (i < 160) return read.ternary_digits(read.word(wide[i % 32]), i / 32);
+    if (i < 240) return read.ternary_digits(read.word(narrow[i % 16]), (i - 160) / 16);
+    return read.ternary_digits(read.word(last), (i - 240) / 4);
+  }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
+};
+
+struct BlockTq2_0 {
+  static constexpr int kLength = 256, kStep = 32, kLargest = 3, kZero = 1;
+  static constexpr bool kHasOneTokenGemv = true;
+  Planes<2, 32, 256> codes;
+  HalfBits scale;
+
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
 }  // namespace brazen::quant

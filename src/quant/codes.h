@@ -79,4 +79,15 @@ __attribute__((always_inline)) inline Word move_bits(Word quad, int from, int co
          in_every_byte(((1U << count) - 1) << to);
 }
 
+/// Takes `count` bits from bit `from` to bit `to`, and those `apart` bits further up to the same
+/// place in the high half. It clears the others.
+template <class Word>
+__attribute__((always_inline)) inline Word two_fields(Word word, int from, int count, int to,
+                                                      int apart) {
+  const unsigned mask = ((1U << count) - 1) << to;
+  const int up = to + 16 - from - apart;
+  return ((from >= to ? word >> (from - to) : word << (to - from)) & mask) |
+         ((up >= 0 ? word << up : word >> -up) & mask << 16);
+}
+
 }  // namespace brazen::quant

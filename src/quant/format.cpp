@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "quant/encode.h"
+#include "quant/grid_blocks.h"
 
 namespace brazen::quant {
 namespace {

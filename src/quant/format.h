@@ -67,7 +67,8 @@ std::span<const Format> formats();
 /// Fails, naming `op`, if no format has this id.
 const Format& format_with_id(std::string_view op, int64_t id);
 
-/// Fails if weights cannot be quantized to this format.
+/// Fails if weights cannot be quantized to this format. Only kernels ask, because a model's layers
+/// are built by quantizing weights that loading then replaces.
 void require_encoder(const Format& format);
 
 /// These give null if there is no such format.

@@ -10,6 +10,7 @@ from quant.reference import (
     FORMATS,
     KINDS,
     NAMED,
+    assert_product,
     random_packed,
     to_array,
     to_numpy,
@@ -42,6 +43,15 @@ def test_values(format, dtype):
     # Affine rounds twice, and its first term is at most 2.
     error = {"float32": 2.0**-21, "float16": 2.0**-9, "bfloat16": 2.0**-6}[dtype]
     np.testing.assert_allclose(to_numpy(decode()[0]), weight.values, rtol=error, atol=error)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", ["iq3_s", "tq1_0"])
+def test_decoders_that_read_a_grid_or_digits(name):
+    rng = np.random.default_rng(0)
+    weight = random_packed(rng, NAMED[name], (19, 768))
+    x = to_array(rng.standard_normal((1, 768)), "bfloat16")
+    assert_product(weight.matmul(x), to_numpy(x), weight.operand(True), exact=True)
 
 
 @pytest.mark.parametrize("format", FLOAT_MODES, ids=str)

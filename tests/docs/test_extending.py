@@ -2,14 +2,12 @@
 
 import re
 
-import gguf
 import numpy as np
 import pytest
 
 from cli.commands import call, write
 from docs.pages import ROOT, page
 from harness import cases_elementwise
-from support.files import TYPES, random_blocks
 
 TABLE = "src/core/scalar/table.inc"
 HEADER = "include/brazen/elementwise.h"
@@ -27,7 +25,7 @@ DECODE = """
 using namespace brazen::quant;
 int main(int, char** paths) {
   FILE *in = fopen(paths[1], "rb"), *out = fopen(paths[2], "wb");
-  visit_block({.encoding = Encoding::tq2_0}, [&]<class Block>() {
+  visit_block({.encoding = Encoding::q1_0}, [&]<class Block>() {
     float values[Block::kLength];
     for (Block block; fread(&block, sizeof(block), 1, in) == 1;) {
       decode_block<Block>(&block, values);
@@ -92,8 +90,10 @@ def test_the_new_format_decodes_and_reaches_the_kernels(tmp_path):
     for name in ("quant/encode.cpp", "io/gguf_types.cpp", "cpu/simd/quant/int8_gemv.cpp"):
         call(*compiler, *portable, "-fsyntax-only", ROOT / "src" / name)
     call(*compiler, "-x", "c++", "-", "-o", tmp_path / "decode", input=DECODE)
-    stored = random_blocks("tq2_0", (3, 2))
+    rng = np.random.default_rng(0)
+    scales, signs = rng.standard_normal((6, 1)).astype(np.float16), rng.integers(0, 2, (6, 128))
+    stored = np.hstack([scales.view(np.uint8), np.packbits(signs, axis=1, bitorder="little")])
     stored.tofile(tmp_path / "blocks")
     call(tmp_path / "decode", tmp_path / "blocks", tmp_path / "values")
-    expected = gguf.dequantize(stored, TYPES.TQ2_0)
+    expected = np.where(signs, scales, -scales)
     np.testing.assert_array_equal(np.fromfile(tmp_path / "values", np.float32), expected.ravel())

@@ -100,11 +100,30 @@ def test_packed_tensors_keep_every_bit(name, tmp_path):
     assert stored.keys() == types.keys() and stored["w.weight"].tensor_type == kind
     np.testing.assert_array_equal(stored["w.weight"].data, rows, strict=True)
 
-    if name == "mxfp4":
+    if name in ("mxfp4", "nvfp4"):
         values = mx.dequantize(arrays["w.weight"], arrays["w.scales"], mode=name, dtype=mx.float32)
         np.testing.assert_allclose(np.array(values), gguf.dequantize(rows, kind), 0, 2.0**-126)
     else:
         np.testing.assert_array_equal(np.array(arrays["w.weight"]), rows, strict=True)
+
+
+def test_every_scale_of_nvfp4():
+    blocks = np.random.default_rng(0).integers(0, 256, (64, 36), np.uint8)
+    blocks[:, :4] = np.arange(256).reshape(64, 4)
+    expected = gguf.dequantize(blocks, TYPES.NVFP4)
+    np.testing.assert_array_equal(load(gguf_with_blocks("nvfp4", blocks))["w.weight"], expected)
+    with pytest.raises(RuntimeError, match="block 32 has a scale with a sign"):
+        mx.eval(load(gguf_with_blocks("nvfp4", blocks), packed=True))
+
+    arrays = load(gguf_with_blocks("nvfp4", blocks[:32]), packed=True)
+    values = mx.dequantize(arrays["w.weight"], arrays["w.scales"], mode="nvfp4", dtype=mx.float32)
+    np.testing.assert_array_equal(values, expected[:32])
+    mx.save_gguf(file := io.BytesIO(), arrays, types={"w.weight": "nvfp4"})
+    assert blocks[:32].tobytes() in file.getvalue()
+    for scale in (0x7F, 0xB8):
+        arrays["w.scales"][3, 1] = scale
+        with pytest.raises(ValueError, match="negative or NaN"):
+            mx.save_gguf(io.BytesIO(), arrays, types={"w.weight": "nvfp4"})
 
 
 def test_files_pass_both_ways_with_the_gguf_package(tmp_path):
@@ -217,7 +236,7 @@ def with_tensors(*tensors):
         (with_key(LIST, struct.pack("<IQ", LIST, 2**62)), "keys and inner lists"),
         (with_key(LIST, struct.pack("<IQ", LIST, 1) * 1000), "nested more than 8"),
         (with_tensors(("a", (1,)), ("b", (1,), 99, 32)), "'b' has the type 99,"),
-        (with_tensors(("a", (256,), TYPES.IQ2_XXS)), r"'a' has the type 16 \(IQ2_XXS\)"),
+        (with_tensors(("a", (256,), TYPES.Q8_K)), r"'a' has the type 15 \(Q8_K\)"),
         (with_tensors(("a", (2, 16), TYPES.Q4_0)), "not whole q4_0 blocks"),
         (with_tensors(("a", (), TYPES.Q4_0)), "not whole q4_0 blocks"),
         (with_tensors(("a", (1,) * 65)), "65 axes"),

@@ -31,6 +31,9 @@ class Reference:
         self.architecture = keys["general.architecture"]
         self.keys = {key.removeprefix(f"{self.architecture}."): keys[key] for key in keys}
         self.tensors = {name: values_of(tensor) for name, tensor in tensors.items()}
+        for name in [name for name in tensors if name.endswith(".scale")]:
+            weight = self.tensors[name.removesuffix("scale") + "weight"]
+            weight *= self.tensors[name].reshape(*weight.shape[:-2], 1, 1)
 
     def linear(self, name, x):
         return x @ self.tensors[f"{name}.weight"].T + self.tensors.get(f"{name}.bias", 0)

@@ -10,7 +10,7 @@ from pydoc_data.topics import topics
 import gguf
 import numpy as np
 import sentencepiece
-from bench.random_gguf import Shape, random_model, write_gguf
+from bench.random_gguf import SMALL_BLOCKS, Shape, random_matrix, random_model, write_gguf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -132,6 +132,38 @@ def write_model(path, shape=SMALL, kind=None, keys=None, tensors=None, tokenizer
     return write_gguf(
         path, *({k: v for k, v in part.items() if v is not None} for part in (metadata, arrays))
     )
+
+
+ONE_LAYER_OF_EXPERTS = dataclasses.replace(SHAPES["qwen3moe"], layers=1)
+
+
+def _matrices(shape):
+    sizes = shape.tensors().items()
+    return {name: size for name, size in sizes if len(size) > 1 and "gate_inp" not in name}
+
+
+def write_small_types(path):
+    """Each matrix has another of the types that have no encoder."""
+    rng, matrices = np.random.default_rng(0), _matrices(ONE_LAYER_OF_EXPERTS)
+    tensors = {
+        name: (random_matrix(rng, matrices[name], kind), kind)
+        for name, kind in zip(matrices, SMALL_BLOCKS, strict=True)
+    }
+    return write_model(path, ONE_LAYER_OF_EXPERTS, tensors=tensors)
+
+
+def write_nvfp4(path):
+    """As llama.cpp's converter writes a layer, beside an embedding and an output of K types."""
+    rng, tensors = np.random.default_rng(0), {}
+    for name, (*stack, rows, columns) in _matrices(ONE_LAYER_OF_EXPERTS).items():
+        if name.startswith("blk."):
+            blocks = rng.integers(0, 256, (*stack, rows, columns // 64, 36), np.uint8)
+            blocks[..., :4] = rng.integers(0x70, 0x7F, blocks[..., :4].shape)
+            tensors[name] = (blocks.reshape(*stack, rows, -1), "nvfp4")
+            for part in ("scale", "input_scale"):
+                scale = rng.uniform(5e-5, 1e-4, stack or 1).astype(np.float32)
+                tensors[name.removesuffix("weight") + part] = (scale, "f32")
+    return write_model(path, ONE_LAYER_OF_EXPERTS, tensors=tensors)
 
 
 BIASED = [("llama", "qkvo"), ("llama", "qkv"), ("llama", "v"), ("qwen2", ""), ("qwen3", "qkv")]

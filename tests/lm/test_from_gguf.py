@@ -9,12 +9,22 @@ from bench.random_gguf import BLOCKS, random_bytes
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import folder_to_gguf, gguf_to_folder, load_gguf
+from brazen.lm import folder_to_gguf, gguf_to_folder, load, load_gguf
 from brazen.lm.from_gguf import GGUFModel
 from brazen.utils import tree_flatten
 from lm.measures import FLOAT32_ERROR, ROUNDED_ERROR, logits_of, typical_error
 from lm.reference import Reference, read_gguf, relative_error
-from lm.samples import BIASED, NARROW, SCALINGS, SHAPES, random_tokens, write_biased, write_model
+from lm.samples import (
+    BIASED,
+    NARROW,
+    SCALINGS,
+    SHAPES,
+    random_tokens,
+    write_biased,
+    write_model,
+    write_nvfp4,
+    write_small_types,
+)
 
 TOKENS = random_tokens(24)
 
@@ -50,6 +60,32 @@ def test_mxfp4_rows_and_scales_are_reordered_together(tmp_path):
     path = write_model(tmp_path / "model.gguf", NARROW, "f32", tensors=tensors)
     actual = logits_of(GGUFModel(path, "float32").build(), TOKENS)
     assert relative_error(actual, Reference(path).logits(TOKENS)) < FLOAT32_ERROR
+
+
+def assert_runs_and_survives_a_folder(path):
+    expected = Reference(path).logits(TOKENS)
+    exact = logits_of(GGUFModel(path, "float32").build(), TOKENS)
+    assert relative_error(exact, expected) < FLOAT32_ERROR
+    assert typical_error(logits_of(load(path)[0], TOKENS), expected) < ROUNDED_ERROR
+    gguf_to_folder(path, path.parent / "folder")
+    folder_to_gguf(path.parent / "folder", path.parent / "out.gguf")
+    before, after = (read_gguf(each)[1] for each in (path, path.parent / "out.gguf"))
+    for name, tensor in before.items():
+        if name.endswith(".scale") or tensor.data.dtype == np.uint8:
+            assert after[name].tensor_type == tensor.tensor_type
+            np.testing.assert_array_equal(after[name].data, tensor.data)
+
+
+def test_types_without_an_encoder_run_as_experts_and_are_saved_unchanged(tmp_path):
+    path = write_small_types(tmp_path / "model.gguf")
+    assert_runs_and_survives_a_folder(path)
+    with pytest.raises(ValueError, match="no GGUF type 'iq2_xs' to write"):
+        folder_to_gguf(tmp_path / "folder", tmp_path / "other.gguf", "iq2_xs")
+
+
+def test_nvfp4_with_the_scales_of_its_tensors(tmp_path):
+    path = write_nvfp4(tmp_path / "model.gguf")
+    assert_runs_and_survives_a_folder(path)
 
 
 @pytest.mark.parametrize(("architecture", "biased"), BIASED)

@@ -27,6 +27,8 @@ from lm.samples import (
     sentence_piece,
     write_biased,
     write_model,
+    write_nvfp4,
+    write_small_types,
 )
 
 pytestmark = pytest.mark.llama_cpp
@@ -47,6 +49,13 @@ def test_logits(peer, tmp_path, architecture):
     print(f"{architecture}: logits differ by {packed_error:.4f}, in float32 by {exact_error:.1e}")
     assert packed_error < ROUNDED_ERROR
     assert exact_error < FLOAT32_ERROR
+
+
+@pytest.mark.parametrize("write", [write_small_types, write_nvfp4])
+def test_logits_of_types_without_an_encoder(peer, tmp_path, write):
+    path = write(tmp_path / "model.gguf")
+    actual = logits_of(GGUFModel(path).build(), TOKENS)
+    assert typical_error(actual, peer.logits(path, TOKENS)) < ROUNDED_ERROR
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)

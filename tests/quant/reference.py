@@ -38,6 +38,15 @@ HALF_FIELDS = {
     "q6_k": {208: 128 * 32},
     "iq4_nl": {0: 127},
     "iq4_xs": {0: 32 * 127},
+    "iq1_s": {0: 17},
+    "iq1_m": {},  # Its scale is in four pieces.
+    "iq2_xxs": {0: 167},
+    "iq2_xs": {0: 167},
+    "iq2_s": {0: 167},
+    "iq3_xxs": {0: 481},
+    "iq3_s": {0: 465},
+    "tq1_0": {52: 1},
+    "tq2_0": {64: 2},
 }
 
 
@@ -52,11 +61,12 @@ GGUF_FORMATS = [
     Format(mode, gguf.GGML_QUANT_SIZES[gguf_type(mode)][0], int(re.search(r"\d", mode)[0]))
     for mode in HALF_FIELDS
 ]
-FORMATS = MLX_FORMATS + GGUF_FORMATS
+NAMED = {str(format): format for format in MLX_FORMATS + GGUF_FORMATS}
 # The modes that `quantize` refuses.
-WITHOUT_ENCODER = set()
-ENCODABLE = [format for format in FORMATS if format.mode not in WITHOUT_ENCODER]
-NAMED = {str(format): format for format in FORMATS}
+WITHOUT_ENCODER = {mode for mode in HALF_FIELDS if mode.startswith(("iq1", "iq2", "iq3", "tq"))}
+ENCODABLE = [format for format in NAMED.values() if format.mode not in WITHOUT_ENCODER]
+# One of those stands for the rest, which test_small_types.py takes in turn.
+FORMATS = [*ENCODABLE, NAMED["iq2_xs"]]
 # One of each kind, for what does not depend on the layout of a group.
 KINDS = [NAMED[name] for name in ("affine4g64", "affine3g32", "nvfp4", "q8_0", "q4_k")]
 
@@ -123,6 +133,8 @@ def _random_blocks(rng, format, groups):
     for start, reach in HALF_FIELDS[format.mode].items():
         field = rng.uniform(0.5, 1, (*groups, 1)) * rng.choice([-1, 1], (*groups, 1)) / reach
         blocks[..., start : start + 2] = field.astype(np.float16).view(np.uint8)
+    if format.mode == "iq1_m":
+        blocks[..., -1] = blocks[..., -1] & 0x8F | 0x20  # The top of a scale under 1/8.
     blocks = blocks.reshape(*groups[:-1], groups[-1] * size)
     return Packed(format, [mx.array(blocks)], gguf_values(blocks, format.mode).astype(np.float64))
 

@@ -178,7 +178,7 @@ def test_only_the_types_without_an_encoder_are_refused():
     refused = set()
     for format in GGUF_FORMATS:
         try:
-            mx.quantize(mx.ones((1, format.group_size)), mode=format.mode)
+            mx.eval(mx.quantize(mx.ones((1, format.group_size)), mode=format.mode))
         except ValueError as error:
             assert f"'{format.mode}' has no encoder" in str(error)
             refused.add(format.mode)

@@ -11,7 +11,8 @@ import numpy as np
 TYPES = gguf.GGMLQuantizationType
 BLOCK_TYPES = [
     *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"),
-    *("iq4_nl", "iq4_xs", "mxfp4"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"),
+    *("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"),
 ]
 UINT32, BOOL, STRING, LIST = 4, 7, 8, 9
 NUMBER_TYPES = {
@@ -87,6 +88,8 @@ def random_blocks(name, shape, seed=0):
     blocks = np.empty((0, block_bytes), np.uint8)
     while len(blocks) < count:
         drawn = rng.integers(0, 256, (512, block_bytes), np.uint8)
+        if name == "nvfp4":
+            drawn[:, :4] &= 0x7F  # Its scales have no sign.
         with np.errstate(all="ignore"):
             largest = np.abs(gguf.dequantize(drawn, kind)).max(axis=1)
         blocks = np.concatenate([blocks, drawn[largest < 1000]])

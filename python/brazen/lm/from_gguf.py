@@ -21,6 +21,9 @@ from brazen.lm.errors import explaining
 from brazen.lm.folders import staging
 from brazen.lm.metadata import Metadata
 from brazen.lm.models import OUTPUT, TOO_LARGE_FOR_FLOAT16, load_model
+from brazen.lm.nvfp4 import apply_scales, take_scales
+from brazen.lm.prequantized.layers import true_dtypes
+from brazen.lm.prequantized.loading import MARK
 from brazen.lm.settings import fit_attention_biases
 from brazen.lm.tokenizer_checks import require_same_tokenizer
 from brazen.lm.tokenizer_from_gguf import write_tokenizer
@@ -98,7 +101,13 @@ class GGUFModel:
         self._names = {path: name for name, path in self.paths.items()}
         self._origins: dict[str, str] = {}
         shapes = {path: array.shape for path, array in tree_flatten(outline.parameters())}
+        scales = take_scales(tensors, types, self.paths)
         self._split(tensors, types, shapes)
+        self.tensor_scales = {
+            path.removesuffix(".weight"): scales[self.gguf_name(path)]
+            for path in shapes
+            if self.gguf_name(path) in scales
+        }
         self._translate(tensors, types, shapes, getattr(outline, "cast_predicate", lambda _: True))
 
     def _split(self, tensors: Tensors, types: dict[str, str], shapes: Shapes) -> None:
@@ -231,6 +240,7 @@ class GGUFModel:
         self._fit_biases(model)
         self._check_shapes(model)
         model.load_weights(list(self.weights.items()))
+        apply_scales(model, self.tensor_scales, getattr(mx, self.config["dtype"]))
         return model
 
     def take_peaks(self) -> dict[str, float]:
@@ -277,9 +287,12 @@ def gguf_to_folder(
     checks.require_finite(peaks, source.gguf_name)
     with staging(folder) as staged:
         staged.mkdir()
+        if source.tensor_scales:
+            source.config["quantization"][MARK] = True
         source.write_settings(staged)
         source.weights.clear()  # So that each shard is freed once it is written.
-        mlx_lm_utils.save_model(staged, model, donate_model=True)
+        with true_dtypes(model):
+            mlx_lm_utils.save_model(staged, model, donate_model=True)
 
         written, config = load_model(staged, lazy=True)
         checks.require_same_settings(source.config, config)

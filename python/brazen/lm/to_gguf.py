@@ -11,7 +11,7 @@ import numpy as np
 from mlx_lm import utils as mlx_lm_utils
 
 import brazen.core as mx
-from brazen.lm import checks
+from brazen.lm import checks, nvfp4
 from brazen.lm.architectures import configs, layouts, table
 from brazen.lm.architectures.keys import Window
 from brazen.lm.architectures.names import language_model, parameter_paths, within_layer
@@ -69,7 +69,9 @@ def _encode(
     """A layer's weight and its GGUF type: `wanted`, a fallback from that, or else its own."""
     stored = _stored_type(module)
     values = _floats(module)
-    kind = wanted or (stored if stored in FALLBACKS | FLOAT_TYPES else FINEST_TYPE)
+    is_block = "scales" in module and mx.quantization_format(stored)["raw_blocks"]
+    is_kept = stored in FALLBACKS | FLOAT_TYPES or (is_block and can_copy)
+    kind = wanted or (stored if is_kept else FINEST_TYPE)
     kind = mixtures.fitting_type(kind, values.shape[-1])
     if kind == stored and can_copy:
         return arrange(module.weight), kind
@@ -116,6 +118,16 @@ def _tensors(
             importance = arrange(inner, importance)
         block = module.group_size if "scales" in module else 1
         can_copy = not layouts.cuts_blocks(architecture.layouts, inner, block, config)
+        layer = name.removesuffix("weight")
+        if wanted[name] is None and _stored_type(module) == "nvfp4":
+            stored = nvfp4.as_stored(module)
+            # Gemma 4 has a parameter with the name of its experts' scale.
+            is_taken = stored and "scale" in stored and f"{layer}scale" in tensors
+            is_cut = layouts.cuts_blocks(architecture.layouts, inner, nvfp4.GROUPS * block, config)
+            if stored and not is_taken and not is_cut:
+                tensors[name] = (arrange(inner, stored.pop("weight")), "nvfp4")
+                tensors |= {layer + part: (scale, "f32") for part, scale in stored.items()}
+                continue
         tensors[name] = _encode(module, wanted[name], partial(arrange, inner), can_copy, importance)
     return tensors
 

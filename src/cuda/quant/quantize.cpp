@@ -12,6 +12,7 @@ namespace {
 
 void quantize_kernel(Task& task) {
   const quant::Format& format = quant::format_of(task);
+  quant::require_encoder(format);
   const Tensor values = row_major(task.input(0), 16);
   QuantizeArgs args{.values = values.data, .size = values.size()};
   const bool is_stream = format.has_scales();

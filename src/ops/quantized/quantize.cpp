@@ -43,7 +43,6 @@ Specs quantize_infer(const Inference& in) {
 
 /// `second` is a global scale or an importance, whichever the format takes.
 Arrays encode(const Format& format, const array& w, const OptionalArray& second) {
-  quant::require_encoder(format);
   Inputs inputs{w};
   if (second) inputs.push_back(*second);
   return apply_tuple(kOp, op::kQuantize, std::move(inputs),

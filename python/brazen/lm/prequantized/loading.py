@@ -198,11 +198,19 @@ def _dense(matrix: Matrix, dtype: mx.Dtype) -> mx.array:
     return ExactLinear(matrix.tensors(), form, dtype).dequantized().astype(dtype)
 
 
-def _place_layers(model: nn.Module, weights: Weights, dtype: mx.Dtype) -> list[dict[str, Any]]:
-    """Replace the modules whose `weights` are quantized, and give their formats."""
+def _place_layers(
+    model: nn.Module, weights: Weights, dtype: mx.Dtype, stated: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """Replace the modules whose `weights` are quantized, and give their formats.
+
+    Shapes do not tell GGUF's modes apart, so those are `stated` for each path.
+    """
     layers, forms = [], []
     for path, module in tree_flatten(model.leaf_modules(), is_leaf=nn.Module.is_module):
         if f"{path}.scales" not in weights or "weight" not in module:
+            continue
+        if weights[f"{path}.scales"].size == 0 and path in stated:
+            layers.append((path, module.to_quantized(**stated[path])))
             continue
         forms.append(form := _form(path, tuple(module.weight.shape), weights))
         parts = {key: weights[f"{path}.{key}"] for key in PARTS if f"{path}.{key}" in weights}
@@ -244,7 +252,7 @@ def load_weights(
         for path in [path for path in matrices if path.endswith(ABSORBED)]:
             rest[f"{path}.weight"] = _dense(matrices.pop(path), dtype)
         weights = _rename(model, matrices, rest)
-    forms = _place_layers(model, weights, dtype)
+    forms = _place_layers(model, weights, dtype, config.get("quantization") or {})
     model.eval().load_weights(list(weights.items()), strict=strict)
     if not is_saved:
         text_section(config).pop("quantization_config", None)

@@ -68,13 +68,14 @@ BRAZEN_INLINE U32 byte_of(U32 quad, int index) {
   return (quad >> (8 * index)) & 0xffU;
 }
 
-/// Byte i of each lane is 0xff if its bit `first` + i is set. The four bits lie in one byte.
-BRAZEN_INLINE U32 bits_to_bytes(U32 word, int first) {
+/// Byte i of each lane is 0xff if its bit `first` + i * `gap` is set. The gap is 1 or 2, and the
+/// four bits lie in one byte.
+BRAZEN_INLINE U32 bits_to_bytes(U32 word, int first, int gap) {
   const uint32_t index = first / 8;
   const U32 pair = byte_of(word, index) | byte_of(word, index) << 8;
   const U32 copies = kPortable ? pair | pair << 16
                                : shuffle_bytes(word, in_every_byte(1) * (lane_starts() + index));
-  const U32 wanted = (0x08040201U << (first % 8)) + U32{};
+  const U32 wanted = ((gap == 1 ? 0x08040201U : 0x40100401U) << (first % 8)) + U32{};
   return as<U32>(as<Bytes>(copies & wanted) == as<Bytes>(wanted));
 }
 
@@ -87,10 +88,16 @@ BRAZEN_INLINE U32 look_up(const uint8_t (&table)[16], U32 quad) {
 #endif
 }
 
-BRAZEN_INLINE U32 gather(const unsigned* table, U32 indices) {
-  U32 found;
-  for (int lane = 0; lane < kLanes; ++lane) found[lane] = table[indices[lane]];
-  return found;
+/// Replaces each byte, as a fraction of 256, by its digit in base 3 at `place` after the point.
+BRAZEN_INLINE U32 ternary_digits(U32 quad, int place) {
+  using Signed = Vec<int8_t, 4 * kLanes>;
+  // Comparisons are signed, and tripling leaves an offset of 128 as it is.
+  auto rest = as<Bytes>(quad ^ in_every_byte(0x80));
+  BRAZEN_UNROLL
+  for (int i = 0; i < place; ++i) rest += rest + rest;
+  const auto centred = as<Signed>(rest);
+  if (kLanes < 16) return as<U32>(-(centred > -43) - (centred > 42));
+  return as<U32>(centred > 42 ? Signed{} + 2 : centred > -43 ? Signed{} + 1 : Signed{});
 }
 
 /// The float16 in the low (0) or high (1) half of each lane.

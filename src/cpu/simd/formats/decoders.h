@@ -36,6 +36,7 @@ struct Coding {
   int stream_bits = 8;
   /// Whether a byte is an E4M3 float rather than an integer.
   bool e4m3 = false;
+  bool one_token_gemv = false;  ///< See quant/blocks.h.
 
   /// Makes value = scale * code + bias. No coding has both a zero and a bias.
   BRAZEN_INLINE ScaleBias with_zero_in_bias(const ScaleBias& of) const {
@@ -60,6 +61,9 @@ struct BlockLanes {
   int start;
 };
 
+/// Replaces the index in each half of `count` words, a multiple of 8, by that point of a grid.
+void find_points(const uint16_t* grid, int size, U32* pairs, int count);
+
 /// As quant::OneLane.
 struct AllLanes {
   using Word = U32;
@@ -69,7 +73,8 @@ struct AllLanes {
   static constexpr auto byte_of = BRAZEN_ISA::byte_of;
   static constexpr auto bits_to_bytes = BRAZEN_ISA::bits_to_bytes;
   static constexpr auto look_up = BRAZEN_ISA::look_up;
-  static constexpr auto gather = BRAZEN_ISA::gather;
+  static constexpr auto ternary_digits = BRAZEN_ISA::ternary_digits;
+  static constexpr auto find_points = BRAZEN_ISA::find_points;
 };
 
 template <class Block>
@@ -77,8 +82,14 @@ struct Gguf {
   using Reader = quant::BlockReader<AllLanes>;
   static constexpr const Block& kBlock = quant::kLayout<Block>;
   static constexpr int kLength = Block::kLength, kBytes = sizeof(Block);
-  static constexpr Coding kCoding{Block::kStep, Block::kLargest, Block::kZero,
-                                  quant::HasBias<Block>};
+  static constexpr Coding kCoding{.step = Block::kStep,
+                                  .largest = Block::kLargest,
+                                  .zero = Block::kZero,
+                                  .biased = quant::HasBias<Block>,
+                                  .stream_bits = quant::kStreamBitsOf<Block>,
+                                  .one_token_gemv = requires { Block::kHasOneTokenGemv; }};
+
+  BRAZEN_INLINE static void add_points(U32* words) { quant::add_points<Block, AllLanes>(words); }
 
   BRAZEN_INLINE static U32 quad(BlockLanes block, int i) {
     return kBlock.quad(Reader{{}, block.words, block.start, &kBlock}, i);
@@ -165,6 +176,11 @@ decltype(auto) visit_decoder(const quant::Format& format, Visitor visitor) {
 template <class Decoder>
 concept HoldsScales = requires(BlockLanes block) { Decoder::scale_bias(block, 0); };
 
+template <class Decoder>
+inline constexpr int kWordsWithPoints = 0;
+template <class Block>
+inline constexpr int kWordsWithPoints<Gguf<Block>> = quant::kWordsWithPoints<Block>;
+
 /// Calls `on_step(scale_bias, quad)` for each step of a chunk's `blocks`. `quad(i)` decodes the
 /// step's `i`th. `from_arrays()` gives the next step's scale and bias, if the blocks lack them.
 template <class Decoder, class FromArrays, class OnStep>
@@ -206,7 +222,8 @@ BRAZEN_INLINE void for_each_chunk(const RowGroup& rows, int64_t first, int64_t l
   constexpr int kStep = Decoder::kCoding.step;
   constexpr int kLength = Decoder::kLength, kBytes = Decoder::kBytes;
   static_assert(kChunk % kLength == 0 && kBytes % 2 == 0 && kChunk / kLength * kBytes <= kMaxRead);
-  U32 words[words_for(kChunk / kLength * kBytes)];
+  constexpr int kWords = words_for(kChunk / kLength * kBytes);
+  U32 words[kWordsWithPoints<Decoder> > kWords ? kWordsWithPoints<Decoder> : kWords];
   constexpr int kScales = HoldsScales<Decoder> ? 1 : kSection / kStep;
   F32 scales[kScales], biases[kScales];
   // An affine group may be several steps.
@@ -222,6 +239,7 @@ BRAZEN_INLINE void for_each_chunk(const RowGroup& rows, int64_t first, int64_t l
     }
     const int64_t blocks = (left < kChunk ? left : kChunk) / kLength;
     rows.codes.interleave(first / kLength * kBytes, blocks * kBytes, words);
+    if constexpr (HoldsScales<Decoder>) Decoder::add_points(words);
     on_chunk([&](const auto& on_step) BRAZEN_INLINE_LAMBDA {
       int index = first_scale;
       const auto from_arrays = [&]() BRAZEN_INLINE_LAMBDA {

@@ -75,7 +75,8 @@ void sum_rows(RowGroup& rows, const std::byte* packed, int64_t tokens, F32* tota
 }
 
 bool supports(const PackedMatrix& w, int64_t tokens) {
-  return tokens <= kMostTokens && !unpacker_for(*w.format).coding.e4m3;
+  const Coding& coding = unpacker_for(*w.format).coding;
+  return tokens <= (coding.one_token_gemv ? 1 : kMostTokens) && !coding.e4m3;
 }
 
 void multiply(const MatmulJob& job, int64_t first, int64_t last) {
@@ -94,7 +95,7 @@ void multiply(const MatmulJob& job, int64_t first, int64_t last) {
 SumRows sum_rows_for(const MatmulJob& job) {
   return visit_decoder(*job.w->format, [&]<class Decoder>() {
     const int64_t each = ceil_div(job.x.count, ceil_div(job.x.count, kPassTokens));
-    return visit_count<1, kPassTokens>(
+    return visit_count<1, Decoder::kCoding.one_token_gemv ? 1 : kPassTokens>(
         each, [&]<int kTokens>() -> SumRows { return sum_rows<Decoder, kTokens>; });
   });
 }

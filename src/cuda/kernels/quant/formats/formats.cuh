@@ -5,6 +5,8 @@
 //
 //   D::fetch(row, chunk)   Loads a chunk of a Packed's first row, in global or shared memory.
 //   codes(word)            Four of the 32 codes, a byte each: those in slots 4 * word and up.
+//   halves(number)         Or else, for a block of 256 in plain order: codes 2 * number and the
+//                          next in the halves of a word, whose top bits may negate them.
 //   position, slot         Where in the chunk a slot's weight belongs, and the inverse.
 //   Levels                 The number that a code stands for (levels.cuh).
 //   kScales, scale_bias(i) 1 or 2: the scale and bias of all slots, or of each 16. With two, a
@@ -14,13 +16,15 @@
 //   kGroup, kGroupBytes    The format's group size and block bytes.
 //   kScaleBytes            Of a group's scale if scales lie apart, and otherwise 0.
 //   kAlignment             What a row of codes must start on.
-//   kPartner               1 or 2: chunks c and c ^ kPartner share the most bytes.
+//   kPartner               1, 2 or 4: a lane takes chunks c and c ^ kPartner. They share the most
+//                          bytes, or else leave neighbouring lanes with neighbouring words.
 //   kSpan                  Only for evenly spaced levels of 4 bits (fragment_loader.cuh): each so
 //                          many bytes hold weights in their low nibbles, then in their high ones.
 //
 // Words, slots and `i` must be constants once loops are unrolled.
 
 #include "cuda/kernels/quant/formats/gguf.cuh"
+#include "cuda/kernels/quant/formats/grid.cuh"
 #include "cuda/kernels/quant/formats/mlx.cuh"
 
 namespace brazen::cuda {
@@ -30,6 +34,7 @@ namespace brazen::cuda {
 template <class D>
 class DecodedChunk {
   using Levels = typename D::Levels;
+  static constexpr bool kHasHalves = requires(D chunk) { chunk.halves(0); };
 
  public:
   DecodedChunk() = default;
@@ -39,7 +44,13 @@ class DecodedChunk {
   }
 
   ScaleBias scale_bias(int slot) const { return scales_[slot * D::kScales / kChunk]; }
-  float level(int slot) const { return Levels::one(chunk_.codes(slot / 4), slot % 4); }
+  float level(int slot) const {
+    if constexpr (kHasHalves) {
+      return fmaf(half_at(halves(slot / 2), slot % 2), 0x1p24F, -Levels::kZeroCode);
+    } else {
+      return Levels::one(chunk_.codes(slot / 4), slot % 4);
+    }
+  }
   float value(int slot) const {
     const auto [scale, bias] = scale_bias(slot);
     return D::kHasBias ? fmaf(scale, level(slot), bias) : scale * level(slot);
@@ -49,14 +60,15 @@ class DecodedChunk {
   template <class T>
   uint32_t pair(int number) const {
     const auto [scale, bias] = scale_bias(2 * number);
-    const uint32_t codes = chunk_.codes(number / 2), both = spread_pair(codes, number % 2);
+    const uint32_t both = halves(number);
     if constexpr (D::template kScalesFit<T>) {
       // This way needs no constant in a register, but Half has no room for its unit.
       constexpr bool kIsSubnormal = kIs<T, BFloat> && D::kHasBias;
       const float step =
           scale * (kIsSubnormal ? Levels::template kHalvesUnit<T> : Levels::template kPairUnit<T>);
-      const uint32_t levels = kIsSubnormal ? Levels::template from_halves<T>(both)
-                                           : Levels::template pair<T>(codes, number % 2);
+      const uint32_t levels = kIsSubnormal
+                                  ? Levels::template from_halves<T>(both)
+                                  : Levels::template pair<T>(chunk_.codes(number / 2), number % 2);
       return fma_pair<T>(levels, narrow_pair<T>(step, step),
                          D::kHasBias ? narrow_pair<T>(bias, bias) : kSigns);
     } else if constexpr (D::kScaleBytes == 0) {
@@ -73,16 +85,29 @@ class DecodedChunk {
   /// The levels at positions `2 * number` and the next, exactly, over `Levels::kHalvesUnit<T>`.
   template <class T>
   uint32_t level_pair(int number) const {
-    const int low = D::slot(2 * number), high = D::slot(2 * number + 1);
-    const uint32_t codes = chunk_.codes(low / 4), bytes = low % 4 + (high % 4 << 8);
-    if constexpr (Levels::kHasNan) return Levels::template pair<T>(codes, number % 2);
-    // Codes in different words are under 128, so copies of a top bit make the zeros between them.
-    return Levels::template from_halves<T>(
-        Levels::kCodeBits == 8 ? prmt(codes, 0, 0x4040 + bytes)
-                               : prmt(codes, chunk_.codes(high / 4), 0x8480 + bytes));
+    if constexpr (kHasHalves) {
+      return Levels::template from_halves<T>(halves(number));
+    } else {
+      const int low = D::slot(2 * number), high = D::slot(2 * number + 1);
+      const uint32_t codes = chunk_.codes(low / 4), bytes = low % 4 + (high % 4 << 8);
+      if constexpr (Levels::kHasNan) return Levels::template pair<T>(codes, number % 2);
+      // Codes in different words are under 128, so copies of a top bit make the zeros between them.
+      return Levels::template from_halves<T>(
+          Levels::kCodeBits == 8 ? prmt(codes, 0, 0x4040 + bytes)
+                                 : prmt(codes, chunk_.codes(high / 4), 0x8480 + bytes));
+    }
   }
 
  private:
+  /// The codes in slots `2 * number` and the next.
+  uint32_t halves(int number) const {
+    if constexpr (kHasHalves) {
+      return chunk_.halves(number);
+    } else {
+      return spread_pair(chunk_.codes(number / 2), number % 2);
+    }
+  }
+
   D chunk_;
   ScaleBias scales_[D::kScales];
 };

@@ -205,4 +205,38 @@ struct iq4_xs : Iq4<iq4_xs, quant::BlockIq4Xs> {
   }
 };
 
+/// Each word of a chunk has bytes of its own, and a power of 3 that brings their digits to the top.
+struct tq1_0 : BlockDecoder<tq1_0, quant::BlockTq1_0, IntegerLevels<2, 1>> {
+  static constexpr int kPartner = 4;
+  BlockWords<4> first, second;
+  uint32_t scale, chunk;
+
+  /// The last chunk's second half is four digits of one word, with which `second` then ends.
+  static tq1_0 load(const Block& block, unsigned chunk) {
+    const uint8_t* const first = chunk < 5 ? block.wide : block.narrow;
+    return {{}, first, first + (chunk < 5 ? 16 : chunk == 7 ? 4 : 0), block.scale, chunk};
+  }
+  uint32_t halves(int number) const {
+    const int word = number / 2;
+    const bool is_last = word >= 4 && chunk == 7;
+    const uint32_t bytes = word < 4 ? first[word] : is_last ? second[3] : second[word % 4];
+    constexpr uint32_t kPowers = 0x1b090301;
+    const uint32_t later = word < 4 ? 0x51090151 : 0x001b0351;
+    const uint32_t power = prmt(kPowers, later, is_last ? word % 4 : chunk) & 255;
+    return prmt((spread_pair(bytes, number % 2) * power & 255 * kEachHalf) * 3, 0, 0x4341);
+  }
+  ScaleBias scale_bias(int) const { return {half_at(scale)}; }
+};
+
+struct tq2_0 : BlockDecoder<tq2_0, quant::BlockTq2_0, IntegerLevels<2, 1>> {
+  Planar<decltype(Block::codes)> low;
+  uint32_t scale;
+
+  static tq2_0 load(const Block& block, unsigned chunk) {
+    return {{}, {block.codes, chunk}, block.scale};
+  }
+  uint32_t codes(int word) const { return low(word); }
+  ScaleBias scale_bias(int) const { return {half_at(scale)}; }
+};
+
 }  // namespace brazen::cuda::mode
