@@ -274,8 +274,9 @@ def test_compiled_equals_eager(case, shapeless):
         try:
             eager = as_list(case.run(*inputs))
             mx.eval(eager)
-        except (ValueError, IndexError, RuntimeError):
-            assert trial not in case.shapes
+        except (ValueError, IndexError, RuntimeError) as error:
+            if trial in case.shapes or "[cuda]" in str(error):
+                raise
             continue
         for result, wanted in zip(as_list(compiled(*inputs)), eager, strict=True):
             assert result.dtype == wanted.dtype

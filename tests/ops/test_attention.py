@@ -121,7 +121,8 @@ def test_kernel_takes_huge_scores_and_finite_mask_values(queries):
 @pytest.mark.parametrize("hidden", [False, -np.inf, float(np.finfo(np.float32).min)])
 def test_kernel_reads_only_the_window_of_a_mask_array(hidden, queries):
     rng = np.random.default_rng(5)
-    q, k, v = (normal(rng, (1, 4, length, 32)) for length in (queries, 2100, 2100))
+    # With fewer heads, a large GPU would treat the longer prompt as it does decoding.
+    q, k, v = (normal(rng, (1, 20, length, 16)) for length in (queries, 2100, 2100))
     behind = np.arange(2000 - queries, 2000)[:, None] - np.arange(2100)
     seen = (behind >= 0) & (behind < 45)
     mask = mx.array(seen) if hidden is False else mx.where(mx.array(seen), 0.0, hidden)

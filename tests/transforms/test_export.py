@@ -2,6 +2,7 @@ import collections
 import io
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -78,6 +79,12 @@ def test_a_stored_model_still_opens():
     np.testing.assert_allclose(stored(tokens)[0], small_model()(tokens), 1e-5)
 
 
+def q4_0_error(blocks, weights):
+    return np.linalg.norm(
+        gguf.dequantize(np.array(blocks), gguf.GGMLQuantizationType.Q4_0) - weights
+    )
+
+
 def test_every_stored_op_still_gives_its_results():
     """The first release wrote graphs that between them have every op, and what they gave.
 
@@ -93,7 +100,11 @@ def test_every_stored_op_still_gives_its_results():
     for name, graph in graphs.items():
         results = function(**{key: mx.array(value) for key, value in graph["in"].items()})
         for found, wanted in zip(results, graph["out"].values(), strict=True):
-            np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=name, strict=True)
+            if name == "quantize_blocks plain":  # The encoder's search is no part of the format.
+                [weights] = graph["in"].values()
+                assert q4_0_error(found, weights) < 1.05 * q4_0_error(wanted, weights)
+            else:
+                np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("version", [1, 3])

@@ -85,10 +85,10 @@ def with_nan_where_masked(inputs):
     return inputs | {name: spoiled(inputs[name]) for name in names}
 
 
-def assert_close(actual, expected, dtype):
-    """With bfloat16 the tensor cores' operands keep 16 bits."""
-    slack = 2.0**-15 * np.abs(expected).max(initial=0) if dtype == "bfloat16" else 0
-    assert_rounded_once(actual, expected, slack=slack)
+def assert_close(actual, expected, dtype, drift=0.0):
+    """With bfloat16 the tensor cores' operands keep 16 bits. `drift` is a share of the largest."""
+    share = drift + (2.0**-15 if dtype == "bfloat16" else 0)
+    assert_rounded_once(actual, expected, slack=share * np.abs(expected).max(initial=0))
 
 
 def reference(function, inputs):
@@ -106,7 +106,7 @@ def check(inputs, dtype):
         assert_close(actual, expected, dtype)
 
 
-def check_gradients(function, inputs, dtype, given=None):
+def check_gradients(function, inputs, dtype, given=None, drift=0.0):
     """The reference is the float64 composite, which is unrolled over time on the CPU."""
     primals = arrays_of(inputs)
 
@@ -124,7 +124,7 @@ def check_gradients(function, inputs, dtype, given=None):
         wide = inputs | {name: x.astype(mx.float64) for name, x in primals.items()}
         wanted = gradients(wide, [x.astype(mx.float64) for x in cotangents])
     for actual, expected in zip(found, wanted, strict=True):
-        assert_close(actual, exact(expected), dtype)
+        assert_close(actual, exact(expected), dtype, drift)
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,8 @@ def test_selective_scan(steps, channels, width, dtype):
     expected = reference(recurrent.selective_scan, inputs)
     for actual, wanted in zip(fast.selective_scan(**inputs), expected, strict=True):
         assert_rounded_once(actual, wanted)
-    check_gradients(fast.selective_scan, inputs, dtype)
+    # A GPU's exponential errs to one side, and a slow channel multiplies one for each step.
+    check_gradients(fast.selective_scan, inputs, dtype, drift=steps * 2.0**-24)
 
 
 @pytest.mark.sanitize
