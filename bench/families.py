@@ -30,9 +30,9 @@ PLANS = {
         "deepseek-v2-lite:6": CPU_WORK,
     },
     "gpu": {
-        "llama-8b": [*GPU_WORK, "decode:16384", "kv8:16384", "sampled:512", "serve:16"],
+        "llama-8b": [*GPU_WORK, "decode:16384", "kv8:16384", "sampled:512"],
         "llama-1b": GPU_WORK,
-        "qwen3-30b-a3b": [*GPU_WORK, "serve:16", "lora:2x1024"],
+        "qwen3-30b-a3b": [*GPU_WORK, "lora:2x1024"],
         "qwen3.5-9b": [*GPU_WORK, "lora:1x128"],
         "gpt-oss-20b": GPU_WORK,
         "gemma3-12b": GPU_WORK,

@@ -2,7 +2,7 @@
 
 Each client sends three requests, one after another, of 128 to 896 tokens in and 64 to 448 out,
 times --scale. On the CPU the model is a GGUF file, which llama-server serves too. On the GPU the
-models are those of families.py, and up to 64 clients also go through mlx-lm's BatchGenerator.
+models are those of families.py, and up to 16 clients also go through mlx-lm's BatchGenerator.
 In the GPU's parts kv8 and fp8, 256 clients of the first model each send one request of 1,000 tokens
 in and 1,000 out. Both have the 8-bit cache, and the second has FP8 activations too.
 Weights are random and speculation is off, except in its own part, which downloads the demo model.
@@ -42,8 +42,10 @@ PLANS = {
     "gpu": {"llama-8b": [16, 64, 256], "llama-1b": [], "qwen3-30b-a3b": [16], "qwen3.5-9b": [16]},
 }
 SCALES, STEPS = {"cpu": 0.25, "gpu": 1}, {"cpu": 64, "gpu": 256}
-# With more, it runs out of memory.
-MOST_FOR_MLX_LM = 64
+# With more it is slow, and with 256 it runs out of memory.
+MOST_FOR_MLX_LM = 16
+# Once so many clients have done their work, nearly every size of step has been traced.
+WARMING_CLIENTS = 64
 SMALLEST_SCALE = 1 / 32
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -113,7 +115,8 @@ def crowd(
         results.note(peer_settings=(settings := llama_server.best_settings(*tuning)))
     port, alone = worker.ask(["start", clients, engine_settings]), []
     # A CPU compiles no kernels, so a little work prepares it.
-    worker.ask(["crowd", next(seeds), SMALLEST_SCALE if is_cpu else scale, is_long])
+    warming = SMALLEST_SCALE if is_cpu else scale * min(1, WARMING_CLIENTS / clients)
+    worker.ask(["crowd", next(seeds), warming, is_long])
     for _ in range(options.rounds):
         alone.append(worker.ask(["crowd", next(seeds), scale, is_long]))
         log(f"{name}, {clients} clients, the engine alone: {alone[-1]:.1f} tok/s")

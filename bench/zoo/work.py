@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 import tempfile
 import time
 from typing import Any
@@ -20,6 +21,7 @@ from mlx_lm.generate import BatchGenerator, generate_step  # noqa: E402
 from mlx_lm.models.cache import make_prompt_cache  # noqa: E402
 from mlx_lm.sample_utils import make_sampler  # noqa: E402
 
+WARMING_TOKENS = 16
 rng = np.random.default_rng(0)
 
 
@@ -70,11 +72,12 @@ def sampled(model: nn.Module, cached: int, rounds: int) -> list[float]:
 def serve(model: nn.Module, clients: int, rounds: int, scale: float = 1) -> list[float]:
     """Output tokens, for the requests of serve.py's clients.
 
-    It takes many seconds, so there is one round after the one that prepares the kernels.
+    It takes many seconds, so there is one round, after one whose answers are cut short.
     """
 
-    def rate(seed: int) -> float:
+    def rate(seed: int, most_tokens: int) -> float:
         prompts, counts = map(list, zip(*work_of(clients, seed, scale), strict=True))
+        counts = [min(count, most_tokens) for count in counts]
         batches = BatchGenerator(
             model, completion_batch_size=clients, prefill_batch_size=min(8, clients)
         )
@@ -85,7 +88,9 @@ def serve(model: nn.Module, clients: int, rounds: int, scale: float = 1) -> list
                 made += len(responses)
         return made / (time.monotonic() - start)
 
-    return [rate(seed) for seed in range(min(2, rounds))][-1:]
+    if rounds > 1:
+        rate(0, WARMING_TOKENS)
+    return [rate(1, sys.maxsize)]
 
 
 def lora(model: nn.Module, batch: int, tokens: int, rounds: int) -> list[float]:
