@@ -5,17 +5,16 @@ from itertools import zip_longest
 from typing import Any
 
 LeafTest = Callable[[Any], bool]
+_CONTAINERS = (tuple, list, dict)
 
 
 def _branches(tree: Any, is_leaf: LeafTest | None) -> Iterable[tuple[Any, Any]] | None:
     """The (key, child) pairs of a container, or None for a leaf."""
     if is_leaf is not None and is_leaf(tree):
         return None
-    if isinstance(tree, dict):
-        return tree.items()
-    if isinstance(tree, list | tuple):
-        return enumerate(tree)
-    return None
+    if not isinstance(tree, _CONTAINERS):
+        return None
+    return tree.items() if isinstance(tree, dict) else enumerate(tree)
 
 
 def _rebuild(like: Any, children: list[Any]) -> Any:
@@ -27,12 +26,21 @@ def _rebuild(like: Any, children: list[Any]) -> Any:
     return type(like)(children)
 
 
+def _map_alone(fn: Callable, tree: Any) -> Any:
+    """A quantized cache is mapped three times in each layer, so its leaves cost no further call."""
+    children = tree.values() if isinstance(tree, dict) else tree
+    mapped = [_map_alone(fn, it) if isinstance(it, _CONTAINERS) else fn(it) for it in children]
+    return _rebuild(tree, mapped)
+
+
 def tree_map(fn: Callable, tree: Any, *rest: Any, is_leaf: LeafTest | None = None) -> Any:
     """Build a tree shaped like `tree` from `fn(leaf, *others)`.
 
     `others` are whatever the trees in `rest` hold at the leaf's place. They may have more
     entries than `tree`, or go deeper.
     """
+    if not rest and is_leaf is None and isinstance(tree, _CONTAINERS):
+        return _map_alone(fn, tree)
     branches = _branches(tree, is_leaf)
     if branches is None:
         return fn(tree, *rest)
