@@ -15,6 +15,8 @@ from brazen.utils import tree_flatten, tree_map
 VOCABULARY = configuration("llama")["vocab_size"]
 # These run only with substitutions, which tests/integrations compares with float64.
 METAL_ONLY = {"bitnet", "muse_spark"}
+# mlx-lm's own results are wrong for these, and tests/integrations has the right ones.
+CORRECTED = {"ernie4_5_moe", "jamba", "plamo3"}
 
 
 def write_model(path, architecture, quantization=None, seed=0, **changes):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from bench.zoo.architectures import ARCHITECTURES, LEFT_OUT
 
-from compat.architectures import METAL_ONLY, random_tokens, with_models, write_model
+from compat.architectures import CORRECTED, METAL_ONLY, random_tokens, with_models, write_model
 from support.mlx_wheel import assert_matches_wheel
 
 # Logits are of order 1, and each is a few dozen float32 sums deep in orders that differ.
@@ -42,7 +42,7 @@ def test_the_table_has_every_architecture():
 
 # phi3small writes to the logits of fixed ids, which the tiny vocabulary lacks. The wheel then
 # writes outside the array.
-NOT_ON_THE_WHEEL = {*METAL_ONLY, "phi3small"}
+NOT_ON_THE_WHEEL = {*METAL_ONLY, *CORRECTED, "phi3small"}
 
 
 @pytest.mark.parametrize("architecture", [a for a in ARCHITECTURES if a not in NOT_ON_THE_WHEEL])

@@ -14,12 +14,12 @@ from bench.zoo.architectures import ARCHITECTURES
 
 import brazen.core as mx
 from compat import logits
-from compat.architectures import METAL_ONLY, write_model
+from compat.architectures import CORRECTED, METAL_ONLY, write_model
 
 # Each logit is a few dozen float32 sums deep, in orders that differ.
 TOLERANCE = 2e-4
 # Without them, Phi-3-small is not causal.
-NEED_SUBSTITUTIONS = {*METAL_ONLY, "phi3small"}
+NEED_SUBSTITUTIONS = {*METAL_ONLY, *CORRECTED, "phi3small"}
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import pytest
 from bench.zoo.architectures import ARCHITECTURES
-from mlx_lm.models.cache import KVCache
 
 from brazen.lm import Engine
 from engine.models import (
@@ -20,8 +19,6 @@ EAGER = {
     *("afm7", "dbrx", "deepseek_v32", "deepseek_v41", "glm_moe_dsa", "gpt_bigcode", "llama4"),
     *("longcat_flash_ngram", "phi3small", "plamo", "plamo2"),
 }
-# Its rotating cache is one token shorter than its mask's window, so those two disagree.
-FULL_CACHES = {"plamo3"}
 ANSWER = 20
 
 
@@ -30,10 +27,7 @@ def test_greedy_tokens(architecture):
     model = new_model(architecture)
     long, other, short = random_prompts(45, 14, 1)
     prompts = [long, other, short, long[:35] + other]
-    expected = []
-    for prompt in prompts:
-        cache = [KVCache() for _ in model.layers] if architecture in FULL_CACHES else None
-        expected.append(plain_greedy(model, prompt, ANSWER, prompt_cache=cache))
+    expected = [plain_greedy(model, prompt, ANSWER) for prompt in prompts]
 
     def check(engine, *which):
         results = engine.generate([prompts[i] for i in which], ANSWER, logprobs=0)

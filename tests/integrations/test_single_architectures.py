@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from bench.zoo.architectures import configuration
 from mlx_lm import kernels
-from mlx_lm.models import bailing_hybrid, bailing_moe_linear, dbrx, phi3small, recurrent_gemma
+from mlx_lm.models import (
+    bailing_hybrid,
+    bailing_moe_linear,
+    dbrx,
+    granitemoehybrid,
+    jamba,
+    phi3small,
+    plamo3,
+    recurrent_gemma,
+)
 from mlx_lm.models.bitlinear_layers import BitLinear
 
 import brazen.core as mx
@@ -189,3 +198,41 @@ def test_block_sparse_attention(queries):
     scores = np.exp(q64 @ k64.repeat(2, 1).swapaxes(2, 3) / 3) * seen[:, 200 - queries : 200, :200]
     expected = scores / scores.sum(-1, keepdims=True) @ v64.repeat(2, 1)
     assert_close(layer._block_sparse_attention(q, k, v, 1 / 3, "causal"), expected, mx.float32)
+
+
+@pytest.mark.parametrize("prompt", [1, 4, 5, 9])
+def test_plamo3_sees_its_window_and_the_current_token(prompt):
+    config = configuration("plamo3") | {"num_hidden_layers": 1, "sliding_window": 4}
+    mx.random.seed(0)
+    model = plamo3.Model(plamo3.ModelArgs.from_dict(config | {"sliding_window_pattern": 2}))
+    tokens, cache = mx.arange(14)[None], model.make_cache()
+    steps = [model(piece, cache) for piece in mx.split(tokens, list(range(prompt, 14)), axis=1)]
+    # With one layer and relative positions, a token's logits depend on these five alone.
+    expected = [np.array(model(tokens[:, max(0, end - 5) : end])[0, -1]) for end in range(1, 15)]
+    assert_close(mx.concatenate(steps, 1)[0], np.stack(expected), mx.float32)
+
+
+def test_jambas_experts_keep_their_shares_of_the_whole():
+    mx.random.seed(0)
+    block = jamba.JambaSparseMoeBlock(jamba.ModelArgs.from_dict(configuration("jamba")))
+    x, exact = normal(7, 64)
+    layers = block.switch_mlp
+    router, gate, up, down = (
+        np.array(layer.weight, np.float64).swapaxes(-1, -2)
+        for layer in (block.router, layers.gate_proj, layers.up_proj, layers.down_proj)
+    )
+    shares = np.exp(exact @ router)
+    shares /= shares.sum(-1, keepdims=True)
+    shares *= shares >= np.sort(shares)[:, [-block.num_experts_per_tok]]
+    outputs = (exact @ gate * sigmoid(exact @ gate) * (exact @ up)) @ down
+    assert_close(block(x), np.einsum("te,etd->td", shares, outputs), mx.float32)
+
+
+@pytest.mark.parametrize("limit", [None, (0.01, 2.0)])
+def test_granites_time_steps_have_only_the_stated_limits(limit):
+    config = {k: v for k, v in configuration("granitemoehybrid").items() if k != "time_step_limit"}
+    arguments = granitemoehybrid.ModelArgs.from_dict(
+        config | ({"time_step_limit": limit} if limit else {})
+    )
+    mixer = granitemoehybrid.GraniteMoeHybridMamba2Mixer(arguments)
+    assert mixer.time_step_limit == (limit or (0, np.inf))

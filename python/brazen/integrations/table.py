@@ -473,6 +473,38 @@ SUBSTITUTIONS = (
         reason=_PADDING,
     ),
     # Single architectures.
+    *(
+        Substitution(
+            target=f"mlx_lm.models.ernie4_5_moe:{target}",
+            parameters=parameters,
+            replacement=f"mlx_lm.families.ernie:{replacement}",
+            reason="ERNIE 4.5's router bias is dropped, so tokens go to the wrong experts",
+        )
+        for target, parameters, replacement in (
+            ("Model.__init__", "self, args", "init_model"),
+            ("Model.sanitize", "self, weights", "keep_biases"),
+            ("Ernie4_5_MoeMLP.__init__", "self, args", "init_experts"),
+            ("Ernie4_5_MoeMLP.__call__", "self, x", "experts"),
+        )
+    ),
+    Substitution(
+        target="mlx_lm.models.jamba:JambaSparseMoeBlock.__call__",
+        parameters="self, x",
+        replacement="mlx_lm.experts:jamba_experts",
+        reason="Jamba's chosen experts are weighed as if there were no others",
+    ),
+    Substitution(
+        target="mlx_lm.models.granitemoehybrid:ModelArgs.from_dict",
+        parameters="cls, params",
+        replacement="mlx_lm.families.granite:arguments",
+        reason="Granite's time steps are clipped to limits that its configuration does not state",
+    ),
+    Substitution(
+        target="mlx_lm.models.plamo3:Model.make_cache",
+        parameters="self",
+        replacement="mlx_lm.families.plamo:make_cache",
+        reason="once PLaMo 3's window is full, each generated token sees one token too few",
+    ),
     Substitution(
         target="mlx_lm.models.bitlinear_layers:BitLinear.execute_matmul_kernel",
         parameters="self, x, packed_weights",
@@ -524,7 +556,7 @@ SUBSTITUTIONS = (
     Substitution(
         target="mlx_lm.models.dbrx:SparseMoeBlock.__call__",
         parameters="self, x",
-        replacement="mlx_lm.dbrx:experts",
+        replacement="mlx_lm.families.dbrx:experts",
         reason="a prompt goes through DBRX's experts one token at a time",
     ),
     Substitution(
@@ -548,13 +580,13 @@ SUBSTITUTIONS = (
     Substitution(
         target="mlx_lm.models.phi3small:Attention._block_sparse_attention",
         parameters="self, queries, keys, values, scale, mask",
-        replacement="mlx_lm.block_sparse:attention",
+        replacement="mlx_lm.families.block_sparse:attention",
         reason="in its sparse layers, a prompt's tokens see later ones",
     ),
     Substitution(
         target="mlx_lm.models.deepseek_v41:_sinkhorn",
         parameters="comb, iters, eps",
-        replacement="mlx_lm.sinkhorn:sinkhorn",
+        replacement="mlx_lm.families.sinkhorn:sinkhorn",
         reason="on a GPU, each layer takes 300 more launches",
     ),
 )

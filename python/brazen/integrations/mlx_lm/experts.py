@@ -44,3 +44,17 @@ def gpt_oss_weights(original: Callable[..., Weights], self: Any, weights: Weight
     for name in [n for n in weights if n.endswith((".experts.gate_up_proj", ".experts.down_proj"))]:
         weights[f"{name}.weight"] = mx.contiguous(weights.pop(name).swapaxes(-1, -2))
     return original(self, weights)
+
+
+def mix_experts(experts: nn.Module, x: mx.array, chosen: mx.array, shares: mx.array) -> mx.array:
+    """The sum of the chosen experts' outputs, each times its share."""
+    outputs = experts(x, chosen)
+    return (outputs * shares[..., None]).sum(-2).astype(outputs.dtype)
+
+
+def jamba_experts(_original: Callable[..., mx.array], block: Any, x: mx.array) -> mx.array:
+    """Jamba's softmax is over all the experts, so the chosen ones' shares sum to less than one."""
+    probabilities = mx.softmax(block.router(x).astype(mx.float32), axis=-1)
+    count = block.num_experts_per_tok
+    chosen = mx.argpartition(-mx.stop_gradient(probabilities), count - 1, axis=-1)[..., :count]
+    return mix_experts(block.switch_mlp, x, chosen, mx.take_along_axis(probabilities, chosen, -1))

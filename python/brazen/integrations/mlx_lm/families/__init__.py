@@ -1,0 +1,1 @@
+"""Replacements that each serve one family of models."""
