@@ -150,6 +150,18 @@ MODELS = {
         GROUPED | {"num_key_value_heads": 4, "norm_topk_prob": True, "scoring_func": "sigmoid"},
     ),
     "ernie4_5": ("ernie4_5", PLAIN, {}),
+    "ernie4_5-moe": (
+        "ernie4_5_moe",
+        PLAIN,
+        # The converter takes the shared experts' width to be this one over the key heads.
+        {"moe_num_experts": 8, "moe_k": 2, "intermediate_size": 128},
+    ),
+    "afmoe": (
+        "afmoe",
+        PLAIN,
+        WINDOW
+        | {"num_hidden_layers": 4, "route_scale": 1.5, "route_norm": True, "mup_enabled": True},
+    ),
     "exaone4": (
         "exaone4",
         LLAMA3,

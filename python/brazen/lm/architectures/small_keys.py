@@ -53,6 +53,21 @@ class LeadingDenseLayers(Part):
         return {self.key: config["is_moe_layer"].count(False)}
 
 
+class SharedExpertsByWidth(Part):
+    """llama.cpp goes by the width of ERNIE's shared experts, and does not read their count."""
+
+    count, width = "expert_shared_count", "expert_shared_feed_forward_length"
+
+    def read(self, keys: Metadata, config: Config, tensors: Tensors) -> Config:
+        keys.integer(self.count, 0, low=0)
+        width = keys.integer(self.width, 0, low=0)
+        return {"moe_num_shared_experts": width // config["moe_intermediate_size"]}
+
+    def write(self, config: Config) -> dict[str, Any]:
+        count = config["moe_num_shared_experts"]
+        return {self.count: count, self.width: count * config["moe_intermediate_size"]}
+
+
 class AlphaRope(Rope):
     """Hunyuan's `alpha` stretches RoPE's base, and GGUF holds the result."""
 

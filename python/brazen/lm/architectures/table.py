@@ -35,6 +35,7 @@ from brazen.lm.architectures.small_keys import (
     DeepWindow,
     LeadingDenseLayers,
     Present,
+    SharedExpertsByWidth,
     Unread,
 )
 from brazen.lm.metadata import Metadata
@@ -222,6 +223,31 @@ ARCHITECTURES = (
     Architecture(
         "ernie4_5", "ernie4_5", "Ernie4_5ForCausalLM", "dense ERNIE 4.5",
         (*DENSE, Fixed(use_bias=False)),
+    ),
+    Architecture(
+        "ernie4_5-moe", "ernie4_5_moe", "Ernie4_5_MoeForCausalLM", "ERNIE 4.5 with experts",
+        (
+            *DENSE, Experts("moe_num_experts", "moe_k"), EXPERT_WIDTH, SharedExpertsByWidth(),
+            Key("leading_dense_block_count", "moe_layer_start_index", default=0, low=0),
+            Implied("interleave_moe_layer_step", 1),
+            Fixed(use_bias=False, moe_layer_end_index=lambda c: c["num_hidden_layers"] - 1),
+        ),
+        respelled=("moe_capacity", "moe_use_aux_free"),
+    ),
+    Architecture(
+        "afmoe", "afmoe", "AfmoeForCausalLM", "Trinity",
+        (
+            *SIZES, WIDTH, Heads(), Rope(), Window(4), ONE_BASE, Experts("num_experts"),
+            EXPERT_WIDTH, SIGMOID_ROUTER, Key("expert_shared_count", "num_shared_experts", low=0),
+            Key("leading_dense_block_count", "num_dense_layers", default=0, low=0),
+            Key("expert_weights_scale", "route_scale", float, 1),
+            Key("expert_weights_norm", "route_norm", bool, False),
+            Implied("expert_group_count", 1, False), Implied("expert_group_used_count", 1, False),
+            # mlx-lm has RoPE where there is a window, and llama.cpp in three layers of four.
+            Key("attention.sliding_window", "sliding_window"), Implied(Window.pattern, 4, False),
+            # mlx-lm does not normalize the weight of a lone expert.
+            Key("expert_used_count", "num_experts_per_tok", low=2),
+        ),
     ),
     Architecture(
         "exaone4", "exaone4", "Exaone4ForCausalLM", "EXAONE 4",
