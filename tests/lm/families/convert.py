@@ -186,6 +186,11 @@ MODELS = {
         PLAIN,
         {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     ),
+    "jamba": (
+        "jamba",
+        None,
+        {"num_hidden_layers": 4, "attn_layer_period": 4, "attn_layer_offset": 2},
+    ),
     "mamba": ("mamba", None, {"intermediate_size": 128}),
     "mamba-falcon": ("falcon_mamba", None, {"intermediate_size": 128}),
     "minimax-m2": (

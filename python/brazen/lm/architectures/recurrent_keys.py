@@ -147,3 +147,31 @@ class NemotronLayers(Part):
             "attention.layer_norm_rms_epsilon": epsilon,
             "rope.scaling.finetuned": False,
         }
+
+
+class JambaLayers(Part):
+    """A layer is attention if it has key heads, and has experts if it has a router."""
+
+    def read(self, keys: Metadata, config: Config, tensors: Tensors) -> Config:
+        layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
+        kv_heads = keys.per_layer("attention.head_count_kv", layers)
+        require_heads(heads, max(kv_heads), config["hidden_size"] // heads)
+        # Routers at uneven steps are left for the check of tensors to report.
+        routed = [n for n in range(layers) if f"blk.{n}.ffn_gate_inp.weight" in tensors] or [0]
+        period = routed[1] - routed[0] if routed[1:] else layers
+        return {
+            "num_key_value_heads": max(kv_heads),
+            "layers_block_type": ["attention" if count else "mamba" for count in kv_heads],
+            "attn_layer_offset": kv_heads.index(max(kv_heads)),
+            "attn_layer_period": layers // sum(map(bool, kv_heads)),
+            "expert_layer_offset": -routed[0] % period,
+            "expert_layer_period": period,
+            "mamba_expand": keys.integer("ssm.inner_size") // config["hidden_size"],
+        }
+
+    def write(self, config: Config) -> dict[str, Any]:
+        heads, kinds = config["num_key_value_heads"], config["layers_block_type"]
+        return {
+            "attention.head_count_kv": [heads * (kind == "attention") for kind in kinds],
+            "ssm.inner_size": config["mamba_expand"] * config["hidden_size"],
+        }

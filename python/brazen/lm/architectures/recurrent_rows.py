@@ -114,6 +114,18 @@ RECURRENT = (
         (moves.decay_rates, moves.mamba_shapes), respelled=("time_step_rank", "time_step_limit"),
     ),
     Architecture(
+        "jamba", "jamba", "JambaForCausalLM", "Jamba",
+        (
+            *SIZES, WIDTH, recurrent.JambaLayers(), Experts("num_experts"),
+            Key("ssm.conv_kernel", "mamba_d_conv"), Key("ssm.state_size", "mamba_d_state"),
+            Key("ssm.time_step_rank", "mamba_dt_rank"),
+        ),
+        (moves.decay_rates,),
+        respelled=(
+            "attn_layer_offset", "attn_layer_period", "expert_layer_offset", "expert_layer_period",
+        ),
+    ),
+    Architecture(
         "nemotron_h", "nemotron_h", "NemotronHForCausalLM", "Nemotron-H, Nemotron Nano 2",
         NEMOTRON, (moves.decay_rates, moves.mamba_shapes),
         respelled=(

@@ -235,7 +235,7 @@ ARCHITECTURES = (
         respelled=("moe_capacity", "moe_use_aux_free"),
     ),
     Architecture(
-        "afmoe", "afmoe", "AfmoeForCausalLM", "Trinity",
+        "afmoe", "afmoe", "AfmoeForCausalLM", "AFMoE, but not Trinity's pre-tokenizer",
         (
             *SIZES, WIDTH, Heads(), Rope(), Window(4), ONE_BASE, Experts("num_experts"),
             EXPERT_WIDTH, SIGMOID_ROUTER, Key("expert_shared_count", "num_shared_experts", low=0),
