@@ -38,7 +38,7 @@ struct SignsAndScale {
 /// The codes of a type's levels, and then those of their negatives. The largest level is the zero.
 template <int... kLevels>
 struct SignedLevels {
-  static constexpr int kCount = sizeof...(kLevels), kMagnitudes[] = {kLevels...};
+  static constexpr int kCount = sizeof...(kLevels), kMagnitudes[kCount] = {kLevels...};
   static constexpr int kZero = kMagnitudes[kCount - 1];
 
   constexpr SignedLevels() {
