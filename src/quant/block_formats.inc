@@ -23,4 +23,5 @@ BRAZEN_BLOCK_FORMAT(41, iq3_xxs, BlockIq3Xxs, 3, 18, false)
 BRAZEN_BLOCK_FORMAT(42, iq3_s, BlockIq3S, 3, 21, false)
 BRAZEN_BLOCK_FORMAT(43, tq1_0, BlockTq1_0, 1, 34, true)
 BRAZEN_BLOCK_FORMAT(44, tq2_0, BlockTq2_0, 2, 35, true)
+BRAZEN_BLOCK_FORMAT(45, nf4, BlockNf4, 4, kNoGgufType, false)
 #undef BRAZEN_BLOCK_FORMAT

@@ -82,6 +82,9 @@ struct BlockReader : Lanes {
     const int at = offset_of(field);
     return Lanes::half_of(words[at / 4], at % 4 / 2);
   }
+  BRAZEN_DECODER single(const float& field) const {
+    return __builtin_bit_cast(decltype(Lanes::to_float(Word{})), word(field));
+  }
   /// Two neighbouring fields of `count` bits, at bit `to` of each half. They start at bit `from` of
   /// `field`, and end within an aligned 16 bits.
   BRAZEN_DECODER two(const auto& field, int from, int count, int to = 0) const {
@@ -122,6 +125,11 @@ concept HasBias = requires(BlockReader<OneLane> read) { kLayout<Block>.step_bias
 
 template <class Block>
 concept HasGrid = requires { typename Block::Grid; };
+
+template <class Block>
+concept IsNf4 = std::is_same_v<Block, BlockNf4>;
+
+inline constexpr Nf4Levels kNf4;
 
 /// The bits in a field of the stream whose order a block's codes come in. 8 is plain order.
 template <class Block>
@@ -170,7 +178,9 @@ void decode_block(const void* stored, T* values) {
       const uint32_t quad = block.quad(read, i);
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
-        const float scaled = scale * read.to_float(read.byte_of(quad, j) - Block::kZero);
+        const uint32_t code = read.byte_of(quad, j);
+        const float scaled =
+            scale * (IsNf4<Block> ? kNf4.at[code] : read.to_float(code - Block::kZero));
         values[(i / 4 / kInByte * 4 + j) * kInByte + i / 4 % kInByte] =
             HasBias<Block> ? scaled + bias : scaled;
       }

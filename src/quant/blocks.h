@@ -253,4 +253,34 @@ struct BlockTq2_0 {
   BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.half(scale); }
 };
 
+/// The levels of bitsandbytes' NF4, which that format defines.
+struct Nf4Levels {
+  alignas(64) float at[16] = {-1.0F,
+                              -0.6961928009986877F,
+                              -0.5250730514526367F,
+                              -0.39491748809814453F,
+                              -0.28444138169288635F,
+                              -0.18477343022823334F,
+                              -0.09105003625154495F,
+                              0.0F,
+                              0.07958029955625534F,
+                              0.16093020141124725F,
+                              0.24611230194568634F,
+                              0.33791524171829224F,
+                              0.44070982933044434F,
+                              0.5626170039176941F,
+                              0.7229568362236023F,
+                              1.0F};
+};
+
+/// Not one of GGUF's types. Here value = scale * Nf4Levels::at[code].
+struct BlockNf4 {
+  static constexpr int kLength = 64, kStep = 32, kLargest = 15, kZero = 0;
+  float scale;
+  Planes<4, 16, 64> codes;
+
+  BRAZEN_DECODER quad(auto read, int i) const { return read.fields(codes, i); }
+  BRAZEN_DECODER step_scale(auto read, int /*step*/) const { return read.single(scale); }
+};
+
 }  // namespace brazen::quant

@@ -63,7 +63,8 @@ struct FloatMatrix : Fenced<float> {
   std::vector<std::byte*> starts;
 };
 
-/// Random weights, all finite, with enough rows and columns to leave every kind of remainder.
+/// Random weights, far from overflow, with enough rows and columns to leave every kind of
+/// remainder.
 struct RandomWeights {
   static constexpr int64_t kRows = 37;
 
@@ -89,7 +90,7 @@ struct RandomWeights {
         for (Byte& code : codes.items.subspan(group * format.block_bytes, format.block_bytes))
           code = random();
         decode(group, decoded.data());
-      } while (!std::ranges::all_of(decoded, [](float value) { return std::isfinite(value); }));
+      } while (!std::ranges::all_of(decoded, [](float value) { return std::abs(value) < 1e12F; }));
     }
   }
 
@@ -270,7 +271,8 @@ TEST_P(QuantizedKernel, MultipliesUntransposed) {
 }
 
 TEST_P(QuantizedKernel, TheNumberOfTokensNeverDecidesWhetherTheyAreRounded) {
-  const bool has_integers = weights.format.encoding != Encoding::mxfp8;
+  const bool has_integers =
+      weights.format.encoding != Encoding::mxfp8 && weights.format.encoding != Encoding::nf4;
   for (int64_t tokens = 1; tokens < 5000; tokens += 1 + tokens / 40) {
     const auto row = [&](bool transpose, bool int8) {
       return *choose_matmul({w, tokens, transpose, int8}).row;

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import brazen.core as mx
 from cuda.test_quantized_matmul import VARIABLE, activations
-from quant.reference import FORMATS, KINDS, NAMED, assert_product, random_packed, to_numpy
+from quant.reference import FORMATS, KINDS, NAMED, NF4, assert_product, random_packed, to_numpy
 
 every_kind = pytest.mark.parametrize("format", KINDS, ids=str)
 DTYPES = ["float32", "float16", "bfloat16"]
@@ -41,6 +41,14 @@ def test_every_format(format, dtype, transpose):
     # An odd number of groups puts the rows of most formats at every alignment.
     weight = random_packed(rng, format, (19, 1024 + format.group_size), dtype)
     check(rng, weight, (2,), dtype, transpose)
+
+
+@pytest.mark.sanitize
+def test_nf4_whose_weights_may_be_rounded(transpose):
+    rng = np.random.default_rng(0)
+    weight = random_packed(rng, NF4, (19, 1088))
+    x = activations(rng, weight, (2,), transpose, "float16")
+    assert_product(weight.matmul(x, transpose), to_numpy(x), weight.operand(transpose))
 
 
 @every_kind

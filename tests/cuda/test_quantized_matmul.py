@@ -14,6 +14,7 @@ from quant.reference import (
     HALF_FIELDS,
     KINDS,
     NAMED,
+    NF4,
     assert_product,
     gguf_values,
     random_packed,
@@ -78,6 +79,16 @@ def test_every_format(force, kernel, format, transpose):
     rng = np.random.default_rng(0)
     dtype = ["bfloat16", "float16"][(FORMATS.index(format) + GEMMS.index(kernel) + transpose) % 2]
     weight = random_packed(rng, format, (131, 256 + format.group_size), dtype)
+    check(kernel, weight, activations(rng, weight, (11,), transpose, dtype), transpose)
+
+
+@every_gemm
+@both_ways
+def test_nf4(force, kernel, transpose):
+    force(kernel, 16, 1)
+    rng = np.random.default_rng(0)
+    weight = random_packed(rng, NF4, (131, 320))
+    dtype = ["bfloat16", "float16"][(GEMMS.index(kernel) + transpose) % 2]
     check(kernel, weight, activations(rng, weight, (11,), transpose, dtype), transpose)
 
 

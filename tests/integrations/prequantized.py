@@ -9,6 +9,7 @@ import numpy as np
 import brazen
 import brazen.core as mx
 from brazen.utils import tree_flatten
+from quant.reference import NF4_LEVELS
 
 brazen.alias_mlx()
 
@@ -158,6 +159,33 @@ def fp4(group):
     return compressed(form, num_bits=4, type="float", group_size=group), make
 
 
+def nf4_state(**state):
+    return np.frombuffer(json.dumps({"quant_type": "nf4"} | state).encode(), np.uint8)
+
+
+def nf4(block=64, nested=0, storage=np.uint8):
+    def make(random, shape):
+        codes, count = random.integers(16, size=math.prod(shape)), -(-math.prod(shape) // block)
+        state = {"blocksize": block, "dtype": "bfloat16", "shape": shape}
+        scales = random.uniform(0.1, 0.3, count).astype(np.float32)
+        tensors = {"weight.absmax": scales, "weight.quant_map": NF4_LEVELS}
+        if nested:
+            table = np.sort(random.uniform(-1, 1, 256)).astype(np.float32)
+            outer = random.uniform(0.05, 0.1, -(-count // nested)).astype(np.float32)
+            inner = random.integers(256, size=count, dtype=np.uint8)
+            tensors["weight.absmax"], tensors["weight.nested_absmax"] = inner, outer
+            tensors["weight.nested_quant_map"] = table
+            state |= {"nested_blocksize": nested, "nested_dtype": "float32", "nested_offset": 0.2}
+            scales = table[inner] * outer.repeat(nested)[:count] + np.float32(0.2)
+        tensors["weight"] = (16 * codes[::2] + codes[1::2]).astype(np.uint8).view(storage)[:, None]
+        tensors["weight.quant_state.bitsandbytes__nf4"] = nf4_state(**state)
+        weight = NF4_LEVELS[codes] * scales.repeat(block)[: codes.size].astype(float)
+        return tensors, weight.reshape(shape)
+
+    settings = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+    return settings | {"bnb_4bit_use_double_quant": bool(nested)}, make
+
+
 FORMATS = {
     **{f"gptq {bits}": gptq(bits, desc_act=bits != 4) for bits in (2, 3, 4, 8)},
     **{f"gptq planes {bits}": gptq(bits, form="gptq_p") for bits in (3, 5, 6, 7)},
@@ -177,6 +205,8 @@ FORMATS = {
     "mxfp8": fp8((1, 32), compressed("mxfp8-quantized", type="float", group_size=32), powers=True),
     "nvfp4": fp4(16),
     "mxfp4": fp4(32),
+    "nf4": nf4(nested=256),
+    "nf4 in floats": nf4(128, storage=np.float32),
 }
 
 

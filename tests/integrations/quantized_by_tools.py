@@ -156,9 +156,35 @@ def by_transformers():
     with_packed_layers("transformers-fp8", Quantizer.quantization_config.to_dict(), pack)
 
 
+def by_bitsandbytes():
+    from bitsandbytes.functional import dequantize_4bit
+    from bitsandbytes.nn import Linear4bit
+    from transformers import BitsAndBytesConfig
+
+    # Unsloth's dynamic folders differ from the others only in naming more modules to skip.
+    dynamic = ["lm_head", "model.layers.0.self_attn", "model.layers.0.mlp.down_proj"]
+    cases = {
+        "plain": {},
+        "nested": {"bnb_4bit_use_double_quant": True, "bnb_4bit_quant_storage": "bfloat16"},
+        "dynamic": {"bnb_4bit_use_double_quant": True, "llm_int8_skip_modules": dynamic},
+    }
+    for name, options in cases.items():
+        decoded, folder = new_model(), Path(sys.argv[1], f"bitsandbytes-{name}")
+        settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", **options)
+        with tempfile.TemporaryDirectory() as source:
+            decoded.save_pretrained(source)
+            model = AutoModelForCausalLM.from_pretrained(source, quantization_config=settings)
+            model.save_pretrained(folder)
+            for path, layer in projections(decoded).items():
+                if isinstance(packed := model.get_submodule(path), Linear4bit):
+                    layer.weight.data = dequantize_4bit(packed.weight, packed.weight.quant_state)
+        logits = decoded(torch.tensor([json.loads(sys.argv[2])]), use_cache=False).logits
+        np.save(folder / "logits.npy", logits[0].numpy())
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    for make in (by_transformers, by_llmcompressor, by_gptqmodel, by_awq):
+    for make in (by_transformers, by_llmcompressor, by_gptqmodel, by_awq, by_bitsandbytes):
         if importlib.util.find_spec(make.__name__.removeprefix("by_")):
             make()

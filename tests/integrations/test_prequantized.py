@@ -1,4 +1,4 @@
-"""Folders in GPTQ, AWQ, compressed-tensors and FP8, against the same weights in float32."""
+"""Folders that other tools have quantized, against the same weights in float32."""
 
 import copy
 import json
@@ -20,6 +20,7 @@ from cli.commands import call
 from integrations.prequantized import (
     FORMATS,
     as_bfloat16,
+    nf4_state,
     random_model,
     twins,
     words,
@@ -33,8 +34,9 @@ from lm.reference import relative_error
 
 TOKENS = list(range(3, 43))
 # One for each way in which a layer computes.
-KINDS = ("gptq symmetric", "gptq ordered", "awq", "fp8 by channel", "fp8 by block", "nvfp4")
+KINDS = ("gptq symmetric", "gptq ordered", "awq", "fp8 by channel", "fp8 by block", "nvfp4", "nf4")
 LAYER = "model.layers.0.mlp.down_proj"
+STATE = "weight.quant_state.bitsandbytes__nf4"
 
 
 def model_of(folder):
@@ -80,7 +82,7 @@ def test_a_model_has_its_files_weights_and_stays_packed(tmp_path, form, model_ty
 
 
 @pytest.mark.parametrize("model_type", ["mixtral", "deepseek_v3"])
-@pytest.mark.parametrize("form", ["gptq ordered", "fp8 by block"])
+@pytest.mark.parametrize("form", ["gptq ordered", "fp8 by block", "nf4"])
 def test_classes_that_rename_and_rearrange_tensors(tmp_path, form, model_type):
     assert error_between(*map(model_of, twins(tmp_path, form, model_type))) < FLOAT32_ERROR
 
@@ -164,7 +166,7 @@ def test_a_model_that_is_saved_can_go_on(tmp_path, tokenizer_folder):
     assert_same_weights(model_of(tmp_path / "saved"), weights)
 
 
-@pytest.mark.parametrize("form", ["gptq ordered", "fp8 by block"])
+@pytest.mark.parametrize("form", ["gptq ordered", "fp8 by block", "nf4"])
 def test_a_gguf_file_gets_the_weights_in_order(tmp_path, tokenizer_folder, form):
     (config, tensors), dense = random_model(form)
     vocabulary = json.loads((tokenizer_folder / "config.json").read_text())["vocab_size"]
@@ -176,6 +178,8 @@ def test_a_gguf_file_gets_the_weights_in_order(tmp_path, tokenizer_folder, form)
     folder_to_gguf(with_tokenizer(source, tokenizer_folder), tmp_path / "model.gguf", "f32")
     written = load(tmp_path / "model.gguf", dtype="float32")[0]
     assert np.array_equal(written.layers[0].mlp.down_proj.weight, dense[1][f"{LAYER}.weight"])
+    folder_to_gguf(source, tmp_path / "default.gguf")
+    assert load(tmp_path / "default.gguf")[0].layers[0].mlp.down_proj.mode == "q8_0"
 
 
 @pytest.mark.parametrize("form", KINDS)
@@ -256,6 +260,19 @@ def test_a_layer_may_have_its_own_bits_and_the_output_may_be_quantized(tmp_path)
     assert error_between(model, twin) < FLOAT32_ERROR
 
 
+def test_modules_that_bitsandbytes_skipped_stay_dense(tmp_path):
+    (config, tensors), dense = random_model("nf4 in floats", dtype=np.float16)
+    tensors = {name: t for name, t in tensors.items() if not name.startswith(LAYER)}
+    tensors[f"{LAYER}.weight"] = dense[1][f"{LAYER}.weight"].astype(np.float16)
+    skipped = {"llm_int8_skip_modules": ["lm_head", LAYER], "_load_in_4bit": True}
+    config["quantization_config"] = config["quantization_config"] | skipped
+    model = model_of(write_folder(tmp_path / "packed", config, tensors))
+    mlp, twin = model.layers[0].mlp, model_of(write_folder(tmp_path / "dense", *dense))
+    assert (type(mlp.down_proj), mlp.up_proj.mode) == (nn.Linear, "nf4")
+    assert model(mx.array([TOKENS])).dtype == mlp.up_proj.scales.dtype == mx.float16
+    assert typical_error(logits_of(model, TOKENS), logits_of(twin, TOKENS)) < ROUNDED_ERROR
+
+
 def weight_scheme(**weights):
     return {"config_groups": {"group_0": {"weights": weights}}}
 
@@ -263,7 +280,9 @@ def weight_scheme(**weights):
 @pytest.mark.parametrize(
     ("form", "settings", "cause"),
     [
-        ("gptq 4", {"quant_method": "bitsandbytes"}, 'quant_method = "bitsandbytes"'),
+        ("gptq 4", {"quant_method": "hqq"}, 'quant_method = "hqq"'),
+        ("nf4", {"bnb_4bit_quant_type": "fp4"}, 'bnb_4bit_quant_type = "fp4"'),
+        ("nf4", {"load_in_8bit": True}, "load_in_8bit"),
         ("gptq 4", {"checkpoint_format": "marlin"}, 'checkpoint_format = "marlin"'),
         ("gptq 4", {"format": "gptq_v2"}, "disagree"),
         ("gptq 4", {"bits": 8}, r"bits = \[8\]"),
@@ -303,6 +322,15 @@ def test_a_setting_that_cannot_be_followed_is_refused_by_name(tmp_path, form, se
         ("fp8 by tensor", "weight", ("F8_E4M3", np.ones((96, 192), np.uint8)), "shape"),
         ("fp8 by tensor", "weight", ("F8_E5M2", np.ones((128, 192), np.uint8)), "type F8_E5M2"),
         ("nvfp4", "weight_global_scale", None, "weight_global_scale"),
+        ("nf4", STATE, None, "nf4' is missing"),
+        ("nf4", STATE.replace("nf4", "fp4"), nf4_state(), "fp4 is not supported"),
+        ("nf4", STATE, nf4_state(shape=[128, 192], blocksize=32), "blocksize is 32"),
+        ("nf4", STATE, nf4_state(shape=[256, 96], blocksize=64), "width is 96"),
+        ("nf4", STATE, nf4_state(shape=[128, 192], blocksize=0), "blocksize = 0"),
+        ("nf4", STATE, nf4_state(shape=[2, 64, 192], blocksize=64), "not describe a matrix"),
+        ("nf4 in floats", STATE, nf4_state(shape=[192, 128], blocksize=128), "the shape"),
+        ("nf4", "weight.nested_absmax", None, "nested_absmax' is missing"),
+        ("nf4", "weight.quant_map", np.linspace(-1, 1, 16, dtype=np.float32), "levels of NF4"),
     ],
 )
 def test_a_damaged_layer_is_refused_by_name(tmp_path, form, key, value, cause):
@@ -367,7 +395,8 @@ def test_random_damage_is_refused_or_changes_nothing(tmp_path, form):
 
 
 @pytest.mark.slow
-def test_checkpoints_of_the_formats_own_tools(tmp_path):
+def test_checkpoints_of_the_formats_own_tools(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # bitsandbytes looks for kernels there.
     if not Path(TORCH).exists():
         pytest.skip("PyTorch is not installed. Run: make build/torch/.ready")
     call(

@@ -69,6 +69,7 @@ ENCODABLE = [format for format in NAMED.values() if format.mode not in WITHOUT_E
 FORMATS = [*ENCODABLE, NAMED["iq2_xs"]]
 # One of each kind, for what does not depend on the layout of a group.
 KINDS = [NAMED[name] for name in ("affine4g64", "affine3g32", "nvfp4", "q8_0", "q4_k")]
+NF4 = Format("nf4", 64, 4)
 
 # Half a unit in the last place.
 ROUNDING = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8, "float64": 2.0**-53}
@@ -79,6 +80,16 @@ _E4M3_SIZES = [step * 2.0**-9 for step in range(8)] + [
 ]
 _E4M3_SIZES[-1] = np.nan
 E4M3 = np.array([sign * size for sign in (1, -1) for size in _E4M3_SIZES])
+# bitsandbytes' table, as the bits of its floats.
+NF4_LEVELS = np.array(
+    [
+        *(0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0),
+        *(0xBE91A24D, 0xBE3D353F, 0xBDBA7871, 0x0),
+        *(0x3DA2FAFF, 0x3E24CAE3, 0x3E7C04DD, 0x3EAD033A),
+        *(0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000),
+    ],
+    np.uint32,
+).view(np.float32)
 
 
 def to_numpy(a):
@@ -139,11 +150,22 @@ def _random_blocks(rng, format, groups):
     return Packed(format, [mx.array(blocks)], gguf_values(blocks, format.mode).astype(np.float64))
 
 
+def _random_nf4(rng, groups):
+    scales = rng.uniform(0.5, 2, (*groups, 1)).astype(np.float32)
+    codes = rng.integers(0, 16, (*groups, 2, 2, 16), np.uint8)
+    nibbles = (codes[..., 0, :] | codes[..., 1, :] << 4).reshape(*groups, 32)
+    blocks = np.concatenate([scales.view(np.uint8), nibbles], -1).reshape(*groups[:-1], -1)
+    values = (scales * NF4_LEVELS[codes].reshape(*groups, 64)).reshape(*groups[:-1], -1)
+    return Packed(NF4, [mx.array(blocks)], values.astype(np.float64))
+
+
 def random_packed(rng, format, shape, dtype="float32"):
     """Random codes and scales, for values of about 1. `dtype` is that of affine scales."""
     groups = (*shape[:-1], shape[-1] // format.group_size)
     if format in GGUF_FORMATS:
         return _random_blocks(rng, format, groups)
+    if format == NF4:
+        return _random_nf4(rng, groups)
 
     stream = rng.integers(0, 256, (*shape[:-1], shape[-1] * format.bits // 8), np.uint8)
     if format.mode == "mxfp8":

@@ -70,7 +70,7 @@ def _encode(
     stored = _stored_type(module)
     values = _floats(module)
     is_block = "scales" in module and mx.quantization_format(stored)["raw_blocks"]
-    is_kept = stored in FALLBACKS | FLOAT_TYPES or (is_block and can_copy)
+    is_kept = stored in FALLBACKS | FLOAT_TYPES or (is_block and can_copy and stored != "nf4")
     kind = wanted or (stored if is_kept else FINEST_TYPE)
     kind = mixtures.fitting_type(kind, values.shape[-1])
     if kind == stored and can_copy:

@@ -5,7 +5,8 @@ from quant.reference import HALF_FIELDS
 ALL = (75, 80, 90)
 AFFINE = "mode::affine<4, 64, BFloat>"
 OTHERS = [
-    f"mode::{mode}" for mode in ("affine<3, 32, float>", "mxfp4", "mxfp8", "nvfp4", *HALF_FIELDS)
+    f"mode::{mode}"
+    for mode in ("affine<3, 32, float>", "mxfp4", "mxfp8", "nvfp4", "nf4", *HALF_FIELDS)
 ]
 
 
@@ -17,6 +18,9 @@ def gemv(name, decoder, dtype, *rest, on=ALL):
 INSTANCES = [
     gemv("gemv", AFFINE, "BFloat", "WarpProduct::chunk_simt", 1, 8, 8, "BatchedGemvArgs", on=(75,)),
     gemv("gemv", "mode::q6_k", "Half", "WarpProduct::chunk_mma", 4, 4, 1, "BatchedGemvArgs"),
+    gemv(
+        "gemv", "mode::nf4", "Half", "WarpProduct::chunk_mma", 1, 4, 1, "BatchedGemvArgs", on=(90,)
+    ),
     gemv(
         "gemv_sm90",
         AFFINE,

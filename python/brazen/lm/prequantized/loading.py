@@ -15,10 +15,11 @@ from brazen import nn
 from brazen.lm.config import text_section
 from brazen.lm.errors import explaining
 from brazen.lm.folders import has_all_weights
+from brazen.lm.prequantized.bitsandbytes import STATE, bitsandbytes_reader
 from brazen.lm.prequantized.compressed_tensors import compressed_tensors_reader, fp8_reader
 from brazen.lm.prequantized.gptq import awq_reader, gptq_reader
 from brazen.lm.prequantized.layers import PARTS, ExactLinear, ExactSwitchLinear, main_dtype
-from brazen.lm.prequantized.matrices import Matrix, stack
+from brazen.lm.prequantized.matrices import NF4, Matrix, stack
 from brazen.lm.prequantized.stored import Reader, StoredLayer, refuse_unless
 from brazen.utils import tree_flatten, tree_unflatten
 
@@ -30,6 +31,7 @@ READERS = {
     "compressed-tensors": compressed_tensors_reader,
     "fp8": fp8_reader,
     "fbgemm_fp8": fp8_reader,
+    "bitsandbytes": bitsandbytes_reader,
 }
 # mlx-lm reads these methods without loss, and these models' classes read layouts of their own.
 MLX_LM_METHODS = ("bitnet", "mxfp4", "mxfp8")
@@ -40,6 +42,7 @@ OWN_LAYOUTS = (
 # The key of `quantization` by which a saved model says that its layers are exact ones.
 MARK = "exact"
 SIGNS_OF_QUANTIZATION = {"qweight", "weight_packed", "weight_scale", "weight_scale_inv"}
+SIGNS_OF_QUANTIZATION |= {"weight.absmax", STATE}
 # For rounding activations and the KV cache, which stay in the model's dtype.
 ACTIVATION_SCALES = re.compile(
     r"(input|output|activation|q|k|v|kv|prob)_(global_scale|scale|scale_ub|zero_point)"
@@ -109,6 +112,9 @@ def _read_layers(
     rest = {}
     for name, tensor in weights.items():
         path, _, key = name.rpartition(".")
+        if ".weight." in name:  # bitsandbytes names its tensors as parts of the weight.
+            path = name.rpartition(".weight.")[0]
+            key = name[len(path) + 1 :]
         if key == "bias" or not path:
             rest[name] = tensor
         elif not ACTIVATION_SCALES.fullmatch(key):
@@ -194,8 +200,22 @@ def _form(path: str, shape: tuple[int, ...], weights: Weights) -> dict[str, Any]
 
 
 def _dense(matrix: Matrix, dtype: mx.Dtype) -> mx.array:
+    if matrix.scales.size == 0:
+        return mx.dequantize(matrix.weight, dtype=dtype, **NF4)
     form = _form("", matrix.shape, {f".{key}": t for key, t in matrix.tensors().items()})
     return ExactLinear(matrix.tensors(), form, dtype).dequantized().astype(dtype)
+
+
+def _with_blocks(path: str, module: nn.Module, weights: Weights, form: dict[str, Any]) -> nn.Module:
+    if not hasattr(module, "to_quantized"):
+        raise ValueError(f"'{path}' is a {type(module).__name__}, which cannot be quantized so.")
+    layer = module.to_quantized(**form)
+    if layer.weight.shape != weights[f"{path}.weight"].shape:
+        raise ValueError(
+            f"The layer '{path}' does not have the shape {tuple(module.weight.shape)} that the "
+            "model needs."
+        )
+    return layer
 
 
 def _place_layers(
@@ -203,14 +223,14 @@ def _place_layers(
 ) -> list[dict[str, Any]]:
     """Replace the modules whose `weights` are quantized, and give their formats.
 
-    Shapes do not tell GGUF's modes apart, so those are `stated` for each path.
+    Shapes do not tell the modes with blocks apart, so those are `stated` for each path.
     """
     layers, forms = [], []
     for path, module in tree_flatten(model.leaf_modules(), is_leaf=nn.Module.is_module):
         if f"{path}.scales" not in weights or "weight" not in module:
             continue
         if weights[f"{path}.scales"].size == 0 and path in stated:
-            layers.append((path, module.to_quantized(**stated[path])))
+            layers.append((path, _with_blocks(path, module, weights, stated[path])))
             continue
         forms.append(form := _form(path, tuple(module.weight.shape), weights))
         parts = {key: weights[f"{path}.{key}"] for key in PARTS if f"{path}.{key}" in weights}
@@ -238,13 +258,15 @@ def load_weights(
     model: nn.Module, config: dict[str, Any], weights: Weights, files: list[Path], strict: bool
 ) -> None:
     """Give `model` the `weights` of `files`, and make `config` describe the result."""
-    dtype = main_dtype(weights)
-    if is_saved := bool(config.get("quantization")):
+    stated = config.get("quantization") or {}
+    if is_saved := bool(stated):
+        dtype = main_dtype(weights)
         weights = _sanitize(model, weights)
     else:
         read = _reader(_settings(config))
         is_whole = bool(files) and has_all_weights(files[0].parent)
         matrices, rest = _read_layers(read, weights, _stored_types(files), strict or is_whole)
+        dtype = main_dtype(rest)
         if dtype == mx.bfloat16 and _has_float16_scales(matrices, weights):
             # A product is fast only if its input has the dtype of its scales.
             rest = {n: t.astype(mx.float16) if t.dtype == dtype else t for n, t in rest.items()}
@@ -252,10 +274,15 @@ def load_weights(
         for path in [path for path in matrices if path.endswith(ABSORBED)]:
             rest[f"{path}.weight"] = _dense(matrices.pop(path), dtype)
         weights = _rename(model, matrices, rest)
-    forms = _place_layers(model, weights, dtype, config.get("quantization") or {})
+        empty = [name for name, t in weights.items() if name.endswith(".scales") and t.size == 0]
+        weights |= {name: weights[name].astype(dtype) for name in empty}
+        stated = {name.removesuffix(".scales"): dict(NF4) for name in empty}
+    forms = _place_layers(model, weights, dtype, stated)
     model.eval().load_weights(list(weights.items()), strict=strict)
     if not is_saved:
         text_section(config).pop("quantization_config", None)
         config.pop("quantization_config", None)
         if forms:
             config["quantization"] = config["quantization_config"] = forms[0] | {MARK: True}
+        elif stated:
+            config["quantization"] = config["quantization_config"] = NF4 | stated

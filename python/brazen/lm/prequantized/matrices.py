@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from brazen.lm.prequantized import codes
 
 AFFINE_GROUPS = (128, 64, 32)
 FP8_GROUP = 32
+# The one mode here whose blocks hold their own scales, so that its `scales` are empty.
+NF4: dict[str, Any] = {"group_size": 64, "bits": 4, "mode": "nf4"}
 # Each block of rows reads its own copy of the input, which a thinner block would not repay.
 FEWEST_BLOCK_ROWS = 16
 # Biased exponents that keep a product far from float32's limits. The factors take the rest.

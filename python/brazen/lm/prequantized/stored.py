@@ -11,7 +11,7 @@ from brazen.lm.prequantized.matrices import Matrix
 
 @dataclasses.dataclass(frozen=True)
 class StoredLayer:
-    """One layer's tensors, by the last part of their names. A reader pops those that it uses."""
+    """One layer's tensors, by their names within it. A reader pops those that it uses."""
 
     tensors: dict[str, mx.array]
     types: dict[str, str]

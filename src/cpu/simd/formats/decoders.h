@@ -27,6 +27,9 @@ struct ScaleBias {
   F32 scale, bias;
 };
 
+/// What the bytes of a quad are. The int8 kernels take only integers.
+enum class Codes : uint8_t { integers, e4m3, nf4 };
+
 struct Coding {
   int step;
   int largest;  ///< No code exceeds this.
@@ -34,8 +37,7 @@ struct Coding {
   bool biased = false;
   /// The bits in a code if they come in the order of a bit stream's planes, and 8 for plain order.
   int stream_bits = 8;
-  /// Whether a byte is an E4M3 float rather than an integer.
-  bool e4m3 = false;
+  Codes codes = Codes::integers;
   bool one_token_gemv = false;  ///< See quant/blocks.h.
 
   /// Makes value = scale * code + bias. No coding has both a zero and a bias.
@@ -87,6 +89,7 @@ struct Gguf {
                                   .zero = Block::kZero,
                                   .biased = quant::HasBias<Block>,
                                   .stream_bits = quant::kStreamBitsOf<Block>,
+                                  .codes = quant::IsNf4<Block> ? Codes::nf4 : Codes::integers,
                                   .one_token_gemv = requires { Block::kHasOneTokenGemv; }};
 
   BRAZEN_INLINE static void add_points(U32* words) { quant::add_points<Block, AllLanes>(words); }
@@ -136,7 +139,7 @@ struct Stream {
 };
 
 struct Mxfp8 : Stream<8, 32> {
-  static constexpr Coding kCoding{.step = 32, .largest = 255, .e4m3 = true};
+  static constexpr Coding kCoding{.step = 32, .largest = 255, .codes = Codes::e4m3};
 };
 
 /// E2M1 codes as a number of halves or, to keep the sign of a zero, as the E4M3 floats that equal
@@ -144,7 +147,8 @@ struct Mxfp8 : Stream<8, 32> {
 template <int kStep, bool kAsFloats = false>
 struct Fp4 : Stream<4, kStep> {
   static constexpr int kLargest = kAsFloats ? 255 : 24, kZero = kAsFloats ? 0 : 12;
-  static constexpr Coding kCoding{kStep, kLargest, kZero, false, 4, kAsFloats};
+  static constexpr Coding kCoding{kStep, kLargest, kZero,
+                                  false, 4,        kAsFloats ? Codes::e4m3 : Codes::integers};
   static constexpr float kScaleFactor = kAsFloats ? 1 : 0.5F;
   static constexpr uint8_t kHalves[16] = {12, 13, 14, 15, 16, 18, 20, 24,
                                           12, 11, 10, 9,  8,  6,  4,  0};

@@ -36,7 +36,7 @@ const Unpacker& unpacker_for_values(const quant::Format& format) {
 }
 
 /// Writes `value_of(code, scale_bias)` for each code, in the order of the values.
-template <bool kE4m3, class ValueOf>
+template <Codes kCodes, class ValueOf>
 BRAZEN_INLINE void convert_codes(const Unpacker& unpacker, const Unpacked& w, int64_t count,
                                  F32* values, ValueOf value_of) {
   const int step = unpacker.coding.step;
@@ -47,8 +47,7 @@ BRAZEN_INLINE void convert_codes(const Unpacker& unpacker, const Unpacked& w, in
       const U32 quad = w.quads[i >> 2];
       BRAZEN_UNROLL
       for (int j = 0; j < 4; ++j)
-        values[unpacker.position(i + j)] =
-            value_of(kE4m3 ? e4m3_of(quad, j) : to_float(byte_of(quad, j)), scale_bias);
+        values[unpacker.position(i + j)] = value_of(level_of<kCodes>(quad, j), scale_bias);
     }
   }
 }
@@ -56,16 +55,19 @@ BRAZEN_INLINE void convert_codes(const Unpacker& unpacker, const Unpacked& w, in
 /// The operations, and their order, are those of quant::decode_block.
 void convert_chunk(const Unpacker& unpacker, const Unpacked& w, int64_t count, Dtype rounding,
                    F32* values) {
-  if (unpacker.coding.e4m3) {
-    convert_codes<true>(unpacker, w, count, values,
-                        [](F32 code, const ScaleBias& f) { return f.scale * code; });
+  const auto scaled = [](F32 level, const ScaleBias& f) { return f.scale * level; };
+  if (unpacker.coding.codes == Codes::e4m3) {
+    convert_codes<Codes::e4m3>(unpacker, w, count, values, scaled);
+  } else if (unpacker.coding.codes == Codes::nf4) {
+    convert_codes<Codes::nf4>(unpacker, w, count, values, scaled);
   } else if (!unpacker.coding.biased) {
     const F32 zero = splat(static_cast<float>(unpacker.coding.zero));
-    convert_codes<false>(unpacker, w, count, values,
-                         [zero](F32 code, const ScaleBias& f) { return f.scale * (code - zero); });
+    convert_codes<Codes::integers>(
+        unpacker, w, count, values,
+        [zero](F32 code, const ScaleBias& f) { return f.scale * (code - zero); });
   } else {
     visit_float(rounding, [&]<class T>() {
-      convert_codes<false>(unpacker, w, count, values, [](F32 code, const ScaleBias& f) {
+      convert_codes<Codes::integers>(unpacker, w, count, values, [](F32 code, const ScaleBias& f) {
         return rounded<T>(rounded<T>(f.scale * code) + f.bias);
       });
     });

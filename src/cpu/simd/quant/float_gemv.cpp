@@ -58,9 +58,10 @@ BRAZEN_INLINE void finite_e4m3(U32 quad, F32 (&values)[4]) {
 }
 
 /// Adds one chunk of kLanes rows by kTokens tokens to `totals`.
-template <bool kE4m3, int kTokens>
+template <Codes kCodes, int kTokens>
 void multiply_tile(const Unpacked& w, const Coding& coding, int64_t count, const float* x,
                    F32* __restrict totals, Prefetcher& __restrict prefetcher, int64_t step_bytes) {
+  constexpr bool kE4m3 = kCodes == Codes::e4m3, kNf4 = kCodes == Codes::nf4;
   // Two chains of additions for each token, or four where that would leave the adders waiting.
   constexpr int kChains = kTokens <= 2 ? 4 : 2;
   F32 sums[kTokens][kChains] = {};
@@ -89,7 +90,8 @@ void multiply_tile(const Unpacked& w, const Coding& coding, int64_t count, const
       }
       BRAZEN_UNROLL
       for (int j = 0; j < 4; ++j) {
-        if (!kE4m3) values[j] = weight_of<false>(quad, j, scale_bias);
+        if (kNf4) values[j] = level_of<kCodes>(quad, j);
+        if (kCodes == Codes::integers) values[j] = weight_of<kCodes>(quad, j, scale_bias);
         BRAZEN_UNROLL
         for (int token = 0; token < kTokens; ++token) {
           F32& sum = sums[token][j % kChains];
@@ -98,13 +100,14 @@ void multiply_tile(const Unpacked& w, const Coding& coding, int64_t count, const
       }
     }
     if (kE4m3) flush(scale_bias.scale * kE4m3Factor);
+    if (kNf4) flush(scale_bias.scale);
   }
   if constexpr (kE4m3) {
     // A row with the code for NaN anywhere in it gives NaN.
     const auto nans = as<U32>(as<U32>(highest == 0xff) != 0U);
     for (int token = 0; token < kTokens; ++token)
       totals[token] = as<F32>(as<U32>(totals[token]) | nans);
-  } else {
+  } else if constexpr (!kNf4) {
     flush(splat(1));
   }
 }
@@ -129,8 +132,9 @@ void multiply(const MatmulJob& job, int64_t first, int64_t last) {
         const float* x =
             reinterpret_cast<const float*>(job.packed) + column * tokens + token * kChunk;
         visit_count<1, kTileTokens>(tokens - token, [&]<int kTokens>() {
-          const auto tile =
-              unpacker.coding.e4m3 ? multiply_tile<true, kTokens> : multiply_tile<false, kTokens>;
+          const auto tile = visit_codes(unpacker.coding.codes, []<Codes kCodes>() {
+            return &multiply_tile<kCodes, kTokens>;
+          });
           tile(unpacked, unpacker.coding, count, x, totals + token, prefetcher,
                token == 0 ? step_bytes : 0);
         });
@@ -150,7 +154,7 @@ constexpr int kVectors = kRegisters / 8;
 constexpr int64_t kRows = kVectors * kLanes;
 
 /// Adds kRows rows, each times its activation, to `sums`: kTokens for each of `count` codes.
-template <bool kE4m3, int kTokens>
+template <Codes kCodes, int kTokens>
 void add_rows(const Unpacked* __restrict w, const Coding& coding, int64_t count,
               const F32 (*__restrict x)[kVectors], F32* __restrict sums) {
   for (int64_t first = 0, step = 0; first < count; first += coding.step, ++step) {
@@ -161,7 +165,7 @@ void add_rows(const Unpacked* __restrict w, const Coding& coding, int64_t count,
       for (int j = 0; j < 4; ++j, sums += kTokens) {
         F32 values[kVectors];
         for (int v = 0; v < kVectors; ++v)
-          values[v] = weight_of<kE4m3>(w[v].quads[i >> 2], j, steps[v]);
+          values[v] = weight_of<kCodes>(w[v].quads[i >> 2], j, steps[v]);
         for (int token = 0; token < kTokens; ++token) {
           F32 sum = sums[token];
           for (int v = 0; v < kVectors; ++v) sum = fma(values[v], x[token][v], sum);
@@ -194,7 +198,8 @@ void multiply_transposed(const MatmulJob& job, int64_t first, int64_t last) {
     for (int64_t token = 0; token < x.count; ++token)
       read_floats(x, token, row, rows, reinterpret_cast<float*>(activations[token]));
     visit_count<1, kFewTokens>(x.count, [&]<int kTokens>() {
-      const auto add = unpacker.coding.e4m3 ? add_rows<true, kTokens> : add_rows<false, kTokens>;
+      const auto add = visit_codes(unpacker.coding.codes,
+                                   []<Codes kCodes>() { return &add_rows<kCodes, kTokens>; });
       add(unpacked, unpacker.coding, count, activations, sums);
     });
   }

@@ -16,7 +16,8 @@ inline constexpr int kLargestPairedCode = 15, kLargestPairedActivation = 120;
 
 /// Whether activations keep to that bound. They then do whichever kernel runs, for the same result.
 constexpr bool can_pair(const Coding& coding) {
-  return kLanes == 16 && coding.step == 32 && coding.largest <= kLargestPairedCode;
+  return kLanes == 16 && coding.step == 32 && coding.largest <= kLargestPairedCode &&
+         coding.codes == Codes::integers;
 }
 
 /// One step of one token.

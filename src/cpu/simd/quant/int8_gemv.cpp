@@ -70,13 +70,13 @@ void sum_rows(RowGroup& rows, const std::byte* packed, int64_t tokens, F32* tota
       chunk += count * kChunkSteps;
     }
   };
-  if constexpr (!kCoding.e4m3)
+  if constexpr (kCoding.codes == Codes::integers)
     for_each_chunk<Decoder, kRepeats>(rows, 0, rows.matrix->columns, on_chunk);
 }
 
 bool supports(const PackedMatrix& w, int64_t tokens) {
   const Coding& coding = unpacker_for(*w.format).coding;
-  return tokens <= (coding.one_token_gemv ? 1 : kMostTokens) && !coding.e4m3;
+  return tokens <= (coding.one_token_gemv ? 1 : kMostTokens) && coding.codes == Codes::integers;
 }
 
 void multiply(const MatmulJob& job, int64_t first, int64_t last) {

@@ -182,7 +182,7 @@ void multiply_panels(const Microkernel& microkernel, const MatmulJob& job, int64
 }
 
 bool panels_support(const PackedMatrix& w, int64_t tokens) {
-  return tokens > 1 && !unpacker_for(*w.format).coding.e4m3;
+  return tokens > 1 && unpacker_for(*w.format).coding.codes == Codes::integers;
 }
 
 }  // namespace brazen::cpu::BRAZEN_ISA

@@ -7,6 +7,9 @@
 //   codes(word)            Four of the 32 codes, a byte each: those in slots 4 * word and up.
 //   halves(number)         Or else, for a block of 256 in plain order: codes 2 * number and the
 //                          next in the halves of a word, whose top bits may negate them.
+//   weight(slot)           Or else, where no half type holds the levels: a whole weight. Its scale
+//   is
+//                          then 1, so that the tensor cores get it rounded once.
 //   position, slot         Where in the chunk a slot's weight belongs, and the inverse.
 //   Levels                 The number that a code stands for (levels.cuh).
 //   kScales, scale_bias(i) 1 or 2: the scale and bias of all slots, or of each 16. With two, a
@@ -26,6 +29,7 @@
 #include "cuda/kernels/quant/formats/gguf.cuh"
 #include "cuda/kernels/quant/formats/grid.cuh"
 #include "cuda/kernels/quant/formats/mlx.cuh"
+#include "cuda/kernels/quant/formats/nf4.cuh"
 
 namespace brazen::cuda {
 
@@ -35,6 +39,7 @@ template <class D>
 class DecodedChunk {
   using Levels = typename D::Levels;
   static constexpr bool kHasHalves = requires(D chunk) { chunk.halves(0); };
+  static constexpr bool kHasWeights = requires(D chunk) { chunk.weight(0); };
 
  public:
   DecodedChunk() = default;
@@ -45,7 +50,9 @@ class DecodedChunk {
 
   ScaleBias scale_bias(int slot) const { return scales_[slot * D::kScales / kChunk]; }
   float level(int slot) const {
-    if constexpr (kHasHalves) {
+    if constexpr (kHasWeights) {
+      return chunk_.weight(slot);
+    } else if constexpr (kHasHalves) {
       return fmaf(half_at(halves(slot / 2), slot % 2), 0x1p24F, -Levels::kZeroCode);
     } else {
       return Levels::one(chunk_.codes(slot / 4), slot % 4);
@@ -60,21 +67,20 @@ class DecodedChunk {
   template <class T>
   uint32_t pair(int number) const {
     const auto [scale, bias] = scale_bias(2 * number);
-    const uint32_t both = halves(number);
     if constexpr (D::template kScalesFit<T>) {
       // This way needs no constant in a register, but Half has no room for its unit.
       constexpr bool kIsSubnormal = kIs<T, BFloat> && D::kHasBias;
       const float step =
           scale * (kIsSubnormal ? Levels::template kHalvesUnit<T> : Levels::template kPairUnit<T>);
       const uint32_t levels = kIsSubnormal
-                                  ? Levels::template from_halves<T>(both)
+                                  ? Levels::template from_halves<T>(halves(number))
                                   : Levels::template pair<T>(chunk_.codes(number / 2), number % 2);
       return fma_pair<T>(levels, narrow_pair<T>(step, step),
                          D::kHasBias ? narrow_pair<T>(bias, bias) : kSigns);
-    } else if constexpr (D::kScaleBytes == 0) {
+    } else if constexpr (D::kScaleBytes == 0 && !kHasWeights) {
       // Read as a Half, a code counts subnormals, and widening it leaves the integer unit free. The
       // scale of a block is small enough to make up for that, and the zero is a power of two.
-      const float2 wide = widen_pair<Half>(both);
+      const float2 wide = widen_pair<Half>(halves(number));
       const float step = scale * 0x1p24F, start = D::kHasBias ? bias : scale * -Levels::kZeroCode;
       return narrow_pair<T>(fmaf(step, wide.x, start), fmaf(step, wide.y, start));
     } else {
@@ -82,10 +88,13 @@ class DecodedChunk {
     }
   }
 
-  /// The levels at positions `2 * number` and the next, exactly, over `Levels::kHalvesUnit<T>`.
+  /// The levels at positions `2 * number` and the next, over `Levels::kHalvesUnit<T>`. They are
+  /// exact, unless they are whole weights.
   template <class T>
   uint32_t level_pair(int number) const {
-    if constexpr (kHasHalves) {
+    if constexpr (kHasWeights) {
+      return narrow_pair<T>(level(D::slot(2 * number)), level(D::slot(2 * number + 1)));
+    } else if constexpr (kHasHalves) {
       return Levels::template from_halves<T>(halves(number));
     } else {
       const int low = D::slot(2 * number), high = D::slot(2 * number + 1);
