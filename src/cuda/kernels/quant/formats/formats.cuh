@@ -8,8 +8,7 @@
 //   halves(number)         Or else, for a block of 256 in plain order: codes 2 * number and the
 //                          next in the halves of a word, whose top bits may negate them.
 //   weight(slot)           Or else, where no half type holds the levels: a whole weight. Its scale
-//   is
-//                          then 1, so that the tensor cores get it rounded once.
+//                          is then 1, so that the tensor cores get it rounded once.
 //   position, slot         Where in the chunk a slot's weight belongs, and the inverse.
 //   Levels                 The number that a code stands for (levels.cuh).
 //   kScales, scale_bias(i) 1 or 2: the scale and bias of all slots, or of each 16. With two, a
